@@ -1,0 +1,25 @@
+"""Labelled data in; a validated, deployable model out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from wingspan.errors import WingspanError
+
+if TYPE_CHECKING:
+    from wingspan.model import Model, load
+    from wingspan.workflow import fit
+
+__all__ = ["Model", "WingspanError", "fit", "load"]
+__version__ = "0.1.0"
+
+# Names load on first use, so that `--help` and `predict` pay for none of the training libraries.
+_HOMES = {"Model": "model", "load": "model", "fit": "workflow"}
+_PACKAGES = {"linear", "streaming", "trees"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"wingspan.{_HOMES[name]}"), name)
+    if name in _PACKAGES:
+        return import_module(f"wingspan.{name}")
+    raise AttributeError(f"module 'wingspan' has no attribute {name!r}")

@@ -1,0 +1,27 @@
+"""The errors users see. Each message names the cause and the remedy."""
+
+
+class WingspanError(ValueError):
+    """A mistake that the user can mend. The command prints it and exits with status 2."""
+
+
+class DataError(WingspanError):
+    """Data that cannot be read, or does not fit the model."""
+
+
+class OptionError(WingspanError):
+    """An option that is unknown, out of range or at odds with another."""
+
+
+class ModelFileError(WingspanError):
+    """A saved model that is damaged, too large, or in a newer format."""
+
+
+class MissingExtraError(WingspanError, ImportError):
+    """A feature whose optional dependencies are not installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(
+            f"{feature} needs the `{extra}` extra. "
+            f'In a clone of Wingspan, run: pip install ".[{extra}]"'
+        )
