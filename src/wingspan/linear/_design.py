@@ -1,0 +1,204 @@
+"""The design matrix `[X 1]`, dense or sparse, and the products that solvers need from it.
+
+Work goes in blocks of rows, so no method copies all of X. Second-order quantities are given in
+standard coordinates, `(x - centre) · scale`, where a column's offset and units cost no digits.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
+
+from wingspan.linear import _kernels
+from wingspan.linear._types import Floats, Ints, Matrix
+
+_BLOCK_CELLS = 2**16  # Half a megabyte, which stays in a core's own cache.
+
+
+def blocks(start: int, stop: int, width: int, at_least: int = 128) -> Iterator[slice]:
+    """Consecutive runs of rows, each small enough to stay in cache."""
+    step = max(at_least, _BLOCK_CELLS // width)
+    return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A contiguous read-only view. Numba would compile anew for each layout and flag."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+class Design(ABC):
+    def __init__(self, x: Matrix, row_cost: float) -> None:
+        self.x = x
+        self.n_rows: int = x.shape[0]
+        self.n_features: int = x.shape[1]
+        self.row_cost = row_cost  # Multiply-adds for one row's score, or their equal in time.
+
+    @property
+    @abstractmethod
+    def frame(self) -> tuple[Floats, Floats]:
+        """The `centre` and `scale` of standard coordinates."""
+
+    @abstractmethod
+    def dense(self, rows: slice | Ints) -> Floats:
+        """Rows of X in float64."""
+
+    @abstractmethod
+    def standard(self, rows: Ints, root: Floats, dtype: DTypeLike) -> Floats:
+        """Rows of `[X 1]` in standard coordinates, each multiplied by its `root`."""
+
+    @abstractmethod
+    def gram(self, rows: Ints, weight: Floats, dtype: DTypeLike) -> Floats:
+        """`Σ weight · x xᵀ` in standard coordinates. Products are at least as fine as `dtype`."""
+
+    @abstractmethod
+    def scores(self, rows: slice, params: Floats) -> Floats:
+        """`[X 1] @ params`."""
+
+    @abstractmethod
+    def add_transposed(self, rows: slice, values: Floats, out: Floats) -> None:
+        """Add `[X 1]ᵀ @ values` to `out`."""
+
+    @abstractmethod
+    def add_squares(self, rows: slice, values: Floats, out: Floats) -> None:
+        """`add_transposed` with each entry of X squared."""
+
+    def to_standard(self, gradient: Floats) -> Floats:
+        """A gradient, expressed in standard coordinates."""
+        centre, scale = self.frame
+        result = gradient.copy()
+        result[:-1] = (gradient[:-1] - centre[:, None] * gradient[-1]) * scale[:, None]
+        return result
+
+    def from_standard(self, params: Floats) -> Floats:
+        """Parameters that give X the scores which `params` give its standard form."""
+        centre, scale = self.frame
+        result = params.copy()
+        result[:-1] *= scale[:, None]
+        result[-1] -= centre @ result[:-1]
+        return result
+
+    def penalty(self, alpha: float) -> Floats:
+        """The diagonal of the penalty's Hessian in standard coordinates."""
+        return np.append(alpha * self.frame[1] ** 2, 0.0)
+
+
+@final
+class DenseDesign(Design):
+    def __init__(self, x: Floats) -> None:
+        super().__init__(frozen(x), x.shape[1])
+
+    def _probe(self, size: int) -> Floats:
+        if self.n_rows <= size:
+            return self.dense(slice(None))
+        return self.dense(np.random.default_rng(0).integers(self.n_rows, size=size))
+
+    @cached_property
+    def frame(self) -> tuple[Floats, Floats]:
+        probe = np.sort(self._probe(127), axis=0)
+        # A median is one of the column's own values, so a constant column becomes exactly zero.
+        centre = probe[len(probe) // 2].copy()
+        spread = probe[-1] - probe[0]
+        # Powers of two scale without rounding. They need only keep float32 from overflowing.
+        return centre, np.ldexp(1.0, -np.frexp(spread)[1].clip(-60, 400))
+
+    @cached_property
+    def rare_rows(self) -> Ints:
+        """Rows that a sample must keep: those where a nearly constant column differs."""
+        centre = self.frame[0]
+        rare = np.flatnonzero((self._probe(2048) != centre).mean(axis=0) < 0.01)
+        if not len(rare):
+            return rare
+        runs = blocks(0, self.n_rows, len(rare))
+        differs = [(self.x[rows, rare] != centre[rare]).any(axis=1) for rows in runs]
+        return np.flatnonzero(np.concatenate(differs))
+
+    def dense(self, rows: slice | Ints) -> Floats:
+        return np.asarray(self.x[rows], np.float64)
+
+    def standard(self, rows: Ints, root: Floats, dtype: DTypeLike) -> Floats:
+        out = np.empty((len(rows), self.n_features + 1), dtype)
+        _kernels.gather(self.x, rows, root, *self.frame, out)
+        return out
+
+    def gram(self, rows: Ints, weight: Floats, dtype: DTypeLike) -> Floats:
+        width = self.n_features + 1
+        total = np.zeros((width, width))
+        unit = weight.max(initial=0.0) or 1.0  # Keeps any weights within float32's range.
+        root = np.sqrt(weight / unit)
+        for run in blocks(0, len(rows), width, at_least=1024):
+            part = self.standard(rows[run], root[run], dtype)
+            total += part.T @ part
+        total *= unit
+        return total
+
+    def scores(self, rows: slice, params: Floats) -> Floats:
+        result = self.dense(rows) @ params[:-1]
+        result += params[-1]
+        return result
+
+    def add_transposed(self, rows: slice, values: Floats, out: Floats) -> None:
+        out[:-1] += self.dense(rows).T @ values
+        out[-1] += np.ones(len(values)) @ values
+
+    def add_squares(self, rows: slice, values: Floats, out: Floats) -> None:
+        out[:-1] += np.square(self.dense(rows)).T @ values
+        out[-1] += values.sum(axis=0)
+
+
+@final
+class SparseDesign(Design):
+    def __init__(self, x: Matrix) -> None:
+        x = sparse.csr_array(x, dtype=np.float64)
+        if not x.has_canonical_format:
+            x = x.copy()
+            x.sum_duplicates()
+        super().__init__(x, 3 * x.nnz / x.shape[0] + 1)
+        self._data = frozen(x.data)
+        # Unsigned indices spare the kernels a test for negative ones at every entry.
+        self._columns = frozen(x.indices).view(f"u{x.indices.itemsize}")
+        self._starts = frozen(x.indptr).view(f"u{x.indptr.itemsize}")
+
+    def arrays(self, rows: slice) -> tuple[Floats, Ints, Ints]:
+        """The kernels' view of a run of rows."""
+        return self._data, self._columns, self._starts[rows.start : rows.stop + 1]
+
+    @cached_property
+    def frame(self) -> tuple[Floats, Floats]:
+        return np.zeros(self.n_features), np.ones(self.n_features)  # Centring would fill X in.
+
+    def dense(self, rows: slice | Ints) -> Floats:
+        return np.asarray(self.x[rows].toarray())
+
+    def standard(self, rows: Ints, root: Floats, dtype: DTypeLike) -> Floats:
+        return np.column_stack([self.dense(rows) * root[:, None], root]).astype(dtype, copy=False)
+
+    def gram(self, rows: Ints, weight: Floats, dtype: DTypeLike) -> Floats:
+        upper = np.zeros((self.n_features + 1, self.n_features + 1))
+        _kernels.sparse_gram(self._data, self._columns, self._starts, rows, weight, upper)
+        upper += np.triu(upper, 1).T
+        return upper
+
+    def scores(self, rows: slice, params: Floats) -> Floats:
+        out = np.empty((rows.stop - rows.start, params.shape[1]))
+        _kernels.sparse_scores(*self.arrays(rows), np.ascontiguousarray(params), out)
+        return out
+
+    def add_transposed(self, rows: slice, values: Floats, out: Floats) -> None:
+        _kernels.sparse_add_transposed(*self.arrays(rows), values, out)
+
+    def add_squares(self, rows: slice, values: Floats, out: Floats) -> None:
+        data, columns, starts = self.arrays(rows)
+        entries = slice(starts[0], starts[-1])
+        _kernels.sparse_add_transposed(
+            frozen(data[entries] ** 2), columns[entries], frozen(starts - starts[0]), values, out
+        )
+
+
+def as_design(x: Matrix) -> Design:
+    return SparseDesign(x) if sparse.issparse(x) else DenseDesign(x)

@@ -1,0 +1,85 @@
+"""Our own threads over single-threaded BLAS.
+
+A pass over the data alternates small products with compiled loops. Giving each thread its own
+rows keeps them in that core's cache, and BLAS's threads would only compete with ours.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+# Multiply-adds that a thread must be given to repay waking it.
+_MIN_SHARE = 250_000
+
+
+@cache
+def _blas() -> Any:
+    # Finding the loaded libraries takes longer than a small fit.
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _cores() -> int:
+    return int(cpu_count())  # Unlike `os.cpu_count`, this respects a container's quota.
+
+
+class _SerialBlas:
+    """The limit is process-wide, so of overlapping fits the first sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = _blas().limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+_SERIAL_BLAS = _SerialBlas()
+
+
+class Workers:
+    """The threads of one fit. `cost` is always a whole job's rough count of multiply-adds."""
+
+    def __init__(self, pool: ThreadPoolExecutor, count: int) -> None:
+        self._pool = pool
+        self._count = count
+
+    def map(self, work: Callable[[T], U], items: Iterable[T], cost: float) -> list[U]:
+        """`work` on each item, in order. It must not itself use the workers."""
+        if self._count == 1 or cost < 2 * _MIN_SHARE:
+            return [work(item) for item in items]
+        return list(self._pool.map(work, items))
+
+    def split(self, work: Callable[[int, int], U], n_rows: int, cost: float) -> list[U]:
+        """`work(start, stop)` on fixed shares of the rows, so that sums are reproducible."""
+        shares = max(1, min(self._count, n_rows, int(cost // _MIN_SHARE)))
+        edges = [n_rows * share // shares for share in range(shares + 1)]
+        others = [self._pool.submit(work, edges[i], edges[i + 1]) for i in range(1, shares)]
+        return [work(0, edges[1]), *(other.result() for other in others)]
+
+
+@contextmanager
+def start_workers(n_jobs: int | None) -> Iterator[Workers]:
+    """`None` and -1 mean every core, -2 all but one, and so on."""
+    count = n_jobs if n_jobs and n_jobs > 0 else max(1, _cores() + 1 + (n_jobs or -1))
+    with _SERIAL_BLAS, ThreadPoolExecutor(count, thread_name_prefix="wingspan") as pool:
+        yield Workers(pool, count)
