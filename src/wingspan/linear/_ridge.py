@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, lsqr
 from sklearn.exceptions import ConvergenceWarning
 
@@ -165,24 +165,31 @@ class Wide:
         mean = weight @ x / weight.sum()
         x -= mean
         x *= root
-        self._x, self._mean = x, first + mean
+        self._x, self._mean, self._mass = x, first + mean, weight.sum()
         self._offset = np.average(y, axis=0, weights=weight)
         self._y = (y - self._offset) * root
         self._kernel = x @ x.T
 
     @cached_property
-    def _svd(self) -> tuple[Floats, Floats, Floats]:
-        u, s, vt = np.linalg.svd(self._x, full_matrices=False)
-        rank = int(np.sum(s > _EPS * max(self._x.shape) * s[0]))
-        return u[:, :rank], s[:rank, None], vt[:rank]
+    def _row_space(self) -> tuple[Floats, Floats, Floats]:
+        """An orthonormal basis for the coefficients, and the square problem that is left in it."""
+        size = np.hypot(np.linalg.norm(self._x, axis=0), np.sqrt(self._mass) * self._mean)
+        u, s, vt = np.linalg.svd(self._x / np.where(size > 0, size, 1.0), full_matrices=False)
+        kept = s > 4 * _EPS * self._x.shape[1]
+        # With its largest rows first and pivoting, QR keeps the digits of the small ones.
+        order = np.argsort(-size)
+        span = (vt[kept].T * s[kept] * size[:, None])[order]
+        q, r, pivots = linalg.qr(span, mode="economic", pivoting=True)
+        return q[np.argsort(order)], r.T, (u[:, kept].T @ self._y)[pivots]
 
     def solve(self, alpha: float, refine: bool = True) -> Floats:
         if alpha > 1e-7 * self._kernel.trace():
             dual = Cholesky(self._kernel + alpha * np.eye(len(self._y))).solve(self._y)
             coef = self._x.T @ dual
         else:
-            u, s, vt = self._svd
-            coef = vt.T @ (s / (s**2 + alpha) * (u.T @ self._y))
+            basis, x, y = self._row_space
+            q, r = np.linalg.qr(np.vstack([x, np.sqrt(alpha) * np.eye(len(x))]))
+            coef = basis @ linalg.solve_triangular(r, q[: len(y)].T @ y)
         return np.vstack([coef, self._offset - self._mean @ coef])
 
 

@@ -1,0 +1,167 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, special
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import StratifiedGroupKFold, TimeSeriesSplit
+from threadpoolctl import threadpool_limits
+
+from wingspan.linear import LogisticClassifier, _newton, _preconditioners
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def objective(model, x, y, weight, alpha):
+    logs = model.predict_log_proba(x)[np.arange(len(y)), y]
+    return -weight @ logs + alpha / 2 * np.sum(model.coef_**2)
+
+
+@threadpool_limits.wrap(1)
+def minimum(x, y, weight, alpha):
+    """Textbook damped Newton on standardised columns, sharing no code with the solver."""
+    classes, spread = y.max() + 1, np.maximum(x.std(axis=0), 1e-3)
+    z = np.column_stack([(x - x.mean(axis=0)) / spread, np.ones(len(x))])
+    free = range(int(classes == 2), classes)
+    penalty, targets = np.append(alpha / spread**2, 0), np.eye(classes)[y]
+
+    def value(w):
+        logs = special.log_softmax(z @ w.T, axis=1)
+        return -weight @ (logs * targets).sum(axis=1) + np.sum(penalty * w**2) / 2
+
+    w = np.zeros((classes, z.shape[1]))
+    for _ in range(100):
+        p = special.softmax(z @ w.T, axis=1)
+        gradient = (((p - targets).T * weight) @ z + penalty * w)[free].ravel()
+        cells = [[(z.T * weight * p[:, j] * ((j == k) - p[:, k])) @ z for k in free] for j in free]
+        matrix = np.block(cells) + np.diag(np.tile(penalty, len(free)))
+        step = np.zeros_like(w)
+        step[free] = np.linalg.lstsq(matrix, gradient, 1e-14)[0].reshape(len(free), -1)
+        current = value(w)
+        if gradient @ step[free].ravel() < 1e-10 * current:
+            return current
+        while value(w - step) > current:
+            step /= 2
+        w -= step
+    raise AssertionError("The reference did not converge.")
+
+
+def simple(classes, rows=300, columns=5):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, columns))
+    return x, (x[:, :classes] + rng.gumbel(size=(rows, classes))).argmax(axis=1)
+
+
+@pytest.mark.parametrize(("classes", "alpha"), [(2, 1.0), (2, 1e-4), (3, 1.0)])
+def test_defaults_reach_the_optimum(awkward, classes, alpha):
+    x, scores, weight = awkward(classes)
+    y = scores.argmax(axis=1)
+    best = minimum(x, y, weight, alpha)
+    for data in (x, sparse.csr_array(x)):
+        model = LogisticClassifier(alpha).fit(data, y, weight)
+        assert objective(model, x, y, weight, alpha) == pytest.approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "classes"), [("Diagonal", 2), ("Diagonal", 4), ("Blocks", 4)])
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_partial_hessians_reach_the_optimum(monkeypatch, kind, classes, convert):
+    monkeypatch.setattr(_newton, "best_within", lambda *_: getattr(_preconditioners, kind))
+    x, y = simple(classes, rows=1000, columns=30)
+    x = (x.cumsum(axis=1) + 5) * np.logspace(-2, 3, 30)
+    weight = np.ones(len(y))
+    model = LogisticClassifier().fit(convert(x), y)
+    assert objective(model, x, y, weight, 1) == pytest.approx(minimum(x, y, weight, 1), rel=1e-6)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("alpha", [0, 4])
+def test_coefficients_match_scikit_learn(classes, alpha):
+    x, y = simple(classes)
+    peer = LogisticRegression(C=1 / alpha if alpha else np.inf, solver="newton-cg", tol=1e-10)
+    peer.fit(x, y)
+    model = LogisticClassifier(alpha, tol=1e-10).fit(x, y)
+    np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-5, strict=True)
+    np.testing.assert_allclose(model.intercept_, peer.intercept_, atol=1e-5, strict=True)
+
+
+def test_unscaled_adult(real_data):
+    frame = pd.read_csv(real_data / "adult/train.csv.gz", header=None)
+    y = (frame.pop(14) == " >50K").to_numpy(int)
+    x, weight = pd.get_dummies(frame).to_numpy(float), np.ones(len(y))
+    model = LogisticClassifier().fit(x, y)
+    assert objective(model, x, y, weight, 1) == pytest.approx(minimum(x, y, weight, 1), rel=1e-6)
+
+
+def test_penalty_is_chosen_on_exactly_the_rows_given():
+    x, y = simple(3, columns=40)
+    weight = np.random.default_rng(1).random(300)
+    train, valid, alphas = np.arange(100), np.arange(150, 250), [1, 1e4, 0.2, 10]
+    expected = []
+    for alpha in alphas:
+        peer = LogisticRegression(C=1 / alpha, solver="newton-cg", tol=1e-10)
+        proba = peer.fit(x[train], y[train], weight[train]).predict_proba(x[valid])
+        expected.append(log_loss(y[valid], proba, sample_weight=weight[valid]))
+    model = LogisticClassifier(alphas, cv=[(train, valid)]).fit(x, y, weight)
+    np.testing.assert_allclose(model.cv_losses_, expected, rtol=1e-3)
+    assert model.alpha_ == alphas[np.argmin(expected)]
+    np.testing.assert_array_equal(
+        model.coef_, LogisticClassifier(model.alpha_).fit(x, y, weight).coef_
+    )
+
+
+def test_groups_bind_a_number_of_folds():
+    x, y = simple(2)
+    groups = np.arange(300) % 11
+    folds = list(StratifiedGroupKFold(3).split(x, y, groups))
+    by_number = LogisticClassifier([1, 10], cv=3).fit(x, y, groups=groups)
+    by_list = LogisticClassifier([1, 10], cv=folds).fit(x, y)
+    np.testing.assert_array_equal(by_number.cv_losses_, by_list.cv_losses_)
+
+
+def test_training_folds_may_lack_classes():
+    x, y = simple(3)
+    y[:170] = np.minimum(y[:170], 1)
+    y[:60] = 0
+    model = LogisticClassifier([0.1, 1e4], cv=TimeSeriesSplit(5)).fit(x, y)
+    assert np.isfinite(model.cv_losses_).all()
+    assert model.predict_proba(x).shape == (300, 3)
+
+
+@pytest.mark.parametrize("classes", [3, 4])
+def test_a_class_without_weight_is_never_predicted(classes):
+    x, y = simple(classes)
+    proba = LogisticClassifier().fit(x, y, y != 1).predict_proba(x)
+    expected = LogisticClassifier().fit(x[y != 1], y[y != 1]).predict_proba(x)
+    np.testing.assert_allclose(proba, np.insert(expected, 1, 0, axis=1), atol=1e-6)
+
+
+def test_running_out_of_iterations_warns():
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        assert not LogisticClassifier(max_iter=1).fit(*simple(2)).converged_
+
+
+def test_separable_classes_without_a_penalty_warn():
+    x, _ = simple(2)
+    with pytest.warns(ConvergenceWarning, match="separable"):
+        model = LogisticClassifier(alpha=0).fit(x, x[:, 0] > 0)
+    assert model.score(x, x[:, 0] > 0) == 1
+
+
+def test_memory_stays_below_a_table_of_rows_by_classes():
+    rng = np.random.default_rng(0)
+    y = rng.integers(200, size=20_000)
+    columns = np.column_stack([y, rng.integers(200, 500, size=len(y))])
+    x = sparse.csr_array((np.ones(columns.size), columns.ravel(), np.arange(len(y) + 1) * 2))
+    LogisticClassifier().fit(x[:50], y[:50] % 3)  # Compiling is not part of the measure.
+    tracemalloc.start()
+    try:
+        with pytest.warns(ConvergenceWarning):
+            model = LogisticClassifier(max_iter=3, n_jobs=2).fit(x, y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 20_000 * 200 * 8
+    assert model.score(x[:1000], y[:1000]) > 0.9
