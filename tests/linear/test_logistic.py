@@ -87,6 +87,19 @@ def test_coefficients_match_scikit_learn(classes, alpha):
     np.testing.assert_allclose(model.intercept_, peer.intercept_, atol=1e-5, strict=True)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("sentinel", [1e6, 1e8, 1e11])
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_one_extreme_value_does_not_stop_the_fit_early(classes, sentinel, convert):
+    x, y = simple(classes, rows=30_000)
+    x[0, 0], y[0] = sentinel, 0
+    # At the optimum that row is certain and right, so it might as well be absent.
+    weight = np.ones(len(y))
+    best = minimum(x[1:], y[1:], weight[1:], 1)
+    model = LogisticClassifier().fit(convert(x), y)
+    assert objective(model, x, y, weight, 1) == pytest.approx(best, rel=1e-6)
+
+
 def test_unscaled_adult(real_data):
     frame = pd.read_csv(real_data / "adult/train.csv.gz", header=None)
     y = (frame.pop(14) == " >50K").to_numpy(int)
@@ -136,6 +149,18 @@ def test_a_class_without_weight_is_never_predicted(classes):
     proba = LogisticClassifier().fit(x, y, y != 1).predict_proba(x)
     expected = LogisticClassifier().fit(x[y != 1], y[y != 1]).predict_proba(x)
     np.testing.assert_allclose(proba, np.insert(expected, 1, 0, axis=1), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "names", [["b", "NA", "007"], [7, -1, 3], [9, 0, 4], [2.0, 5.0, 1.0], [True, False]]
+)
+@pytest.mark.parametrize("container", [np.array, pd.Series])
+def test_labels_come_back_as_given(names, container):
+    x, y = simple(len(names))
+    model = LogisticClassifier().fit(x, container([names[code] for code in y]))
+    assert model.classes_.tolist() == sorted(names)
+    expected = LogisticClassifier().fit(x, y).predict(x)
+    assert model.predict(x).tolist() == [names[code] for code in expected]
 
 
 def test_running_out_of_iterations_warns():

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
 from wingspan.linear import _kernels
+from wingspan.linear._threads import Workers
 from wingspan.linear._types import Floats, Ints, Matrix
 
 _BLOCK_CELLS = 2**16  # Half a megabyte, which stays in a core's own cache.
@@ -92,6 +93,17 @@ class Design(ABC):
 class DenseDesign(Design):
     def __init__(self, x: Floats) -> None:
         super().__init__(frozen(x), x.shape[1])
+
+    def take(self, rows: Ints, workers: Workers) -> "DenseDesign":
+        """A copy of some rows."""
+        out = np.empty((len(rows), self.n_features), self.x.dtype)
+
+        def share(start: int, stop: int) -> None:
+            # In its default mode, `take` fills a temporary array first.
+            self.x.take(rows[start:stop], axis=0, out=out[start:stop], mode="clip")
+
+        workers.split(share, len(rows), out.size)
+        return DenseDesign(out)
 
     def _probe(self, size: int) -> Floats:
         if self.n_rows <= size:

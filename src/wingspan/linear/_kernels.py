@@ -10,6 +10,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba.extending import intrinsic
 
 from wingspan.linear._types import Floats, Ints
 
@@ -37,8 +39,30 @@ _fast = _compiled("reassoc", "contract")
 _exact = _compiled()
 
 
+def _prefetch_code(typing_context: Any, address: Any) -> Any:
+    """Ask for the cache line at an address. It is only a hint, so any address is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, word = context.get_value_type(numba.types.voidptr), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), word(0), word(3), word(1)])
+
+    return numba.types.void(numba.types.intp), emit
+
+
+_prefetch: Any = intrinsic(_prefetch_code)
+
+
 @_fast
-def _logistic(score: float, label: int) -> tuple[float, float, float]:
+def _request(address: Any, size: int) -> None:
+    """Start loading a row. The hardware follows a long one by itself once it has begun."""
+    for offset in range(0, size if size < 1024 else 1024, 64):
+        _prefetch(address + offset)
+
+
+@_fast
+def _logistic(score: Any, label: int) -> tuple[float, float, float]:
     """Log loss and its first two derivatives in the score, without overflow."""
     sign = 2.0 * label - 1.0
     margin = sign * score
@@ -57,6 +81,7 @@ def dense_logistic(
 ) -> float:
     """Loss, gradient and each row's curvature, reading each row from memory once."""
     n, d = x.shape
+    stride = x.strides[0]
     total = 0.0
     # Four rows share each load of the parameters and each store to the gradient.
     for a in range(0, n - 3, 4):
@@ -66,9 +91,15 @@ def dense_logistic(
             zb += x[a + 1, j] * params[j]
             zc += x[a + 2, j] * params[j]
             zd += x[a + 3, j] * params[j]
+        # Memory would sit idle during the exponentials, so the next rows are requested between.
+        ahead = np.intp(x.ctypes.data) + (a + 4) * stride
+        _request(ahead, stride)
         la, ra, ha = _logistic(za + params[d], labels[a])
+        _request(ahead + stride, stride)
         lb, rb, hb = _logistic(zb + params[d], labels[a + 1])
+        _request(ahead + 2 * stride, stride)
         lc, rc, hc = _logistic(zc + params[d], labels[a + 2])
+        _request(ahead + 3 * stride, stride)
         ld, rd, hd = _logistic(zd + params[d], labels[a + 3])
         wa, wb, wc, wd = weight[a], weight[a + 1], weight[a + 2], weight[a + 3]
         total += wa * la + wb * lb + wc * lc + wd * ld
@@ -155,6 +186,8 @@ def gather(x: Floats, rows: Ints, root: Floats, centre: Floats, scale: Floats, o
     d = x.shape[1]
     for i in range(len(rows)):
         row, factor = rows[i], root[i]
+        if i + 2 < len(rows):
+            _request(np.intp(x.ctypes.data) + rows[i + 2] * x.strides[0], x.strides[0])
         for j in range(d):
             out[i, j] = (x[row, j] - centre[j]) * scale[j] * factor
         out[i, d] = factor
@@ -207,7 +240,7 @@ def sparse_add_transposed(
 
 
 @_exact
-def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, float]:
+def _add_product(high: Any, low: Any, a: Any, b: Any) -> tuple[float, float]:
     """Add `a · b` to the unevaluated sum `high + low`, keeping both rounding errors."""
     splitter = 2.0**27 + 1.0  # Halves a mantissa, so that products of halves are exact.
     a1 = a * splitter - (a * splitter - a)

@@ -30,7 +30,7 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, LinearModel):
     ----------
     coef_, intercept_ : As in scikit-learn's `LinearRegression`.
     alpha_ : The penalty used.
-    cv_losses_ : Each penalty's mean squared validation error, if there was a choice.
+    cv_losses_ : Each penalty's mean squared validation error; `None` if there was no choice.
 
     >>> LeastSquaresRegressor(alpha=0).fit([[0, 0], [1, 1], [2, 2]], [1, 3, 5]).coef_.round(9)
     array([1., 1.])
@@ -51,12 +51,12 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, LinearModel):
         alphas = self._check_options()
         x, checked = validate_data(self, X, y, multi_output=True, y_numeric=True, **ACCEPTED)
         values = np.asarray(checked.toarray() if sparse.issparse(checked) else checked, np.float64)
-        targets = values.reshape(len(values), -1)
+        targets: Floats = values.reshape(len(values), -1)
         weight = check_weight(sample_weight, len(targets))
 
         with start_workers(self.n_jobs) as workers:
             alpha = float(alphas[0])
-            vars(self).pop("cv_losses_", None)
+            self.cv_losses_: Floats | None = None
             if len(alphas) > 1:
                 self.cv_losses_ = self._cross_validate(x, targets, weight, groups, alphas, workers)
                 alpha = best_alpha(alphas, self.cv_losses_)

@@ -41,7 +41,7 @@ class LogisticClassifier(ClassifierMixin, LinearModel):
     ----------
     classes_, coef_, intercept_ : As in scikit-learn's `LogisticRegression`.
     alpha_ : The penalty used.
-    cv_losses_ : Each penalty's mean validation loss, if there was a choice.
+    cv_losses_ : Each penalty's mean validation loss; `None` if there was no choice.
     n_iter_, converged_ : How the final fit went.
 
     >>> LogisticClassifier().fit([[0], [1], [4], [5]], list("aabb")).predict([[1], [3]]).tolist()
@@ -81,7 +81,7 @@ class LogisticClassifier(ClassifierMixin, LinearModel):
 
         with start_workers(self.n_jobs) as workers:
             alpha = float(alphas[0])
-            vars(self).pop("cv_losses_", None)
+            self.cv_losses_: Floats | None = None
             if len(alphas) > 1:
                 assert_all_finite(x, input_name="X")
                 self.cv_losses_ = self._cross_validate(x, labels, weight, groups, alphas, workers)
@@ -182,6 +182,10 @@ def _encode(y: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
         values = y.astype(np.intp, copy=False)
         seen = np.bincount(values) > 0
         return np.flatnonzero(seen).astype(y.dtype), _renumber(values, seen)
+    if y.dtype == object and all(isinstance(name, str) for name in set(y)):
+        # So is hashing, where each comparison is a Python call.
+        codes = {name: code for code, name in enumerate(sorted(set(y)))}
+        return np.array(list(codes), object), np.fromiter(map(codes.get, y), np.intp, len(y))
     check_classification_targets(y)
     classes = np.unique(y)
     return classes, np.searchsorted(classes, y)

@@ -82,7 +82,8 @@ class BinaryLoss(Loss):
     def _accumulate(self, rows: slice, params: Floats, gradient: Floats, bend: Floats) -> float:
         rest = self.labels[rows], self.weight[rows], params.ravel(), gradient.ravel(), bend[rows]
         if isinstance(self.design, SparseDesign):
-            return _kernels.sparse_logistic(*self.design.arrays(rows), *rest)
+            data, columns, starts = self.design.arrays(rows)
+            return _kernels.sparse_logistic(data, columns, starts, *rest)
         return _kernels.dense_logistic(self.design.x[rows], *rest)
 
     def output_curvature(self, point: Point, rows: slice) -> Floats:

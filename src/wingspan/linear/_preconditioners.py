@@ -23,7 +23,7 @@ class Preconditioner(ABC):
     exact: ClassVar[bool] = False  # Whether it models the whole Hessian.
 
     @abstractmethod
-    def __init__(self, loss: Loss, point: Point, alpha: float, effort: int) -> None: ...
+    def __init__(self, loss: Loss, point: Point, alpha: float, effort: float) -> None: ...
 
     @staticmethod
     @abstractmethod
@@ -44,7 +44,7 @@ class Preconditioner(ABC):
 class Diagonal(Preconditioner):
     """Each column's variance under each output's curvature."""
 
-    def __init__(self, loss: Loss, point: Point, alpha: float, effort: int) -> None:
+    def __init__(self, loss: Loss, point: Point, alpha: float, effort: float) -> None:
         design = loss.design
 
         def share(start: int, stop: int) -> Floats:
@@ -76,7 +76,7 @@ class Diagonal(Preconditioner):
 class Blocks(Preconditioner):
     """Each class's own block of the softmax Hessian."""
 
-    def __init__(self, loss: Loss, point: Point, alpha: float, effort: int) -> None:
+    def __init__(self, loss: Loss, point: Point, alpha: float, effort: float) -> None:
         design = self._design = loss.design
         size = effort * self._size(loss)
         curvature = point.curvature
@@ -126,9 +126,9 @@ class Full(Preconditioner):
 
     exact = True
 
-    def __init__(self, loss: Loss, point: Point, alpha: float, effort: int) -> None:
+    def __init__(self, loss: Loss, point: Point, alpha: float, effort: float) -> None:
         design = self._design = loss.design
-        rows, boost = sample_rows(design, point.curvature, effort * self._size(loss))
+        rows, boost = sample_rows(design, point.curvature, max(4096, effort * self._size(loss)))
         width = point.params.shape[0]
         penalty = np.tile(design.penalty(alpha), loss.outputs)
         for dtype in _precisions(design) if self.cost(loss) > 1e6 else [np.float64]:

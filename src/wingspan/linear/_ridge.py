@@ -95,11 +95,11 @@ class Tall:
             for run in blocks(start, stop, self._width, at_least=4 * self._width):
                 x, y = self._weighted(run)
                 stacked = np.vstack([triangle, np.hstack([x[:, -1:], x[:, :-1], y])])
-                triangle = np.linalg.qr(stacked, mode="r")[: self._width]
+                triangle = np.asarray(np.linalg.qr(stacked, mode="r"))[: self._width]
             return triangle
 
         parts = self._workers.split(share, self._design.n_rows, self._cost)
-        return np.asarray(np.linalg.qr(np.vstack(parts), mode="r")[: self._width])
+        return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))[: self._width]
 
     def _solve_by_svd(self, alpha: float) -> tuple[Floats, Callable[[Floats], Floats]]:
         """The minimum-norm solution, and the Hessian's pseudo-inverse, in standard coordinates."""

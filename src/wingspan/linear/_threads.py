@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
-from joblib import cpu_count
+from joblib import cpu_count  # type: ignore[import-untyped]
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
