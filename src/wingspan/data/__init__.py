@@ -1,0 +1,1 @@
+"""Readers, schemas and encodings: from what users have to arrays."""

@@ -1,0 +1,98 @@
+"""The design matrix for linear learners: scaled numbers, gap indicators and one-hot levels."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import onnx
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from wingspan.data.numbers import Floats
+from wingspan.graph import Graph
+
+_MAX_LEVELS = 500  # Per column; rarer levels share the all-zero code.
+_BLOCK = 16_384
+
+
+class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Turns a schema's matrix into one with no gaps or codes. `kinds` is the schema's."""
+
+    def __init__(self, kinds: Sequence[str], dense: bool = False) -> None:
+        self.kinds = kinds
+        self.dense = dense
+
+    def fit(self, X: Floats, y: object = None) -> Self:
+        is_number = np.array(self.kinds) == "number"
+        self.numbers_ = np.flatnonzero(is_number)
+        statistics, gappy = [], []
+        for j in self.numbers_:
+            present = X[~np.isnan(X[:, j]), j]
+            if len(present) < len(X):
+                gappy.append(j)
+            present = present if len(present) else np.zeros(1)
+            spread = present.std() if np.ptp(present) else np.inf  # A constant becomes zero.
+            statistics.append((np.median(present), present.mean(), spread))
+        self.fill_, self.mean_, self.scale_ = np.array(statistics).reshape(-1, 3).T.copy()
+        self.gappy_ = np.array(gappy, dtype=np.int64)
+
+        self.levels_ = {}
+        for j in np.flatnonzero(~is_number):
+            counts = np.bincount(X[~np.isnan(X[:, j]), j].astype(np.intp))
+            common = np.argsort(-counts, kind="stable")[:_MAX_LEVELS]
+            self.levels_[j] = np.sort(common[counts[common] > 0]).astype(np.float64)
+        self.width_ = len(self.numbers_) + len(gappy) + sum(map(len, self.levels_.values()))
+        return self
+
+    def transform(self, X: Floats) -> Any:
+        """A dense array, or a sparse one where most entries would be zero."""
+        blocks = (slice(start, start + _BLOCK) for start in range(0, len(X), _BLOCK))
+        if not self.dense and self.width_ > 3 * (len(self.kinds) + len(self.gappy_)):
+            return sparse.vstack([self._sparse(X[block]) for block in blocks], format="csr")
+        design = np.zeros((len(X), self.width_))
+        for block in blocks:
+            numbers, (rows, columns) = self._numbers(X[block]), self._ones(X[block])
+            design[block, : numbers.shape[1]] = numbers
+            design[block][rows, numbers.shape[1] + columns] = 1
+        return design
+
+    def to_onnx(self) -> onnx.ModelProto:
+        graph = Graph()
+        x = graph.input("x", np.float64, ["batch", len(self.kinds)])
+        parts = []
+        if len(self.numbers_):
+            numbers = graph.op("Gather", x, self.numbers_.astype(np.int64), axis=1)
+            filled = graph.op("Where", graph.op("IsNaN", numbers), self.fill_, numbers)
+            parts.append(graph.op("Div", graph.op("Sub", filled, self.mean_), self.scale_))
+        if len(self.gappy_):
+            gaps = graph.op("IsNaN", graph.op("Gather", x, self.gappy_, axis=1))
+            parts.append(graph.cast(gaps, np.float64))
+        if self.levels_:
+            origin = np.repeat(list(self.levels_), list(map(len, self.levels_.values())))
+            codes = graph.op("Gather", x, origin.astype(np.int64), axis=1)
+            hot = graph.op("Equal", codes, np.concatenate(list(self.levels_.values())))
+            parts.append(graph.cast(hot, np.float64))
+        graph.output("y", graph.op("Concat", *parts, axis=1), np.float64, ["batch", self.width_])
+        return graph.model()
+
+    def _numbers(self, X: Floats) -> Floats:
+        numbers = X[:, self.numbers_]
+        scaled = (np.where(np.isnan(numbers), self.fill_, numbers) - self.mean_) / self.scale_
+        return np.hstack([scaled, np.isnan(X[:, self.gappy_])])
+
+    def _ones(self, X: Floats) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of the ones in the one-hot part."""
+        rows, columns, offset = [np.empty(0, np.int32)], [np.empty(0, np.int32)], 0
+        for j, levels in self.levels_.items():
+            place = np.searchsorted(levels, X[:, j])
+            known = np.flatnonzero(np.append(levels, np.nan)[place] == X[:, j])
+            rows.append(known.astype(np.int32))
+            columns.append((offset + place[known]).astype(np.int32))
+            offset += len(levels)
+        return np.concatenate(rows), np.concatenate(columns)
+
+    def _sparse(self, X: Floats) -> Any:
+        numbers, ones = self._numbers(X), self._ones(X)
+        shape = (len(X), self.width_ - numbers.shape[1])
+        hot = sparse.csr_array((np.ones(len(ones[0])), ones), shape=shape)
+        return sparse.hstack([sparse.csr_array(numbers), hot], format="csr")

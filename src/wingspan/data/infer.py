@@ -1,0 +1,180 @@
+"""Learning a table's schema: which columns are numbers, categories, dates, or of no use."""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wingspan.data.dates import PARTS
+from wingspan.data.notation import Notation, Reading
+from wingspan.data.numbers import GAPS, Floats, common_unit, find_gaps
+from wingspan.data.schema import Column, Schema, canonical
+from wingspan.data.table import Table, listing
+from wingspan.errors import DataError, OptionError
+
+MAX_LEVELS = 10_000  # Rarer ones are read as unknown.
+_SAMPLE = 500
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z](Id|ID)$|^(?i:unnamed: 0|index)$")
+
+
+def infer_schema(
+    table: Table,
+    notation: Notation,
+    targets: Sequence[str],
+    withheld: Mapping[str, str],
+    types: Mapping[str, str],
+) -> tuple[Schema, Floats]:
+    """The schema and the matrix. `withheld` gives the reason why a column is not to be used."""
+    names = [name for name in table.columns if name not in withheld and name not in targets]
+    typed = {name: _type(table, name, notation, types.get(name)) for name in names}
+    parsed = notation.settle(table, {name: read for name, (_, read) in typed.items() if read})
+
+    columns, left_out = {}, dict(withheld)
+    for name, (column, _) in typed.items():
+        columns[name] = _complete(column, table, parsed.get(name))
+        if reason := _useless(columns[name], table, parsed.get(name), name in types):
+            left_out[name] = reason
+    used = [column for name, column in columns.items() if name not in left_out]
+    if not used:  # A lone evenly spaced x looks like a row number, and is not.
+        lone = [name for name in parsed if left_out[name] == "identifier"]
+        used = [columns[name] for name in lone if not _ID_NAME.search(name)]
+    if not used:
+        reasons = listing(f"{name}: {reason}" for name, reason in left_out.items())
+        raise DataError(
+            f"{table.source} has no column to learn from. Left out: {reasons or 'none'}."
+        )
+    for column in used:
+        left_out.pop(column.name, None)
+
+    def fingerprint(column: Column) -> int:
+        values = parsed[column.name] if column.name in parsed else column.codes(table)[0]
+        return zlib.crc32(np.nan_to_num(values + 0.0).tobytes())
+
+    # Ordered by content, so that neither the names nor the order of columns change the model.
+    used.sort(key=fingerprint)
+    schema = Schema(
+        used, left_out, list(table.columns), targets, table.named, notation.habits(table)
+    )
+    return schema, schema.encode(table, parsed)[0]
+
+
+def sample_texts(table: Table, name: str) -> list[str]:
+    """Values from all over a text column, without its gaps."""
+    column = table.columns[name]
+    if not pa.types.is_large_string(column.type):
+        return []
+    present = np.flatnonzero(~find_gaps(column))
+    return list(column.take(present[:: max(1, len(present) // _SAMPLE)]).to_pylist())
+
+
+def has_leading_zeros(column: pa.Array) -> bool:
+    is_text = pa.types.is_large_string(column.type)
+    return is_text and bool(pc.any(pc.match_substring_regex(column, r"^0\d+$")).as_py())
+
+
+def _type(
+    table: Table, name: str, notation: Notation, forced: str | None
+) -> tuple[Column, Reading | None]:
+    if forced not in (None, "number", "category", "date"):
+        raise OptionError(f"--type {name}: choose number, category or date, not {forced!r}.")
+    column, texts = table.columns[name], sample_texts(table, name)
+    number = Column(name, "number", unit=common_unit(texts))
+    declared = name in table.categorical or pa.types.is_boolean(column.type)
+    if forced == "category" or (declared and not forced):
+        return Column(name, "category"), None
+    if forced:
+        if forced == "date":
+            return Column(name, "date"), notation.dates(table, name)
+        return number, notation.numbers(table, name, number.unit)
+
+    # A small sample rules most types out before the whole column is read as one.
+    sample = pa.array(texts, pa.large_string()) if texts else column.drop_null()[:_SAMPLE]
+    probe = replace(table, columns={name: sample})
+    as_numbers = notation.numbers(probe, name, number.unit).share_read()
+    may_be_date = as_numbers < 0.7 or len(str(sample[0])) == 8 if len(sample) else False
+    if may_be_date and notation.dates(probe, name).share_read() > 0.7:
+        reading = notation.dates(table, name)
+        if reading.share_read() == 1 or (as_numbers < 0.7 and _has_strays(table, name, reading)):
+            return Column(name, "date"), reading
+    if as_numbers >= 0.7 and not has_leading_zeros(column):
+        reading = notation.numbers(table, name, number.unit)
+        if reading.share_read() == 1 or _has_strays(table, name, reading):
+            return number, reading
+    return Column(name, "category"), None
+
+
+def _has_strays(table: Table, name: str, reading: Reading) -> bool:
+    """Whether the cells that cannot be read are slips, rather than a sign of categories.
+
+    Slips that are written another way are left for `Notation` to explain; others raise.
+    """
+    best = reading.best()[0]
+    values, unread = reading.values[best], reading.unread(best)
+    hopeless = unread & np.isnan(list(reading.values.values())).all(axis=0)
+    if not hopeless.any() or not pa.types.is_large_string(table.columns[name].type):
+        return True
+    distinct = np.unique(values[~np.isnan(values)])
+    varied = len(distinct) > 10 or (distinct % 1 != 0).any()
+    few = hopeless.sum() <= max(1, 0.1 * (~reading.gaps).sum())
+    one_word = len(pc.unique(table.columns[name].filter(hopeless))) == 1
+    if not (varied and (few or one_word)):
+        return False
+    kind = "number" if reading.matter == "decimal" else "date"
+    raise table.fault(
+        name,
+        int(hopeless.argmax()),
+        f"is not a {kind}, as the rest of the column is. Correct it or leave the cell blank; "
+        f"if the column holds codes, pass --type '{name}=category'.",
+    )
+
+
+def _complete(column: Column, table: Table, values: Floats | None) -> Column:
+    """The column with its levels or date parts."""
+    if values is None:
+        index, texts = table.levels(column.name)
+        counts: Counter[str] = Counter()
+        for text, count in zip(texts, np.bincount(index).tolist(), strict=True):
+            counts[canonical(text)] += count
+        common = sorted(counts, key=lambda level: (-counts[level], level))[:MAX_LEVELS]
+        return replace(column, levels=sorted(common, key=lambda t: (t.lower() not in GAPS, t)))
+    if column.type == "date":
+        return replace(
+            column, parts=[name for name, part in PARTS.items() if _varies(part(values))]
+        )
+    return column
+
+
+def _varies(values: Floats) -> bool:
+    gaps = np.isnan(values)
+    return bool(gaps.any() != gaps.all() or (not gaps.any() and values.min() < values.max()))
+
+
+def _useless(column: Column, table: Table, values: Floats | None, forced: bool) -> str | None:
+    if find_gaps(table.columns[column.name]).all() and len(column.levels) < 2:
+        return "empty"
+    if len(column.levels) == 1 or (values is not None and not _varies(values)):
+        return "constant"
+    if forced or column.type == "date":
+        return None
+    if values is not None:
+        return "identifier" if _counts_rows(column.name, values) else None
+    filled = table.columns[column.name].filter(~find_gaps(table.columns[column.name]))
+    if len(filled) >= 10 and pc.count_distinct(filled).as_py() > 0.95 * len(filled):
+        return "identifier or free text"
+    return None
+
+
+def _counts_rows(name: str, values: Floats) -> bool:
+    """Whole numbers that never repeat, although so close together that measurements would."""
+    if (values % 1 != 0).any() or len(np.unique(values)) < len(values):
+        return False
+    if _ID_NAME.search(name):
+        return True
+    years = values.min() >= 1500 and values.max() <= 2100
+    chance_repeats = len(values) ** 2 / (2 * (np.ptp(values) + 1))
+    return bool(chance_repeats >= 10 and not years)

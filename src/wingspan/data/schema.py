@@ -1,0 +1,189 @@
+"""What a model expects of a table, and how its columns become a matrix of numbers.
+
+A number stays a number, a category becomes its position in a list of levels, and a date becomes
+several parts. A gap or an unknown level is NaN. Codes are only names: fills, scales and which
+levels matter are learned by each candidate, inside its fold.
+"""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from wingspan.data.dates import CYCLES, PARTS
+from wingspan.data.examples import Examples, Request
+from wingspan.data.grid import Expected
+from wingspan.data.notation import Habits, Notation
+from wingspan.data.numbers import GAPS, Floats, find_gaps
+from wingspan.data.read import read_chunks
+from wingspan.data.table import Table, counted, fold, listing
+from wingspan.errors import DataError
+
+log = logging.getLogger(__name__)
+
+ColumnType = Literal["number", "category", "date"]
+
+
+def canonical(text: str) -> str:
+    """One spelling for what programs write differently.
+
+    >>> [canonical(text) for text in ("TRUE", "12.0", "007", "1.10")]
+    ['true', '12', '007', '1.10']
+    """
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", unicodedata.normalize("NFC", text))
+
+
+def _loose(text: str) -> str:
+    """What is left of a level after other programs have had their way with it."""
+    return (
+        ""
+        if text.lower() in GAPS
+        else (text.lstrip("0") if text.isdecimal() else fold(text)) or "0"
+    )
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: ColumnType
+    unit: str = ""  # Of a number.
+    levels: Sequence[str] = ()  # Of a category.
+    parts: Sequence[str] = ()  # Of a date.
+
+    @property
+    def kinds(self) -> list[str]:
+        """For each feature that the column gives: number, category, or cycle (such as a month)."""
+        if self.type == "date":
+            return ["cycle" if part in CYCLES else "number" for part in self.parts]
+        return [self.type]
+
+    def codes(self, table: Table) -> tuple[Floats, list[str]]:
+        """Each row's level, and the texts that are none."""
+        index, texts = table.levels(self.name)
+        exact, loose = self._lookups
+        codes = np.array([exact.get(canonical(t), loose.get(_loose(t), np.nan)) for t in texts])
+        unknown = [t for t, code in zip(texts, codes, strict=True) if np.isnan(code) and _loose(t)]
+        return codes[index].astype(np.float64), unknown
+
+    @cached_property
+    def _lookups(self) -> tuple[dict[str, int], dict[str, float]]:
+        loose: dict[str, float] = {}
+        for code, key in enumerate(map(_loose, self.levels)):
+            if key not in loose:
+                loose[key] = code
+            elif key:  # "07" and "007" are both levels, so "7" is neither.
+                loose[key] = np.nan
+        return {level: code for code, level in enumerate(self.levels)}, loose
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: Sequence[Column]  # In the order of the matrix.
+    left_out: Mapping[str, str]  # Column to reason.
+    layout: Sequence[str]  # Every column of the training table, in its order.
+    targets: Sequence[str]
+    named: bool
+    habits: Habits
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for column in self.columns for kind in column.kinds]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        columns = [Column(**column) for column in saved["columns"]]
+        return cls(**{**saved, "columns": columns, "habits": Habits(**saved["habits"])})
+
+    def describe(self) -> list[tuple[str, str]]:
+        """Each column of the training table, with what the model makes of it."""
+        uses = {name: f"left out: {reason}" for name, reason in self.left_out.items()}
+        uses |= dict.fromkeys(self.targets, "target")
+        for column in self.columns:
+            detail = column.unit or ", ".join(column.parts).replace("_", " ")
+            detail = counted(len(column.levels), "level") if column.levels else detail
+            uses[column.name] = f"{column.type} ({detail})" if detail else column.type
+        return [(name, uses[name]) for name in self.layout]
+
+    def read(self, data: Any, request: Request) -> Iterator[Examples]:
+        """New data as the model's inputs, in chunks."""
+        notation = Notation(request.options, self.habits)
+        warned: set[str] = set()
+        for chunk in read_chunks(data, request.options, Expected(self.layout, not self.named)):
+            table = self._align(chunk, request)
+            x, unknown = self.encode(table, self._parse(table, notation))
+            for name in unknown.keys() - warned:
+                log.warning(
+                    f"Column {name!r} has values that training never saw, read as unknown: "
+                    f"{listing(unknown[name], 3)}."
+                )
+            warned.update(unknown)
+            yield Examples(x, table, notation)
+
+    def encode(
+        self, table: Table, parsed: Mapping[str, Floats]
+    ) -> tuple[Floats, dict[str, list[str]]]:
+        """The matrix, given the values of number and date columns; and the unknown levels."""
+        features, unknown = [], {}
+        for column in self.columns:
+            if column.type == "category":
+                codes, unknown[column.name] = column.codes(table)
+                features.append(codes)
+            elif column.type == "date":
+                features.extend(PARTS[part](parsed[column.name]) for part in column.parts)
+            else:
+                features.append(parsed[column.name])
+        return np.column_stack(features), {name: new for name, new in unknown.items() if new}
+
+    def _parse(self, table: Table, notation: Notation) -> dict[str, Floats]:
+        readings = {
+            column.name: notation.dates(table, column.name)
+            if column.type == "date"
+            else notation.numbers(table, column.name, column.unit)
+            for column in self.columns
+            if column.type != "category"
+        }
+        return notation.settle(table, readings)
+
+    def _align(self, table: Table, request: Request) -> Table:
+        """The table with its columns also under their training names."""
+        by_name = table.named and (self.named or any(map(table.find, self.layout)))
+        found = {name: table.find(name) for name in self.layout} if by_name else {}
+        if not by_name:
+            if self.named and table.separator and request.options.header is None:
+                raise DataError(
+                    f"{table.source} has no header naming the model's columns "
+                    f"({listing(self.layout)}). Add one or, if it holds these columns in this "
+                    "order, pass --no-header."
+                )
+            found = dict(zip(self._positions(table), table.columns, strict=False))
+        used = {column.name for column in self.columns}
+        if missing := [name for name in self.layout if name in used and not found.get(name)]:
+            raise DataError(
+                f"{table.source} lacks {counted(len(missing), 'column')} that the model needs: "
+                f"{listing(missing)}. A column that is present may be left blank."
+            )
+        matched = {name: table.columns[other] for name, other in found.items() if other}
+        return replace(table, columns={**table.columns, **matched} if table.named else matched)
+
+    def _positions(self, table: Table) -> Sequence[str]:
+        """The training names of columns that only have positions."""
+        inputs = [name for name in self.layout if name not in self.targets]
+        width = len(table.columns)
+        if width == len(self.layout) + 1 and find_gaps([*table.columns.values()][-1]).all():
+            width -= 1  # A separator at the end of each row.
+        if width not in (len(self.layout), len(inputs)):
+            raise DataError(
+                f"{table.source} has {counted(width, 'column')}, matched by position, where the "
+                f"model expects {len(inputs)}, or {len(self.layout)} with the target."
+            )
+        return inputs if width == len(inputs) else self.layout

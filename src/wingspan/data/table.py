@@ -1,0 +1,159 @@
+"""A table as it was read, before any column is given a meaning."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from wingspan.errors import DataError, OptionError
+
+MAX_COLUMNS = 100_000
+CHUNK_CELLS = 500_000
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Settings for files that do not settle these matters themselves."""
+
+    encoding: str | None = None
+    separator: str | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, "point", "comma"):
+            raise OptionError(f"--decimal is point or comma, not {self.decimal!r}.")
+        if self.date_order not in (None, "dmy", "mdy", "ymd"):
+            raise OptionError(f"--date-order is dmy, mdy or ymd, not {self.date_order!r}.")
+        if self.separator not in (None, "tab") and len(self.separator or "") != 1:
+            raise OptionError(f"--separator is one character or `tab`, not {self.separator!r}.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise OptionError(f"--encoding {self.encoding!r} is not a known encoding.") from None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of trimmed text (a gap is ""), numbers or timestamps (a gap is null)."""
+
+    source: str
+    columns: Mapping[str, pa.Array]
+    rows: NDArray[np.int64]  # Each row's number as the user's editor or spreadsheet shows it.
+    named: bool = True  # False where the columns only have positions.
+    separator: str | None = None  # Of a text file; it hints at how numbers are written.
+    categorical: frozenset[str] = field(default_factory=frozenset)  # As declared by the source.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def find(self, name: str) -> str | None:
+        """The column called `name`, if need be in another letter case."""
+        if name in self.columns:
+            return name
+        alike = [other for other in self.columns if fold(other) == fold(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def pick(self, choice: str | int, option: str) -> str:
+        """The column that an option refers to: by name, by number from 1, or as `last`."""
+        text, names = str(choice), list(self.columns)
+        if found := self.find(text):
+            return found
+        if text == "last":
+            return names[-1]
+        if text.isdecimal() and 1 <= int(text) <= len(names):
+            return names[int(text) - 1]
+        if not self.named:
+            remedy = f"It has no header, so give a number from 1 to {len(names)}, or `last`."
+        elif close := difflib.get_close_matches(text, names, n=1):
+            remedy = f"Did you mean {close[0]!r}?"
+        else:
+            remedy = f"Its columns are {listing(names, 30)}."
+        raise OptionError(f"{option}: {self.source} has no column {text!r}. {remedy}")
+
+    def take(self, keep: NDArray[Any]) -> Self:
+        """The rows at the given positions."""
+        index = pa.array(keep)
+        columns = {name: column.take(index) for name, column in self.columns.items()}
+        return replace(self, columns=columns, rows=self.rows[keep])
+
+    def levels(self, name: str) -> tuple[NDArray[np.intp], list[str]]:
+        """A column as codes into its distinct texts."""
+        encoded = pc.dictionary_encode(self.columns[name], null_encoding="encode")
+        texts = [cell_text(value) for value in encoded.dictionary.to_pylist()]
+        return encoded.indices.to_numpy().astype(np.intp), texts
+
+    def texts(self, name: str) -> list[str]:
+        return [cell_text(value) for value in self.columns[name].to_pylist()]
+
+    def fault(self, name: str, position: int, problem: str) -> DataError:
+        """An error about one cell."""
+        value = shorten(cell_text(self.columns[name][position].as_py()))
+        return DataError(
+            f"{self.source}, row {self.rows[position]}, column {name!r}: {value!r} {problem}"
+        )
+
+
+def concatenate(chunks: Sequence[Table]) -> Table:
+    columns = {
+        name: pa.concat_arrays([chunk.columns[name] for chunk in chunks])
+        for name in chunks[0].columns
+    }
+    return replace(chunks[0], columns=columns, rows=np.concatenate([c.rows for c in chunks]))
+
+
+def column_names(header: Sequence[str], source: str) -> list[str]:
+    """Check a header, and name its blank cells by position."""
+    if len(header) > MAX_COLUMNS:
+        raise DataError(f"{source} has {len(header):,} columns, past the limit of {MAX_COLUMNS:,}.")
+    positions: dict[str, int] = {}
+    for position, cell in enumerate(header, 1):
+        name = cell.strip() or f"column{position}"
+        if name in positions:
+            raise DataError(
+                f"{source}: columns {positions[name]} and {position} are both called {name!r}. "
+                "Rename one of them, or pass --no-header if this row is data."
+            )
+        positions[name] = position
+    return list(positions)
+
+
+def cell_text(value: object) -> str:
+    """A typed cell as a person would type it.
+
+    >>> [cell_text(value) for value in (3.0, 0.25, None, float("nan"), " a ")]
+    ['3', '0.25', '', '', 'a']
+    """
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return ""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e18:
+        return str(int(value))
+    return str(value).strip()
+
+
+def fold(name: str) -> str:
+    """A key under which differences of case, spacing and accent encoding vanish."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def shorten(text: str, length: int = 60) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def listing(items: Iterable[str], most: int = 8) -> str:
+    """Quoted items for a message, cut off after `most`."""
+    every = list(items)
+    shown = ", ".join(repr(shorten(item)) for item in every[:most])
+    return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
