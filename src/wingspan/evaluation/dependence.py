@@ -1,0 +1,74 @@
+"""Which rows depend on each other. It binds every split and every interval."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Index = NDArray[np.intp]
+
+_MAX_UNITS = 1000
+_MAX_BLOCKS = 30
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Each row's group and its time on a calendar that all groups share, where there are any."""
+
+    size: int
+    groups: Index | None = None
+    times: NDArray[np.float64] | None = None
+
+    def take(self, rows: Index) -> Self:
+        groups = None if self.groups is None else self.groups[rows]
+        return type(self)(len(rows), groups, None if self.times is None else self.times[rows])
+
+    def units(self) -> Index:
+        """Numbers the sets of rows that are resampled together: groups, time blocks or rows."""
+        units = np.arange(self.size)
+        if self.groups is not None and np.ptp(self.groups) > 0:
+            units = dense(self.groups)
+        elif self.times is not None and np.ptp(self.times) > 0:
+            units = time_blocks(self.times, min(_MAX_BLOCKS, round(self.size**0.5) + 1))
+        count = int(units.max()) + 1
+        # Random bundles of independent units are independent too, and far cheaper to resample.
+        return np.asarray(np.random.default_rng(0).permutation(count)[units] % _MAX_UNITS)
+
+
+def dense(values: np.ndarray) -> Index:
+    """Ranks from 0, equal for equal values."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+def time_blocks(times: NDArray[np.float64], count: int) -> Index:
+    """Up to `count` consecutive blocks of about equal size. One moment is never cut in two."""
+    rank = dense(times)
+    sizes = np.bincount(rank)
+    if len(sizes) <= count:
+        return rank
+    middle = np.cumsum(sizes) - sizes / 2
+    return dense((middle * count // len(times))[rank])
+
+
+def restarts(times: NDArray[np.float64], groups: Index) -> bool:
+    """Whether a clock starts afresh in each group, near zero, and so is no shared calendar."""
+    first = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(first, groups, times)
+    return bool(np.median(np.abs(first[np.isfinite(first)])) <= max(1, 0.02 * np.ptp(times)))
+
+
+def twin_groups(x: NDArray[np.float64]) -> Index | None:
+    """Groups of identical rows, unless columns are so coarse that chance explains them."""
+    hashes = np.zeros(len(x), dtype=np.uint64)
+    chance = 1.0  # That two rows would be equal if the columns were independent.
+    for column in x.T:
+        bits = np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
+        hashes = (hashes ^ bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+        counts = np.unique(bits[:: max(1, len(x) // 10_000)], return_counts=True)[1]
+        chance *= float(np.sum((counts / counts.sum()) ** 2))
+    groups = dense(hashes)
+    repeats = len(x) - (groups.max() + 1)
+    expected = chance * len(x) ** 2 / 2
+    return groups if repeats > 2 * expected and groups.max() >= 20 else None

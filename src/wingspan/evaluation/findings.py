@@ -1,0 +1,47 @@
+"""What a user should know about their data before trusting a score."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+import numpy as np
+
+from wingspan.data.labels import Classes
+from wingspan.data.table import Table, counted, listing
+from wingspan.errors import DataError
+
+_RARE = 5  # A class with fewer rows cannot appear in every fold.
+
+
+class Finding(TypedDict):
+    code: str
+    columns: list[str]
+    message: str
+
+
+def unlabelled(table: Table, columns: Sequence[str], has_label: np.ndarray) -> list[Finding]:
+    if not has_label.any():
+        raise DataError(f"{table.source}: no row has a label in {listing(columns)}.")
+    rows = table.rows[~has_label]
+    if not len(rows):
+        return []
+    message = (
+        f"Left out {counted(len(rows), 'row')} with no label in {listing(columns)}, "
+        f"from row {rows[0]} of {table.source}."
+    )
+    return [{"code": "unlabelled", "columns": list(columns), "message": message}]
+
+
+def rare_classes(classes: Classes, y: np.ndarray) -> list[Finding]:
+    counts = np.bincount(y)
+    rare = [
+        f"{classes.labels[k]!r} ({counted(int(counts[k]), 'row')})"
+        for k in np.flatnonzero(counts < _RARE).tolist()
+    ]
+    if not rare:
+        return []
+    more = f" and {len(rare) - 8} more" if len(rare) > 8 else ""
+    message = (
+        f"Too few rows to learn or score well for class {', '.join(rare[:8])}{more}. "
+        "Check the spelling, merge with another class, or add rows."
+    )
+    return [{"code": "rare-class", "columns": list(classes.columns), "message": message}]

@@ -1,0 +1,87 @@
+"""95% intervals for statistics that are functions of sums over rows."""
+
+from typing import TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from wingspan.evaluation.dependence import Index
+
+Floats = NDArray[np.float64]
+
+_Z = 1.959964
+_RESAMPLES = 2000
+
+
+class Estimate(TypedDict):
+    value: float
+    low: float
+    high: float
+
+
+class Bootstrap:
+    """Resamples whole units of rows. Only each unit's sums are touched, so rows cost little."""
+
+    def __init__(self, units: Index, weights: Floats | None) -> None:
+        self._units, self._count = units, int(units.max()) + 1
+        self.weights = np.ones(len(units)) if weights is None else weights / weights.mean()
+        draws = np.random.default_rng(0).integers(self._count, size=(_RESAMPLES, self._count))
+        draws += np.arange(_RESAMPLES)[:, None] * self._count
+        times_drawn = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
+        self._draws = np.vstack([np.ones(self._count), times_drawn])
+        # Percentiles are too narrow with few units; Student's t says by how much.
+        freedom = max(1, self._count - 1)
+        self._widen = stdtrit(freedom, 0.975) / _Z * np.sqrt(self._count / freedom)
+
+    def sums(self, values: np.ndarray | float, by: Index | None = None, width: int = 1) -> Floats:
+        """Weighted sums for each value of `by`, of shape (1 + resamples, width).
+
+        The first row is of the data as they are.
+        """
+        cells = self._units * width + (0 if by is None else by)
+        totals = np.bincount(cells, values * self.weights, minlength=self._count * width)
+        return np.asarray(self._draws @ totals.reshape(self._count, width))
+
+    def ends(self, statistic: Floats) -> Floats:
+        """The low and high ends for a statistic of `sums`."""
+        percentiles = np.quantile(statistic[1:], [0.025, 0.975], axis=0)
+        return np.asarray(statistic[0] + self._widen * (percentiles - statistic[0]))
+
+    def estimate(self, statistic: Floats, low: float = 0, high: float = np.inf) -> Estimate | None:
+        """A statistic of `sums` with its interval, within its range. None if it is undefined."""
+        defined = np.isfinite(statistic)
+        if not (defined[0] and defined[1:].any()):
+            return None
+        value, ends = float(statistic[0]), self.ends(statistic[defined])
+        return {
+            "value": value,
+            "low": min(value, max(low, float(ends[0]))),
+            "high": max(value, min(high, float(ends[1]))),
+        }
+
+    def proportion(self, statistic: Floats, trials: float) -> Estimate | None:
+        """The same for a share of `trials`.
+
+        Resampling a run without errors never makes one, so Wilson's interval is the floor.
+        """
+        estimate = self.estimate(statistic, 0, 1)
+        if estimate is not None:
+            low, high = wilson(estimate["value"], trials / np.mean(self.weights**2))
+            estimate["low"] = min(estimate["low"], float(low))
+            estimate["high"] = max(estimate["high"], float(high))
+        return estimate
+
+
+def wilson(share: Floats | float, trials: float) -> tuple[Floats, Floats]:
+    trials = max(trials, 1e-12)
+    centre = share + _Z**2 / (2 * trials)
+    half = _Z * np.sqrt(np.maximum(share * (1 - share), 0) / trials + _Z**2 / (4 * trials**2))
+    low, high = (np.clip((centre + s * half) / (1 + _Z**2 / trials), 0, 1) for s in (-1, 1))
+    return low, high
+
+
+def prediction_margin(errors: Floats, coverage: float = 0.9) -> Floats:
+    """For each target, the half-width that covers a new error: a split-conformal quantile."""
+    rank = min(len(errors), int(np.ceil((len(errors) + 1) * coverage)))
+    return np.asarray(np.partition(np.abs(errors), rank - 1, axis=0)[rank - 1])

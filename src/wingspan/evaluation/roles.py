@@ -1,0 +1,59 @@
+"""Columns that describe rows rather than predict them: group, time and weight."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from wingspan.data.notation import Notation
+from wingspan.data.numbers import Floats
+from wingspan.data.schema import canonical
+from wingspan.data.table import Table
+from wingspan.errors import DataError
+from wingspan.evaluation.dependence import Dependence, dense, restarts
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Roles:
+    group: str | None = None
+    time: str | None = None
+    weight: str | None = None
+
+    def dependence(self, table: Table, notation: Notation) -> Dependence:
+        groups = times = None
+        if self.group:
+            index, texts = table.levels(self.group)
+            groups = dense(np.array([canonical(text) for text in texts], dtype=object))[index]
+            if "" in texts:
+                log.info(f"Rows with a blank {self.group!r} count as one group.")
+        if self.time:
+            times = read_times(table, self.time, notation)
+            if groups is not None and restarts(times, groups):
+                log.info(f"{self.time!r} restarts in each group, so only the groups bind splits.")
+                times = None
+        return Dependence(len(table), groups, times)
+
+    def weights(self, table: Table, notation: Notation) -> Floats | None:
+        """Scaled to a mean of one, so that their unit does not act as a penalty."""
+        if not self.weight:
+            return None
+        reading = notation.numbers(table, self.weight)
+        values = notation.settle(table, {self.weight: reading})[self.weight]
+        if not (values >= 0).all():
+            raise table.fault(
+                self.weight, int(np.argmin(values >= 0)), "is not a weight of 0 or more."
+            )
+        if not values.any():
+            raise DataError(f"{table.source}: every weight in {self.weight!r} is zero.")
+        return np.asarray(values / values.mean())
+
+
+def read_times(table: Table, name: str, notation: Notation) -> Floats:
+    """A column of dates, as seconds, or of numbers."""
+    dates, numbers = notation.dates(table, name), notation.numbers(table, name)
+    reading = dates if dates.share_read() >= numbers.share_read() else numbers
+    if reading.gaps.any():
+        raise table.fault(name, int(reading.gaps.argmax()), "is no time, and each row needs one.")
+    return notation.settle(table, {name: reading})[name]

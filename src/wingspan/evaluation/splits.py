@@ -1,0 +1,71 @@
+"""The one split rule, for outer folds and for every choice made inside them.
+
+No group is on both sides of a split, and no training row is as late as a validation row.
+Within those bounds, classes are spread evenly.
+"""
+
+import warnings
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold
+
+from wingspan.evaluation.dependence import Dependence, Index, dense, time_blocks
+
+Fold = tuple[Index, Index]  # Training rows, validation rows.
+
+_FEW_GROUPS = 300
+
+
+def make_folds(dependence: Dependence, classes: Index | None, count: int, seed: int) -> list[Fold]:
+    """Up to `count` folds, the most telling first. Empty if the rows cannot be split at all."""
+    rng = np.random.default_rng(seed)
+    strata = np.zeros(dependence.size, np.intp) if classes is None else dense(classes)
+    groups = None if dependence.groups is None else dense(dependence.groups)
+    if dependence.times is not None:
+        sides = _forward(dependence.times, groups, count, rng)
+    else:
+        part = _partition(np.arange(len(strata)) if groups is None else groups, strata, count, rng)
+        sides = [(part != k, part == k) for k in range(count)]
+    return [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in sides if a.any() and b.any()]
+
+
+def _partition(groups: Index, strata: Index, count: int, rng: np.random.Generator) -> Index:
+    """Each row's fold."""
+    n_groups = int(groups.max()) + 1
+    if n_groups <= count:
+        return rng.permutation(n_groups)[groups]
+    if n_groups <= _FEW_GROUPS and n_groups < len(groups) and np.bincount(strata).max() >= count:
+        # With few groups, each has to be placed with care to balance the folds.
+        splitter = StratifiedGroupKFold(count, shuffle=True, random_state=int(rng.integers(2**31)))
+        part = np.empty(len(groups), np.intp)
+        with warnings.catch_warnings(action="ignore"):  # Of rare classes, which `fit` reports.
+            for k, (_, valid) in enumerate(splitter.split(groups, strata, groups)):
+                part[valid] = k
+        return part
+    # Otherwise deal them out like cards, sorted by their rarest class and then by size.
+    rarity = dense(np.bincount(strata) + np.linspace(0, 0.5, strata.max() + 1))[strata]
+    rarest = np.full(n_groups, rarity.max())
+    np.minimum.at(rarest, groups, rarity)
+    order = np.lexsort((rng.permutation(n_groups), np.bincount(groups), rarest))
+    return np.asarray((np.argsort(order) % count)[groups])
+
+
+def _forward(
+    times: np.ndarray, groups: Index | None, count: int, rng: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each fold validates on one block of the later half, and trains on all that came before."""
+    block = time_blocks(times, 2 * count)
+    last = int(block.max())
+    sides = []
+    if groups is not None:
+        share = rng.permutation(groups.max() + 1)[groups] % min(count, groups.max() + 1)
+    for k, b in enumerate(range(last, max(0, last - count), -1)):
+        train, valid = block < b, block == b
+        if groups is not None:
+            # Groups new in this block are held out for free; of the others, a share takes its turn.
+            turns = np.unique(share[valid])
+            held = ~np.isin(groups, groups[train]) | (share == turns[k % len(turns)])
+            valid &= held
+            train &= ~np.isin(groups, groups[valid])
+        sides.append((train, valid))
+    return sides
