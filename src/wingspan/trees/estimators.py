@@ -1,0 +1,225 @@
+"""The scikit-learn estimators for boosted trees."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+import lightgbm
+import numpy as np
+import onnx
+from scipy.special import expit, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from wingspan.graph import Graph
+from wingspan.trees.boosting import Booster
+from wingspan.trees.ensemble import add_ensemble, parse_trees
+
+_MAX_TREES = 12_000  # By default. Larger forests gain little and load slowly.
+
+
+class _Trees(BaseEstimator):
+    """Boosted trees whose number is chosen by early stopping. NaN is a gap.
+
+    Parameters
+    ----------
+    n_estimators : the most rounds; by default 3,000, or fewer with many classes.
+    learning_rate, num_leaves, min_child_samples : by default, scaled to the number of rows.
+    max_depth, colsample_bytree, subsample, reg_lambda, extra_trees : as in LightGBM.
+    categorical : positions of the columns that hold category codes from 0.
+    early_stopping : whether to choose the rounds on the folds of `cv`.
+    cv : a scikit-learn splitter or a list of folds. By default, a fifth of the rows or groups.
+    refit : whether to grow the chosen rounds again on all rows, or keep the first fold's trees.
+    max_seconds : stop growing after this long.
+    """
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int | None = None,
+        learning_rate: float | None = None,
+        num_leaves: int | None = None,
+        min_child_samples: int | None = None,
+        max_depth: int = -1,
+        colsample_bytree: float = 0.6,
+        subsample: float = 0.8,
+        reg_lambda: float = 1.0,
+        extra_trees: bool = False,
+        categorical: Sequence[int] = (),
+        early_stopping: bool = True,
+        cv: Any = None,
+        refit: bool = True,
+        max_seconds: float | None = None,
+        n_jobs: int | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.num_leaves = num_leaves
+        self.min_child_samples = min_child_samples
+        self.max_depth = max_depth
+        self.colsample_bytree = colsample_bytree
+        self.subsample = subsample
+        self.reg_lambda = reg_lambda
+        self.extra_trees = extra_trees
+        self.categorical = categorical
+        self.early_stopping = early_stopping
+        self.cv = cv
+        self.refit = refit
+        self.max_seconds = max_seconds
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _boost(
+        self, X: np.ndarray, Y: np.ndarray, weights: Any, groups: Any, objective: dict[str, Any]
+    ) -> None:
+        """Fit one booster per column of `Y`."""
+        start = time.monotonic()
+        weights = None if weights is None else _check_sample_weight(weights, X)
+        # Where training saw no gap, LightGBM would read one as zero. The median is a better guess.
+        self.fill_ = np.array([np.median(column) for column in X.T])
+        self.fill_[list(self.categorical)] = np.nan
+        self.trees_per_round_ = objective.get("num_class", 1)
+        self.params_ = self._params(X) | objective
+        most = self.n_estimators or int(np.clip(_MAX_TREES // self.trees_per_round_, 50, 3000))
+        folds = self._folds(X, Y[:, 0], groups) if self.early_stopping else []
+
+        self.boosters_, rounds_grown = [], []
+        for i, y in enumerate(Y.T):
+            problem = Booster(self.params_, X, y, weights, list(self.categorical))
+            deadline = start + (self.max_seconds or np.inf) * (i + 1) / Y.shape[1]
+            rounds, text = most, None
+            if folds:
+                now = time.monotonic()
+                share = len(folds) / (len(folds) + 1.3) if self.refit else 1
+                rounds, text = problem.stop_early(folds, most, now + (deadline - now) * share)
+            if text is None or self.refit:
+                text = problem.grow(rounds, deadline)
+            self.boosters_.append(lightgbm.Booster(model_str=text))
+            rounds_grown.append(self.boosters_[-1].current_iteration())
+        self.n_estimators_ = max(rounds_grown)
+
+    def _params(self, X: np.ndarray) -> dict[str, Any]:
+        rows = len(X)
+        rate = 0.03 if rows < 5_000 else 0.06 if rows < 200_000 else 0.1
+        return {
+            "learning_rate": self.learning_rate or max(rate, 0.1 * (self.trees_per_round_ > 10)),
+            "num_leaves": self.num_leaves or int(np.clip(rows // 100, 8, 40)),
+            "min_data_in_leaf": self.min_child_samples or int(np.clip(rows // 50, 1, 10)),
+            "max_depth": self.max_depth,
+            # With few columns, a tree that lacks one misses most interactions.
+            "feature_fraction": max(self.colsample_bytree, min(1.0, 4 / X.shape[1])),
+            "bagging_fraction": self.subsample,
+            "bagging_freq": int(rows >= 50),
+            "lambda_l2": self.reg_lambda,
+            "extra_trees": self.extra_trees,
+            "min_data_in_bin": 3 if rows > 300 else 1,
+            "min_data_per_group": int(np.clip(rows // 50, 1, 50)),
+            "cat_smooth": 10.0 if rows > 300 else 1.0,
+            "feature_pre_filter": False,
+            "num_threads": self.n_jobs or os.cpu_count(),
+            "seed": self.random_state,
+            "deterministic": True,
+            "force_col_wise": True,
+            "verbosity": -1,
+        }
+
+    def _folds(self, X: np.ndarray, y: np.ndarray, groups: Any) -> list[Any]:
+        if self.cv is not None:
+            return list(
+                check_cv(self.cv, y, classifier=hasattr(self, "classes_")).split(X, y, groups)
+            )
+        count = min(5, len(X) if groups is None else len(np.unique(groups)))
+        kind = KFold if groups is None else GroupKFold
+        return [next(kind(count, shuffle=True, random_state=self.random_state).split(X, y, groups))]
+
+    def _raw(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite="allow-nan")
+        X = np.where(np.isnan(X), self.fill_, X)
+        threads = self.params_["num_threads"]
+        scores = [b.predict(X, raw_score=True, num_threads=threads) for b in self.boosters_]
+        return np.column_stack(scores)
+
+    def _raw_graph(self) -> tuple[Graph, str]:
+        check_is_fitted(self)
+        graph, width = Graph(), self.trees_per_round_
+        x = graph.input("x", np.float64, ["batch", self.n_features_in_])
+        x = graph.op("Where", graph.op("IsNaN", x), self.fill_, x)
+        trees = (
+            (b * width + t % width, tree)
+            for b, booster in enumerate(self.boosters_)
+            for t, tree in enumerate(parse_trees(booster.model_to_string()))
+        )
+        return graph, add_ensemble(graph, x, trees, len(self.boosters_) * width)
+
+
+class TreesClassifier(ClassifierMixin, _Trees):
+    __doc__ = _Trees.__doc__
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        X, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("The labels hold only one class; at least two are needed.")
+        objective: dict[str, Any] = {"objective": "binary"}
+        if len(self.classes_) > 2:
+            objective = {"objective": "multiclass", "num_class": len(self.classes_)}
+        self._boost(X, codes[:, None], sample_weight, groups, objective)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        raw = self._raw(X)
+        return np.asarray(softmax(raw, axis=1) if raw.shape[1] > 1 else expit(raw * [-1, 1]))
+
+    def predict(self, X: Any) -> np.ndarray:
+        chosen = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[chosen])
+
+    def to_onnx(self) -> onnx.ModelProto:
+        graph, raw = self._raw_graph()
+        if len(self.classes_) == 2:
+            raw = graph.op("Mul", raw, np.array([0.0, 1.0]))
+        proba = graph.op("Softmax", raw, axis=1)
+        graph.output("y", proba, np.float64, ["batch", len(self.classes_)])
+        return graph.model()
+
+
+class TreesRegressor(RegressorMixin, _Trees):
+    __doc__ = _Trees.__doc__
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        X, y = validate_data(
+            self, X, y, dtype=np.float64, ensure_all_finite="allow-nan", multi_output=True
+        )
+        self.flat_ = y.ndim == 1
+        Y = np.asarray(y, dtype=np.float64).reshape(len(y), -1)
+        # LightGBM holds labels in single precision, which a large offset would use up.
+        self.mean_, self.scale_ = Y.mean(axis=0), np.where(np.ptp(Y, axis=0), Y.std(axis=0), 1)
+        objective = {"objective": "regression"}
+        self._boost(X, (Y - self.mean_) / self.scale_, sample_weight, groups, objective)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        values = self._raw(X) * self.scale_ + self.mean_
+        return np.asarray(values[:, 0] if self.flat_ else values)
+
+    def to_onnx(self) -> onnx.ModelProto:
+        graph, raw = self._raw_graph()
+        values = graph.op("Add", graph.op("Mul", raw, self.scale_), self.mean_)
+        graph.output("y", values, np.float64, ["batch", len(self.boosters_)])
+        return graph.model()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
