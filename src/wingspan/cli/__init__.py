@@ -1,0 +1,40 @@
+"""The `wingspan` command. Results go to standard output, messages to standard error."""
+
+import io
+import logging
+import os
+import re
+import sys
+import warnings
+
+from wingspan.cli.commands import app
+from wingspan.errors import WingspanError
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def _say(message: str) -> None:
+    # Looked up each time, because a progress bar redirects it. Data must not steer the terminal.
+    print(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", message), file=sys.stderr)
+
+
+def main() -> None:
+    log = logging.getLogger("wingspan")
+    log.setLevel(logging.INFO)
+    log.handlers = [_Messages()]
+    warnings.showwarning = lambda message, *where: log.warning(message)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app(prog_name="wingspan")
+    except WingspanError as error:
+        _say(f"Error: {error}")
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        _say(f"Error: {place}{error.strerror or error}.")
+    except MemoryError:
+        _say("Error: out of memory. Use fewer rows or columns.")
+    sys.exit(2)

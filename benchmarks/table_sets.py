@@ -1,0 +1,59 @@
+"""The 13 public tables, each with one fixed split into training and test rows."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+
+@dataclass(frozen=True)
+class TableSet:
+    name: str
+    file: str
+    target: str
+    task: str = "classification"
+    header: bool = True
+    drop: tuple[str, ...] = ()
+
+    def split(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """A random quarter is for testing, but for Adult, which comes with its own test file."""
+        frame = self._read(self.file)
+        if self.name == "adult":
+            test = self._read("test.csv.gz")
+            return frame, test.assign(**{self.target: test[self.target].str.rstrip(".")})
+        strata = frame[self.target] if self.task == "classification" else None
+        return tuple(train_test_split(frame, test_size=0.25, stratify=strata, random_state=0))
+
+    def _read(self, file: str) -> pd.DataFrame:
+        frame = pd.read_csv(
+            data_folder() / self.name / file,
+            header=0 if self.header else None,
+            skipinitialspace=True,
+            encoding="gbk" if self.name == "wind-turbine" else "utf-8",
+        )
+        if not self.header:
+            frame.columns = [*(f"x{i}" for i in frame.columns[:-1]), self.target]
+        return frame.drop(columns=list(self.drop))
+
+
+def data_folder() -> Path:
+    return Path(os.environ["WINGSPAN_DATA"])
+
+
+TABLES = [
+    TableSet("adult", "train.csv.gz", "y", header=False),
+    TableSet("bank-marketing", "bank-full.csv.gz", "y"),
+    TableSet("credit-g", "german.csv", "y", header=False),
+    TableSet("titanic", "titanic.csv", "Survived"),
+    TableSet("telco-churn", "Telco-Customer-Churn.csv.gz", "Churn"),
+    TableSet("phoneme", "phoneme.csv", "y", header=False),
+    TableSet("letter", "letter.csv.gz", "letter"),
+    TableSet("covertype", "covertype.csv.gz", "Cover_Type"),
+    TableSet("wine-quality", "winequality-white.csv", "quality", "regression"),
+    TableSet("california-housing", "housing.csv.gz", "median_house_value", "regression"),
+    TableSet("ames", "ames.csv.gz", "SalePrice", "regression"),
+    TableSet("bike-sharing", "hour.csv.gz", "cnt", "regression", drop=("casual", "registered")),
+    TableSet("wind-turbine", "T1.csv.gz", "ActivePower", "regression"),
+]

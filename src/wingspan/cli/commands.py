@@ -1,0 +1,184 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Context, Exit, Option, Typer
+
+import wingspan
+from wingspan.cli import parameters as p
+
+log = logging.getLogger(__name__)
+
+app = Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"wingspan {wingspan.__version__}")
+        raise Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Labelled data in; a validated, deployable model out."""
+
+
+def _column(text: str) -> Any:
+    return Option(metavar="COL", help=text)
+
+
+@app.command()
+def fit(
+    context: Context,
+    data: p.DataPath,
+    output: Annotated[Path, Option("-o", "--output", metavar="MODEL.wing", help="Where to save.")],
+    target: Annotated[
+        list[str] | None,
+        _column("The column to predict: a name, a number from 1, or `last`. Repeatable."),
+    ] = None,
+    test: Annotated[Path | None, Option(metavar="DATA", help="Also score on this data.")] = None,
+    model: Annotated[
+        str, Option(metavar="NAME", help="auto, logistic, least-squares or trees.")
+    ] = "auto",
+    budget: Annotated[
+        float | None, Option(metavar="SECONDS", help="The time to spend; 60 by default.")
+    ] = None,
+    task: Annotated[
+        str | None, Option(metavar="classification|regression", help="Inferred by default.")
+    ] = None,
+    kind: Annotated[str | None, Option(metavar="table", help="The kind of data.")] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="What to choose by; log_loss or rmse by default.")
+    ] = None,
+    group: Annotated[str | None, _column("Never split rows that share this value.")] = None,
+    time: Annotated[str | None, _column("Always validate on later rows than trained on.")] = None,
+    weight: Annotated[str | None, _column("Weights for training and scoring.")] = None,
+    drop: Annotated[list[str] | None, _column("Leave this column out. Repeatable.")] = None,
+    types: Annotated[
+        list[str] | None,
+        Option("--type", metavar="COL=TYPE", help="Read as number, category or date. Repeatable."),
+    ] = None,
+    positive: Annotated[
+        str | None, Option(metavar="CLASS", help="The positive class; the rarer by default.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="A setting of the named learner. Repeatable."),
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="The seed of splits and learners.")] = 0,
+    jobs: Annotated[int | None, Option(metavar="N", help="Cores to use; all by default.")] = None,
+    relabel: p.Relabel = None,
+    encoding: p.Encoding = None,
+    separator: p.Separator = None,
+    header: p.Header = None,
+    decimal: p.Decimal = None,
+    date_order: p.DateOrder = None,
+    sheet: p.Sheet = None,
+    as_json: p.Json = False,
+) -> None:
+    """Try candidates on labelled data, and save the best."""
+    from wingspan.cli import display
+
+    p.check_output(output, data, test)
+    own = ("data", "output", "types", "settings", "as_json")
+    options = {name: value for name, value in context.params.items() if name not in own}
+    options["type"], options["relabel"] = p.pairs(types, "--type"), p.pairs(relabel, "--relabel")
+    options["set"] = {name: p.setting(text) for name, text in p.pairs(settings, "--set").items()}
+    with display.progress_bar() as progress:
+        fitted = wingspan.fit(data, progress=progress, **options)
+    fitted.save(output)
+    _show(fitted.summary, as_json, display.summary)
+    log.info(f"Saved {output}.")
+
+
+@app.command()
+def predict(
+    context: Context,
+    model: p.ModelPath,
+    data: p.DataPath,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="OUT.csv", help="Standard output by default.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, _column("Copy this column to the output. Repeatable.")
+    ] = None,
+    encoding: p.Encoding = None,
+    separator: p.Separator = None,
+    header: p.Header = None,
+    decimal: p.Decimal = None,
+    date_order: p.DateOrder = None,
+    sheet: p.Sheet = None,
+) -> None:
+    """Write a prediction for each example, as CSV."""
+    if output:
+        p.check_output(output, model, data)
+    loaded = wingspan.load(model)
+    loaded.write_predictions(data, output or sys.stdout, keep or (), **_reading(context))
+    sys.stdout.flush()
+
+
+@app.command()
+def evaluate(
+    context: Context,
+    model: p.ModelPath,
+    data: p.DataPath,
+    relabel: p.Relabel = None,
+    encoding: p.Encoding = None,
+    separator: p.Separator = None,
+    header: p.Header = None,
+    decimal: p.Decimal = None,
+    date_order: p.DateOrder = None,
+    sheet: p.Sheet = None,
+    as_json: p.Json = False,
+) -> None:
+    """Score a model on labelled data, with 95% intervals."""
+    from wingspan.cli import display
+
+    scores = wingspan.load(model).evaluate(data, p.pairs(relabel, "--relabel"), **_reading(context))
+    _show(scores, as_json, display.scores)
+
+
+@app.command()
+def inspect(model: p.ModelPath, as_json: p.Json = False) -> None:
+    """Show a model's inputs, scores and origin."""
+    from wingspan.cli import display
+
+    _show(wingspan.load(model).inspect(), as_json, display.inspection)
+
+
+@app.command()
+def demo() -> None:
+    """Do the whole job on bundled real data, offline."""
+    from wingspan.cli import display
+    from wingspan.workflow import demo
+
+    print(demo.DESCRIPTION, end="\n\n", flush=True)
+    model, scores, predictions = demo.demo()
+    display.summary({**model.summary, "test": scores})
+    print(f"\nThe first predictions of the saved model:\n\n{predictions}")
+    print("On your own data: wingspan fit data.csv --target COLUMN -o model.wing")
+
+
+def _reading(context: Context) -> dict[str, Any]:
+    return {name: context.params[name] for name in p.READING}
+
+
+def _show(result: Any, as_json: bool, as_text: Any) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2, allow_nan=False))
+    else:
+        as_text(result)

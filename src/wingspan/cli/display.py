@@ -1,0 +1,115 @@
+"""Results as text for people."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+Result = Mapping[str, Any]
+
+_MOST_CLASSES = 12  # In a printed confusion matrix.
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[float, str], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("starting", total=1)
+        yield lambda share, step: bar.update(task, completed=share, description=step)
+
+
+def summary(result: Result) -> None:
+    rows = [
+        [
+            entry["model"],
+            _figure(entry["score"]),
+            _range(*entry["interval"]),
+            f"{entry['seconds']:.1f}",
+        ]
+        for entry in result["leaderboard"]
+    ]
+    rows.append(["constant", _figure(result["baseline"]), "", ""])
+    _table(["model", result["metric"], "95% interval", "seconds"], rows)
+    folds = result["split"]["folds"]
+    _line(
+        f"\nChosen: {result['model']}, for {result['task']}, on {result['rows']:,} rows. "
+        f"Its scores on {folds} held-out fold{'s' * (folds > 1)}:"
+    )
+    _metrics(result)
+    if "test" in result:
+        _line("")
+        scores(result["test"])
+
+
+def scores(result: Result) -> None:
+    _line(f"Scores on {result['rows']:,} test rows:")
+    _metrics(result)
+
+
+def inspection(result: Result) -> None:
+    _table(["input", "use"], result["inputs"].items(), justify="left")
+    if result["classes"]:
+        _line(f"\nClasses: {', '.join(result['classes'])}")
+    summary(result)
+    for finding in result["findings"]:
+        _line(f"\n{finding['code']}: {finding['message']}")
+    versions = ", ".join(f"{name} {number}" for name, number in result["versions"].items())
+    _line(f"\nSplit {result['split']['rule']}, with seed {result['options']['seed']}.")
+    _line(f"Format version {result['format_version']}; made with {versions}.")
+
+
+def _metrics(result: Result) -> None:
+    rows = [
+        [name, _figure(m["value"]), _range(m["low"], m["high"]), _figure(m["baseline"])]
+        for name, m in result["metrics"].items()
+    ]
+    _table(["metric", "score", "95% interval", "constant"], rows)
+    matrix = result.get("confusion")
+    if not matrix or len(matrix["classes"]) > _MOST_CLASSES:
+        return
+    ranges = len(matrix["classes"]) <= 3
+    rows = [
+        [
+            label,
+            *(f"{n:,.0f}" + f" ({a:,} to {b:,})" * ranges for n, a, b in zip(*row, strict=True)),
+        ]
+        for label, *row in zip(
+            *(matrix[k] for k in ("classes", "counts", "low", "high")), strict=True
+        )
+    ]
+    _table(["true \\ predicted", *matrix["classes"]], rows)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
+
+
+def _range(low: float, high: float) -> str:
+    return f"{_figure(low)} to {_figure(high)}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], justify: Any = "right") -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for i, name in enumerate(header):
+        table.add_column(_printable(name), justify=justify if i else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    print()
+    width = None if sys.stdout.isatty() else 200
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+
+
+def _line(text: str) -> None:
+    print(_printable(text))
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)

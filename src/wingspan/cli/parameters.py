@@ -1,0 +1,71 @@
+"""The options that several commands share, and the checks on them."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from wingspan.errors import OptionError
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wing file.")]
+DataPath = Annotated[
+    Path, Argument(metavar="DATA", help="A table: CSV, TSV, JSON Lines, Parquet or Excel.")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Relabel = Annotated[
+    list[str] | None,
+    Option(metavar="OLD=NEW", help="Score the label OLD as the model's class NEW. Repeatable."),
+]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The text encoding, such as cp1252.")]
+Separator = Annotated[str | None, Option(metavar="CHAR", help="What separates cells, or `tab`.")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")
+]
+Decimal = Annotated[str | None, Option(metavar="point|comma", help="The decimal mark.")]
+DateOrder = Annotated[str | None, Option(metavar="dmy|mdy|ymd", help="How to read 03/04/2020.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
+
+READING = ("encoding", "separator", "header", "decimal", "date_order", "sheet")
+
+
+def pairs(items: Sequence[str] | None, option: str) -> dict[str, str]:
+    """Split each NAME=VALUE. A label such as `<=50K` keeps its own sign.
+
+    >>> pairs(["<=50K.=<=50K", "a=b=c"], "--relabel")
+    {'<=50K.': '<=50K', 'a': 'b=c'}
+    """
+    split = [re.split(r"(?<=[^<>!=])=", item, maxsplit=1) for item in items or ()]
+    for parts in split:
+        if len(parts) != 2:
+            raise OptionError(f"{option} takes NAME=VALUE, not {parts[0]!r}.")
+    return {name: value for name, value in split}  # noqa: C416
+
+
+def setting(text: str) -> Any:
+    """A setting's value as typed on the command line.
+
+    >>> [setting(text) for text in ("1e-3", "0.1,1", "True", "relu")]
+    [0.001, [0.1, 1], True, 'relu']
+    """
+    spelled = {"True": "true", "False": "false", "None": "null"}.get(text, text)
+    spelled = re.sub(r"(?<![\w.])\.(?=\d)", "0.", spelled)
+    try:
+        return json.loads(f"[{spelled}]" if "," in text and text[0] not in "[{" else spelled)
+    except ValueError:
+        return text
+
+
+def check_output(output: Path, *inputs: Path | None) -> None:
+    """Refuse, before any work is done, an output that cannot be written or would replace data."""
+    if output.is_dir():
+        raise OptionError(f"-o {output} is a folder. Name a file.")
+    if not output.parent.is_dir():
+        raise OptionError(f"-o {output}: the folder {output.parent} does not exist.")
+    if not output.exists() and not os.access(output.parent, os.W_OK):
+        raise OptionError(f"-o {output}: the folder {output.parent} is not writable.")
+    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
+        raise OptionError(f"-o {output} would replace an input. Name another file.")

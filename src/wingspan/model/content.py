@@ -1,0 +1,62 @@
+"""Everything a model consists of, and its form as a `.wing` file. See docs/format.md."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from wingspan import files
+from wingspan.data.labels import Classes, Quantities, Target
+from wingspan.data.schema import Schema
+from wingspan.evaluation.roles import Roles
+
+FORMAT = "wingspan-model"
+VERSION = 1
+_GRAPH = "model.onnx"
+
+
+@dataclass(frozen=True)
+class Content:
+    kind: str
+    schema: Schema
+    target: Target
+    roles: Roles
+    graph: bytes  # ONNX, from the schema's array to probabilities or values.
+    constant: Sequence[float]  # The baseline prediction: class shares, or target means.
+    margin: Sequence[float]  # Half-widths of the 90% prediction intervals.
+    summary: Mapping[str, Any]  # Scores and findings, as `fit --json` prints them.
+    options: Mapping[str, Any]
+    versions: Mapping[str, str]
+
+
+def write(content: Content, path: files.StrPath) -> None:
+    manifest = {
+        "kind": content.kind,
+        "task": content.target.task,
+        "schema": content.schema.to_json(),
+        "target": asdict(content.target),
+        "roles": asdict(content.roles),
+        "constant": content.constant,
+        "margin": content.margin,
+        "summary": content.summary,
+        "options": content.options,
+        "versions": content.versions,
+    }
+    files.write_archive(path, FORMAT, VERSION, manifest, {_GRAPH: content.graph})
+
+
+def read(path: files.StrPath) -> Content:
+    """Raises KeyError, TypeError or the like where the manifest makes no sense."""
+    manifest, parts = files.read_archive(path, FORMAT, VERSION)
+    target = {"classification": Classes, "regression": Quantities}[manifest["task"]]
+    return Content(
+        kind=manifest["kind"],
+        schema=Schema.from_json(manifest["schema"]),
+        target=target(**manifest["target"]),
+        roles=Roles(**manifest["roles"]),
+        graph=parts[_GRAPH],
+        constant=manifest["constant"],
+        margin=manifest["margin"],
+        summary=manifest["summary"],
+        options=manifest["options"],
+        versions=manifest["versions"],
+    )

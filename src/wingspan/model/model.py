@@ -1,0 +1,155 @@
+"""`Model`: predicts through ONNX Runtime, and through nothing else."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wingspan import files
+from wingspan.data.examples import Examples, Request
+from wingspan.data.labels import Classes
+from wingspan.data.numbers import Floats
+from wingspan.data.table import ReadOptions
+from wingspan.errors import ModelFileError, OptionError
+from wingspan.model import content as wing
+from wingspan.model.output import prediction_columns, write_csv
+from wingspan.runtime import GRAPH_ERRORS, open_session
+
+_BATCH = 1024
+_NONSENSE = (AttributeError, KeyError, TypeError, ValueError, *GRAPH_ERRORS)
+
+
+class Model:
+    """A fitted model. Get one from `wingspan.fit` or `wingspan.load`.
+
+    Wherever a method takes `data`, that is a path, a DataFrame or an array, and `reading` takes
+    the options for files: `encoding`, `separator`, `header`, `decimal`, `date_order`, `sheet`.
+    """
+
+    def __init__(self, content: wing.Content) -> None:
+        self.content = content
+        self._session = open_session(content.graph)
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        low, high = summary["interval"]
+        return (
+            f"<Model {summary['model']}: {summary['metric']} {summary['score']:.4g} "
+            f"(95% interval {low:.4g} to {high:.4g}; baseline {summary['baseline']:.4g})>"
+        )
+
+    def __reduce__(self) -> tuple[type["Model"], tuple[wing.Content]]:
+        return Model, (self.content,)  # A session cannot be sent to another process.
+
+    @property
+    def task(self) -> str:
+        return self.content.target.task
+
+    @property
+    def classes(self) -> NDArray[Any] | None:
+        """The labels, in the order of `predict_proba`'s columns."""
+        target = self.content.target
+        return target.values if isinstance(target, Classes) else None
+
+    @property
+    def summary(self) -> Mapping[str, Any]:
+        """Scores, leaderboard and findings, as `fit --json` prints them."""
+        return self.content.summary
+
+    def inspect(self) -> dict[str, Any]:
+        """The summary, with the columns, classes, options and versions."""
+        content = self.content
+        return {
+            **content.summary,
+            "format_version": wing.VERSION,
+            "target": list(content.target.columns),
+            "classes": list(content.target.labels) if isinstance(content.target, Classes) else None,
+            "inputs": dict(content.schema.describe()),
+            "roles": asdict(content.roles),
+            "options": content.options,
+            "versions": content.versions,
+        }
+
+    def predict(self, data: Any, **reading: Any) -> NDArray[Any]:
+        """A label or value for each example; a row of values where there are several targets."""
+        outputs = self._outputs(data, reading)
+        if self.classes is not None:
+            return np.asarray(self.classes[outputs.argmax(axis=1)])
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+    def predict_proba(self, data: Any, **reading: Any) -> Floats:
+        """Probabilities, of shape (examples, classes)."""
+        if self.classes is None:
+            raise OptionError("A regression model has no probabilities. See `predict_interval`.")
+        return self._outputs(data, reading)
+
+    def predict_interval(self, data: Any, **reading: Any) -> tuple[Floats, Floats]:
+        """The low and high ends of the 90% prediction intervals, each shaped like `predict`."""
+        if self.classes is not None:
+            raise OptionError("A classifier has no prediction intervals. See `predict_proba`.")
+        values, margin = self.predict(data, **reading), np.array(self.content.margin)
+        return values - margin, values + margin
+
+    def write_predictions(
+        self, data: Any, out: files.StrPath | TextIO, keep: Sequence[str] = (), **reading: Any
+    ) -> int:
+        """Write what `wingspan predict` does, chunk by chunk, and return the number of rows."""
+        chunks = (
+            prediction_columns(self.content, examples.table, self.run(examples.x), keep)
+            for examples in self._read(data, reading)
+        )
+        if hasattr(out, "write"):
+            return write_csv(chunks, out)  # type: ignore[arg-type]
+        with files.atomic_write(out) as raw:
+            text = io.TextIOWrapper(raw, "utf-8", newline="", write_through=True)
+            try:
+                return write_csv(chunks, text)
+            finally:
+                text.detach()
+
+    def evaluate(
+        self, data: Any, relabel: Mapping[str, str] | None = None, **reading: Any
+    ) -> dict[str, Any]:
+        """Scores on labelled data or `(X, y)`, as `evaluate --json` prints them.
+
+        `relabel` maps labels in the data to the model's spelling of them.
+        """
+        from wingspan.model.scoring import evaluate, read_answers  # `predict` needs no SciPy.
+
+        request = Request(ReadOptions(**reading), relabel or {})
+        return evaluate(self.content, read_answers(self.content, data, request, self.run))
+
+    def save(self, path: files.StrPath) -> None:
+        """Write a `.wing` file. If that fails, an earlier file at `path` stays whole."""
+        wing.write(self.content, path)
+
+    def run(self, x: Any) -> Floats:
+        """The graph's outputs for inputs that the schema has already encoded."""
+        batches = (x[start : start + _BATCH] for start in range(0, len(x), _BATCH))
+        try:
+            outputs = [self._session.run(["y"], {"x": batch})[0] for batch in batches]
+        except GRAPH_ERRORS as error:
+            raise ModelFileError(f"The model's graph does not run ({error}). Refit it.") from error
+        return np.concatenate(outputs, dtype=np.float64)
+
+    def _read(self, data: Any, reading: Mapping[str, Any]) -> Iterator[Examples]:
+        return self.content.schema.read(data, Request(ReadOptions(**reading)))
+
+    def _outputs(self, data: Any, reading: Mapping[str, Any]) -> Floats:
+        return np.concatenate([self.run(examples.x) for examples in self._read(data, reading)])
+
+
+def load(path: files.StrPath) -> Model:
+    """Open a `.wing` file. No code from the file is run."""
+    try:
+        model = Model(wing.read(path))
+        model.inspect()
+        repr(model)
+    except ModelFileError:
+        raise
+    except _NONSENSE as error:
+        raise files.damaged(path, error) from error
+    return model

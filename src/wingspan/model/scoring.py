@@ -1,0 +1,100 @@
+"""Scoring a model's outputs against the labels that came with the data."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from wingspan.data.examples import Request
+from wingspan.data.frames import join, value_columns
+from wingspan.data.labels import Classes, code_labels, labelled
+from wingspan.data.numbers import Floats
+from wingspan.data.table import Table, concatenate, counted, listing
+from wingspan.errors import DataError
+from wingspan.evaluation.findings import Finding, unlabelled
+from wingspan.evaluation.intervals import Bootstrap
+from wingspan.evaluation.metrics import Scorer
+from wingspan.evaluation.roles import Roles
+from wingspan.model.content import Content
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The labelled rows of some data, with the model's outputs for them."""
+
+    scorer: Scorer
+    predicted: Floats
+    unseen: list[str]  # Labels outside the model's classes.
+    findings: list[Finding]
+
+
+def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
+    scorer, target, extra = answers.scorer, content.target, {}
+    predicted = np.pad(answers.predicted, [(0, 0), (0, len(answers.unseen))])
+    constant = np.pad(np.array(content.constant), (0, len(answers.unseen)))
+    if isinstance(target, Classes):
+        extra["confusion"] = scorer.confusion(predicted, [*target.labels, *answers.unseen])
+    for finding in answers.findings:
+        log.warning(finding["message"])
+    metrics = scorer.report(predicted, constant)
+    return {"rows": len(predicted), "metrics": metrics, **extra, "findings": answers.findings}
+
+
+def read_answers(
+    content: Content, data: Any, request: Request, run: Callable[[Any], Floats]
+) -> Answers:
+    """Read labelled data or `(X, y)`, keeping only what `run` makes of the inputs."""
+    target = content.target
+    data, y = data if isinstance(data, tuple) else (data, None)
+    wanted = {*target.columns, *asdict(content.roles).values()}
+    parts = [
+        replace(chunk, x=run(chunk.x), table=_only(chunk.table, wanted))
+        for chunk in content.schema.read(data, request)
+    ]
+    table, notation = concatenate([part.table for part in parts]), parts[0].notation
+    if y is not None:
+        given = value_columns(y, "y")
+        columns = dict(zip(target.columns, given.columns.values(), strict=False))
+        table = join(table, replace(given, columns=columns))
+    if missing := [name for name in target.columns if name not in table.columns]:
+        raise DataError(f"{table.source} lacks the column of true answers, {listing(missing)}.")
+    has_label = labelled(table, target.columns, target.task)
+    findings = unlabelled(table, target.columns, has_label)
+    table = table.take(np.flatnonzero(has_label))
+    predicted = np.concatenate([part.x for part in parts])[has_label]
+
+    roles = _present(content.roles, table)
+    bootstrap = Bootstrap(roles.dependence(table, notation).units(), roles.weights(table, notation))
+    if not isinstance(target, Classes):
+        return Answers(Scorer(target.read(table, notation), bootstrap), predicted, [], findings)
+    codes, unseen = code_labels(target, table, request.relabel)
+    if unseen:
+        findings.append(_unseen(target, table, unseen, int(np.sum(codes >= len(target.labels)))))
+    return Answers(Scorer(codes, bootstrap, target.positive), predicted, unseen, findings)
+
+
+def _only(table: Table, wanted: set[str]) -> Table:
+    return replace(table, columns={n: c for n, c in table.columns.items() if n in wanted})
+
+
+def _present(roles: Roles, table: Table) -> Roles:
+    absent = {
+        role: name for role, name in asdict(roles).items() if name and name not in table.columns
+    }
+    for role, name in absent.items():
+        effect = "rows count equally" if role == "weight" else "the intervals may be too narrow"
+        log.warning(f"{table.source} lacks the {role} column {name!r}, so {effect}.")
+    return replace(roles, **dict.fromkeys(absent))
+
+
+def _unseen(classes: Classes, table: Table, unseen: list[str], rows: int) -> Finding:
+    named = f"{table.source} has labels that the model never saw: {listing(unseen)}."
+    remedy = "If they are its classes under other names, pass --relabel OLD=NEW for each."
+    if rows == len(table):
+        raise DataError(f"{named} Its classes are {listing(classes.labels)}. {remedy}")
+    message = f"{named} It cannot predict them, so {counted(rows, 'row')} count as wrong. {remedy}"
+    return {"code": "unseen-label", "columns": list(classes.columns), "message": message}

@@ -1,0 +1,107 @@
+"""The options of `fit`."""
+
+import difflib
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
+
+from wingspan.data.table import ReadOptions
+from wingspan.errors import OptionError
+from wingspan.evaluation.metrics import METRICS
+
+Name = str | int  # Of a column; a number counts from 1.
+
+
+@dataclass(frozen=True)
+class Options:
+    """As the command's options. `group`, `time` and `weight` may also be a value for each row."""
+
+    target: Sequence[Name] = ()
+    test: Any = None
+    model: str = "auto"
+    budget: float | None = None
+    task: str | None = None
+    kind: str | None = None
+    metric: str | None = None
+    group: Any = None
+    time: Any = None
+    weight: Any = None
+    drop: Sequence[Name] = ()
+    type: Mapping[Name, str] = field(default_factory=dict)
+    positive: Any = None
+    relabel: Mapping[str, str] = field(default_factory=dict)
+    set: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    jobs: int | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        given = {name: value for name, value in keywords.items() if value is not None}
+        for_files = [f.name for f in fields(ReadOptions)]
+        known = [f.name for f in fields(cls) if f.name != "reading"] + for_files
+        for name in given.keys() - known:
+            raise unknown("option", name, known)
+        reading = ReadOptions(**{name: given.pop(name) for name in for_files if name in given})
+        for name in ("target", "drop"):
+            if isinstance(given.get(name), str | int):
+                given[name] = [given[name]]
+        return cls(**given, reading=reading)
+
+    def __post_init__(self) -> None:
+        for name, choices in [
+            ("task", list(METRICS)),
+            ("kind", ["table"]),
+            ("metric", [metric for names in METRICS.values() for metric in names]),
+        ]:
+            if getattr(self, name) not in (None, *choices):
+                raise unknown(f"--{name}", getattr(self, name), choices)
+        if self.task and self.metric and self.metric not in METRICS[self.task]:
+            raise OptionError(f"--metric {self.metric} does not apply to --task {self.task}.")
+        if self.budget is not None and not 0 < self.budget < math.inf:
+            raise OptionError(f"--budget is a number of seconds above 0, not {self.budget}.")
+        if self.jobs is not None and self.jobs < 1 and self.jobs != -1:
+            raise OptionError(f"--jobs is 1 or more, or -1 for every core, not {self.jobs}.")
+        if not 0 <= self.seed < 2**31:
+            raise OptionError(f"--seed is from 0 to {2**31 - 1}, not {self.seed}.")
+        if self.set and self.model == "auto":
+            raise OptionError("--set passes a setting to one learner. Name it with --model.")
+
+    @property
+    def stated_task(self) -> str | None:
+        """The task, where an option gives or implies it."""
+        by_metric = next((task for task, names in METRICS.items() if self.metric in names), None)
+        return self.task or by_metric or (None if self.positive is None else "classification")
+
+    @property
+    def cores(self) -> int:
+        if self.jobs not in (None, -1):
+            return self.jobs or 1
+        affinity = getattr(os, "sched_getaffinity", None)
+        return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+    def to_json(self) -> dict[str, Any]:
+        """A record of the run. Data that was passed as an option is only named."""
+        record = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "reading"}
+        return {name: _plain(value) for name, value in (record | asdict(self.reading)).items()} | {
+            name: "(values)"
+            for name in ("test", "group", "time", "weight")
+            if not isinstance(record[name], str | int | os.PathLike | None)
+        }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    finite = isinstance(value, float) and math.isfinite(value)
+    return value if finite or isinstance(value, str | int | None) else str(value)
+
+
+def unknown(what: str, given: str, choices: Sequence[str]) -> OptionError:
+    close = difflib.get_close_matches(str(given), choices, n=1)
+    hint = f"Did you mean {close[0]}? " if close else ""
+    return OptionError(f"Unknown {what} {given!r}. {hint}Choose from: {', '.join(choices)}.")
