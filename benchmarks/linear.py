@@ -106,7 +106,9 @@ def time_peer(name, x, y, best, repeats, patience):
 def compare(problem, options):
     x, y = PROBLEMS[problem]()
     # The minimum is the lower of two solvers' answers at tight tolerances.
-    references = [LogisticClassifier(tol=1e-12), peer("newton-cholesky", 1e-10, len(y))]
+    # Few iterations are allowed because on unscaled data Newton falls back to a very slow L-BFGS.
+    newton = LogisticRegression(solver="newton-cholesky", tol=1e-10, max_iter=50)
+    references = [LogisticClassifier(tol=1e-12), newton]
     best = min(objective(model.fit(x, y), x, y) for model in references)
     model = LogisticClassifier()
     ours = min(seconds(model, x, y) for _ in range(1 + 2 * options.repeats))
