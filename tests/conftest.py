@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 
@@ -11,3 +13,46 @@ def real_data():
     if not folder:
         pytest.skip("WINGSPAN_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def make_shop():
+    """Makes a small table with every type of column. `bought` and `spend` depend on the others."""
+
+    def make(rows=120, seed=0):
+        rng = np.random.default_rng(seed)
+        price = rng.normal(2000, 1500, rows).round(2)
+        city = rng.choice(["Zürich", "Paris, FR", "Köln"], rows)
+        score = (price - 2000) / 800 + 2 * (city == "Köln") - 1 + rng.logistic(size=rows) / 2
+        days = pd.to_timedelta(rng.integers(0, 700, rows), "D")
+        return pd.DataFrame(
+            {
+                "id": np.arange(1, rows + 1),
+                "day": (pd.Timestamp("2020-01-01") + days).strftime("%Y-%m-%d"),
+                "price": price,
+                "stock": rng.integers(5, 90_000, rows),
+                "city": city,
+                "branch": rng.choice(["007", "7", "010"], rows),
+                "spend": (10 * score + 50).round(1),
+                "bought": np.where(score > 0, "yes", "no"),
+            }
+        )
+
+    return make
+
+
+@pytest.fixture
+def shop(make_shop):
+    return make_shop().drop(columns="spend")
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes text or a DataFrame to a file, and returns its path."""
+
+    def write(content, name="table.csv", encoding="utf-8"):
+        text = content if isinstance(content, str) else content.to_csv(index=False)
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    return write

@@ -41,13 +41,19 @@ _SPELLINGS = [
     ),
     f"^{_TIME}$",
 ]
+_SERIAL = r"^(?P<serial>[1-7]\d{4}(?:[.,]\d+)?)$"
+_SERIAL_1970 = 25_569
 
 
-def read_dates(column: pa.Array, orders: tuple[str, ...] = ("dmy", "mdy")) -> dict[str, Floats]:
+def read_dates(
+    column: pa.Array, orders: tuple[str, ...], serials: bool = False
+) -> dict[str, Floats]:
     """The moments under each order, with NaN where a cell is no date under it.
 
+    With `serials`, a five-digit number is a spreadsheet's count of days.
+
     >>> days = pa.array(["03/01/1970", "13.1.70 12:00", "Jan 2, 1970"], pa.large_string())
-    >>> {order: (seconds / DAY).tolist() for order, seconds in read_dates(days).items()}
+    >>> {order: (seconds / DAY).tolist() for order, seconds in read_dates(days, ("dmy", "mdy")).items()}
     {'dmy': [2.0, 12.5, 1.0], 'mdy': [59.0, nan, 1.0]}
     """
     if pa.types.is_timestamp(column.type):
@@ -57,7 +63,7 @@ def read_dates(column: pa.Array, orders: tuple[str, ...] = ("dmy", "mdy")) -> di
     texts = pc.utf8_lower(pc.utf8_normalize(encoded.dictionary, "NFKC"))
     readings = {order: np.full(len(texts), np.nan) for order in orders}
     unread = np.arange(len(texts))
-    for spelling in _SPELLINGS:
+    for spelling in [*_SPELLINGS, _SERIAL] if serials else _SPELLINGS:
         fields = pc.extract_regex(texts.take(unread), spelling)
         matched = np.asarray(fields.is_valid())
         if matched.any():
@@ -80,6 +86,8 @@ def _moments(fields: pa.StructArray, order: str) -> Floats:
     def equals(name: str, text: str) -> np.ndarray:
         return np.asarray(pc.equal(fields.field(name), text))
 
+    if "serial" in present:
+        return np.round((number("serial") - _SERIAL_1970) * DAY)
     year, month, day = number("year", 1970), number("month", 1), number("day", 1)
     if "name" in present:
         short = pc.utf8_slice_codeunits(fields.field("name"), 0, 3)

@@ -79,10 +79,10 @@ def choose_separator(lines: Iterable[str]) -> str:
     # Decimal commas line up as well as separators do, so a comma has to do better to win.
     if rows and (rows >= comma_rows or (rows >= 0.9 * comma_rows and width > comma_width)):
         return other
-    spaced = [line.split() for line in sample[1:]]
-    if not comma_rows and spaced and all(len(c) > 1 and any(map(is_number, c)) for c in spaced):
-        return " "
-    return ","
+    spaced = all(
+        len(words) > 1 and any(map(is_number, words)) for words in map(str.split, sample[1:])
+    )
+    return " " if spaced and len(sample) > 1 and 2 * comma_rows < len(sample) else ","
 
 
 def separated_rows(lines: Iterable[str], separator: str, source: str) -> Iterator[Row]:

@@ -115,7 +115,8 @@ def _locate(
 
 def _header_votes(rows: list[list[str]], by_repeats: bool) -> float:
     """Above zero if the first row is unlike the rows below it, below zero if it is like them."""
-    first, body = rows[0], [row for row in rows[1:] if len(row) >= len(rows[0])]
+    first, width = rows[0], _usual_width(rows[::-1])
+    body = [row for row in rows[1:] if len(row) == width]
     counting = ([str(i + base) for i in range(len(first))] for base in (0, 1))
     if by_repeats and len(first) > 2 and first in counting:  # As pandas writes unnamed columns.
         return 1

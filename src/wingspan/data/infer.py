@@ -19,6 +19,7 @@ from wingspan.errors import DataError, OptionError
 
 MAX_LEVELS = 10_000  # Rarer ones are read as unknown.
 _SAMPLE = 500
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datum|fecha)($|[\W_])|^(day|when)$)|Date")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z](Id|ID)$|^(?i:unnamed: 0|index)$")
 
 
@@ -89,16 +90,16 @@ def _type(
         return Column(name, "category"), None
     if forced:
         if forced == "date":
-            return Column(name, "date"), notation.dates(table, name)
+            return Column(name, "date"), notation.dates(table, name, serials=True)
         return number, notation.numbers(table, name, number.unit)
 
     # A small sample rules most types out before the whole column is read as one.
     sample = pa.array(texts, pa.large_string()) if texts else column.drop_null()[:_SAMPLE]
     probe = replace(table, columns={name: sample})
     as_numbers = notation.numbers(probe, name, number.unit).share_read()
-    may_be_date = as_numbers < 0.7 or len(str(sample[0])) == 8 if len(sample) else False
-    if may_be_date and notation.dates(probe, name).share_read() > 0.7:
-        reading = notation.dates(table, name)
+    serials = bool(_DATE_NAME.search(name))
+    if len(sample) and notation.dates(probe, name, serials).share_read() > 0.7:
+        reading = notation.dates(table, name, serials)
         if reading.share_read() == 1 or (as_numbers < 0.7 and _has_strays(table, name, reading)):
             return Column(name, "date"), reading
     if as_numbers >= 0.7 and not has_leading_zeros(column):
@@ -155,15 +156,15 @@ def _varies(values: Floats) -> bool:
 
 
 def _useless(column: Column, table: Table, values: Floats | None, forced: bool) -> str | None:
-    if find_gaps(table.columns[column.name]).all() and len(column.levels) < 2:
-        return "empty"
+    filled = table.columns[column.name].filter(~find_gaps(table.columns[column.name]))
+    if len(filled) <= (len(table) >= 20) and len(column.levels) <= 1 + len(filled):
+        return "empty but for one row" if len(filled) else "empty"
     if len(column.levels) == 1 or (values is not None and not _varies(values)):
         return "constant"
     if forced or column.type == "date":
         return None
     if values is not None:
         return "identifier" if _counts_rows(column.name, values) else None
-    filled = table.columns[column.name].filter(~find_gaps(table.columns[column.name]))
     if len(filled) >= 10 and pc.count_distinct(filled).as_py() > 0.95 * len(filled):
         return "identifier or free text"
     return None

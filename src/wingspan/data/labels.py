@@ -158,7 +158,7 @@ def _natural(label: str) -> tuple[float, str]:
 def _dtype(kind: pa.DataType, labels: Sequence[str], from_file: bool) -> str:
     if pa.types.is_boolean(kind):
         return "bool"
-    if pa.types.is_floating(kind):
-        return "float"
     whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", label) for label in labels)
-    return "int" if whole and (from_file or pa.types.is_integer(kind)) else "str"
+    if whole and (from_file or pa.types.is_integer(kind)):
+        return "int"
+    return "float" if pa.types.is_floating(kind) else "str"

@@ -72,9 +72,9 @@ class Notation:
             values = {given: values[given]}
         return Reading("decimal", values, find_gaps(column))
 
-    def dates(self, table: Table, name: str) -> Reading:
+    def dates(self, table: Table, name: str, serials: bool = False) -> Reading:
         column, given = table.columns[name], self._given["date_order"]
-        values = read_dates(column, (given,)) if given else read_dates(column)
+        values = read_dates(column, (given,) if given else ("dmy", "mdy"), serials)
         return Reading("date_order", values, find_gaps(column))
 
     def settle(self, table: Table, readings: Mapping[str, Reading]) -> dict[str, Floats]:
@@ -125,8 +125,6 @@ class Notation:
         return choice
 
     def _decimal(self, table: Table, text: str) -> str | None:
-        if table.separator is None and "." in text:  # A typed source's own spelling of a number.
-            return "point"
         remembered = self._training.decimal if table.separator == self._training.separator else None
         usual = table.separator == "," or (table.separator != ";" and "." in text)
         return self._evident("decimal") or remembered or ("point" if usual else None)

@@ -6,6 +6,7 @@ levels matter are learned by each candidate, inside its fold.
 """
 
 import logging
+import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -96,6 +97,10 @@ class Schema:
     def kinds(self) -> list[str]:
         return [kind for column in self.columns for kind in column.kinds]
 
+    def blank(self) -> Floats:
+        """The inputs for one example that holds nothing."""
+        return np.full((1, len(self.kinds)), np.nan)
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -118,8 +123,10 @@ class Schema:
         """New data as the model's inputs, in chunks."""
         notation = Notation(request.options, self.habits)
         warned: set[str] = set()
+        is_file = isinstance(data, str | os.PathLike)
+        by_position = not (self.named and is_file) or request.options.header is False
         for chunk in read_chunks(data, request.options, Expected(self.layout, not self.named)):
-            table = self._align(chunk, request)
+            table = self._align(chunk, by_position)
             x, unknown = self.encode(table, self._parse(table, notation))
             for name in unknown.keys() - warned:
                 log.warning(
@@ -146,7 +153,7 @@ class Schema:
 
     def _parse(self, table: Table, notation: Notation) -> dict[str, Floats]:
         readings = {
-            column.name: notation.dates(table, column.name)
+            column.name: notation.dates(table, column.name, serials=True)
             if column.type == "date"
             else notation.numbers(table, column.name, column.unit)
             for column in self.columns
@@ -154,12 +161,12 @@ class Schema:
         }
         return notation.settle(table, readings)
 
-    def _align(self, table: Table, request: Request) -> Table:
+    def _align(self, table: Table, may_use_positions: bool) -> Table:
         """The table with its columns also under their training names."""
         by_name = table.named and (self.named or any(map(table.find, self.layout)))
         found = {name: table.find(name) for name in self.layout} if by_name else {}
         if not by_name:
-            if self.named and table.separator and request.options.header is None:
+            if not may_use_positions:
                 raise DataError(
                     f"{table.source} has no header naming the model's columns "
                     f"({listing(self.layout)}). Add one or, if it holds these columns in this "

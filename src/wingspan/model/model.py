@@ -132,7 +132,7 @@ class Model:
         try:
             outputs = [self._session.run(["y"], {"x": batch})[0] for batch in batches]
         except GRAPH_ERRORS as error:
-            raise ModelFileError(f"The model's graph does not run ({error}). Refit it.") from error
+            raise ModelFileError(f"The model's graph is damaged ({error}). Refit it.") from error
         return np.concatenate(outputs, dtype=np.float64)
 
     def _read(self, data: Any, reading: Mapping[str, Any]) -> Iterator[Examples]:
@@ -146,10 +146,19 @@ def load(path: files.StrPath) -> Model:
     """Open a `.wing` file. No code from the file is run."""
     try:
         model = Model(wing.read(path))
-        model.inspect()
-        repr(model)
+        _check(model)
     except ModelFileError:
         raise
     except _NONSENSE as error:
         raise files.damaged(path, error) from error
     return model
+
+
+def _check(model: Model) -> None:
+    """Raise now, rather than in use, if the manifest does not describe the graph."""
+    content = model.content
+    model.inspect()
+    repr(model)
+    outputs = len(content.margin if model.classes is None else model.classes)
+    if model.run(content.schema.blank()).shape != (1, outputs):
+        raise ValueError("its graph gives other outputs than it lists")

@@ -37,15 +37,17 @@ class Booster:
             boosters.append(lightgbm.Booster(dict(self.params), dataset))
             boosters[-1].add_valid(self._dataset(valid, dataset), "valid")
         patience = int(np.clip(2 / self.params["learning_rate"], 10, 200))
-        best, least = 1, np.inf
-        for done in range(1, rounds + 1):
+        losses: list[float] = []
+        gained = 0  # The last round that brought a gain worth having.
+        for done in range(rounds):
             for booster in boosters:
                 booster.update()
-            loss = sum(booster.eval_valid()[0][2] for booster in boosters)
-            if loss < least * (1 - 1e-5):
-                best, least = done, loss
-            if done - best >= patience or time.monotonic() > deadline:
+            losses.append(sum(booster.eval_valid()[0][2] for booster in boosters))
+            if losses[done] < losses[gained] - 1e-4 * losses[0]:
+                gained = done
+            if done - gained >= patience or time.monotonic() > deadline:
                 break
+        best = int(np.argmin(losses)) + 1
         return best, boosters[0].model_to_string(num_iteration=best)
 
     def _dataset(self, rows: Any, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:

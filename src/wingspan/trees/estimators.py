@@ -138,6 +138,8 @@ class _Trees(BaseEstimator):
                 check_cv(self.cv, y, classifier=hasattr(self, "classes_")).split(X, y, groups)
             )
         count = min(5, len(X) if groups is None else len(np.unique(groups)))
+        if count < 2:
+            raise ValueError("Early stopping needs more than one sample, and more than one group.")
         kind = KFold if groups is None else GroupKFold
         return [next(kind(count, shuffle=True, random_state=self.random_state).split(X, y, groups))]
 
@@ -205,7 +207,7 @@ class TreesRegressor(RegressorMixin, _Trees):
         Y = np.asarray(y, dtype=np.float64).reshape(len(y), -1)
         # LightGBM holds labels in single precision, which a large offset would use up.
         self.mean_, self.scale_ = Y.mean(axis=0), np.where(np.ptp(Y, axis=0), Y.std(axis=0), 1)
-        objective = {"objective": "regression"}
+        objective = {"objective": "regression", "metric": "rmse"}
         self._boost(X, (Y - self.mean_) / self.scale_, sample_weight, groups, objective)
         return self
 
