@@ -53,7 +53,8 @@ def read_dates(
     With `serials`, a five-digit number is a spreadsheet's count of days.
 
     >>> days = pa.array(["03/01/1970", "13.1.70 12:00", "Jan 2, 1970"], pa.large_string())
-    >>> {order: (seconds / DAY).tolist() for order, seconds in read_dates(days, ("dmy", "mdy")).items()}
+    >>> readings = read_dates(days, ("dmy", "mdy"))
+    >>> {order: (seconds / DAY).tolist() for order, seconds in readings.items()}
     {'dmy': [2.0, 12.5, 1.0], 'mdy': [59.0, nan, 1.0]}
     """
     if pa.types.is_timestamp(column.type):

@@ -23,7 +23,7 @@ Row = tuple[int, list[str]]
 
 MAX_LINE = 16 * 2**20  # Characters.
 _BLOCK = 2**17
-_END = "\x00end of file\x00"
+_END = "\x00end\x00"
 
 
 @contextmanager

@@ -1,8 +1,10 @@
-"""What every kind of data is read into."""
+"""What every kind of data is read into, and what every kind's schema can do."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 from wingspan.data.notation import Notation
 from wingspan.data.table import ReadOptions, Table
@@ -13,6 +15,7 @@ class Request:
     """How to read new data."""
 
     options: ReadOptions = field(default_factory=ReadOptions)
+    scoring: bool = False  # Whether its labels are wanted.
     relabel: Mapping[str, str] = field(default_factory=dict)  # To the model's spelling.
 
 
@@ -23,3 +26,16 @@ class Examples:
     x: Any  # An array whose first axis is the example.
     table: Table
     notation: Notation
+
+
+class AnySchema(Protocol):
+    def read(self, data: Any, request: Request) -> Iterator[Examples]:
+        """New data as the model's inputs, in chunks."""
+
+    def blank(self) -> np.ndarray:
+        """The inputs for one example that holds nothing."""
+
+    def describe(self) -> list[tuple[str, str]]:
+        """Each input, with what the model makes of it."""
+
+    def to_json(self) -> dict[str, Any]: ...

@@ -16,6 +16,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from wingspan.data.collection import Part, collect, part_to_read
 from wingspan.data.dates import CYCLES, PARTS
 from wingspan.data.examples import Examples, Request
 from wingspan.data.grid import Expected
@@ -98,7 +99,6 @@ class Schema:
         return [kind for column in self.columns for kind in column.kinds]
 
     def blank(self) -> Floats:
-        """The inputs for one example that holds nothing."""
         return np.full((1, len(self.kinds)), np.nan)
 
     def to_json(self) -> dict[str, Any]:
@@ -110,7 +110,6 @@ class Schema:
         return cls(**{**saved, "columns": columns, "habits": Habits(**saved["habits"])})
 
     def describe(self) -> list[tuple[str, str]]:
-        """Each column of the training table, with what the model makes of it."""
         uses = {name: f"left out: {reason}" for name, reason in self.left_out.items()}
         uses |= dict.fromkeys(self.targets, "target")
         for column in self.columns:
@@ -120,13 +119,9 @@ class Schema:
         return [(name, uses[name]) for name in self.layout]
 
     def read(self, data: Any, request: Request) -> Iterator[Examples]:
-        """New data as the model's inputs, in chunks."""
         notation = Notation(request.options, self.habits)
         warned: set[str] = set()
-        is_file = isinstance(data, str | os.PathLike)
-        by_position = not (self.named and is_file) or request.options.header is False
-        for chunk in read_chunks(data, request.options, Expected(self.layout, not self.named)):
-            table = self._align(chunk, by_position)
+        for table in self._tables(data, request):
             x, unknown = self.encode(table, self._parse(table, notation))
             for name in unknown.keys() - warned:
                 log.warning(
@@ -150,6 +145,21 @@ class Schema:
             else:
                 features.append(parsed[column.name])
         return np.column_stack(features), {name: new for name, new in unknown.items() if new}
+
+    def _tables(self, data: Any, request: Request) -> Iterator[Table]:
+        is_file = isinstance(data, str | os.PathLike)
+        if isinstance(data, Part) or (is_file and str(data).lower().endswith((".npz", ".npy"))):
+            found = collect(part_to_read(data, request), "table", request.options, ())
+            whole = found.labelled_as(self.targets)
+            inputs = {
+                name: column for name, column in whole.columns.items() if name.startswith("column")
+            }
+            aligned = self._align(replace(whole, columns=inputs), may_use_positions=True)
+            yield replace(whole, columns={**whole.columns, **aligned.columns})
+            return
+        by_position = not (self.named and is_file) or request.options.header is False
+        for chunk in read_chunks(data, request.options, Expected(self.layout, not self.named)):
+            yield self._align(chunk, by_position)
 
     def _parse(self, table: Table, notation: Notation) -> dict[str, Floats]:
         readings = {

@@ -27,6 +27,7 @@ class ReadOptions:
     decimal: str | None = None
     date_order: str | None = None
     sheet: str | None = None
+    skip_unreadable: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, "point", "comma"):

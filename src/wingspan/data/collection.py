@@ -1,0 +1,229 @@
+"""Finding the examples in what a user points at: folders, tables of files, or arrays."""
+
+import logging
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from wingspan.data.arrays import array_parts, read_arrays
+from wingspan.data.examples import Request
+from wingspan.data.frames import frame_table, join, value_columns
+from wingspan.data.grid import Expected
+from wingspan.data.read import read_table
+from wingspan.data.store import subset
+from wingspan.data.table import ReadOptions, Table, counted, listing
+from wingspan.errors import DataError
+
+log = logging.getLogger(__name__)
+
+SUFFIXES = {
+    "image": (
+        ".jpg",
+        ".jpeg",
+        ".jfif",
+        ".png",
+        ".bmp",
+        ".gif",
+        ".tif",
+        ".tiff",
+        ".webp",
+        ".avif",
+        ".heic",
+        ".pgm",
+        ".ppm",
+    ),
+    "volume": (".nii", ".nii.gz", ".npy"),
+    "video": (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv"),
+    "series": (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".jsonl", ".xlsx"),
+}
+_MEDIA = ("image", "volume", "video")
+_PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_PARTS |= dict.fromkeys(["val", "valid", "validation"], "val")
+
+
+@dataclass(frozen=True)
+class Collection:
+    """Examples, and a table with a row for each."""
+
+    kind: str
+    table: Table
+    items: Any  # Paths or arrays, one per row. None for a plain table, whose rows they are.
+    labels: Sequence[str] = ()  # The columns that hold labels, where the layout says so.
+
+    def take(self, rows: np.ndarray) -> Self:
+        if len(rows) == len(self.table):
+            return self
+        items = None if self.items is None else subset(self.items, rows)
+        return replace(self, table=self.table.take(rows), items=items)
+
+    def labelled_as(self, targets: Sequence[str]) -> Table:
+        """The table, with its labels also under a model's names for them."""
+        aliases = {t: self.table.columns[c] for t, c in zip(targets, self.labels, strict=False)}
+        aliases |= {t: self.table.columns[c] for t in targets if (c := self.table.find(t))}
+        return replace(self.table, columns={**self.table.columns, **aliases})
+
+
+@dataclass(frozen=True)
+class Part:
+    """The train, val or test part of a folder or array file that comes split."""
+
+    path: Path
+    name: str  # Within an array file.
+
+    def __str__(self) -> str:
+        return f"the {self.name} part of {self.path}" if self.name else str(self.path)
+
+
+def parts_of(data: Any) -> dict[str, Part]:
+    if not isinstance(data, str | os.PathLike):
+        return {}
+    path = Path(data)
+    if path.is_dir():
+        folders = [
+            child for child in sorted(path.iterdir()) if child.is_dir() and _shown(child.name)
+        ]
+        parts = {_PARTS.get(f.name.lower(), ""): Part(f, "") for f in folders}
+        # Beside "car" and "plane", "train" is a class.
+        return parts if "train" in parts and ("" not in parts or len(parts) > 2) else {}
+    if path.suffix.lower() == ".npz" and path.is_file():
+        return {name: Part(path, name) for name in array_parts(path) if name}
+    return {}
+
+
+def held_out(data: Any) -> Part | None:
+    """The test part of data that comes split, or else its validation part."""
+    parts = parts_of(data)
+    return parts.get("test") or parts.get("val")
+
+
+def part_to_read(data: Any, request: Request) -> Any:
+    """Of data that comes split, scores are for the held-out part, never for the training part."""
+    part = held_out(data)
+    if part is None or not (request.scoring or part.name):
+        return parts_of(data).get("train", data) if request.scoring else data
+    log.info(f"Reading {part}.")
+    return part
+
+
+def collect(data: Any, kind: str | None, options: ReadOptions, names: Sequence[str]) -> Collection:
+    """`kind` is inferred if it is None. `names` are columns that a table is expected to have."""
+    data, part = (data.path, data.name) if isinstance(data, Part) else (data, "")
+    if isinstance(data, str | os.PathLike):
+        path = Path(data)
+        if path.is_dir():
+            return _from_folder(path, kind)
+        if path.is_file() and path.suffix.lower() in (".npz", ".npy"):
+            return _from_arrays(*read_arrays(path, part), kind, str(path))
+        if kind in _MEDIA and (not path.exists() or _kind_of(path.name) in _MEDIA):
+            return _from_files([path.name], path.parent, kind, str(path))
+    elif isinstance(data, list) and data and isinstance(data[0], str | os.PathLike):
+        names = list(map(os.fspath, data))
+        return _from_files(names, Path(), kind or _commonest(names, _MEDIA) or "image", "the data")
+    elif isinstance(data, list) and data and (np.ndim(data[0]) >= 2 or kind in _MEDIA):
+        return _from_arrays(_objects(data), {}, kind or array_kind(np.asarray(data[0])), "the data")
+    elif hasattr(data, "getbands"):  # One Pillow image.
+        return _from_arrays(_objects([data]), {}, "image", "the data")
+    elif not hasattr(data, "columns") and (np.ndim(data) > 2 or kind in _MEDIA):
+        return _from_arrays(np.asarray(data), {}, kind, "the data")
+    return _from_table(data, kind, options, names)
+
+
+def array_kind(example: np.ndarray) -> str:
+    shape = example.shape
+    if len(shape) == 2:
+        return "image" if example.dtype == np.uint8 or shape[0] == shape[1] else "series"
+    if len(shape) == 3 and (shape[-1] <= 4 or shape[0] <= 3):
+        return "image"
+    return "volume" if len(shape) > 2 else "table"
+
+
+def _from_table(
+    data: Any, kind: str | None, options: ReadOptions, names: Sequence[str]
+) -> Collection:
+    table = read_table(data, options, Expected([*names, "file"] if kind in _MEDIA else names))
+    column = table.find("file")
+    files = [name.replace("\\", "/") for name in table.texts(column)] if column else []
+    root = Path(data).parent if isinstance(data, str | os.PathLike) else Path()
+    if kind is None and any((root / name).is_file() for name in files[:50]):
+        kind = _commonest(files, _MEDIA)
+    if kind not in _MEDIA:
+        return Collection(kind or "table", table, None)
+    if not column:
+        raise DataError(f"{table.source} needs a column called `file` that points at each {kind}.")
+    table = replace(table, columns={**table.columns, "file": table.columns[column]})
+    return Collection(kind, table, _objects([root / name for name in files]))
+
+
+def _from_folder(folder: Path, kind: str | None) -> Collection:
+    every = sorted(path.relative_to(folder).as_posix() for path in _walk(folder, set()))
+    kind = kind or _commonest(every, _MEDIA) or _commonest(every, ["series"])
+    arrays = (".npy",) if kind == "image" else ()
+    suffixes = SUFFIXES.get(kind or "", ()) + arrays
+    names = [name for name in every if name.lower().endswith(suffixes)]
+    if not kind or not names:
+        wanted = f"{kind} files" if kind else "images, volumes, clips or recordings"
+        raise DataError(f"{folder} is a folder, and holds no {wanted}.")
+    if others := sorted(set(every) - set(names)):
+        log.info(
+            f"{folder}: passed over {counted(len(others), 'other file')}: {listing(others, 3)}."
+        )
+    found = _from_files(names, folder, kind, str(folder))
+    classes = [unicodedata.normalize("NFC", n.partition("/")[0]) if "/" in n else "" for n in names]
+    table = join(found.table, value_columns(pd.Categorical(classes), "label"))
+    return replace(found, table=table, labels=["label"])
+
+
+def _from_files(names: list[str], root: Path, kind: str, source: str) -> Collection:
+    shown = [os.fsencode(name).decode(errors="replace") for name in names]
+    table = replace(value_columns(shown, "file"), source=source)
+    return Collection(kind, table, _objects([root / name for name in names]))
+
+
+def _from_arrays(
+    x: Any, beside: dict[str, np.ndarray], kind: str | None, source: str
+) -> Collection:
+    if x.ndim == 0 or not len(x):
+        raise DataError(f"{source} has no examples.")
+    kind = kind or array_kind(x[0])
+    if kind == "table":
+        table, x = replace(frame_table(x[:].reshape(len(x), -1)), source=source), None
+    else:
+        table = Table(source, {}, np.arange(1, len(x) + 1))
+    labels: list[str] = []
+    for name, values in beside.items():
+        columns = value_columns(values.astype(str) if values.dtype.kind == "S" else values, name)
+        table = join(table, columns)
+        labels = list(columns.columns) if name == "y" else labels
+    return Collection(kind, table, x, labels)
+
+
+def _objects(items: Sequence[Any]) -> np.ndarray:
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
+    if (real := folder.resolve()) in above:  # A link back up the tree.
+        return
+    for child in folder.iterdir():
+        if _shown(child.name):
+            yield from _walk(child, above | {real}) if child.is_dir() else [child]
+
+
+def _shown(name: str) -> bool:
+    return not name.startswith(".") and name not in ("__MACOSX", "Thumbs.db", "desktop.ini")
+
+
+def _kind_of(name: str) -> str | None:
+    return next((kind for kind, ends in SUFFIXES.items() if name.lower().endswith(ends)), None)
+
+
+def _commonest(names: Sequence[str], kinds: Sequence[str]) -> str | None:
+    counts = Counter(kind for kind in map(_kind_of, names) if kind in kinds)
+    return max(counts, key=counts.__getitem__, default=None)
