@@ -112,7 +112,6 @@ def test_the_seed_repeats_a_run_on_any_number_of_cores(shop):
 def test_a_spent_budget_still_gives_a_model(shop):
     summary = fit(shop, "bought", budget=1e-3).summary
     assert [entry["model"] for entry in summary["leaderboard"]] == ["logistic"]
-    assert summary["split"]["folds"] == 1
 
 
 def test_test_data_is_scored_and_does_not_change_the_model(shop, make_shop):

@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 from pathlib import Path
+from time import monotonic
 from typing import Annotated, Any
 
 from typer import Context, Exit, Option, Typer
@@ -52,15 +53,18 @@ def fit(
     ] = None,
     test: Annotated[Path | None, Option(metavar="DATA", help="Also score on this data.")] = None,
     model: Annotated[
-        str, Option(metavar="NAME", help="auto, logistic, least-squares or trees.")
+        str,
+        Option(metavar="NAME", help="auto, logistic, least-squares, trees, mlp, cnn, timm:NAME..."),
     ] = "auto",
     budget: Annotated[
-        float | None, Option(metavar="SECONDS", help="The time to spend; 60 by default.")
+        float | None, Option(metavar="SECONDS", help="The time to spend; 60 for tables, else 300.")
     ] = None,
     task: Annotated[
         str | None, Option(metavar="classification|regression", help="Inferred by default.")
     ] = None,
-    kind: Annotated[str | None, Option(metavar="table", help="The kind of data.")] = None,
+    kind: Annotated[
+        str | None, Option(metavar="table|image|volume", help="Inferred by default.")
+    ] = None,
     metric: Annotated[
         str | None, Option(metavar="NAME", help="What to choose by; log_loss or rmse by default.")
     ] = None,
@@ -79,6 +83,20 @@ def fit(
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A setting of the named learner. Repeatable."),
     ] = None,
+    cost: Annotated[
+        list[str] | None,
+        Option(metavar="TRUE:PREDICTED=N", help="What a mistake costs; 1 by default. Repeatable."),
+    ] = None,
+    threshold: Annotated[
+        str | None,
+        Option(metavar="P|auto", help="Predict the positive class above this probability."),
+    ] = None,
+    size: Annotated[
+        int | None, Option(metavar="N", help="The longest side that images are scaled to.")
+    ] = None,
+    device: Annotated[
+        str, Option(metavar="D", help="Where networks train: auto, cpu, cuda.")
+    ] = "auto",
     seed: Annotated[int, Option(metavar="N", help="The seed of splits and learners.")] = 0,
     jobs: Annotated[int | None, Option(metavar="N", help="Cores to use; all by default.")] = None,
     relabel: p.Relabel = None,
@@ -88,18 +106,22 @@ def fit(
     decimal: p.Decimal = None,
     date_order: p.DateOrder = None,
     sheet: p.Sheet = None,
+    skip_unreadable: p.Skip = False,
     as_json: p.Json = False,
 ) -> None:
     """Try candidates on labelled data, and save the best."""
+    started = monotonic()
     from wingspan.cli import display
 
     p.check_output(output, data, test)
     own = ("data", "output", "types", "settings", "as_json")
     options = {name: value for name, value in context.params.items() if name not in own}
     options["type"], options["relabel"] = p.pairs(types, "--type"), p.pairs(relabel, "--relabel")
-    options["set"] = {name: p.setting(text) for name, text in p.pairs(settings, "--set").items()}
+    for name, items in [("set", settings), ("cost", cost)]:
+        options[name] = {key: p.setting(text) for key, text in p.pairs(items, f"--{name}").items()}
+    options["threshold"] = threshold and p.setting(threshold)
     with display.progress_bar() as progress:
-        fitted = wingspan.fit(data, progress=progress, **options)
+        fitted = wingspan.fit(data, progress=progress, started=started, **options)
     fitted.save(output)
     _show(fitted.summary, as_json, display.summary)
     log.info(f"Saved {output}.")
@@ -122,6 +144,7 @@ def predict(
     decimal: p.Decimal = None,
     date_order: p.DateOrder = None,
     sheet: p.Sheet = None,
+    skip_unreadable: p.Skip = False,
 ) -> None:
     """Write a prediction for each example, as CSV."""
     if output:
@@ -143,6 +166,7 @@ def evaluate(
     decimal: p.Decimal = None,
     date_order: p.DateOrder = None,
     sheet: p.Sheet = None,
+    skip_unreadable: p.Skip = False,
     as_json: p.Json = False,
 ) -> None:
     """Score a model on labelled data, with 95% intervals."""

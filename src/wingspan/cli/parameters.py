@@ -13,7 +13,7 @@ from wingspan.errors import OptionError
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wing file.")]
 DataPath = Annotated[
-    Path, Argument(metavar="DATA", help="A table: CSV, TSV, JSON Lines, Parquet or Excel.")
+    Path, Argument(metavar="DATA", help="A table, an .npz, a folder, or a table of files.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Relabel = Annotated[
@@ -29,7 +29,11 @@ Decimal = Annotated[str | None, Option(metavar="point|comma", help="The decimal 
 DateOrder = Annotated[str | None, Option(metavar="dmy|mdy|ymd", help="How to read 03/04/2020.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 
-READING = ("encoding", "separator", "header", "decimal", "date_order", "sheet")
+Skip = Annotated[
+    bool, Option("--skip-unreadable", help="Leave out files that cannot be read, and list them.")
+]
+
+READING = ("encoding", "separator", "header", "decimal", "date_order", "sheet", "skip_unreadable")
 
 
 def pairs(items: Sequence[str] | None, option: str) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """Which rows depend on each other. It binds every split and every interval."""
 
+import hashlib
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +57,13 @@ def restarts(times: NDArray[np.float64], groups: Index) -> bool:
     first = np.full(groups.max() + 1, np.inf)
     np.minimum.at(first, groups, times)
     return bool(np.median(np.abs(first[np.isfinite(first)])) <= max(1, 0.02 * np.ptp(times)))
+
+
+def copy_groups(x: Any) -> Index | None:
+    """Groups of identical examples, such as one image under two names."""
+    digests = [hashlib.blake2b(x[i].tobytes(), digest_size=8).digest() for i in range(len(x))]
+    groups = dense(np.array(digests))
+    return groups if 20 <= groups.max() < len(x) - 1 else None
 
 
 def twin_groups(x: NDArray[np.float64]) -> Index | None:

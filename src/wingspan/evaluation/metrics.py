@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from wingspan.evaluation.decisions import Costs, decide
 from wingspan.evaluation.dependence import Index, dense
 from wingspan.evaluation.intervals import Bootstrap, Estimate, Floats, wilson
 
@@ -38,14 +39,17 @@ class Scorer:
     y: np.ndarray  # Class codes, of shape (rows,), or values, of shape (rows, targets).
     bootstrap: Bootstrap
     positive: int | None = None
+    costs: Costs | None = None
 
-    def metrics(self, predicted: Floats) -> dict[str, Estimate]:
-        """Every metric that these rows define."""
+    def metrics(self, predicted: Floats, said: Index | None = None) -> dict[str, Estimate]:
+        """Every metric that these rows define. `said` overrides the classes that `costs` picks."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            found = self._classes(predicted) if self.y.ndim == 1 else self._values(predicted)
+            found = self._classes(predicted, said) if self.y.ndim == 1 else self._values(predicted)
         return {name: estimate for name, estimate in found.items() if estimate is not None}
 
-    def report(self, predicted: Floats, constant: Floats) -> dict[str, dict[str, float]]:
+    def report(
+        self, predicted: Floats, constant: Floats, said: Index | None = None
+    ) -> dict[str, dict[str, float]]:
         """The metrics, each beside its `baseline`: the score of the constant prediction."""
         baseline = self.metrics(np.broadcast_to(constant, predicted.shape))
         return {
@@ -55,12 +59,14 @@ class Scorer:
                 "high": estimate["high"],
                 "baseline": baseline[name]["value"],
             }
-            for name, estimate in self.metrics(predicted).items()
+            for name, estimate in self.metrics(predicted, said).items()
         }
 
-    def confusion(self, proba: Floats, labels: Sequence[str]) -> dict[str, Any] | None:
+    def confusion(
+        self, proba: Floats, labels: Sequence[str], said: Index | None = None
+    ) -> dict[str, Any] | None:
         """Counts with true classes down and predicted ones across, and each count's interval."""
-        width, said = proba.shape[1], proba.argmax(axis=1)
+        width, said = proba.shape[1], self._said(proba, said)
         if width > _MAX_CONFUSION:
             return None
         counts, low, high = np.zeros((3, width, width))
@@ -79,8 +85,11 @@ class Scorer:
             "high": high.astype(int).tolist(),
         }
 
-    def _classes(self, proba: Floats) -> dict[str, Estimate | None]:
-        boot, y, width, said = self.bootstrap, self.y, proba.shape[1], proba.argmax(axis=1)
+    def _said(self, proba: Floats, given: Index | None) -> Index:
+        return decide(proba, self.costs) if given is None else given
+
+    def _classes(self, proba: Floats, given: Index | None) -> dict[str, Estimate | None]:
+        boot, y, width, said = self.bootstrap, self.y, proba.shape[1], self._said(proba, given)
         true, hits = boot.sums(1.0, y, width), boot.sums(y == said, y, width)
         called = boot.sums(1.0, said, width)
         total = true.sum(axis=1)

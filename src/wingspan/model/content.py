@@ -5,19 +5,23 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from wingspan import files
+from wingspan.data.examples import AnySchema
 from wingspan.data.labels import Classes, Quantities, Target
+from wingspan.data.pixels import PixelSchema
 from wingspan.data.schema import Schema
+from wingspan.evaluation.decisions import Costs
 from wingspan.evaluation.roles import Roles
 
 FORMAT = "wingspan-model"
 VERSION = 1
-_GRAPH = "model.onnx"
+_GRAPH, _WEIGHTS = "model.onnx", "weights.safetensors"
+_SCHEMAS: dict[str, Any] = {"table": Schema, "image": PixelSchema, "volume": PixelSchema}
 
 
 @dataclass(frozen=True)
 class Content:
     kind: str
-    schema: Schema
+    schema: AnySchema
     target: Target
     roles: Roles
     graph: bytes  # ONNX, from the schema's array to probabilities or values.
@@ -26,6 +30,9 @@ class Content:
     summary: Mapping[str, Any]  # Scores and findings, as `fit --json` prints them.
     options: Mapping[str, Any]
     versions: Mapping[str, str]
+    costs: Costs | None = None  # Without them, the likeliest class is predicted.
+    network: Mapping[str, Any] | None = None  # Describes `weights`.
+    weights: bytes | None = None  # Safetensors, for fine-tuning.
 
 
 def write(content: Content, path: files.StrPath) -> None:
@@ -40,8 +47,11 @@ def write(content: Content, path: files.StrPath) -> None:
         "summary": content.summary,
         "options": content.options,
         "versions": content.versions,
+        "costs": content.costs,
+        "network": content.network,
     }
-    files.write_archive(path, FORMAT, VERSION, manifest, {_GRAPH: content.graph})
+    parts = {_GRAPH: content.graph} | ({_WEIGHTS: content.weights} if content.weights else {})
+    files.write_archive(path, FORMAT, VERSION, manifest, parts)
 
 
 def read(path: files.StrPath) -> Content:
@@ -50,7 +60,7 @@ def read(path: files.StrPath) -> Content:
     target = {"classification": Classes, "regression": Quantities}[manifest["task"]]
     return Content(
         kind=manifest["kind"],
-        schema=Schema.from_json(manifest["schema"]),
+        schema=_SCHEMAS[manifest["kind"]].from_json(manifest["schema"]),
         target=target(**manifest["target"]),
         roles=Roles(**manifest["roles"]),
         graph=parts[_GRAPH],
@@ -59,4 +69,7 @@ def read(path: files.StrPath) -> Content:
         summary=manifest["summary"],
         options=manifest["options"],
         versions=manifest["versions"],
+        costs=manifest["costs"],
+        network=manifest["network"],
+        weights=parts[_WEIGHTS] if manifest["network"] else None,
     )

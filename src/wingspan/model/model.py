@@ -14,19 +14,26 @@ from wingspan.data.labels import Classes
 from wingspan.data.numbers import Floats
 from wingspan.data.table import ReadOptions
 from wingspan.errors import ModelFileError, OptionError
+from wingspan.evaluation.decisions import decide
 from wingspan.model import content as wing
 from wingspan.model.output import prediction_columns, write_csv
 from wingspan.runtime import GRAPH_ERRORS, open_session
 
-_BATCH = 1024
-_NONSENSE = (AttributeError, KeyError, TypeError, ValueError, *GRAPH_ERRORS)
+_NONSENSE: tuple[type[Exception], ...] = (
+    AttributeError,
+    KeyError,
+    TypeError,
+    ValueError,
+    *GRAPH_ERRORS,
+)
 
 
 class Model:
     """A fitted model. Get one from `wingspan.fit` or `wingspan.load`.
 
     Wherever a method takes `data`, that is a path, a DataFrame or an array, and `reading` takes
-    the options for files: `encoding`, `separator`, `header`, `decimal`, `date_order`, `sheet`.
+    the options for files: `encoding`, `separator`, `header`, `decimal`, `date_order`, `sheet`,
+    `skip_unreadable`.
     """
 
     def __init__(self, content: wing.Content) -> None:
@@ -68,6 +75,7 @@ class Model:
             "target": list(content.target.columns),
             "classes": list(content.target.labels) if isinstance(content.target, Classes) else None,
             "inputs": dict(content.schema.describe()),
+            "costs": content.costs,
             "roles": asdict(content.roles),
             "options": content.options,
             "versions": content.versions,
@@ -77,7 +85,7 @@ class Model:
         """A label or value for each example; a row of values where there are several targets."""
         outputs = self._outputs(data, reading)
         if self.classes is not None:
-            return np.asarray(self.classes[outputs.argmax(axis=1)])
+            return np.asarray(self.classes[decide(outputs, self.content.costs)])
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
     def predict_proba(self, data: Any, **reading: Any) -> Floats:
@@ -119,7 +127,7 @@ class Model:
         """
         from wingspan.model.scoring import evaluate, read_answers  # `predict` needs no SciPy.
 
-        request = Request(ReadOptions(**reading), relabel or {})
+        request = Request(ReadOptions(**reading), scoring=True, relabel=relabel or {})
         return evaluate(self.content, read_answers(self.content, data, request, self.run))
 
     def save(self, path: files.StrPath) -> None:
@@ -128,7 +136,8 @@ class Model:
 
     def run(self, x: Any) -> Floats:
         """The graph's outputs for inputs that the schema has already encoded."""
-        batches = (x[start : start + _BATCH] for start in range(0, len(x), _BATCH))
+        size = 1024 if x.ndim == 2 else 32 if x[0].size <= 2**15 else 8  # Bounds the memory.
+        batches = (x[start : start + size] for start in range(0, len(x), size))
         try:
             outputs = [self._session.run(["y"], {"x": batch})[0] for batch in batches]
         except GRAPH_ERRORS as error:

@@ -9,6 +9,7 @@ from wingspan.data.labels import Classes
 from wingspan.data.numbers import Floats, is_number
 from wingspan.data.table import Table
 from wingspan.errors import OptionError
+from wingspan.evaluation.decisions import decide
 from wingspan.model.content import Content
 
 _FORMULA = re.compile(r"[=+\-@\t].", re.DOTALL)
@@ -30,7 +31,7 @@ def prediction_columns(
     target, ours = content.target, {}
     if isinstance(target, Classes):
         labels = list(map(as_text, target.labels))
-        ours["prediction"] = [labels[code] for code in outputs.argmax(axis=1)]
+        ours["prediction"] = [labels[code] for code in decide(outputs, content.costs)]
         for label, proba in zip(target.labels, outputs.T, strict=True):
             ours[f"proba_{label}"] = _figures(proba)
     else:
@@ -39,6 +40,8 @@ def prediction_columns(
             for stem, shift in [("prediction", 0), ("low", -margin), ("high", margin)]:
                 ours[stem + suffix] = _figures(values + shift)
     kept = [table.pick(name, "--keep") for name in keep]
+    if content.kind != "table" and "file" in table.columns:
+        kept.append("file")
     if clash := next((name for name in kept if name in ours), None):
         raise OptionError(f"--keep {clash}: the output has a column of that name. Rename yours.")
     return {name: list(map(as_text, table.texts(name))) for name in kept} | ours

@@ -74,7 +74,9 @@ def read_answers(
     codes, unseen = code_labels(target, table, request.relabel)
     if unseen:
         findings.append(_unseen(target, table, unseen, int(np.sum(codes >= len(target.labels)))))
-    return Answers(Scorer(codes, bootstrap, target.positive), predicted, unseen, findings)
+    return Answers(
+        Scorer(codes, bootstrap, target.positive, content.costs), predicted, unseen, findings
+    )
 
 
 def _only(table: Table, wanted: set[str]) -> Table:

@@ -97,12 +97,15 @@ class _Trees(BaseEstimator):
             problem = Booster(self.params_, X, y, weights, list(self.categorical))
             deadline = start + (self.max_seconds or np.inf) * (i + 1) / Y.shape[1]
             rounds, text = most, None
-            if folds:
-                now = time.monotonic()
-                share = len(folds) / (len(folds) + 1.3) if self.refit else 1
-                rounds, text = problem.stop_early(folds, most, now + (deadline - now) * share)
-            if text is None or self.refit:
-                text = problem.grow(rounds, deadline)
+            try:
+                if folds:
+                    now = time.monotonic()
+                    share = len(folds) / (len(folds) + 1.3) if self.refit else 1
+                    rounds, text = problem.stop_early(folds, most, now + (deadline - now) * share)
+                if text is None or self.refit:
+                    text = problem.grow(rounds, deadline)
+            except lightgbm.basic.LightGBMError as error:
+                raise ValueError(str(error).strip()) from error
             self.boosters_.append(lightgbm.Booster(model_str=text))
             rounds_grown.append(self.boosters_[-1].current_iteration())
         self.n_estimators_ = max(rounds_grown)

@@ -9,76 +9,93 @@ from typing import Any
 
 import numpy as np
 
+from wingspan.data.collection import Part, held_out
 from wingspan.data.examples import Request
 from wingspan.data.labels import Classes
 from wingspan.data.table import counted, listing
 from wingspan.errors import DataError, WingspanError
-from wingspan.evaluation.intervals import prediction_margin
-from wingspan.evaluation.splits import make_folds
+from wingspan.evaluation.splits import Fold, make_folds
 from wingspan.model import Model
 from wingspan.model.content import Content
 from wingspan.model.scoring import read_answers
 from wingspan.workflow.candidates import choose_candidates
+from wingspan.workflow.candidates.base import Context
+from wingspan.workflow.clock import Clock
+from wingspan.workflow.deciding import make_decider
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem, prepare
-from wingspan.workflow.search import Outcome, Progress, rank, search
+from wingspan.workflow.ranking import Outcome, rank
+from wingspan.workflow.search import Progress, search
 from wingspan.workflow.training import Fitted, Trainer
 
 log = logging.getLogger(__name__)
 
-_FOLDS = 5
-_DEFAULT_BUDGET = 60
 _DEFAULT_METRIC = {"classification": "log_loss", "regression": "rmse"}
 _LIBRARIES = ("wingspan", "lightgbm", "numpy", "onnx", "onnxruntime", "scikit-learn")
 
 
 def fit(
-    data: Any, target: Any = None, *, progress: Progress | None = None, **keywords: Any
+    data: Any,
+    target: Any = None,
+    *,
+    progress: Progress | None = None,
+    started: float | None = None,
+    **keywords: Any,
 ) -> Model:
     """Cross-validate the candidates on `data`, refit the best, and return it.
 
     `data` is a path, a DataFrame or `(X, y)`. The keywords are the command's options, such as
     `model="trees"`, `budget=60`, `group="patient"`, `drop=["a", "b"]` or `set={"alpha": 1}`.
     `progress` is called with the share of the work that is done and the name of the present step.
+    The budget counts from `started`, a `time.monotonic()`; by default from now.
     """
-    start, progress = time.monotonic(), progress or (lambda share, step: None)
+    started, progress = started or time.monotonic(), progress or (lambda share, step: None)
     options = Options.from_keywords({"target": target, **keywords})
-    deadline = start + 0.95 * (options.budget or _DEFAULT_BUDGET)
     progress(0, "reading")
     problem = prepare(data, options)
-    trainers = [Trainer(problem, each, options) for each in choose_candidates(problem, options)]
+    decider = make_decider(problem, options)
     _announce(problem, options)
-    content = _unfitted(problem, options)
-    if options.test is not None:  # A fault in it should show now, not when the budget is spent.
-        request = Request(options.reading, options.relabel)
-        read_answers(content, options.test, request, lambda x: np.empty((len(x), 0)))
+    content, folds = _unfitted(problem, options), _outer_folds(problem, options)
+    test = held_out(data) if options.test is None else options.test
+    test_rows = 0 if test is None else _check_test(content, test, options)
 
-    folds = make_folds(problem.dependence, problem.strata(slice(None)), _FOLDS, options.seed)
+    clock = Clock(options.budget or (60 if problem.kind == "table" else 300), started)
+    candidates = choose_candidates(Context(problem, options, clock, test_rows))
+    trials = search(
+        [Trainer(problem, each, options) for each in candidates], folds, clock, progress
+    )
+    metric = options.metric or _DEFAULT_METRIC[problem.target.task]
+    outcome = rank(trials, folds, metric, decider)
+
+    progress(0.9, f"finishing {outcome.winner.trainer.candidate.name}")
+    summary = _summary(problem, outcome, metric)
+    content = replace(content, margin=outcome.margin, costs=outcome.costs, summary=summary)
+    model = _freeze(outcome.winner.finish(clock), content)
+    if test is not None:
+        summary["test"] = model.evaluate(test, options.relabel, **vars(options.reading))
+    summary["seconds"] = round(time.monotonic() - started, 2)
+    progress(1, "done")
+    return model
+
+
+def _outer_folds(problem: Problem, options: Options) -> list[Fold]:
+    # A network has time for one fold, and should not lose more rows to it than a score needs.
+    count = 5 if problem.kind == "table" else int(np.clip(len(problem.y) // 2500, 5, 20))
+    folds = make_folds(problem.dependence, problem.strata(slice(None)), count, options.seed)
     if not folds:
         raise DataError(
             f"The rows cannot be split {_split_rule(problem)}: validation needs at least two "
             "groups, and two different times."
         )
-    metric = options.metric or _DEFAULT_METRIC[problem.target.task]
-    outcome = rank(problem, search(trainers, folds, deadline, progress), folds, metric)
+    return folds
 
-    winner, candidate = outcome.winner, outcome.winner.trainer.candidate
-    progress(0.9, f"refitting {candidate.name}")
-    carried = candidate.carry(winner.learners) if winner.learners else None
-    # A refit that was cut short would not be the model that was scored.
-    seconds = max(deadline - time.monotonic(), 2 * winner.fit_seconds)
-    fitted = winner.trainer.fit(np.arange(len(problem.y)), seconds, options.cores, carried)
 
-    summary = _summary(problem, outcome, metric)
-    errors = None if isinstance(problem.target, Classes) else outcome.predicted - outcome.scorer.y
-    margin = [] if errors is None else prediction_margin(errors).tolist()
-    model = Model(replace(content, graph=fitted.graph(), margin=margin, summary=summary))
-    _check_graph(model, fitted)
-    if options.test is not None:
-        summary["test"] = model.evaluate(options.test, options.relabel, **vars(options.reading))
-    summary["seconds"] = round(time.monotonic() - start, 2)
-    progress(1, "done")
-    return model
+def _check_test(content: Content, test: Any, options: Options) -> int:
+    """Its number of rows. A fault in it should show now, not when the budget is spent."""
+    if isinstance(test, Part):
+        log.info(f"Only the training part is learned from; {test} is for testing.")
+    request = Request(options.reading, scoring=True, relabel=options.relabel)
+    return len(read_answers(content, test, request, lambda x: np.empty((len(x), 0))).predicted)
 
 
 def _announce(problem: Problem, options: Options) -> None:
@@ -90,6 +107,8 @@ def _announce(problem: Problem, options: Options) -> None:
             "" if target.positive is None else f"; {target.labels[target.positive]!r} is positive"
         )
     log.info(what + ("." if options.stated_task else ". It was inferred; --task overrides it."))
+    if problem.kind != "table":
+        log.info(f"Kind: {', '.join(problem.schema.describe()[0])}. --kind overrides it.")
     by_reason = defaultdict(list)
     for name, use in problem.schema.describe():
         if use.startswith("left out"):
@@ -127,36 +146,37 @@ def _unfitted(problem: Problem, options: Options) -> Content:
 
 
 def _summary(problem: Problem, outcome: Outcome, metric: str) -> dict[str, Any]:
-    best, target = outcome.leaderboard[0], problem.target
-    summary = {
-        "task": target.task,
+    best = outcome.leaderboard[0]
+    return {
+        "task": problem.target.task,
         "kind": problem.kind,
         "model": best["model"],
         "metric": metric,
         "score": best["score"],
         "interval": best["interval"],
-        "baseline": outcome.metrics[metric]["baseline"],
+        "baseline": outcome.scores["metrics"][metric]["baseline"],
         "rows": len(problem.y),
         "seconds": 0.0,
         "leaderboard": outcome.leaderboard,
         "findings": problem.findings,
         "split": {"rule": _split_rule(problem), "folds": outcome.folds},
-        "metrics": outcome.metrics,
+        **outcome.scores,
     }
-    if isinstance(target, Classes):
-        summary["confusion"] = outcome.scorer.confusion(outcome.predicted, target.labels)
-    return summary
 
 
-def _check_graph(model: Model, fitted: Fitted) -> None:
-    """The graph is what gets saved, so it must agree with the estimator that was scored."""
-    count = len(fitted.problem.y)
-    rows = np.unique(np.linspace(0, count - 1, 500).astype(np.intp))
-    expected, got = fitted.predict(rows), model.run(fitted.problem.x[rows])
-    scale = 1 if model.classes is not None else np.std(fitted.problem.y, axis=0)
+def _freeze(fitted: Fitted, content: Content) -> Model:
+    """The graph is what gets saved, so it must agree with the learner that was scored."""
+    problem, candidate = fitted.trainer.problem, fitted.trainer.candidate
+    network, weights = candidate.checkpoint(fitted.steps) if candidate.checkpoint else (None, None)
+    model = Model(replace(content, graph=fitted.graph(), network=network, weights=weights))
+    count = 500 if problem.kind == "table" else 8
+    rows = np.unique(np.linspace(0, len(problem.y) - 1, count).astype(np.intp))
+    expected, got = fitted.predict(rows), model.run(problem.x[rows])
+    scale = 1 if model.classes is not None else np.std(problem.y, axis=0)
     gap = np.max(np.abs(got - expected) / scale)
-    if not gap <= 1e-6:
+    if not gap <= candidate.tolerance:
         raise WingspanError(
-            f"The ONNX form of {model.summary['model']} differs from the fitted learner by "
-            f"{gap:.2g}, so it cannot be saved. Please report this, and choose another --model."
+            f"The ONNX form of {candidate.name} differs from the fitted learner by {gap:.2g}, "
+            "so it cannot be saved. Please report this, and choose another --model."
         )
+    return model

@@ -33,6 +33,10 @@ class Options:
     positive: Any = None
     relabel: Mapping[str, str] = field(default_factory=dict)
     set: Mapping[str, Any] = field(default_factory=dict)
+    cost: Mapping[Any, Any] = field(default_factory=dict)
+    threshold: float | str | None = None
+    size: int | None = None
+    device: str = "auto"
     seed: int = 0
     jobs: int | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
@@ -48,12 +52,14 @@ class Options:
         for name in ("target", "drop"):
             if isinstance(given.get(name), str | int):
                 given[name] = [given[name]]
+        if "model" in given:
+            given["model"] = os.fspath(given["model"])
         return cls(**given, reading=reading)
 
     def __post_init__(self) -> None:
         for name, choices in [
             ("task", list(METRICS)),
-            ("kind", ["table"]),
+            ("kind", ["table", "image", "volume"]),
             ("metric", [metric for names in METRICS.values() for metric in names]),
         ]:
             if getattr(self, name) not in (None, *choices):
@@ -64,6 +70,8 @@ class Options:
             raise OptionError(f"--budget is a number of seconds above 0, not {self.budget}.")
         if self.jobs is not None and self.jobs < 1 and self.jobs != -1:
             raise OptionError(f"--jobs is 1 or more, or -1 for every core, not {self.jobs}.")
+        if self.size is not None and not 1 <= self.size <= 4096:
+            raise OptionError(f"--size is from 1 to 4096, not {self.size}.")
         if not 0 <= self.seed < 2**31:
             raise OptionError(f"--seed is from 0 to {2**31 - 1}, not {self.seed}.")
         if self.set and self.model == "auto":

@@ -1,22 +1,19 @@
-"""Cross-validating the candidates within the budget, and ranking them."""
+"""Cross-validating the candidates within the budget."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from multiprocessing.pool import ThreadPool
-from typing import Any
 
 import numpy as np
 
 from wingspan.data.labels import Classes
 from wingspan.data.numbers import Floats
-from wingspan.errors import DataError
-from wingspan.evaluation.intervals import Bootstrap
-from wingspan.evaluation.metrics import LOSSES, Scorer
 from wingspan.evaluation.splits import Fold
-from wingspan.workflow.problem import Problem
-from wingspan.workflow.training import Trainer
+from wingspan.workflow.clock import Clock
+from wingspan.workflow.training import Fitted, Trainer
 
 log = logging.getLogger(__name__)
 
@@ -31,98 +28,78 @@ class Trial:
 
     trainer: Trainer
     predictions: list[Floats] = field(default_factory=list)  # For each fold's validation rows.
-    learners: list[Any] = field(default_factory=list)
+    fits: list[Fitted] = field(default_factory=list)
     seconds: float = 0
     fit_seconds: float = 0  # Of its slowest fold.
 
-    def run_fold(self, fold: Fold, seconds: float, jobs: int) -> tuple[Floats, Any]:
+    @property
+    def finish_seconds(self) -> float:
+        """What it still needs, should it win."""
+        candidate = self.trainer.candidate
+        return candidate.reserve + (1.2 * self.fit_seconds if candidate.carry else 0)
+
+    def run_fold(self, fold: Fold, seconds: float, jobs: int) -> tuple[Floats, Fitted | None]:
         problem, (train, valid) = self.trainer.problem, fold
         if isinstance(problem.target, Classes) and not np.ptp(problem.y[train]):
             return np.tile(problem.constant(train), (len(valid), 1)), None
         fitted = self.trainer.fit(train, seconds, jobs)
-        return fitted.predict(valid), fitted.learner
+        return fitted.predict(valid), fitted
 
-
-@dataclass(frozen=True)
-class Outcome:
-    winner: Trial
-    leaderboard: list[dict[str, Any]]
-    metrics: dict[str, dict[str, float]]  # The winner's.
-    scorer: Scorer
-    predicted: Floats  # The winner's, out of fold.
-    folds: int
+    def finish(self, clock: Clock) -> Fitted:
+        """The model to keep."""
+        trainer, candidate = self.trainer, self.trainer.candidate
+        if self.fits and not candidate.carry:
+            return self.fits[0]
+        learners = [fit.learner for fit in self.fits]
+        carried = candidate.carry(learners) if candidate.carry and learners else None
+        # A refit that was cut short would not be the model that was scored.
+        seconds = max(clock.left - candidate.reserve, self.fit_seconds, 1)
+        return trainer.fit(
+            np.arange(len(trainer.problem.y)), seconds, trainer.options.cores, carried
+        )
 
 
 def search(
-    trainers: Sequence[Trainer], folds: Sequence[Fold], deadline: float, progress: Progress
+    trainers: Sequence[Trainer], folds: Sequence[Fold], clock: Clock, progress: Progress
 ) -> list[Trial]:
-    """The first candidate always gets a fold. Time for the winner's refit is left over."""
+    """The first candidate always gets a fold. Time to finish the winner is left over."""
     trials: list[Trial] = []
     shares = np.array([trainer.candidate.share for trainer in trainers])
     for i, trainer in enumerate(trainers):
-        now = time.monotonic()
-        left = deadline - now - max((trial.fit_seconds for trial in trials), default=0)
+        start, candidate = time.monotonic(), trainer.candidate
+        left = clock.left - max([candidate.reserve, *(trial.finish_seconds for trial in trials)])
         if trials and left <= 0:
-            log.warning(f"The budget left no time for {trainer.candidate.name}.")
+            log.warning(f"The budget left no time for {candidate.name}.")
             continue
+        # Folds that an earlier candidate did not run could not be compared.
+        usable = folds[: min([candidate.folds, *(len(trial.predictions) for trial in trials)])]
         trials.append(trial := Trial(trainer))
-        # Folds that an earlier candidate had no time for could not be compared.
-        usable = folds[: len(trials[0].predictions) or None]
+        progress(0.9 * shares[:i].sum() / shares.sum(), candidate.name)
         for done in _cross_validate(trial, usable, max(left, 1) * shares[i] / shares[i:].sum()):
             share = (shares[:i].sum() + shares[i] * done / len(usable)) / shares.sum()
-            progress(0.9 * share, f"{trainer.candidate.name}, fold {done + 1} of {len(usable)}")
-        trial.seconds = time.monotonic() - now
+            progress(0.9 * share, f"{candidate.name}, fold {done + 1} of {len(usable)}")
+        trial.seconds = time.monotonic() - start
     return trials
 
 
 def _cross_validate(trial: Trial, folds: Sequence[Fold], seconds: float) -> Iterator[int]:
     """Run as many folds as `seconds` allows, yielding the number done before each wave."""
-    start, cores = time.monotonic(), trial.trainer.options.cores
-    width = 1 if trial.trainer.problem.x.size > _PARALLEL_CELLS else min(cores, len(folds))
+    end = time.monotonic() + seconds
+    candidate, cores = trial.trainer.candidate, trial.trainer.options.cores
+    is_small = trial.trainer.x.size <= _PARALLEL_CELLS  # Runs the fixed step.
+    width = min(cores, len(folds)) if is_small and candidate.parallel else 1
+    limit = candidate.fold_share * max(end - time.monotonic(), 1)
     with ThreadPool(width) as pool:
         for first in range(0, len(folds), width):
             now = time.monotonic()
             # Fewer folds only widen the interval, while a fit cut short makes a worse model.
-            if first and now + 2.2 * trial.fit_seconds > start + seconds:
+            if first and now + trial.fit_seconds + trial.finish_seconds - candidate.reserve > end:
                 return
             yield first
             wave = folds[first : first + width]
-            tasks = [(fold, 0.4 * seconds, cores // len(wave)) for fold in wave]
-            for predicted, learner in pool.starmap(trial.run_fold, tasks):
+            tasks = [(fold, limit, cores // len(wave)) for fold in wave]
+            run = pool.starmap if width > 1 else starmap  # The main thread hears Ctrl-C.
+            for predicted, fitted in run(trial.run_fold, tasks):
                 trial.predictions.append(predicted)
-                trial.learners += [] if learner is None else [learner]
+                trial.fits += [] if fitted is None else [fitted]
             trial.fit_seconds = max(trial.fit_seconds, time.monotonic() - now)
-
-
-def rank(problem: Problem, trials: Sequence[Trial], folds: Sequence[Fold], metric: str) -> Outcome:
-    """Score every trial on the folds that all of them finished."""
-    folds = folds[: min(len(trial.predictions) for trial in trials)]
-    rows = np.concatenate([valid for _, valid in folds])
-    weights = None if problem.weights is None else problem.weights[rows]
-    positive = problem.target.positive if isinstance(problem.target, Classes) else None
-    bootstrap = Bootstrap(problem.dependence.take(rows).units(), weights)
-    scorer = Scorer(problem.y[rows], bootstrap, positive)
-    constant = np.vstack([np.tile(problem.constant(train), (len(v), 1)) for train, v in folds])
-
-    scored = []
-    for trial in trials:
-        predicted = np.vstack(trial.predictions[: len(folds)])
-        scored.append((trial, predicted, scorer.report(predicted, constant)))
-        if metric not in scored[-1][2]:
-            raise DataError(
-                f"{metric} is undefined, because every validation row has the same answer. "
-                "Choose another --metric."
-            )
-    # Sorting is stable, so a tie goes to the cheaper candidate.
-    scored.sort(key=lambda entry: entry[2][metric]["value"] * (1 if metric in LOSSES else -1))
-    leaderboard = [
-        {
-            "model": trial.trainer.candidate.name,
-            "score": metrics[metric]["value"],
-            "interval": [metrics[metric]["low"], metrics[metric]["high"]],
-            "seconds": round(trial.seconds, 2),
-        }
-        for trial, _, metrics in scored
-    ]
-    winner, predicted, metrics = scored[0]
-    return Outcome(winner, leaderboard, metrics, scorer, predicted, len(folds))

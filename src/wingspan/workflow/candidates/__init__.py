@@ -1,0 +1,22 @@
+"""The learners that `fit` can try. Each family has a module with `NAMES` and `plan`."""
+
+from wingspan.errors import OptionError
+from wingspan.workflow.candidates import linear, networks, trees
+from wingspan.workflow.candidates.base import Candidate, Context
+from wingspan.workflow.options import unknown
+
+_FAMILIES = (linear, trees, networks)  # Cheapest first.
+
+
+def choose_candidates(context: Context) -> list[Candidate]:
+    name, problem = context.options.model, context.problem
+    candidates = [candidate for family in _FAMILIES for candidate in family.plan(context)]
+    if candidates:
+        return candidates
+    names = ["auto", *(name for family in _FAMILIES for name in family.NAMES)]
+    if name not in names:
+        raise unknown("--model", name, names)
+    raise OptionError(
+        f"--model {name} does not do {problem.target.task} on {problem.kind} data. "
+        "Choose another, or check --task and --kind."
+    )
