@@ -1,0 +1,25 @@
+"""Neural networks: one trainer for our architectures, timm's backbones and any `nn.Module`."""
+
+from wingspan.errors import MissingExtraError
+
+try:
+    import safetensors.torch  # noqa: F401
+except ModuleNotFoundError as error:
+    raise MissingExtraError("Training a network", "torch") from error
+
+from wingspan.nets.augment import Augment
+from wingspan.nets.blueprint import Weights
+from wingspan.nets.estimators import NetClassifier, NetRegressor
+from wingspan.nets.features import PretrainedFeatures
+from wingspan.nets.pretrained import DownloadError
+from wingspan.nets.trainer import DivergenceError
+
+__all__ = [
+    "Augment",
+    "DivergenceError",
+    "DownloadError",
+    "NetClassifier",
+    "NetRegressor",
+    "PretrainedFeatures",
+    "Weights",
+]

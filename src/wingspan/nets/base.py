@@ -1,0 +1,258 @@
+"""What the classifier and the regressor share: their settings, and the course of a fit."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from wingspan.errors import DataError
+from wingspan.graph import Graph
+from wingspan.nets import settings
+from wingspan.nets.blueprint import Weights
+from wingspan.nets.builder import Builder
+from wingspan.nets.export import score_graph
+from wingspan.nets.inputs import Index, Rows, check_rows
+from wingspan.nets.isolation import choose_device, threads
+from wingspan.nets.network import Network
+from wingspan.nets.scaling import TableScaler
+from wingspan.nets.trainer import Run, Task, Trainer
+
+Fold = tuple[Index, Index]
+
+_ROWS_TO_STOP_EARLY = 200  # With fewer, a held-out part costs much and says little.
+
+
+class NetEstimator(BaseEstimator):
+    """A neural network. Settings that are None are chosen from the architecture and the data.
+
+    Parameters
+    ----------
+    architecture : auto, mlp, cnn, lenet, alexnet, vgg, resnet, inception, vit, `timm:NAME`, or a
+        `torch.nn.Module`, which is copied and gets X's values unscaled. It returns scores of
+        shape (batch, outputs), or (batch, time, outputs) where y has a label for each step.
+    width, depth, activation, dropout : shape a named architecture.
+    image_size : the side to which images are resized inside the network.
+    layout : what X's axes are, such as NHWC, NCHW, NDHW or NTC. By default it is inferred.
+    categorical : positions of a table's columns that hold category codes from 0. NaN is a gap.
+    start_from : another fit's `get_weights()`. The classes may differ.
+    optimizer : sgd, momentum, rmsprop, adagrad, adadelta, adam, adamw, adamax, nadam, muon, or
+        a class like those of `torch.optim`.
+    learning_rate : the peak rate, or "find" to choose it by a short sweep.
+    schedule : linear, cosine, exponential, inverse, step, constant, or a function from the share
+        of training done to a share of the rate.
+    body_rate : the share of the rate for all but the head. 0 holds those weights fixed.
+    batch_size : a number, or "full".
+    epochs, max_seconds : training ends at whichever comes first, with its schedule complete.
+    weight_decay : a number, or a mapping from layer names to numbers.
+    augment : an `Augment`, a mapping of its settings, any function of a batch, or None.
+    early_stopping : whether to hold out rows and keep the weights that did best on them. By
+        default, where `cv` is given and for tables of 200 rows or more.
+    cv : a splitter or a list of folds, of which the first is used.
+    patience : the epochs without improvement after which training stops.
+    restarts : train this many times from different seeds, and keep the best.
+    device : auto, cpu or cuda. The fitted network is kept on the CPU.
+    verbose : whether to show a progress bar.
+
+    Attributes
+    ----------
+    module_ : the trained module.
+    history_ : for each epoch, `loss`, `validation_loss`, `learning_rate` and `seconds`.
+    best_epoch_ : the epoch whose weights were kept.
+    learning_rate_ : the peak rate that was used.
+    rate_curve_ : the (rate, loss) pairs of the sweep, if there was one.
+    restart_losses_ : each restart's loss, in validation if there was any.
+    """
+
+    def __init__(
+        self,
+        architecture: str | nn.Module = "auto",
+        *,
+        width: int | Sequence[int] | None = None,
+        depth: int | None = None,
+        activation: str | None = None,
+        dropout: float | None = None,
+        image_size: int | None = None,
+        layout: str = "auto",
+        categorical: Sequence[int] = (),
+        start_from: Weights | None = None,
+        optimizer: Any = None,
+        learning_rate: float | str | None = None,
+        schedule: str | Callable[[float], float] = "linear",
+        body_rate: float | None = None,
+        batch_size: int | str | None = None,
+        epochs: int | None = None,
+        max_seconds: float | None = None,
+        weight_decay: float | Mapping[str, float] | None = None,
+        augment: Any = "auto",
+        early_stopping: bool | None = None,
+        cv: Any = None,
+        patience: int | None = None,
+        restarts: int = 1,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.architecture = architecture
+        self.width = width
+        self.depth = depth
+        self.activation = activation
+        self.dropout = dropout
+        self.image_size = image_size
+        self.layout = layout
+        self.categorical = categorical
+        self.start_from = start_from
+        self.optimizer = optimizer
+        self.learning_rate = learning_rate
+        self.schedule = schedule
+        self.body_rate = body_rate
+        self.batch_size = batch_size
+        self.epochs = epochs
+        self.max_seconds = max_seconds
+        self.weight_decay = weight_decay
+        self.augment = augment
+        self.early_stopping = early_stopping
+        self.cv = cv
+        self.patience = patience
+        self.restarts = restarts
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.architecture in ("auto", "mlp")
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "network_")
+
+    @property
+    def module_(self) -> nn.Module:
+        return self.network_.module
+
+    def get_weights(self) -> Weights:
+        """The fitted network as plain data, for another estimator's `start_from`."""
+        check_is_fitted(self)
+        return Weights.of(self.network_, self.blueprint_, self._labels())
+
+    def _encode(self, y: Any, sample_weight: Any, per_step: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Class codes or values, and a weight for each, which is zero where there is no label."""
+        raise NotImplementedError
+
+    def _task(self, x: Rows, y: np.ndarray, weights: np.ndarray, fold: Fold) -> Task:
+        raise NotImplementedError
+
+    def _conclude(self, network: Network, task: Task, run: Run, deadline: float) -> None:
+        """Learn what only the trained network can tell."""
+        raise NotImplementedError
+
+    def _labels(self) -> list[Any] | None:
+        return None
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, share: float = 1) -> None:
+        """Training gets `share` of `max_seconds`, and `_conclude` the rest."""
+        start, given = time.monotonic(), self.get_params(deep=False)
+        vars(self).pop("network_", None)  # A fit that fails must not leave half of an older one.
+        settings.check(given)
+        device, seconds = choose_device(self.device), self.max_seconds or math.inf
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        rng = np.random.default_rng(seed)
+        x = check_rows(self, X, reset=True, gaps=self.architecture in ("auto", "mlp"))
+        if y is None:
+            raise DataError("This estimator requires y to be passed, but the target y is None.")
+        y = y.detach().cpu().numpy() if isinstance(y, Tensor) else y
+
+        with threads(self.n_jobs):
+            builder = Builder(x, given, seed)
+            y, weights = self._encode(y, sample_weight, builder.per_step)
+            check_consistent_length(range(len(x)), y)
+            weights = np.broadcast_to(weights, y.shape)
+            fold = self._split(y, weights, groups, builder.is_table, rng)
+            task = self._task(x, y, weights, fold)
+            builder.prepare(task, self._labels(), rng)
+            plan = settings.make_plan(given, builder.blueprint, len(task.train))
+
+            rate, best, self.restart_losses_ = plan.rate, None, []
+            for restart in range(self.restarts):
+                network = builder.build(restart).to(device)
+                trainer = Trainer(network, task, plan, seed + restart)
+                if self.learning_rate == "find" and not restart:
+                    rate, self.rate_curve_ = trainer.sweep(start + 0.3 * seconds)
+                run = trainer.train(rate, start + share * seconds * (restart + 1) / self.restarts)
+                self.restart_losses_.append(run.loss)
+                if best is None or run.loss < best[1].loss:
+                    best = network, run
+            assert best is not None
+            network, run = best
+            self.blueprint_ = builder.blueprint
+            self._conclude(network, task, run, start + seconds)
+        self.history_, self.best_epoch_, self.learning_rate_ = run.history, run.best_epoch, run.rate
+        self.network_: Network = builder.finish(network)
+
+    def _split(
+        self, y: np.ndarray, weights: np.ndarray, groups: Any, table: bool, rng: np.random.Generator
+    ) -> Fold:
+        """The rows to train on and to stop by. Rows that carry no weight are in neither."""
+        rows = np.arange(len(y))
+        counts = weights.reshape(len(y), -1).any(axis=1)
+        strata = y if is_classifier(self) and y.ndim == 1 else None
+        stops = self.early_stopping
+        if stops is None:
+            stops = self.cv is not None or (table and counts.sum() >= _ROWS_TO_STOP_EARLY)
+        if not stops:
+            return rows[counts], rows[:0]
+        if groups is not None and (self.cv is None or isinstance(self.cv, int)):
+            parts = min(self.cv or 5, len(np.unique(groups)))
+            if parts < 2:
+                raise DataError("Early stopping needs two groups. Pass early_stopping=False.")
+            splitter = GroupKFold(parts, shuffle=True, random_state=int(rng.integers(2**31)))
+            sides = next(splitter.split(rows, None, groups))
+        elif self.cv is not None:
+            splitter = check_cv(self.cv, strata, classifier=strata is not None)
+            sides = next(iter(splitter.split(rows, strata, groups)), (rows, rows[:0]))
+        else:
+            # Every few rows in the order of their classes, which spreads each over both sides.
+            order = rng.permutation(rows)
+            order = order if strata is None else order[np.argsort(strata[order], kind="stable")]
+            every = 6 if len(rows) < 10_000 else 10
+            valid = order[min(every, len(rows)) - 1 :: every]
+            sides = np.setdiff1d(rows, valid), valid
+        train, valid = (
+            np.sort(rows[np.asarray(side)] if len(side) else rows[:0]) for side in sides
+        )
+        train, valid = train[counts[train]], valid[counts[valid]]
+        if not len(train) or not len(valid):
+            raise DataError(
+                "Early stopping needs labelled rows on both sides of its fold. "
+                "Give more rows or another cv, or pass early_stopping=False."
+            )
+        return train, valid
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        network, device = self.network_, choose_device(self.device)
+        table = isinstance(network.scaler, TableScaler)
+        x = check_rows(self, X, reset=False, gaps=table)
+        if device.type == "cuda":
+            network = copy.deepcopy(network).to(device)
+        elif table:  # Double precision is cheap here, and makes a row independent of its batch.
+            network = Network(network.scaler, copy.deepcopy(network.module).double())
+        with threads(self.n_jobs):
+            return network.scores(x, np.arange(len(x))).double().numpy()
+
+    def _score_graph(self) -> tuple[Graph, str]:
+        check_is_fitted(self)
+        ours = self.blueprint_ is not None
+        with threads(self.n_jobs):
+            return score_graph(self.network_, self.input_dtype_, self.input_shape_, ours)

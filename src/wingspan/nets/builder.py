@@ -1,0 +1,156 @@
+"""Making the untrained network for a fit, from a name or from the user's own module."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from wingspan.errors import DataError, OptionError
+from wingspan.nets.blueprint import Blueprint, Weights, example_shape
+from wingspan.nets.inputs import Rows, choose_layout
+from wingspan.nets.isolation import Randomness
+from wingspan.nets.network import Network
+from wingspan.nets.scaling import Cast, TableScaler
+from wingspan.nets.trainer import Task
+
+_SHAPING = ("width", "depth", "activation", "dropout", "image_size")
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # By the number of axes.
+
+
+class Builder:
+    """Call `prepare` once the training rows are known, then `build` for each restart."""
+
+    def __init__(self, x: Rows, settings: Mapping[str, Any], seed: int) -> None:
+        self._x, self._settings, self._seed = x, settings, seed
+        self._example = x.take(np.arange(min(2, len(x))))
+        self._start: Weights | None = settings["start_from"]
+        self._own: Network | None = None
+        self._score_shape: tuple[int, ...] = ()
+        self.blueprint: Blueprint | None = None
+        if isinstance(settings["architecture"], nn.Module):
+            self._adopt(settings["architecture"])
+        else:
+            self._layout = choose_layout(settings["layout"], x.shape)
+            self.blueprint = self._draw(settings["architecture"])
+        if len(settings["categorical"]) and not self.is_table:
+            raise OptionError("categorical applies only to mlp on a table.")
+
+    @property
+    def per_step(self) -> bool:
+        return len(self._score_shape) == 2
+
+    @property
+    def is_table(self) -> bool:
+        return self.blueprint is not None and len(self.blueprint.shape) == 1
+
+    def prepare(self, task: Task, classes: list[Any] | None, rng: np.random.Generator) -> None:
+        """Learn the scaling from the training rows, or check that the module suits the labels."""
+        self._classes, self._outputs = classes, task.shapes[0][-1]
+        if self.blueprint is None:
+            if self._score_shape not in task.shapes:
+                wanted = " or ".join(str(("batch", *shape)) for shape in task.shapes)
+                raise OptionError(
+                    f"The module returns shape {('batch', *self._score_shape)}, but these labels "
+                    f"need {wanted}.".replace("'", "")
+                )
+        elif not self.is_table:
+            sample = self._x.sample(task.train, rng)
+            self._scaler: nn.Module = self.blueprint.scaler(self._layout, sample)
+        elif self._start is None:
+            sample = self._x.sample(task.train, rng)
+            self._scaler = TableScaler.learn(sample, self._settings["categorical"])
+        else:  # The embeddings mean something only with the bins and levels that they had.
+            self._scaler = TableScaler(self._start.tensors("scaler"))
+
+    def build(self, restart: int) -> Network:
+        with Randomness(self._seed + restart), torch.no_grad():
+            if self.blueprint is not None:
+                load = self._start is None
+                network = self.blueprint.build(self._scaler, self._example, self._outputs, load)
+                network.module.get_submodule("body").requires_grad_(
+                    self._settings["body_rate"] != 0
+                )
+            else:
+                assert self._own is not None
+                network = copy.deepcopy(self._own)
+                if restart:
+                    _reset(network.module)
+            if self._start is not None:
+                self._start.copy_into(network.module, self._classes)
+            _arrange(network, channels_last=True)
+            if self.blueprint is None and not self._runs(network):
+                _arrange(network, channels_last=False)
+        return network
+
+    def finish(self, network: Network) -> Network:
+        network.cpu().eval()
+        if self.blueprint is None:
+            _arrange(network, channels_last=False)
+        return network
+
+    def _draw(self, name: str) -> Blueprint:
+        shape = example_shape(self._layout, self._x.shape)
+        shaping = {key: self._settings[key] for key in _SHAPING if self._settings[key] is not None}
+        if self._start is None:
+            name = name if name != "auto" else "mlp" if len(shape) == 1 else "cnn"
+            return Blueprint.draw(name, shape, shaping)
+        saved = self._start.blueprint
+        if saved is None:
+            raise OptionError("These weights are for a module of your own. Pass that module too.")
+        if name not in ("auto", saved.architecture):
+            raise OptionError(f"start_from holds the weights of {saved.architecture}, not {name}.")
+        if fixed := sorted(shaping.keys() - {"dropout"}):
+            raise OptionError(f"start_from fixes the network's shape, so leave out {fixed[0]}.")
+        if (shape[0], len(shape)) != (saved.shape[0], len(saved.shape)) and not saved.is_pretrained:
+            raise DataError(
+                f"The weights are for examples of shape {tuple(saved.shape)}, channels first, but "
+                f"X's have shape {shape}. Only the lengths of the sides may differ."
+            )
+        return Blueprint(saved.architecture, saved.shape, {**saved.settings, **shaping})
+
+    def _adopt(self, module: nn.Module) -> None:
+        if given := [key for key in _SHAPING if self._settings[key] is not None]:
+            raise OptionError(f"{given[0]} shapes a named architecture, not a module of your own.")
+        module = copy.deepcopy(module).cpu()
+        floats = [weight.dtype for weight in module.parameters() if weight.is_floating_point()]
+        if not floats:
+            raise OptionError("The module has no parameters to train.")
+        embeds = any(isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in module.modules())
+        indices = embeds and self._x.dtype.kind in "iu"
+        self._own = Network(Cast(torch.int64 if indices else floats[0]), module).eval()
+        try:
+            with Randomness(self._seed), torch.no_grad():  # This also sizes any lazy layers.
+                self._score_shape = tuple(self._own(self._example).shape[1:])
+        except RuntimeError as error:
+            raise OptionError(
+                f"The module fails on a batch of shape {tuple(self._example.shape)}: {error}"
+            ) from error
+
+    def _runs(self, network: Network) -> bool:
+        """A module that calls `view` on its feature maps cannot take them channels-last."""
+        try:
+            network(self._example)
+        except RuntimeError:
+            return False
+        return True
+
+
+def _reset(module: nn.Module) -> None:
+    """Draw new weights for every layer that is being trained and knows how."""
+    for layer in module.modules():
+        reset = getattr(layer, "reset_parameters", None)
+        if reset is not None and all(weight.requires_grad for weight in layer.parameters()):
+            reset()
+
+
+def _arrange(network: Network, channels_last: bool) -> None:
+    """Convolutions follow their weights' memory format, and are faster with channels last."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Conv3d) and isinstance(layer.weight, nn.Parameter):
+            layout = _CHANNELS_LAST[layer.weight.ndim] if channels_last else torch.contiguous_format
+            layer.weight.data = torch.empty_like(layer.weight, memory_format=layout).copy_(
+                layer.weight.detach()
+            )

@@ -1,0 +1,256 @@
+"""The scikit-learn estimators for neural networks."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import onnx
+import torch
+from scipy.special import expit, ndtri, softmax
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from torch import nn
+
+from wingspan.errors import DataError, OptionError
+from wingspan.nets.base import Fold, NetEstimator
+from wingspan.nets.blueprint import Weights
+from wingspan.nets.inputs import Rows
+from wingspan.nets.losses import (
+    Answers,
+    best_sharpness,
+    check_weights,
+    cross_entropy,
+    squared_error,
+)
+from wingspan.nets.network import Network
+from wingspan.nets.trainer import Run, Task
+
+UNLABELLED = -1  # In class labels for each time step.
+
+_NOISE_ROWS = 10_000
+
+
+class NetClassifier(ClassifierMixin, NetEstimator):
+    __doc__ = f"""{NetEstimator.__doc__}
+    The loss is cross-entropy. With two classes, a module may give one score or two.
+    `class_weight` is "balanced" or a mapping from class to weight, and `label_smoothing` is the
+    share of each label that is spread over all classes. With early stopping, a named architecture's
+    scores are scaled to fit the held-out rows, which calibrates its probabilities.
+    """
+
+    def __init__(
+        self,
+        architecture: str | nn.Module = "auto",
+        *,
+        width: int | Sequence[int] | None = None,
+        depth: int | None = None,
+        activation: str | None = None,
+        dropout: float | None = None,
+        image_size: int | None = None,
+        layout: str = "auto",
+        categorical: Sequence[int] = (),
+        start_from: Weights | None = None,
+        optimizer: Any = None,
+        learning_rate: float | str | None = None,
+        schedule: str | Callable[[float], float] = "linear",
+        body_rate: float | None = None,
+        batch_size: int | str | None = None,
+        epochs: int | None = None,
+        max_seconds: float | None = None,
+        weight_decay: float | Mapping[str, float] | None = None,
+        augment: Any = "auto",
+        class_weight: str | Mapping[Any, float] | None = None,
+        label_smoothing: float = 0.0,
+        early_stopping: bool | None = None,
+        cv: Any = None,
+        patience: int | None = None,
+        restarts: int = 1,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        # scikit-learn reads the settings from the signature, so it has to list them all again.
+        given = locals()
+        super().__init__(**{name: given[name] for name in NetEstimator._get_param_names()})
+        self.class_weight = class_weight
+        self.label_smoothing = label_smoothing
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        self._fit(X, y, sample_weight, groups)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        binary = scores.shape[-1] == 1
+        return np.asarray(expit(scores * [-1, 1]) if binary else softmax(scores, axis=-1))
+
+    def predict(self, X: Any) -> np.ndarray:
+        chosen = self.predict_proba(X).argmax(axis=-1)
+        return np.asarray(self.classes_[chosen])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy over all that is labelled."""
+        if np.ndim(y) < 2 or not self.steps_:
+            return float(super().score(X, y, sample_weight))
+        y = np.asarray(y)
+        weights = check_weights(sample_weight, y.shape) * (y != UNLABELLED)
+        return float(np.average(self.predict(X) == y, weights=weights))
+
+    def to_onnx(self) -> onnx.ModelProto:
+        """A graph from `x`, as X was in training, to float64 probabilities `y`."""
+        graph, scores = self._score_graph()
+        if len(self.classes_) == 2 and self.n_scores_ == 1:
+            scores = graph.op("Mul", scores, np.array([0.0, 1.0]))
+        proba = graph.op("Softmax", scores, axis=-1)
+        graph.output("y", proba, np.float64, ["batch", *self.steps_, len(self.classes_)])
+        return graph.model()
+
+    def _labels(self) -> list[Any]:
+        return list(self.classes_.tolist())
+
+    def _encode(self, y: Any, sample_weight: Any, per_step: bool) -> tuple[np.ndarray, np.ndarray]:
+        y = np.asarray(y) if per_step else column_or_1d(y, warn=True)
+        if per_step and (y.ndim != 2 or y.dtype.kind not in "iu"):
+            raise DataError(
+                "The module gives scores for each time step, so y must be whole numbers of shape "
+                f"(examples, time), with {UNLABELLED} for no label. It is {y.dtype} of {y.shape}."
+            )
+        labelled = y != UNLABELLED if per_step else np.ones(y.shape, bool)
+        if y.dtype.kind == "f" and not np.isfinite(y).all():
+            raise DataError("y holds NaN or infinity. Leave out the examples that have no label.")
+        check_classification_targets(y[labelled])
+        codes = np.zeros(y.shape, np.int64)
+        self.classes_, codes[labelled] = np.unique(y[labelled], return_inverse=True)
+        if len(self.classes_) < 2:
+            raise DataError("The labels hold only one class; at least two are needed.")
+        self.steps_ = y.shape[1:]
+        weights = check_weights(sample_weight, y.shape) * labelled
+        if self.class_weight is not None:
+            by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y[labelled])
+            if not np.all(np.isfinite(by_class) & (by_class >= 0)):
+                raise OptionError("class_weight must be finite and not negative.")
+            weights = weights * by_class[codes]
+        return codes, weights
+
+    def _task(self, x: Rows, y: np.ndarray, weights: np.ndarray, fold: Fold) -> Task:
+        counts = [1, 2] if len(self.classes_) == 2 else [len(self.classes_)]
+        shapes = [(*self.steps_, count) for count in counts]
+        loss = partial(cross_entropy, smoothing=self.label_smoothing)
+        return Task(x, Answers.of(y, weights, fold[0]), *fold, loss, cross_entropy, shapes)
+
+    def _conclude(self, network: Network, task: Task, run: Run, deadline: float) -> None:
+        self.n_scores_ = network.scores(task.x, task.train[:1]).shape[-1]
+        if self.blueprint_ is not None and run.valid_scores is not None:
+            sharpness = best_sharpness(task.answers, run.valid_scores, task.valid)
+            for weight in network.module.get_submodule("head").parameters():
+                weight.data *= sharpness
+
+
+class NetRegressor(RegressorMixin, NetEstimator):
+    __doc__ = f"""{NetEstimator.__doc__}
+    The loss is the squared error of each target less `target_mean_` and over `target_scale_`,
+    which is what `module_` predicts. `noise_precision_` is each target's maximum-likelihood
+    inverse variance of the errors: on the held-out rows, or without any, on the training rows.
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        self._fit(X, y, sample_weight, groups, share=0.97)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        values = self._scores(X) * self.target_scale_ + self.target_mean_
+        return np.asarray(values[..., 0] if self.flat_ else values)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The low and high ends, if the noise is Gaussian and the same everywhere."""
+        if not 0 < coverage < 1:
+            raise OptionError(f"coverage is between 0 and 1, not {coverage!r}.")
+        values = self.predict(X)
+        margin = ndtri((1 + coverage) / 2) / np.sqrt(self.noise_precision_)
+        return values - margin, values + margin
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The mean R² of the targets, over all that is labelled."""
+        if not getattr(self, "steps_", ()):
+            return float(super().score(X, y, sample_weight))
+        predicted = np.atleast_3d(self.predict(X))
+        y = np.asarray(y, dtype=np.float64).reshape(predicted.shape)
+        weights = check_weights(sample_weight, y.shape) * ~np.isnan(y)
+        columns = (
+            each.reshape(-1, y.shape[-1]).T for each in (np.nan_to_num(y), predicted, weights)
+        )
+        return float(
+            np.mean([r2_score(a, b, sample_weight=w) for a, b, w in zip(*columns, strict=True)])
+        )
+
+    def to_onnx(self) -> onnx.ModelProto:
+        """A graph from `x`, as X was in training, to float64 values `y`."""
+        graph, scores = self._score_graph()
+        values = graph.op("Add", graph.op("Mul", scores, self.target_scale_), self.target_mean_)
+        graph.output("y", values, np.float64, ["batch", *self.steps_, len(self.target_mean_)])
+        return graph.model()
+
+    def _encode(self, y: Any, sample_weight: Any, per_step: bool) -> tuple[np.ndarray, np.ndarray]:
+        finite = "allow-nan" if per_step else True
+        y = check_array(
+            y,
+            dtype=np.float64,
+            ensure_2d=False,
+            allow_nd=True,
+            ensure_all_finite=finite,
+            input_name="y",
+        )
+        if y.ndim - per_step not in (1, 2):
+            wanted = "(examples, time)" if per_step else "(examples,)"
+            raise DataError(f"y has shape {y.shape}, where {wanted} or one more axis is needed.")
+        self.flat_ = y.ndim - per_step == 1
+        y = y[..., None] if self.flat_ else y
+        self.steps_ = y.shape[1:-1]
+        return np.nan_to_num(y), check_weights(sample_weight, y.shape) * ~np.isnan(y)
+
+    def _task(self, x: Rows, y: np.ndarray, weights: np.ndarray, fold: Fold) -> Task:
+        seen, mass = (each[fold[0]].reshape(-1, y.shape[-1]) for each in (y, weights))
+        if not mass.any(axis=0).all():
+            raise DataError(
+                f"Target {mass.any(axis=0).argmin()} has no label in the training rows."
+            )
+        self.target_mean_ = np.average(seen, axis=0, weights=mass)
+        spread = np.sqrt(np.average((seen - self.target_mean_) ** 2, axis=0, weights=mass))
+        # A constant target is predicted by its mean alone. Its spread may hold rounding error.
+        self.target_scale_ = np.where(spread > 1e-14 * np.abs(self.target_mean_), spread, 0)
+        standard = (y - self.target_mean_) / np.where(self.target_scale_, self.target_scale_, 1)
+        answers = Answers.of(np.where(weights, standard, 0), weights, fold[0])
+        return Task(x, answers, *fold, squared_error, squared_error, [y.shape[1:]])
+
+    def _conclude(self, network: Network, task: Task, run: Run, deadline: float) -> None:
+        rows, scores = task.valid, run.valid_scores
+        if scores is None:
+            rows, blocks = task.train[:: -(-len(task.train) // _NOISE_ROWS)], []
+            for block in network.score_blocks(task.x, rows):
+                blocks.append(block)
+                if time.monotonic() > deadline:
+                    break
+            scores = torch.cat(blocks)
+        rows, answers = rows[: len(scores)], task.answers
+        errors = squared_error(scores.double(), answers.y[rows]).flatten(0, -2)
+        mass = (
+            torch.ones_like(errors)
+            if answers.weights is None
+            else answers.weights[rows].flatten(0, -2)
+        )
+        variance = ((errors * mass).sum(0) / mass.sum(0)).nan_to_num(
+            1
+        ).numpy() * self.target_scale_**2
+        with np.errstate(divide="ignore"):
+            self.noise_precision_ = 1 / (variance[0] if self.flat_ else variance)

@@ -1,0 +1,122 @@
+"""Networks as ONNX graphs.
+
+Our own layers are written out directly, in milliseconds. Any other module goes through torch's
+exporter, which takes from 4 to 12 seconds.
+"""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from wingspan.errors import WingspanError
+from wingspan.graph import OPSETS, Graph
+from wingspan.nets.architectures.transformer import ClassToken, Tokens, vit
+from wingspan.nets.emit import can_emit, emit
+from wingspan.nets.isolation import Randomness
+from wingspan.nets.network import Network
+
+
+def score_graph(
+    network: Network, dtype: np.dtype[Any], shape: tuple[int, ...], ours: bool
+) -> tuple[Graph, str]:
+    """A graph from `x` to the network's float64 scores. Only a module that is `ours` is trusted
+    to do no more than its layers' types say."""
+    graph = Graph()
+    x = graph.input("x", dtype, ["batch", *shape])
+    x = emit(network.resize, graph, emit(network.scaler, graph, x))
+    with torch.no_grad(), Randomness(0):
+        example = network.resize(network.scaler(torch.from_numpy(np.zeros((2, *shape), dtype))))
+        module = network.module.eval()
+        if ours:
+            module = _with_our_vit(module, example)
+        if ours and can_emit(module):
+            return graph, graph.cast(emit(module, graph, x), np.float64)
+        [scores] = graph.inline(_trace(module, example), x)
+        if module(example).ndim == 1:
+            scores = graph.op("Unsqueeze", scores, [1])
+    return graph, graph.cast(scores, np.float64)
+
+
+def _trace(module: nn.Module, example: Tensor) -> onnx.ModelProto:
+    try:
+        with _quiet():
+            program = torch.onnx.export(
+                module,
+                (example,),
+                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                opset_version=OPSETS[""],
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise WingspanError(f"torch cannot export this module to ONNX: {cause}") from error
+    assert program is not None
+    return program.model_proto
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter reports its own deprecations and missing plug-ins, which no user can act on."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def _with_our_vit(net: Any, example: Tensor) -> nn.Module:
+    """Our own form of a net whose backbone is one of timm's plain Vision Transformers.
+
+    Those have many variants, so the copy stands only if it gives the same features.
+    """
+    theirs = net.body[0]
+    if type(theirs).__name__ != "VisionTransformer":
+        return net  # type: ignore[no-any-return]
+    probe = torch.randn_like(example)
+    try:
+        body = _copy_vit(theirs, example.shape[1:])
+        same = torch.allclose(body(probe), theirs(probe), rtol=1e-3, atol=1e-3)
+    except (AttributeError, RuntimeError, TypeError):  # It lacks a part, or has another shape.
+        same = False
+    return nn.Sequential(body, net.head) if same else net
+
+
+def _copy_vit(theirs: Any, shape: torch.Size) -> nn.Module:
+    with torch.device("meta"):
+        layers: Any = vit(
+            shape,
+            1,
+            width=theirs.embed_dim,
+            depth=len(theirs.blocks),
+            heads=theirs.blocks[0].attn.num_heads,
+        ).body
+    tokens = Tokens(0, 0)
+    tokens.token, tokens.positions = theirs.cls_token, theirs.pos_embed
+    for block, mix, feed in zip(theirs.blocks, layers[2:-2:2], layers[3:-2:2], strict=True):
+        attention = mix.branch[1]
+        attention.qkv, attention.proj = block.attn.qkv, _scaled(block.attn.proj, block.ls1)
+        mix.branch[0] = block.norm1
+        feed.branch = nn.Sequential(
+            block.norm2, block.mlp.fc1, nn.GELU(), _scaled(block.mlp.fc2, block.ls2)
+        )
+    blocks = list(layers)[2:-2]
+    return nn.Sequential(theirs.patch_embed.proj, tokens, *blocks, ClassToken(), theirs.norm).eval()
+
+
+def _scaled(linear: nn.Linear, layer_scale: nn.Module) -> nn.Linear:
+    """`linear` with the layer scale that follows it, if any, folded in."""
+    gamma = getattr(layer_scale, "gamma", torch.ones(1))
+    folded = nn.Linear(linear.in_features, linear.out_features, device="meta")
+    folded.weight = nn.Parameter(linear.weight * gamma[:, None])
+    folded.bias = nn.Parameter(linear.bias * gamma)
+    return folded

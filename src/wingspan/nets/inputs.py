@@ -1,0 +1,110 @@
+"""Checking the examples, reading them in batches, and telling what their axes mean."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils.validation import validate_data
+from torch import Tensor
+
+from wingspan.errors import DataError, OptionError
+
+Index = NDArray[np.intp]
+
+# N is the example, C the channel or column, and the rest are sides.
+LAYOUTS = ("NC", "NT", "NTC", "NCT", "NHW", "NHWC", "NCHW", "NDHW", "NDHWC", "NCDHW")
+
+_FEW_CHANNELS = 4
+_SAMPLE_CELLS = 4_000_000
+
+
+class Rows:
+    """Examples in memory or on disk. They need only `shape`, `dtype` and indexing by an array."""
+
+    def __init__(self, source: Any, check: bool = False) -> None:
+        self._source = source
+        self.shape: tuple[int, ...] = tuple(map(int, source.shape[1:]))
+        self.dtype = np.dtype(source.dtype)
+        self._check = check and self.dtype.kind == "f"
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def take(self, rows: Index) -> Tensor:
+        """`rows` must be in ascending order, which stores such as HDF5 insist on."""
+        batch = np.require(self._source[rows], self.dtype.newbyteorder("="), ["C", "W"])
+        if self._check and not np.isfinite(batch).all():
+            bad = rows[~np.isfinite(batch).reshape(len(rows), -1).all(axis=1)][0]
+            raise DataError(f"Example {bad} holds NaN or infinity. Mend it or leave it out.")
+        return torch.from_numpy(batch)
+
+    def blocks(self, rows: Index, most: int) -> Iterator[Tensor]:
+        return (self.take(rows[start : start + most]) for start in range(0, len(rows), most))
+
+    def sample(self, rows: Index, rng: np.random.Generator) -> np.ndarray:
+        """Enough of `rows` to learn scales from, in bounded memory."""
+        count = min(len(rows), max(8, _SAMPLE_CELLS // math.prod(self.shape)))
+        return self.take(np.sort(rng.choice(rows, count, replace=False))).numpy()
+
+
+def check_rows(estimator: Any, x: Any, reset: bool, gaps: bool = False) -> Rows:
+    """`gaps` allows NaN in a table."""
+    if isinstance(x, Tensor):
+        x = x.detach().cpu()
+        x = (x.float() if x.dtype == torch.bfloat16 else x).numpy()
+    in_memory = isinstance(x, np.ndarray) and not isinstance(x, np.memmap)
+    is_array = all(hasattr(x, name) for name in ("shape", "dtype", "__getitem__"))
+    if is_array and not in_memory and not sparse.issparse(x) and len(x.shape) > 1:
+        rows = Rows(x, check=not (gaps and len(x.shape) == 2))
+        if not len(rows) or rows.dtype.kind not in "biuf":
+            raise DataError(f"X must hold numbers; it has shape {x.shape} and type {x.dtype}.")
+        if reset:
+            estimator.n_features_in_ = rows.shape[0]
+    else:
+        finite = "allow-nan" if gaps and len(getattr(x, "shape", "NC")) == 2 else True
+        rows = Rows(
+            validate_data(estimator, x, reset=reset, allow_nd=True, ensure_all_finite=finite)
+        )
+    if reset:
+        if not all(rows.shape):
+            raise DataError(f"X's examples are empty: each has shape {rows.shape}.")
+        estimator.input_shape_, estimator.input_dtype_ = rows.shape, rows.dtype.newbyteorder("=")
+    elif rows.shape != estimator.input_shape_:
+        raise DataError(
+            f"X's examples have shape {rows.shape}, but those in training had "
+            f"{estimator.input_shape_}."
+        )
+    return rows
+
+
+def choose_layout(layout: str, shape: Sequence[int]) -> str:
+    """What the axes mean, given one example's shape. Channels are at an end, and are few.
+
+    >>> [choose_layout("auto", shape) for shape in [(28, 28), (128, 6), (3, 32, 32), (9, 9, 9)]]
+    ['NHW', 'NTC', 'NCHW', 'NDHW']
+    """
+    fitting = [name for name in LAYOUTS if len(name) == len(shape) + 1]
+    if not fitting:
+        raise DataError(f"X has {len(shape) + 1} axes. A named architecture takes 2 to 5.")
+    if layout != "auto":
+        if layout not in fitting:
+            raise OptionError(
+                f"For X with {len(shape) + 1} axes, layout is auto or one of "
+                f"{', '.join(fitting)}, not {layout!r}."
+            )
+        return layout
+    first, last = shape[0], shape[-1]
+    if len(shape) == 1:
+        return "NC"
+    if len(shape) == 4:
+        return "NDHWC" if last <= max(first, _FEW_CHANNELS) else "NCDHW"
+    at_end, at_start, without = fitting
+    if last <= _FEW_CHANNELS or (len(shape) == 2 and 4 * last <= first):
+        return at_end
+    if first <= _FEW_CHANNELS or (len(shape) == 2 and 4 * first <= last):
+        return at_start
+    return without

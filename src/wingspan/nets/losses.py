@@ -1,0 +1,89 @@
+"""The objectives. Each gives one loss for every label, and training takes their weighted mean.
+
+Scores are (batch, outputs) or (batch, time, outputs). Class labels lack the last axis.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+from torch.nn import functional
+
+from wingspan.errors import DataError
+from wingspan.nets.inputs import Index
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def cross_entropy(scores: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+    """Binary for one output, the log odds of the second class; otherwise softmax."""
+    if scores.shape[-1] == 1:
+        soft = labels * (1.0 - smoothing) + smoothing / 2
+        return functional.binary_cross_entropy_with_logits(
+            scores[..., 0], soft.to(scores.dtype), reduction="none"
+        )
+    return functional.cross_entropy(
+        scores.movedim(-1, 1), labels, reduction="none", label_smoothing=smoothing
+    )
+
+
+def squared_error(scores: Tensor, values: Tensor) -> Tensor:
+    return functional.mse_loss(scores, values.to(scores.dtype), reduction="none")
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Encoded labels. An unlabelled entry holds zero and has no weight."""
+
+    y: Tensor
+    weights: Tensor | None  # As `y`. None where all are equal.
+
+    @classmethod
+    def of(cls, y: np.ndarray, weights: np.ndarray, train: Index) -> Self:
+        """Weights are scaled to a mean of 1 in training, so that they leave the rate alone."""
+        weights = np.broadcast_to(weights, y.shape)
+        if not np.ptp(weights):
+            return cls(torch.tensor(y), None)
+        return cls(torch.tensor(y), torch.tensor(weights / weights[train].mean()).float())
+
+    def batch_loss(self, loss: Loss, scores: Tensor, rows: Index) -> Tensor:
+        index = torch.from_numpy(rows)
+        losses = loss(scores, self.y.index_select(0, index).to(scores.device))
+        if self.weights is not None:
+            losses = losses * self.weights.index_select(0, index).to(scores.device)
+        return losses.mean()
+
+    def mean_loss(self, loss: Loss, scores: Tensor, rows: Index) -> float:
+        mass = 1 if self.weights is None else float(self.weights[rows].mean())
+        return float(self.batch_loss(loss, scores, rows)) / mass
+
+
+def check_weights(sample_weight: object, shape: tuple[int, ...]) -> np.ndarray:
+    """One weight for each example or each of its steps, with axes added to match `shape`."""
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=np.float64)
+    if weights.shape != shape[: weights.ndim]:
+        raise DataError(f"sample_weight has shape {weights.shape}, but y has {shape}.")
+    if not np.all(np.isfinite(weights) & (weights >= 0)):
+        raise DataError("sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise DataError("sample_weight is zero everywhere; at least one weight must be non-zero.")
+    return weights.reshape(weights.shape + (1,) * (len(shape) - weights.ndim))
+
+
+def best_sharpness(answers: Answers, scores: Tensor, rows: Index) -> float:
+    """The factor on held-out scores that gives the least log loss: the inverse temperature."""
+
+    def loss(scores: Tensor, labels: Tensor) -> Tensor:
+        # A few rows that are all right must not be taken for certainty.
+        return cross_entropy(scores, labels, smoothing=1 / (len(rows) + 2))
+
+    found = minimize_scalar(
+        lambda factor: answers.mean_loss(loss, float(factor) * scores.double(), rows),
+        bounds=(0.25, 4),
+        options={"xatol": 1e-3},
+    )
+    return float(found.x)

@@ -1,0 +1,195 @@
+"""The fixed layers that turn a batch of the user's array into what a network takes."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wingspan.errors import DataError, OptionError
+from wingspan.nets.architectures.perceptron import Columns
+
+FARTHEST = 1e6  # In robust scales. It keeps squares finite in single precision.
+SOFT_LIMIT = 3.0
+
+_MOST_BINNED = 128  # With more numbers than this, embeddings cost more than they give.
+_MOST_CODES = 1_000_000
+
+
+class Cast(nn.Module):
+    """For the user's own module, which gets the values as they are."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.to(self.dtype)
+
+
+class GridScaler(nn.Module):
+    """Signals, images and volumes: channels first, each less `mean` and over `scale`."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, layout: str, mean: np.ndarray, scale: np.ndarray) -> None:
+        super().__init__()
+        self.layout = layout
+        shape = (-1, *[1] * len(layout.strip("N").replace("C", "")))
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).reshape(shape))
+        self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32).reshape(shape))
+
+    @classmethod
+    def learn(cls, layout: str, sample: np.ndarray) -> Self:
+        """Standardise each channel. A constant one becomes zero."""
+        values = (
+            channels_first(torch.from_numpy(sample), layout).double().transpose(0, 1).flatten(1)
+        )
+        varies = (values.amax(dim=1) > values.amin(dim=1)).numpy()
+        spread = values.std(dim=1, correction=0).numpy()
+        return cls(layout, values.mean(dim=1).numpy(), np.where(varies, spread, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (channels_first(x, self.layout).float() - self.mean) / self.scale
+
+
+def channels_first(x: Tensor, layout: str) -> Tensor:
+    return x.movedim(layout.index("C"), 1) if "C" in layout else x.unsqueeze(1)
+
+
+class Resize(nn.Module):
+    """Resampling as one matrix for each side, which every runtime computes alike."""
+
+    def __init__(self, sides: Sequence[int], to: Sequence[int], mode: str = "bilinear") -> None:
+        super().__init__()
+        self.rank = 2 + len(sides)
+        self.axes = [axis for axis, (a, b) in enumerate(zip(sides, to, strict=True), 2) if a != b]
+        for axis in self.axes:
+            old, new = sides[axis - 2], to[axis - 2]
+            impulses = torch.eye(old)[None, None]
+            matrix = functional.interpolate(impulses, (old, new), mode=mode, antialias=True)[0, 0]
+            self.register_buffer(f"matrix{axis}", matrix, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for axis, matrix in zip(self.axes, self.buffers(), strict=True):
+            x = (x.transpose(axis, -1) @ matrix).transpose(axis, -1)
+        return x
+
+
+class TableScaler(nn.Module):
+    """Tables with gaps and category codes, encoded as `Columns` describes.
+
+    Numbers are centred on the median, divided by the interquartile range and softly clipped, so
+    an outlier moves neither the other rows nor, by much, its own. A gap becomes the median and
+    raises a flag. Each category has one slot for gaps and for levels that training barely saw.
+    """
+
+    numbers: Tensor  # Positions in the row.
+    centre: Tensor
+    inverse: Tensor  # Of the scale; zero for a constant.
+    gappy: Tensor  # Positions among the numbers.
+    binned: Tensor  # Likewise.
+    starts: Tensor  # (binned, bins): where each ramp leaves 0.
+    steepness: Tensor
+    categories: Tensor  # Positions in the row.
+    counts: Tensor  # Each category's codes. This code itself stands for any other.
+    offsets: Tensor  # Where each category's codes start in `slots`.
+    slots: Tensor
+
+    def __init__(self, buffers: dict[str, Tensor]) -> None:
+        super().__init__()
+        for name in TableScaler.__annotations__:
+            self.register_buffer(name, buffers[name])
+
+    @classmethod
+    def learn(cls, sample: np.ndarray, categorical: Sequence[int]) -> Self:
+        width = sample.shape[1]
+        if not all(isinstance(j, int | np.integer) and 0 <= j < width for j in categorical):
+            raise OptionError(f"categorical holds positions below {width}, not {categorical!r}.")
+        sample = sample.astype(np.float64)
+        categories = np.unique(np.array(categorical, np.int64))
+        numbers = np.setdiff1d(np.arange(width), categories)
+        arrays = {"numbers": numbers, "categories": categories}
+        arrays |= _learn_numbers(sample[:, numbers]) | _learn_levels(sample, categories)
+        return cls({name: torch.tensor(values) for name, values in arrays.items()})
+
+    @property
+    def columns(self) -> Columns:
+        binned, bins = self.starts.shape
+        slots = int(self.slots.max()) + 1 if len(self.slots) else 0
+        plain = len(self.numbers) + len(self.gappy)
+        return Columns(plain, binned, bins, len(self.categories), slots)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.double()
+        raw = x.index_select(1, self.numbers)
+        z = ((raw - self.centre) * self.inverse).nan_to_num().clamp(-FARTHEST, FARTHEST).float()
+        parts = [z / (1 + (z / SOFT_LIMIT).square()).sqrt()]
+        if len(self.gappy):
+            parts.append(raw.index_select(1, self.gappy).isnan())
+        if len(self.binned):
+            ramps = (z.index_select(1, self.binned)[..., None] - self.starts) * self.steepness
+            parts.append(ramps.clamp_(0, 1).flatten(1))
+        if len(self.categories):
+            codes = x.index_select(1, self.categories)
+            known = torch.where((codes >= 0) & (codes < self.counts), codes, self.counts)
+            parts.append(self.slots.take(known.long() + self.offsets))
+        return torch.cat(parts, dim=1)
+
+
+def _learn_numbers(table: np.ndarray) -> dict[str, np.ndarray]:
+    bins = int(np.clip(len(table) // 300, 2, 48))
+    centre, inverse = np.zeros((2, table.shape[1]))
+    edges = {}
+    for j, column in enumerate(table.T):
+        values = column[~np.isnan(column)]
+        if not len(values) or not np.ptp(values):
+            continue
+        low, centre[j], high = np.quantile(values, [0.25, 0.5, 0.75])
+        inverse[j] = 1 / (high - low if high > low else np.ptp(values) / 2)
+        z = np.clip((values - centre[j]) * inverse[j], -FARTHEST, FARTHEST).astype(np.float32)
+        distinct = np.unique(z)
+        if len(distinct) > 2:
+            # Half the edges follow the distinct values, or one common value would take them all.
+            shares = np.linspace(0, 1, bins + 1)
+            by_row = np.quantile(z, shares[::2], method="nearest")
+            by_value = np.quantile(distinct, shares[1::2], method="nearest")
+            edges[j] = distinct if len(distinct) <= bins + 1 else np.union1d(by_row, by_value)
+    edges = edges if len(edges) <= _MOST_BINNED else {}
+    longest = max(map(len, edges.values()), default=1) - 1
+    starts, steepness = np.zeros((2, len(edges), longest), np.float32)
+    for i, knots in enumerate(edges.values()):
+        starts[i, : len(knots) - 1] = knots[:-1]
+        steepness[i, : len(knots) - 1] = 1 / np.maximum(np.diff(knots), 1 / FARTHEST)
+    return {
+        "centre": centre,
+        "inverse": inverse,
+        "gappy": np.flatnonzero(np.isnan(table).any(axis=0)),
+        "binned": np.array(list(edges), np.int64),
+        "starts": starts,
+        "steepness": steepness,
+    }
+
+
+def _learn_levels(table: np.ndarray, categories: np.ndarray) -> dict[str, np.ndarray]:
+    tables, used = [], 0
+    for j in categories:
+        codes = table[~np.isnan(table[:, j]), j]
+        if not np.all((codes >= 0) & (codes < _MOST_CODES) & (codes == np.floor(codes))):
+            raise DataError(
+                f"Column {j} is categorical, so it must hold NaN or whole codes from 0 to "
+                f"{_MOST_CODES - 1:,}."
+            )
+        # Levels seen once share the slot for unknown ones, which trains that slot.
+        common = np.append(np.bincount(codes.astype(np.intp)) > 1, False)
+        tables.append(used + np.cumsum(common) * common)
+        used += common.sum() + 1
+    lengths = np.array([len(slots) for slots in tables], np.int64)
+    return {
+        "counts": lengths - 1.0,
+        "offsets": np.cumsum(lengths) - lengths,
+        "slots": np.concatenate([[], *tables]).astype(np.float32),
+    }
