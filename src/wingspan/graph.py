@@ -4,14 +4,15 @@ A learner's `to_onnx()` gives a graph with one input, `x`, whose first axis is t
 output, `y`, of shape (batch, classes) for probabilities or (batch, targets) for a regression.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from itertools import count
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
-from onnx import compose, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 IR_VERSION = 10
 OPSETS = {"": 21, "ai.onnx.ml": 5}
@@ -22,6 +23,24 @@ Shape = Sequence[int | str | None]
 def tensor_type(dtype: DTypeLike) -> int:
     """ONNX's code for a NumPy type."""
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    """The values that a node reads, inside its branches too."""
+    inner = (child for attribute in node.attribute for child in attribute.g.node)
+    return [*node.input, *(name for child in inner for name in _reads(child))]
+
+
+def _add_prefix(graph: onnx.GraphProto, prefix: str) -> None:
+    """Rename everything. ONNX's own helper misses weights that only a branch reads."""
+    for item in [*graph.input, *graph.output, *graph.initializer, *graph.value_info, *graph.node]:
+        item.name = item.name and prefix + item.name
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [name and prefix + name for name in names]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _add_prefix(attribute.g, prefix)
 
 
 class Graph:
@@ -44,7 +63,11 @@ class Graph:
 
     def output(self, name: str, value: str, dtype: DTypeLike, shape: Shape) -> None:
         self._graph.node.append(helper.make_node("Identity", [value], [name]))
-        self._graph.output.append(helper.make_tensor_value_info(name, tensor_type(dtype), shape))
+        self.expose(name, dtype, shape)
+
+    def expose(self, value: str, dtype: DTypeLike, shape: Shape) -> None:
+        """Make a node's result an output under its own name, which spares a copy."""
+        self._graph.output.append(helper.make_tensor_value_info(value, tensor_type(dtype), shape))
 
     def constant(self, value: ArrayLike) -> str:
         name = self._fresh("constant")
@@ -73,12 +96,37 @@ class Graph:
 
     def inline(self, model: onnx.ModelProto, *inputs: str) -> list[str]:
         """Copy in a whole graph of the same opsets, fed by `inputs`, and return its outputs."""
-        part = compose.add_prefix_graph(model.graph, self._fresh("part") + "/")
+        part = deepcopy(model.graph)
+        _add_prefix(part, self._fresh("part") + "/")
         for value, formal in zip(inputs, part.input, strict=True):
             self._graph.node.append(helper.make_node("Identity", [value], [formal.name]))
         self._graph.node.extend(part.node)
         self._graph.initializer.extend(part.initializer)
         return [output.name for output in part.output]
+
+    def only_if(
+        self,
+        condition: str,
+        values: Sequence[str],
+        otherwise: Sequence[str],
+        keep: Sequence[str] = (),
+    ) -> list[str]:
+        """Give `values` where `condition` holds, and `otherwise` where it does not.
+
+        Nodes that serve `values`, but neither `keep` nor the outputs declared so far, are skipped
+        when it does not hold. Nothing may use them afterwards.
+        """
+        outputs = [output.name for output in self._graph.output]
+        always = self._needed([condition, *otherwise, *keep, *outputs])
+        moved = sorted(self._needed(values) - always)
+        skipped = [self._graph.node.pop(index) for index in reversed(moved)][::-1]
+        return self.multi_op(
+            "If",
+            len(values),
+            condition,
+            then_branch=self._branch(skipped, values),
+            else_branch=self._branch([], otherwise),
+        )
 
     def model(self) -> onnx.ModelProto:
         domains = sorted({""} | {node.domain for node in self._graph.node})
@@ -88,6 +136,20 @@ class Graph:
             opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in domains],
             producer_name="wingspan",
         )
+
+    def _branch(self, nodes: list[onnx.NodeProto], values: Sequence[str]) -> onnx.GraphProto:
+        ends = [helper.make_node("Identity", [value], [self._fresh("end")]) for value in values]
+        outputs = [helper.make_empty_tensor_value_info(end.output[0]) for end in ends]
+        return helper.make_graph(nodes + ends, self._fresh("branch"), [], outputs)
+
+    def _needed(self, values: Iterable[str]) -> set[int]:
+        """The indices of the nodes that `values` depend on."""
+        wanted, needed = set(values), set()
+        for index, node in reversed(list(enumerate(self._graph.node))):
+            if wanted.intersection(filter(None, node.output)):
+                needed.add(index)
+                wanted.update(_reads(node))
+        return needed
 
     def _fresh(self, stem: str) -> str:
         return f"{stem}_{next(self._ids)}"
