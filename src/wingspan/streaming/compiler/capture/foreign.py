@@ -1,0 +1,116 @@
+"""Operations that have no lowering: PyTorch's own exporter gives each its ONNX form."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from wingspan.graph import OPSETS
+from wingspan.runtime import GRAPH_ERRORS, open_session
+from wingspan.streaming.compiler.network import Node, Origin, Shape
+from wingspan.streaming.compiler.rules.arithmetic import Foreign
+from wingspan.streaming.errors import ConversionError
+
+_REFUSALS: tuple[type[Exception], ...] = (torch.onnx.OnnxExporterError, *GRAPH_ERRORS)
+# Elementwise, though PyTorch does not tag them so.
+_ELEMENTWISE = {"floor_divide", "hardshrink", "log_sigmoid", "softshrink", "threshold"}
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back the exporters' remarks on their own workings. Failures are still raised."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+class _OneCall(torch.nn.Module):
+    def __init__(self, run: Callable[..., Any]) -> None:
+        super().__init__()
+        self.run = run
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        return self.run(*tensors)
+
+
+@dataclass(eq=False)
+class Deferred:
+    """One result of a call, yet to be exported.
+
+    ONNX has no complex numbers, so calls on them are put off, and exported together with the call
+    that gives real numbers again.
+    """
+
+    target: Any
+    arguments: tuple[Any, Any]
+    result: int
+
+    def nodes(self) -> Iterator[Node]:
+        for leaf in tree_leaves(self.arguments):
+            if isinstance(leaf, Deferred):
+                yield from leaf.nodes()
+            elif isinstance(leaf, Node):
+                yield leaf
+
+    def run(self, known: "dict[Node | Deferred, torch.Tensor]") -> torch.Tensor:
+        def value(leaf: Any) -> Any:
+            if isinstance(leaf, Deferred):
+                return known[leaf] if leaf in known else leaf.run(known)
+            return known[leaf] if isinstance(leaf, Node) else leaf
+
+        args, kwargs = tree_map(value, self.arguments)
+        known[self] = tree_leaves(self.target(*args, **kwargs))[self.result]
+        return known[self]
+
+
+def foreign(call: Deferred, origin: Origin) -> tuple[Foreign, tuple[Node, ...]]:
+    """The rule for a call, and the nodes among its arguments that the rule reads."""
+    alone = not any(isinstance(leaf, Deferred) for leaf in tree_leaves(call.arguments))
+    tagged = torch.Tag.pointwise in call.target.tags or origin.operation in _ELEMENTWISE
+    elementwise, nodes = alone and tagged, dict.fromkeys(call.nodes())
+    # An elementwise call may be given a few positions, so its constants must be cut to match.
+    inputs = tuple(node for node in nodes if elementwise or node.array is None)
+    constants = {node: torch.tensor(node.array) for node in nodes if node not in inputs}
+
+    def run(*tensors: torch.Tensor) -> torch.Tensor:
+        return call.run(dict([*constants.items(), *zip(inputs, tensors, strict=True)]))
+
+    @cache
+    def export(shapes: tuple[Shape, ...]) -> onnx.ModelProto:
+        pairs = zip(shapes, inputs, strict=True)
+        samples = tuple(torch.from_numpy(np.zeros(shape, node.dtype)) for shape, node in pairs)
+        try:
+            with quietly():
+                program = torch.onnx.export(
+                    _OneCall(run).eval(), samples, opset_version=OPSETS[""], verbose=False
+                )
+            assert program
+            model: onnx.ModelProto = program.model_proto
+            open_session(model.SerializeToString(), 1)
+        except _REFUSALS as error:
+            raise no_onnx_form(origin) from error
+        return model
+
+    return Foreign(export, elementwise), inputs
+
+
+def no_onnx_form(origin: Origin, detail: str = "") -> ConversionError:
+    return ConversionError(
+        f"{origin} has no ONNX form that ONNX Runtime can run{detail}. Rewrite it with other "
+        "operations, or apply it outside the module."
+    )

@@ -1,0 +1,185 @@
+"""Lowerings of products, attention and recurrent layers."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from wingspan.streaming.compiler.capture.movement import repeat_each
+from wingspan.streaming.compiler.capture.registry import Call, NoRuleError, fixed, lowers
+from wingspan.streaming.compiler.network import Array, Node, constant
+from wingspan.streaming.compiler.rules.arithmetic import apply, matmul, reduce
+from wingspan.streaming.compiler.rules.attention import attention
+from wingspan.streaming.compiler.rules.layout import concat, cut, reshape, swap, transpose
+from wingspan.streaming.compiler.rules.recurrent import Recurrent
+
+# ONNX's operator, where each of its gates is in PyTorch's order, and its settings.
+_CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
+    "lstm": ("LSTM", [0, 3, 1, 2], {}),
+    "gru": ("GRU", [1, 0, 2], {"linear_before_reset": 1}),
+    "rnn_tanh": ("RNN", [0], {}),
+    "rnn_relu": ("RNN", [0], {"activations": ["Relu"]}),
+}
+
+
+@lowers("bmm.default dot matmul mm.default mv")
+def _matmul(call: Call, left: Node, right: Node) -> Node:
+    return matmul(left, right)
+
+
+@lowers("linear")
+def _linear(call: Call, x: Node, weight: Node, bias: Node | None) -> Node:
+    product = matmul(x, swap(weight, 0, -1))
+    return apply("Add", product, bias) if bias else product
+
+
+@lowers("addmm.default baddbmm.default")
+def _add_product(call: Call, bias: Node, a: Node, b: Node, beta: float, alpha: float) -> Node:
+    product = matmul(a, b) if alpha == 1 else apply("Mul", matmul(a, b), alpha)
+    if beta == 0:
+        return product
+    return apply("Add", product, bias if beta == 1 else apply("Mul", bias, beta))
+
+
+@lowers("einsum")
+def _einsum(call: Call, equation: str, operands: list[Node], _: Any) -> Node:
+    terms, wanted = _subscripts(equation, operands)
+    x, letters = operands[0], terms[0]
+    for index in range(1, len(operands)):
+        later = wanted + "".join(terms[index + 1 :])
+        x, letters = _contract(x, letters, operands[index], terms[index], later)
+    return _arrange(x, letters, wanted)
+
+
+def _subscripts(equation: str, operands: list[Node]) -> tuple[list[str], str]:
+    """The letters of each operand and of the result, with digits in place of any ellipsis."""
+    given, arrow, wanted = equation.replace(" ", "").partition("->")
+    pairs = list(zip(given.split(","), operands, strict=True))
+    counts = [x.rank - len(term.replace("...", "")) for term, x in pairs]
+    digits = "".join(map(str, range(max(counts))))
+    terms = [
+        term.replace("...", digits[len(digits) - count :])
+        for (term, _), count in zip(pairs, counts, strict=True)
+    ]
+    if not arrow:
+        wanted = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    if any(len(set(term)) < len(term) for term in terms):
+        raise NoRuleError  # A diagonal.
+    return terms, wanted.replace("...", digits)
+
+
+def _arrange(x: Node, letters: str, wanted: str) -> Node:
+    """Sum over the letters that are not wanted, and put the rest in order."""
+    if summed := [axis for axis, letter in enumerate(letters) if letter not in wanted]:
+        sizes = [size for axis, size in enumerate(x.shape) if axis not in summed]
+        x = reshape(reduce("ReduceSum", x, summed), sizes)
+    kept = [letter for letter in letters if letter in wanted]
+    return transpose(x, [kept.index(letter) for letter in wanted])
+
+
+def _contract(a: Node, left: str, b: Node, right: str, later: str) -> tuple[Node, str]:
+    """One product of an einsum as a matrix product, with the letters of its result."""
+    if a.array is not None:  # With the weight on the right, it can become a linear layer.
+        a, left, b, right = b, right, a, left
+    batch = "".join(c for c in left if c in right and c in later)
+    inner = "".join(c for c in left if c in right and c not in later)
+    rows = "".join(c for c in left if c not in right and c in later)
+    columns = "".join(c for c in right if c not in left and c in later)
+    a, b = _arrange(a, left, batch + rows + inner), _arrange(b, right, batch + inner + columns)
+    n = len(batch)
+    row_sizes, column_sizes = a.shape[n : n + len(rows)], b.shape[n + len(inner) :]
+    depth = prod(a.shape[n + len(rows) :])
+    if depth != prod(b.shape[n : n + len(inner)]):
+        raise NoRuleError  # A summed axis is broadcast.
+    product = matmul(
+        reshape(a, (*a.shape[:n], prod(row_sizes), depth)),
+        reshape(b, (*b.shape[:n], depth, prod(column_sizes))),
+    )
+    return reshape(product, product.shape[:n] + row_sizes + column_sizes), batch + rows + columns
+
+
+@lowers("scaled_dot_product_attention")
+def _attention(
+    call: Call,
+    query: Node,
+    key: Node,
+    value: Node,
+    mask: Node | None,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+    grouped: bool,
+) -> Node:
+    if dropout:
+        raise NoRuleError
+    if grouped:
+        key, value = (
+            repeat_each(x, query.shape[-3] // x.shape[-3], x.rank - 3) for x in (key, value)
+        )
+    if causal:
+        mask = constant(np.tri(query.shape[-2], key.shape[-2], dtype=bool))
+    if mask and mask.dtype == bool:
+        zero, blocked = constant(0, query.dtype), constant(-np.inf, query.dtype)
+        mask = apply("Where", mask, zero, blocked)
+    return attention(query, key, value, mask, query.shape[-1] ** -0.5 if scale is None else scale)
+
+
+@lowers("gru_cell")
+def _gru_cell(call: Call, x: Node, hidden: Node, *weights: Any) -> Node:
+    reset_x, update_x, new_x = _gates(3, _linear(call, x, weights[0], weights[2]))
+    reset_h, update_h, new_h = _gates(3, _linear(call, hidden, weights[1], weights[3]))
+    reset = apply("Sigmoid", apply("Add", reset_x, reset_h))
+    update = apply("Sigmoid", apply("Add", update_x, update_h))
+    new = apply("Tanh", apply("Add", new_x, apply("Mul", reset, new_h)))
+    return apply("Add", new, apply("Mul", update, apply("Sub", hidden, new)))
+
+
+@lowers("lstm_cell")
+def _lstm_cell(call: Call, x: Node, state: list[Node], *weights: Any) -> list[Node]:
+    from_x = _linear(call, x, weights[0], weights[2])
+    gates = _gates(4, apply("Add", from_x, _linear(call, state[0], weights[1], weights[3])))
+    take, keep, _, show = (apply("Sigmoid", gate) for gate in gates)
+    cell = apply("Add", apply("Mul", keep, state[1]), apply("Mul", take, apply("Tanh", gates[2])))
+    return [apply("Mul", show, apply("Tanh", cell)), cell]
+
+
+def _gates(count: int, x: Node) -> list[Node]:
+    size = x.shape[-1] // count
+    return [cut(x, -1, index * size, (index + 1) * size) for index in range(count)]
+
+
+@lowers("gru.input lstm.input rnn_relu.input rnn_tanh.input")
+def _recurrent(
+    call: Call, x: Node, initial: Node | list[Node], parameters: list[Node], *settings: Any
+) -> list[Node]:
+    biased, layers, dropout, training, both_ways, batch_first = settings
+    kind, gates, attributes = _CELLS[call.name]
+    states = initial if isinstance(initial, list) else [initial]
+    ways, hidden = 1 + both_ways, states[0].shape[-1]
+    if (training and dropout) or len(parameters) != layers * ways * (4 if biased else 2):
+        raise NoRuleError  # Dropout that is switched on, or an LSTM with projections.
+    if both_ways:
+        doubled = {key: 2 * value for key, value in attributes.items() if key == "activations"}
+        attributes = {**attributes, **doubled, "direction": "bidirectional"}
+    arrays = [fixed(p).reshape(len(gates), hidden, -1)[gates] for p in parameters]
+    count = len(arrays) // layers
+    x = swap(x, 0, 1) if batch_first else x
+    finals: list[list[Node]] = [[] for _ in states]
+    for layer in range(layers):
+        op = Recurrent(kind, _onnx_weights(arrays[layer * count :][:count], ways), attributes)
+        inputs = (x, *(cut(state, 0, layer * ways, (layer + 1) * ways) for state in states))
+        x = Node(op, inputs, (*x.shape[:2], ways * hidden), x.dtype)
+        for ends, source in zip(finals, [x, replace(x, op=replace(op, cells=True))], strict=False):
+            ends.append(cut(cut(source, 0, -1, None), 2, 0, hidden))
+            ends += [cut(cut(source, 0, 0, 1), 2, hidden, None)] * both_ways
+    return [swap(x, 0, 1) if batch_first else x, *(concat(ends, 0) for ends in finals)]
+
+
+def _onnx_weights(arrays: list[Array], ways: int) -> tuple[Array, Array, Array]:
+    """W, R and B from one layer's weights and biases, each of shape (gates, hidden, -1)."""
+    count = len(arrays) // ways
+    rows = prod(arrays[0].shape[:2])
+    w, r, *biases = (np.stack(arrays[i::count]).reshape(ways, rows, -1) for i in range(count))
+    bias = np.concatenate(biases, 1)[..., 0] if biases else np.zeros((ways, 2 * rows), w.dtype)
+    return w, r, bias

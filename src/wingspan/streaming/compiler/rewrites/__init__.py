@@ -1,0 +1,1 @@
+"""Changes to a network that make it cheaper to stream."""

@@ -1,0 +1,1 @@
+"""One rule per kind of operation, each with the function that makes its nodes."""

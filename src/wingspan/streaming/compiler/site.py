@@ -1,0 +1,110 @@
+"""What a rule sees while it builds some positions of a node."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from wingspan.streaming.compiler.builder import Builder, Value
+from wingspan.streaming.compiler.network import Follow, Node, Shape, Use
+
+Keep = Callable[[Value], None]
+
+
+class Reader(ABC):
+    """A supplier of positions: of one window, or of the live stream."""
+
+    build: Builder
+    working_on: Node
+    """The node being built, which answers for any state that its reads call for."""
+
+    @abstractmethod
+    def whole(self, node: Node) -> Value:
+        """All of a tensor."""
+
+    @abstractmethod
+    def parts(self, node: Node, use: Use, positions: range, layout: int = 0) -> list[Value]:
+        """Runs that together hold `positions`, with `use.fill` beyond the tensor's ends.
+
+        A rule that wants old positions stored with time on some axis names it as `layout`.
+        """
+
+    def clip(self, node: Node, use: Use, positions: range) -> range:
+        """Those of `positions` that can exist."""
+        return positions
+
+    def started(self, node: Node, positions: range) -> Value | None:
+        """Which of `positions` lie after the stream's start, or None if all that matter do."""
+        return None
+
+    def carry(self, node: Node, shape: Shape) -> tuple[Value, Keep] | None:
+        """What `node` kept on the last tick, and how to keep more. None outside a live stream.
+
+        The state is zero at first. Its batch axis must be as in `node`.
+        """
+        return None
+
+    def starts_between_ticks(self, node: Node) -> bool:
+        """Whether one tick can bring positions from both sides of the stream's start."""
+        return False
+
+
+@dataclass(frozen=True)
+class Site:
+    reader: Reader
+    node: Node
+    follow: Follow | None
+    """None if the node is being computed whole."""
+    span: range
+
+    @property
+    def build(self) -> Builder:
+        return self.reader.build
+
+    @property
+    def shape(self) -> Shape:
+        """The shape to be built."""
+        if self.follow is None:
+            return self.node.shape
+        return self.follow.track.resize(self.node.shape, len(self.span))
+
+    @property
+    def time_axis(self) -> int | None:
+        """The output's axis of time."""
+        return self.follow.track.axis if self.follow else None
+
+    def use(self, index: int) -> Use | None:
+        return self.follow.uses[index] if self.follow else None
+
+    def positions(self, index: int) -> range:
+        """The positions that `input(index)` holds."""
+        use = self._use(index)
+        wanted = use.positions(self.span)
+        return (
+            self.reader.clip(self.node.inputs[index], use, wanted) if use.fill is None else wanted
+        )
+
+    def input(self, index: int = 0) -> Value:
+        """As much of an input as the span needs, padded."""
+        if use := self.use(index):
+            return self.build.join(self.parts(index), use.track)
+        return self.reader.whole(self.node.inputs[index])
+
+    def inputs(self) -> list[Value]:
+        return [self.input(index) for index in range(len(self.node.inputs))]
+
+    def parts(self, index: int, layout: int = 0) -> list[Value]:
+        """`input(index)` in the runs in which it is stored, which saves joining them."""
+        item = self.node.inputs[index]
+        return self.reader.parts(item, self._use(index), self.positions(index), layout)
+
+    def tap(self, offset: int) -> Value:
+        """For each position p of the span, the first input's position `stride * p + offset`."""
+        assert self.follow
+        use = replace(self._use(0), first=offset, last=offset)
+        run = replace(self, follow=replace(self.follow, uses=(use,))).input()
+        return self.build.take(run, use.track, range(0, len(use.positions(self.span)), use.stride))
+
+    def _use(self, index: int) -> Use:
+        use = self.use(index)
+        assert use
+        return use

@@ -1,0 +1,124 @@
+"""The host's side of a program: where frames, history and answers lie at each tick.
+
+A ring here is a window that slides along a flat array with some room to spare. Moving the start of
+an (outer, depth, inner) array on by one row drops the oldest row of every outer slice at once, and
+leaves a place for the newest. So history is always contiguous and in order, and the graph reads it
+where it lies. When the room runs out, the window is copied back to the start.
+
+Every ring is back at its start after `PHASES` ticks, so all views are made once, in advance.
+"""
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wingspan.streaming.program import AGE, FRAMES, Buffer, Program, Tensor
+
+Array = NDArray[Any]
+
+PHASES = 32
+_ROOM_BYTES = 2**17
+
+
+class Ring:
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+        self.size = buffer.outer * buffer.depth * buffer.inner
+        self.shift = buffer.advance * buffer.inner
+        self.period = self.period_of(buffer)
+        self.data = _zeros((self.size + self.period * self.shift,), buffer.source.dtype)
+
+    @staticmethod
+    def period_of(buffer: Buffer) -> int:
+        """The ticks between copies. More means fewer, but rows that wander far leave the cache."""
+        row = buffer.inner * np.dtype(buffer.source.dtype).itemsize
+        room, period = max(buffer.outer * buffer.depth * row, _ROOM_BYTES), PHASES
+        while period > 2 and period * buffer.advance * row > 2 * room:
+            period //= 2
+        return period
+
+    def history(self, phase: int, later: int = 0) -> Array:
+        """The flat history as tick `phase` finds it, or, with `later=1`, as it leaves it."""
+        start = (phase % self.period + later) * self.shift
+        return self.data[start : start + self.size]
+
+    def newest(self, phase: int) -> Array:
+        """Where the rows made by tick `phase` belong."""
+        return self.history(phase, 1).reshape(self.buffer.outer, -1)[:, -self.shift :]
+
+
+@dataclass
+class Phase:
+    """The arrays that one tick reads and writes, and the (target, source) copies that follow."""
+
+    inputs: dict[str, Array]
+    outputs: dict[str, Array]
+    copies: list[tuple[Array, Array]] = field(default_factory=list)
+
+
+class Memory:
+    """All of a streamer's arrays. They are views, so a program can name none outside them."""
+
+    def __init__(self, program: Program) -> None:
+        self.streams = program.streams
+        self.frames = _zeros((program.plan.stride, *program.frame.shape), program.frame.dtype)
+        self.age = np.zeros(program.streams, np.int64)
+        self.answers = [_zeros(answer.shape, answer.source.dtype) for answer in program.answers]
+        self._answers_by_stream = [
+            array.reshape(-1, program.streams, answer.lane)
+            for answer, array in zip(program.answers, self.answers, strict=True)
+            if answer.lane
+        ]
+        self.rings = [Ring(buffer) for buffer in program.buffers]
+        # An output must be contiguous, so new rows that are scattered pass through a spare array.
+        self._spare = {
+            ring: _zeros((ring.buffer.outer, ring.shift), ring.data.dtype.name)
+            for ring in self.rings
+            if ring.buffer.outer > 1
+        }
+        self.phases = [self._phase(program, phase) for phase in range(PHASES)]
+
+    def clear(self, ring: Ring, phase: int, streams: Array) -> None:
+        """Zero the history that tick `phase` will find, for the streams marked True."""
+        ring.history(phase).reshape(-1, self.streams, ring.buffer.lane)[:, streams] = 0
+
+    def blank(self, streams: Array) -> None:
+        """Wipe the answers of the streams marked True."""
+        for answer in self._answers_by_stream:
+            answer[:, streams] = np.nan if answer.dtype.kind == "f" else 0
+
+    def _phase(self, program: Program, index: int) -> Phase:
+        phase = Phase({FRAMES: self.frames, AGE: self.age}, {})
+        for read in program.reads:
+            history = self.rings[read.buffer].history(index)
+            run = history[read.start : read.start + prod(read.target.shape)]
+            phase.inputs[read.target.name] = _view(run, read.target)
+        for answer, array in zip(program.answers, self.answers, strict=True):
+            phase.outputs[answer.source.name] = _view(array, answer.source)
+        for ring in self.rings:
+            rows = ring.newest(index)
+            if ring in self._spare:
+                phase.copies.append((rows, self._spare[ring]))
+                rows = self._spare[ring]
+            phase.outputs[ring.buffer.source.name] = _view(rows, ring.buffer.source)
+            if (index + 1) % ring.period == 0:
+                phase.copies.append((ring.history(0), ring.history(index, 1)))
+        return phase
+
+
+def _view(array: Array, tensor: Tensor) -> Array:
+    return array.reshape(tensor.shape, copy=False)
+
+
+def _zeros(shape: tuple[int, ...], dtype: str) -> Array:
+    """An array of numbers that starts on a cache line."""
+    kind = np.dtype(dtype)
+    if kind.kind not in "biuf":
+        raise ValueError(f"{dtype} is not a type of number")
+    size = prod(shape) * kind.itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(kind).reshape(shape)
