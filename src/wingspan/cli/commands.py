@@ -7,10 +7,11 @@ from pathlib import Path
 from time import monotonic
 from typing import Annotated, Any
 
-from typer import Context, Exit, Option, Typer
+from typer import Argument, Context, Exit, Option, Typer
 
 import wingspan
 from wingspan.cli import parameters as p
+from wingspan.errors import OptionError
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ def fit(
         str | None, Option(metavar="classification|regression", help="Inferred by default.")
     ] = None,
     kind: Annotated[
-        str | None, Option(metavar="table|image|volume", help="Inferred by default.")
+        str | None, Option(metavar="table|image|volume|series|video", help="Inferred by default.")
     ] = None,
     metric: Annotated[
         str | None, Option(metavar="NAME", help="What to choose by; log_loss or rmse by default.")
@@ -71,6 +72,13 @@ def fit(
     group: Annotated[str | None, _column("Never split rows that share this value.")] = None,
     time: Annotated[str | None, _column("Always validate on later rows than trained on.")] = None,
     weight: Annotated[str | None, _column("Weights for training and scoring.")] = None,
+    sequence: Annotated[str | None, _column("Tells the recordings in a table apart.")] = None,
+    window: Annotated[
+        int | None, Option(metavar="N", help="How many samples or frames an answer looks back on.")
+    ] = None,
+    horizon: Annotated[
+        int | None, Option(metavar="N", help="Forecast the target this many samples ahead.")
+    ] = None,
     drop: Annotated[list[str] | None, _column("Leave this column out. Repeatable.")] = None,
     types: Annotated[
         list[str] | None,
@@ -185,10 +193,66 @@ def inspect(model: p.ModelPath, as_json: p.Json = False) -> None:
 
 
 @app.command()
-def demo() -> None:
-    """Do the whole job on bundled real data, offline."""
+def stream(
+    context: Context,
+    model: p.ModelPath,
+    source: Annotated[
+        str, Argument(help="A file, a URL, a camera's number, or - for standard input.")
+    ],
+    segments: Annotated[
+        bool, Option("--segments", help="Print start, end and label for each run of one label.")
+    ] = False,
+    annotate: Annotated[
+        Path | None,
+        Option(metavar="OUT.mp4", help="Write a copy of the video with the labels on it."),
+    ] = None,
+    encoding: p.Encoding = None,
+    separator: p.Separator = None,
+    header: p.Header = None,
+    decimal: p.Decimal = None,
+    date_order: p.DateOrder = None,
+) -> None:
+    """Answer each sample or frame as it arrives, as JSON Lines."""
+    from wingspan.cli import live
+
+    if annotate:
+        p.check_output(annotate, model, Path(source))
+    loaded = wingspan.load(model)
+    if segments and loaded.classes is None:
+        raise OptionError("--segments needs a model of classes.")
+    running = loaded.stream()
+    live.show(running, running.follow(source, annotate, **_reading(context)), segments)
+
+
+@app.command()
+def export(
+    model: p.ModelPath,
+    output: Annotated[Path, Option("-o", "--output", metavar="OUT.onnx", help="Where to write.")],
+    streaming: Annotated[
+        bool, Option("--streaming", help="One step, with its state as inputs and outputs.")
+    ] = False,
+) -> None:
+    """Write a temporal model's step as a plain ONNX graph."""
+    if not streaming:
+        raise OptionError("Only the step of a temporal model can be exported. Pass --streaming.")
+    p.check_output(output, model)
+    wingspan.load(model).export_streaming(output)
+    log.info(f"Saved {output}. Its metadata describes the frames and how to warm it up.")
+
+
+@app.command()
+def demo(
+    streams: Annotated[
+        bool, Option("--stream", help="Train a sensor model and run it live.")
+    ] = False,
+) -> None:
+    """Do the whole job offline, on bundled real data."""
     from wingspan.cli import display
     from wingspan.workflow import demo
+
+    if streams:
+        display.stream_demo(demo.stream_demo())
+        return
 
     print(demo.DESCRIPTION, end="\n\n", flush=True)
     model, scores, predictions = demo.demo()
@@ -198,7 +262,7 @@ def demo() -> None:
 
 
 def _reading(context: Context) -> dict[str, Any]:
-    return {name: context.params[name] for name in p.READING}
+    return {name: context.params[name] for name in p.READING if name in context.params}
 
 
 def _show(result: Any, as_json: bool, as_text: Any) -> None:

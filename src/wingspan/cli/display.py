@@ -36,7 +36,7 @@ def summary(result: Result) -> None:
         ]
         for entry in result["leaderboard"]
     ]
-    rows.append(["constant", _figure(result["baseline"]), "", ""])
+    rows.append([result["baseline_rule"], _figure(result["baseline"]), "", ""])
     _table(["model", result["metric"], "95% interval", "seconds"], rows)
     folds = result["split"]["folds"]
     _line(
@@ -71,7 +71,7 @@ def _metrics(result: Result) -> None:
         [name, _figure(m["value"]), _range(m["low"], m["high"]), _figure(m["baseline"])]
         for name, m in result["metrics"].items()
     ]
-    _table(["metric", "score", "95% interval", "constant"], rows)
+    _table(["metric", "score", "95% interval", result["baseline_rule"]], rows)
     matrix = result.get("confusion")
     if not matrix or len(matrix["classes"]) > _MOST_CLASSES:
         return
@@ -113,3 +113,17 @@ def _line(text: str) -> None:
 
 def _printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+
+
+def stream_demo(story: Result) -> None:
+    summary(story["summary"])
+    _line("\nA new recording, streamed one sample at a time:")
+    rows = [[s["label"], f"{s['start']:.2f}", f"{s['end']:.2f}"] for s in story["segments"]]
+    _table(["state", "from, s", "to, s"], rows)
+    step, window = story["step"] * 1e6, story["window"] * 1e6
+    _line(
+        f"\nThe live answers were right for {story['accuracy']:.1%} of samples, and differed from "
+        f"`predict` by at most {story['difference']:.1g}.\n"
+        f"An answer took {step:,.0f} microseconds. Recomputing its window in PyTorch takes "
+        f"{window:,.0f}: a speed-up of {window / step:.0f}x."
+    )

@@ -16,7 +16,7 @@ from wingspan.data.arrays import array_parts, read_arrays
 from wingspan.data.examples import Request
 from wingspan.data.frames import frame_table, join, value_columns
 from wingspan.data.grid import Expected
-from wingspan.data.read import read_table
+from wingspan.data.read import read_folder, read_table
 from wingspan.data.store import subset
 from wingspan.data.table import ReadOptions, Table, counted, listing
 from wingspan.errors import DataError
@@ -112,13 +112,13 @@ def part_to_read(data: Any, request: Request) -> Any:
     return part
 
 
-def collect(data: Any, kind: str | None, options: ReadOptions, names: Sequence[str]) -> Collection:
-    """`kind` is inferred if it is None. `names` are columns that a table is expected to have."""
+def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expected) -> Collection:
+    """`kind` is inferred if it is None."""
     data, part = (data.path, data.name) if isinstance(data, Part) else (data, "")
     if isinstance(data, str | os.PathLike):
         path = Path(data)
         if path.is_dir():
-            return _from_folder(path, kind)
+            return _from_folder(path, kind, options, expected)
         if path.is_file() and path.suffix.lower() in (".npz", ".npy"):
             return _from_arrays(*read_arrays(path, part), kind, str(path))
         if kind in _MEDIA and (not path.exists() or _kind_of(path.name) in _MEDIA):
@@ -132,7 +132,7 @@ def collect(data: Any, kind: str | None, options: ReadOptions, names: Sequence[s
         return _from_arrays(_objects([data]), {}, "image", "the data")
     elif not hasattr(data, "columns") and (np.ndim(data) > 2 or kind in _MEDIA):
         return _from_arrays(np.asarray(data), {}, kind, "the data")
-    return _from_table(data, kind, options, names)
+    return _from_table(data, kind, options, expected)
 
 
 def array_kind(example: np.ndarray) -> str:
@@ -145,9 +145,10 @@ def array_kind(example: np.ndarray) -> str:
 
 
 def _from_table(
-    data: Any, kind: str | None, options: ReadOptions, names: Sequence[str]
+    data: Any, kind: str | None, options: ReadOptions, expected: Expected
 ) -> Collection:
-    table = read_table(data, options, Expected([*names, "file"] if kind in _MEDIA else names))
+    names = [*expected.names, "file"] if kind in _MEDIA else expected.names
+    table = read_table(data, options, replace(expected, names=names))
     column = table.find("file")
     files = [name.replace("\\", "/") for name in table.texts(column)] if column else []
     root = Path(data).parent if isinstance(data, str | os.PathLike) else Path()
@@ -161,7 +162,9 @@ def _from_table(
     return Collection(kind, table, _objects([root / name for name in files]))
 
 
-def _from_folder(folder: Path, kind: str | None) -> Collection:
+def _from_folder(
+    folder: Path, kind: str | None, options: ReadOptions, expected: Expected
+) -> Collection:
     every = sorted(path.relative_to(folder).as_posix() for path in _walk(folder, set()))
     kind = kind or _commonest(every, _MEDIA) or _commonest(every, ["series"])
     arrays = (".npy",) if kind == "image" else ()
@@ -174,9 +177,15 @@ def _from_folder(folder: Path, kind: str | None) -> Collection:
         log.info(
             f"{folder}: passed over {counted(len(others), 'other file')}: {listing(others, 3)}."
         )
-    found = _from_files(names, folder, kind, str(folder))
-    classes = [unicodedata.normalize("NFC", n.partition("/")[0]) if "/" in n else "" for n in names]
-    table = join(found.table, value_columns(pd.Categorical(classes), "label"))
+    if kind == "series":
+        found = Collection(kind, read_folder(folder, names, options, expected), None)
+    else:
+        found = _from_files(names, folder, kind, str(folder))
+    codes, paths = found.table.levels("file")
+    classes = [unicodedata.normalize("NFC", p.partition("/")[0]) if "/" in p else "" for p in paths]
+    if kind == "series" and (not any(classes) or found.table.find("label")):
+        return found
+    table = join(found.table, value_columns(pd.Categorical(classes).take(codes), "label"))
     return replace(found, table=table, labels=["label"])
 
 
@@ -192,7 +201,7 @@ def _from_arrays(
     if x.ndim == 0 or not len(x):
         raise DataError(f"{source} has no examples.")
     kind = kind or array_kind(x[0])
-    if kind == "table":
+    if kind == "table" or (kind == "series" and x.ndim == 2):  # Its rows are the table's.
         table, x = replace(frame_table(x[:].reshape(len(x), -1)), source=source), None
     else:
         table = Table(source, {}, np.arange(1, len(x) + 1))

@@ -27,7 +27,7 @@ _END = "\x00end\x00"
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[BinaryIO]:
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
             yield cast(BinaryIO, stream)
@@ -37,7 +37,7 @@ def _open(path: Path) -> Iterator[BinaryIO]:
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
     try:
-        with _open(path) as raw, io.TextIOWrapper(raw, encoding, newline="") as stream:
+        with open_bytes(path) as raw, io.TextIOWrapper(raw, encoding, newline="") as stream:
             for line in iter(partial(stream.readline, MAX_LINE + 1), ""):
                 if len(line) > MAX_LINE:
                     raise DataError(f"{path} has a line past the limit of {MAX_LINE:,} characters.")
@@ -49,15 +49,19 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
 
 
 def detect_encoding(path: Path) -> str:
-    with _open(path) as stream:
+    with open_bytes(path) as stream:
         # ASCII is the same in nearly every encoding, so the telling part is where it first ends.
         head = stream.read(_BLOCK)
         blocks = chain([head], iter(partial(stream.read, _BLOCK), b""))
         sample = next((part + stream.read(_BLOCK) for part in blocks if not part.isascii()), head)
+    return guess_encoding(sample, str(path))
+
+
+def guess_encoding(sample: bytes, source: str) -> str:
     encoding = chardet.detect(sample, prefer_superset=True)["encoding"]
     if encoding is None:
         raise DataError(
-            f"{path} is not a text table. Tables are CSV, TSV or JSON Lines (each may end in .gz), "
+            f"{source} is not a text table. Tables are CSV, TSV or JSON Lines (or .gz of these), "
             "Parquet or Excel, with the matching file extension."
         )
     return encoding
@@ -99,6 +103,15 @@ def separated_rows(lines: Iterable[str], separator: str, source: str) -> Iterato
         raise DataError(f"{source}, row {number + 1}: {error}. Look for a stray quote.") from error
     if cells != [_END]:
         raise DataError(f'{source}, row {number}: a quote (") is never closed. Close or remove it.')
+
+
+def cut_line(line: str, separator: str) -> list[str]:
+    cells = (
+        next(_reader([line.strip(" ")], separator))
+        if '"' in line or separator == " "
+        else line.split(separator)
+    )
+    return [cell.strip() for cell in cells]
 
 
 def _reader(lines: Iterable[str], separator: str) -> Iterator[list[str]]:

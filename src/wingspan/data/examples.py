@@ -23,16 +23,17 @@ class Request:
 class Examples:
     """Model inputs, and a table with a row for each: its label, group, time and so on."""
 
-    x: Any  # An array whose first axis is the example.
+    x: Any  # An array whose first axis is the example, or a timeline.
     table: Table
     notation: Notation
+    baseline: np.ndarray | None = None  # A prediction to compare with, if not the constant one.
 
 
 class AnySchema(Protocol):
     def read(self, data: Any, request: Request) -> Iterator[Examples]:
         """New data as the model's inputs, in chunks."""
 
-    def blank(self) -> np.ndarray:
+    def blank(self) -> Any:
         """The inputs for one example that holds nothing."""
 
     def describe(self) -> list[tuple[str, str]]:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wingspan.data.table import CHUNK_CELLS, Table, cell_text, column_names
+from wingspan.data.table import CHUNK_CELLS, Table, as_text, cell_text, column_names
 from wingspan.errors import DataError
 
 
@@ -99,4 +99,4 @@ def _plain(column: pa.Array) -> pa.Array:
         return pa.array(column.to_pandas().dt.total_seconds(), from_pandas=True)
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return pc.utf8_trim_whitespace(pc.cast(column, pa.large_string()).fill_null(""))
-    return pa.array(map(cell_text, column.to_pylist()), pa.large_string())
+    return as_text(column)

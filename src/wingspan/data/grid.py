@@ -40,7 +40,7 @@ def grid_chunks(
     if not head:
         raise DataError(f"{source} is empty.")
     cells = [[cell.strip() for cell in row] for _, row in head]
-    start, named = _locate(cells, header, expected, source)
+    start, named = locate_table(cells, header, expected, source)
     if start:
         title = shorten(" ".join(filter(None, cells[0])))
         log.info(f"{source}: passed over {counted(start, 'title row')}, from {title!r}.")
@@ -80,7 +80,7 @@ def _usual_width(rows: Sequence[list[str]]) -> int:
     return Counter(map(len, rows)).most_common(1)[0][0]
 
 
-def _locate(
+def locate_table(
     rows: list[list[str]], header: bool | None, expected: Expected, source: str
 ) -> tuple[int, bool]:
     """Where the table starts, and whether with a header."""

@@ -77,6 +77,18 @@ class Notation:
         values = read_dates(column, (given,) if given else ("dmy", "mdy"), serials)
         return Reading("date_order", values, find_gaps(column))
 
+    def times(self, table: Table, name: str) -> Floats:
+        """A column of dates, as seconds, or of numbers."""
+        reading = self.numbers(table, name)
+        if reading.share_read() < 1 or len(str(table.columns[name][0])) == len("20240131"):
+            dates = self.dates(table, name)
+            reading = dates if dates.share_read() >= reading.share_read() else reading
+        if reading.gaps.any():
+            raise table.fault(
+                name, int(reading.gaps.argmax()), "is no time, and each row needs one."
+            )
+        return self.settle(table, {name: reading})[name]
+
     def settle(self, table: Table, readings: Mapping[str, Reading]) -> dict[str, Floats]:
         """One value per cell, NaN for a gap. Raises on a cell that is unreadable or ambiguous."""
         best = {name: reading.best() for name, reading in readings.items()}

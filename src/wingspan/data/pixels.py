@@ -1,26 +1,21 @@
 """The schema of images and volumes: one size, set of channels and scale for every example."""
 
-import logging
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
 from wingspan.data.collection import Collection, collect, part_to_read
-from wingspan.data.decode import UNREADABLE, decode, probe
+from wingspan.data.decode import decode, probe
 from wingspan.data.examples import Examples, Request
+from wingspan.data.grid import Expected
 from wingspan.data.notation import Notation
 from wingspan.data.store import store
 from wingspan.data.table import ReadOptions, counted
-from wingspan.errors import DataError
-
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
+from wingspan.data.unreadable import attempt_each, without_unreadable
 
 _DIMS = {"image": 2, "volume": 3}
 _MOST_CELLS = {"image": 256**2, "volume": 64**3}  # Larger examples are shrunk, by default.
@@ -53,12 +48,12 @@ class PixelSchema:
     def read(self, data: Any, request: Request) -> Iterator[Examples]:
         data = part_to_read(data, request)
         if isinstance(data, str | Path) and Path(data).suffix.lower() == ".npy":
-            items = collect(data, self.kind, request.options, self.targets).items
+            items = collect(data, self.kind, request.options, Expected(self.targets)).items
             data = [data] if self._is_one(items) else data
         elif isinstance(data, np.ndarray) and self._is_one(data):
             data = data[None]
         found, x = self.load(
-            collect(data, self.kind, request.options, self.targets), request.options
+            collect(data, self.kind, request.options, Expected(self.targets)), request.options
         )
         yield Examples(x, found.labelled_as(self.targets), Notation(request.options))
 
@@ -113,42 +108,3 @@ def learn_pixels(
     chunks = (x[start : start + _CHUNK] for start in range(0, len(x), _CHUNK))
     ends = np.array([(chunk.min(), chunk.max()) for chunk in chunks])
     return replace(schema, range=(float(ends.min()), float(ends.max()))), found, x
-
-
-def attempt_each(
-    read: Callable[[Any], T], items: Any, failures: dict[int, Exception]
-) -> Iterator[T]:
-    """What `read` makes of each item, in order. Where it fails, `failures` gets the reason."""
-
-    def attempt(i: int) -> list[T]:
-        try:
-            return [read(items[i])]
-        except UNREADABLE as error:
-            failures[i] = error
-            return []
-
-    with ThreadPool() as pool:
-        for start in range(0, len(items), _CHUNK):
-            rows = range(start, min(start + _CHUNK, len(items)))
-            results = pool.map(attempt, rows) if items.dtype == object else map(attempt, rows)
-            yield from (value for result in results for value in result)
-
-
-def without_unreadable(
-    found: Collection, failures: Mapping[int, Exception], options: ReadOptions
-) -> Collection:
-    if not failures:
-        return found
-    table = found.table
-    names = table.texts("file") if "file" in table.columns else [f"example {n}" for n in table.rows]
-    shown = sorted(failures)[: None if "file" in table.columns else 10]
-    lines = "".join(f"\n  {names[i]}: {_reason(failures[i])}" for i in shown)
-    message = f"{table.source}: {len(failures):,} of {len(table):,} cannot be read:{lines}\n"
-    if not options.skip_unreadable or len(failures) == len(table):
-        raise DataError(message + "Mend or remove them, or pass --skip-unreadable.")
-    log.warning(message + "They are left out.")
-    return found.take(np.setdiff1d(np.arange(len(table)), list(failures)))
-
-
-def _reason(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error)

@@ -1,19 +1,26 @@
 """Reading a table from any supported source, whole or in chunks."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from wingspan.data import delimited
 from wingspan.data.frames import frame_table, parquet_chunks
 from wingspan.data.grid import Expected, body_chunks, grid_chunks
-from wingspan.data.table import ReadOptions, Table, column_names, concatenate
+from wingspan.data.table import ReadOptions, Table, as_text, column_names, concatenate, fold
 from wingspan.data.workbook import workbook_chunks
 from wingspan.errors import DataError
 
 MAX_TABLE_BYTES = 16 * 2**30  # Of a table that is read whole.
+
+_PARQUET = (".parquet", ".pq")
+_WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_JSON = (".jsonl", ".ndjson", ".json")
 
 
 def read_table(data: Any, options: ReadOptions, expected: Expected) -> Table:
@@ -45,20 +52,52 @@ def read_chunks(data: Any, options: ReadOptions, expected: Expected) -> Iterator
     yield from chunks
 
 
+def read_folder(
+    folder: Path, names: Sequence[str], options: ReadOptions, expected: Expected
+) -> Table:
+    """Files with the same columns as one table, with a column `file` that says whence each row."""
+    tables = [read_table(folder / name, options, expected) for name in names]
+    _check_size(folder, sum(column.nbytes for table in tables for column in table.columns.values()))
+    columns = {}
+    for name in dict.fromkeys(fold(name) for table in tables for name in table.columns):
+        found = [table.find(name) for table in tables]
+        if None in found:
+            has, lacks = (
+                tables[[bool(f) for f in found].index(flag)].source for flag in (True, False)
+            )
+            raise DataError(f"{lacks} lacks the column {name!r}, which {has} has. They must agree.")
+        parts = [table.columns[str(own)] for table, own in zip(tables, found, strict=True)]
+        alike = len({part.type for part in parts}) == 1
+        columns[str(found[0])] = pa.concat_arrays(parts if alike else list(map(as_text, parts)))
+    files = pa.array(names, pa.large_string())
+    columns["file"] = files.take(np.repeat(np.arange(len(names)), list(map(len, tables))))
+    rows = np.concatenate([table.rows for table in tables])
+    return replace(tables[0], source=str(folder), columns=columns, rows=rows, joined=True)
+
+
+def is_separated_text(path: Path) -> bool:
+    return _suffix(path) not in (*_PARQUET, *_WORKBOOK, *_JSON)
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def _file_chunks(path: Path, options: ReadOptions, expected: Expected) -> Iterator[Table]:
     if not path.is_file():
         problem = "is not a table file" if path.exists() else "does not exist"
         raise DataError(f"{path} {problem}. Check the path.")
-    source, suffix = str(path), Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".parquet", ".pq"):
+    source, suffix = str(path), _suffix(path)
+    if suffix in _PARQUET:
         return parquet_chunks(path)
-    if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
+    if suffix in _WORKBOOK:
         return iter(workbook_chunks(path, options, expected))
     encoding = options.encoding or delimited.detect_encoding(path)
-    if suffix in (".jsonl", ".ndjson", ".json"):
+    if suffix in _JSON:
         return _json_chunks(path, encoding)
-    separator = {"tab": "\t"}.get(options.separator or "", options.separator)
-    separator = separator or delimited.choose_separator(delimited.read_lines(path, encoding))
+    separator = options.delimiter or delimited.choose_separator(
+        delimited.read_lines(path, encoding)
+    )
     rows = delimited.separated_rows(delimited.read_lines(path, encoding), separator, source)
     return grid_chunks(rows, source, separator, options.header, expected)
 

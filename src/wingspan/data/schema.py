@@ -23,7 +23,7 @@ from wingspan.data.grid import Expected
 from wingspan.data.notation import Habits, Notation
 from wingspan.data.numbers import GAPS, Floats, find_gaps
 from wingspan.data.read import read_chunks
-from wingspan.data.table import Table, counted, fold, listing
+from wingspan.data.table import ReadOptions, Table, counted, fold, listing
 from wingspan.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -98,6 +98,10 @@ class Schema:
     def kinds(self) -> list[str]:
         return [kind for column in self.columns for kind in column.kinds]
 
+    @property
+    def expected(self) -> Expected:
+        return Expected(self.layout, not self.named)
+
     def blank(self) -> Floats:
         return np.full((1, len(self.kinds)), np.nan)
 
@@ -122,7 +126,7 @@ class Schema:
         notation = Notation(request.options, self.habits)
         warned: set[str] = set()
         for table in self._tables(data, request):
-            x, unknown = self.encode(table, self._parse(table, notation))
+            x, unknown = self.encode(table, self.parse(table, notation))
             for name in unknown.keys() - warned:
                 log.warning(
                     f"Column {name!r} has values that training never saw, read as unknown: "
@@ -149,19 +153,22 @@ class Schema:
     def _tables(self, data: Any, request: Request) -> Iterator[Table]:
         is_file = isinstance(data, str | os.PathLike)
         if isinstance(data, Part) or (is_file and str(data).lower().endswith((".npz", ".npy"))):
-            found = collect(part_to_read(data, request), "table", request.options, ())
+            found = collect(part_to_read(data, request), "table", request.options, Expected())
             whole = found.labelled_as(self.targets)
             inputs = {
                 name: column for name, column in whole.columns.items() if name.startswith("column")
             }
-            aligned = self._align(replace(whole, columns=inputs), may_use_positions=True)
+            aligned = self.align(replace(whole, columns=inputs), may_use_positions=True)
             yield replace(whole, columns={**whole.columns, **aligned.columns})
             return
-        by_position = not (self.named and is_file) or request.options.header is False
-        for chunk in read_chunks(data, request.options, Expected(self.layout, not self.named)):
-            yield self._align(chunk, by_position)
+        for chunk in read_chunks(data, request.options, self.expected):
+            yield self.align(chunk, self.may_use_positions(data, request.options))
 
-    def _parse(self, table: Table, notation: Notation) -> dict[str, Floats]:
+    def may_use_positions(self, data: Any, options: ReadOptions) -> bool:
+        """A file's columns may be in any order, so only on request if training had names."""
+        return not (self.named and isinstance(data, str | os.PathLike)) or options.header is False
+
+    def parse(self, table: Table, notation: Notation) -> dict[str, Floats]:
         readings = {
             column.name: notation.dates(table, column.name, serials=True)
             if column.type == "date"
@@ -171,7 +178,7 @@ class Schema:
         }
         return notation.settle(table, readings)
 
-    def _align(self, table: Table, may_use_positions: bool) -> Table:
+    def align(self, table: Table, may_use_positions: bool) -> Table:
         """The table with its columns also under their training names."""
         by_name = table.named and (self.named or any(map(table.find, self.layout)))
         found = {name: table.find(name) for name in self.layout} if by_name else {}

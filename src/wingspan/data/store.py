@@ -57,12 +57,12 @@ def subset(x: Any, rows: np.ndarray) -> Any:
 
 
 def store(
-    examples: Iterable[np.ndarray], most: int, shape: tuple[int, ...], dtype: DTypeLike
+    examples: Iterable[np.ndarray], most: float, shape: tuple[int, ...], dtype: DTypeLike
 ) -> np.ndarray | DiskArray:
-    """Collect up to `most` examples of one shape."""
+    """Collect up to `most` examples of one shape. `most` may be infinite."""
     dtype, count = np.dtype(dtype), 0
     if most * math.prod(shape) * dtype.itemsize <= MEMORY_BYTES:
-        array = np.empty((most, *shape), dtype)
+        array = np.empty((int(most), *shape), dtype)
         for count, example in enumerate(examples, 1):
             array[count - 1] = example
         return array[:count]

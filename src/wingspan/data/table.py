@@ -16,6 +16,9 @@ from wingspan.errors import DataError, OptionError
 MAX_COLUMNS = 100_000
 CHUNK_CELLS = 500_000
 
+# Columns that are added to the rows of recordings: which one each is in, and its place in time.
+RECORDING, POSITION = "(recording)", "(position)"
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -41,6 +44,10 @@ class ReadOptions:
         except LookupError:
             raise OptionError(f"--encoding {self.encoding!r} is not a known encoding.") from None
 
+    @property
+    def delimiter(self) -> str | None:
+        return "\t" if self.separator == "tab" else self.separator
+
 
 @dataclass(frozen=True)
 class Table:
@@ -52,9 +59,13 @@ class Table:
     named: bool = True  # False where the columns only have positions.
     separator: str | None = None  # Of a text file; it hints at how numbers are written.
     categorical: frozenset[str] = field(default_factory=frozenset)  # As declared by the source.
+    joined: bool = False  # From the files of a folder, which its column `file` names.
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def __getitem__(self, rows: slice) -> Self:
+        return self.take(np.arange(len(self))[rows])
 
     def find(self, name: str) -> str | None:
         """The column called `name`, if need be in another letter case."""
@@ -95,12 +106,18 @@ class Table:
     def texts(self, name: str) -> list[str]:
         return [cell_text(value) for value in self.columns[name].to_pylist()]
 
+    def place(self, position: int) -> str:
+        file = f"/{self.columns['file'][position]}" if self.joined else ""
+        return f"{self.source}{file}, row {self.rows[position]}"
+
     def fault(self, name: str, position: int, problem: str) -> DataError:
         """An error about one cell."""
         value = shorten(cell_text(self.columns[name][position].as_py()))
-        return DataError(
-            f"{self.source}, row {self.rows[position]}, column {name!r}: {value!r} {problem}"
-        )
+        return DataError(f"{self.place(position)}, column {name!r}: {value!r} {problem}")
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    return pa.array(map(cell_text, column.to_pylist()), pa.large_string())
 
 
 def concatenate(chunks: Sequence[Table]) -> Table:

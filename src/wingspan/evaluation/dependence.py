@@ -1,11 +1,13 @@
 """Which rows depend on each other. It binds every split and every interval."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from wingspan.data.timeline import Timeline
 
 Index = NDArray[np.intp]
 
@@ -20,18 +22,20 @@ class Dependence:
     size: int
     groups: Index | None = None
     times: NDArray[np.float64] | None = None
+    order: Index | None = None  # Each sample's place in its recordings. Neighbours are alike.
+    gap: float = 0  # The time that must lie between training and validation rows.
 
     def take(self, rows: Index) -> Self:
-        groups = None if self.groups is None else self.groups[rows]
-        return type(self)(len(rows), groups, None if self.times is None else self.times[rows])
+        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, size=len(rows), **arrays)  # type: ignore[arg-type]
 
     def units(self) -> Index:
         """Numbers the sets of rows that are resampled together: groups, time blocks or rows."""
-        units = np.arange(self.size)
+        units, times = np.arange(self.size), self.times if self.order is None else self.order
         if self.groups is not None and np.ptp(self.groups) > 0:
             units = dense(self.groups)
-        elif self.times is not None and np.ptp(self.times) > 0:
-            units = time_blocks(self.times, min(_MAX_BLOCKS, round(self.size**0.5) + 1))
+        elif times is not None and np.ptp(times) > 0:
+            units = time_blocks(times, min(_MAX_BLOCKS, round(self.size**0.5) + 1))
         count = int(units.max()) + 1
         # Random bundles of independent units are independent too, and far cheaper to resample.
         return np.asarray(np.random.default_rng(0).permutation(count)[units] % _MAX_UNITS)
@@ -42,7 +46,7 @@ def dense(values: np.ndarray) -> Index:
     return np.unique(values, return_inverse=True)[1]
 
 
-def time_blocks(times: NDArray[np.float64], count: int) -> Index:
+def time_blocks(times: np.ndarray, count: int) -> Index:
     """Up to `count` consecutive blocks of about equal size. One moment is never cut in two."""
     rank = dense(times)
     sizes = np.bincount(rank)
@@ -61,7 +65,8 @@ def restarts(times: NDArray[np.float64], groups: Index) -> bool:
 
 def copy_groups(x: Any) -> Index | None:
     """Groups of identical examples, such as one image under two names."""
-    digests = [hashlib.blake2b(x[i].tobytes(), digest_size=8).digest() for i in range(len(x))]
+    examples = x.glimpses() if isinstance(x, Timeline) else (x[i] for i in range(len(x)))
+    digests = [hashlib.blake2b(each.tobytes(), digest_size=8).digest() for each in examples]
     groups = dense(np.array(digests))
     return groups if 20 <= groups.max() < len(x) - 1 else None
 

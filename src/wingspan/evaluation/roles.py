@@ -8,7 +8,7 @@ import numpy as np
 from wingspan.data.notation import Notation
 from wingspan.data.numbers import Floats
 from wingspan.data.schema import canonical
-from wingspan.data.table import Table
+from wingspan.data.table import POSITION, Table
 from wingspan.errors import DataError
 from wingspan.evaluation.dependence import Dependence, dense, restarts
 
@@ -29,11 +29,12 @@ class Roles:
             if "" in texts:
                 log.info(f"Rows with a blank {self.group!r} count as one group.")
         if self.time:
-            times = read_times(table, self.time, notation)
+            times = notation.times(table, self.time)
             if groups is not None and restarts(times, groups):
                 log.info(f"{self.time!r} restarts in each group, so only the groups bind splits.")
                 times = None
-        return Dependence(len(table), groups, times)
+        order = np.asarray(table.columns[POSITION]) if POSITION in table.columns else None
+        return Dependence(len(table), groups, times, order)
 
     def weights(self, table: Table, notation: Notation) -> Floats | None:
         """Scaled to a mean of one, so that their unit does not act as a penalty."""
@@ -48,12 +49,3 @@ class Roles:
         if not values.any():
             raise DataError(f"{table.source}: every weight in {self.weight!r} is zero.")
         return np.asarray(values / values.mean())
-
-
-def read_times(table: Table, name: str, notation: Notation) -> Floats:
-    """A column of dates, as seconds, or of numbers."""
-    dates, numbers = notation.dates(table, name), notation.numbers(table, name)
-    reading = dates if dates.share_read() >= numbers.share_read() else numbers
-    if reading.gaps.any():
-        raise table.fault(name, int(reading.gaps.argmax()), "is no time, and each row needs one.")
-    return notation.settle(table, {name: reading})[name]

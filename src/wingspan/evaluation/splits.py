@@ -22,7 +22,7 @@ def make_folds(dependence: Dependence, classes: Index | None, count: int, seed: 
     strata = np.zeros(dependence.size, np.intp) if classes is None else dense(classes)
     groups = None if dependence.groups is None else dense(dependence.groups)
     if dependence.times is not None:
-        sides = _forward(dependence.times, groups, count, rng)
+        sides = _forward(dependence.times, dependence.gap, groups, count, rng)
     else:
         part = _partition(np.arange(len(strata)) if groups is None else groups, strata, count, rng)
         sides = [(part != k, part == k) for k in range(count)]
@@ -51,7 +51,7 @@ def _partition(groups: Index, strata: Index, count: int, rng: np.random.Generato
 
 
 def _forward(
-    times: np.ndarray, groups: Index | None, count: int, rng: np.random.Generator
+    times: np.ndarray, gap: float, groups: Index | None, count: int, rng: np.random.Generator
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each fold validates on one block of the later half, and trains on all that came before."""
     block = time_blocks(times, 2 * count)
@@ -60,7 +60,8 @@ def _forward(
     if groups is not None:
         share = rng.permutation(groups.max() + 1)[groups] % min(count, groups.max() + 1)
     for k, b in enumerate(range(last, max(0, last - count), -1)):
-        train, valid = block < b, block == b
+        valid = block == b
+        train = times < times[valid].min() - gap
         if groups is not None:
             # Groups new in this block are held out for free; of the others, a share takes its turn.
             turns = np.unique(share[valid])

@@ -9,13 +9,22 @@ from wingspan.data.examples import AnySchema
 from wingspan.data.labels import Classes, Quantities, Target
 from wingspan.data.pixels import PixelSchema
 from wingspan.data.schema import Schema
+from wingspan.data.series import SeriesSchema
+from wingspan.data.video import VideoSchema
 from wingspan.evaluation.decisions import Costs
 from wingspan.evaluation.roles import Roles
+from wingspan.streaming import Program
 
 FORMAT = "wingspan-model"
 VERSION = 1
 _GRAPH, _WEIGHTS = "model.onnx", "weights.safetensors"
-_SCHEMAS: dict[str, Any] = {"table": Schema, "image": PixelSchema, "volume": PixelSchema}
+_SCHEMAS: dict[str, Any] = {
+    "table": Schema,
+    "image": PixelSchema,
+    "volume": PixelSchema,
+    "series": SeriesSchema,
+    "video": VideoSchema,
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,7 @@ class Content:
     schema: AnySchema
     target: Target
     roles: Roles
-    graph: bytes  # ONNX, from the schema's array to probabilities or values.
+    graph: bytes  # ONNX, from the schema's array to probabilities or values; or see `program`.
     constant: Sequence[float]  # The baseline prediction: class shares, or target means.
     margin: Sequence[float]  # Half-widths of the 90% prediction intervals.
     summary: Mapping[str, Any]  # Scores and findings, as `fit --json` prints them.
@@ -33,10 +42,11 @@ class Content:
     costs: Costs | None = None  # Without them, the likeliest class is predicted.
     network: Mapping[str, Any] | None = None  # Describes `weights`.
     weights: bytes | None = None  # Safetensors, for fine-tuning.
+    program: Program | None = None  # A temporal model has this in place of the graph.
 
 
 def write(content: Content, path: files.StrPath) -> None:
-    manifest = {
+    manifest: dict[str, Any] = {
         "kind": content.kind,
         "task": content.target.task,
         "schema": content.schema.to_json(),
@@ -50,7 +60,10 @@ def write(content: Content, path: files.StrPath) -> None:
         "costs": content.costs,
         "network": content.network,
     }
-    parts = {_GRAPH: content.graph} | ({_WEIGHTS: content.weights} if content.weights else {})
+    manifest["program"], parts = (
+        content.program.pack() if content.program else (None, {_GRAPH: content.graph})
+    )
+    parts |= {_WEIGHTS: content.weights} if content.weights else {}
     files.write_archive(path, FORMAT, VERSION, manifest, parts)
 
 
@@ -63,7 +76,7 @@ def read(path: files.StrPath) -> Content:
         schema=_SCHEMAS[manifest["kind"]].from_json(manifest["schema"]),
         target=target(**manifest["target"]),
         roles=Roles(**manifest["roles"]),
-        graph=parts[_GRAPH],
+        graph=b"" if manifest["program"] else parts[_GRAPH],
         constant=manifest["constant"],
         margin=manifest["margin"],
         summary=manifest["summary"],
@@ -72,4 +85,5 @@ def read(path: files.StrPath) -> Content:
         costs=manifest["costs"],
         network=manifest["network"],
         weights=parts[_WEIGHTS] if manifest["network"] else None,
+        program=manifest["program"] and Program.unpack(manifest["program"], parts),
     )

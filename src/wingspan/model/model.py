@@ -12,20 +12,20 @@ from wingspan import files
 from wingspan.data.examples import Examples, Request
 from wingspan.data.labels import Classes
 from wingspan.data.numbers import Floats
+from wingspan.data.series import SeriesSchema
 from wingspan.data.table import ReadOptions
+from wingspan.data.video import VideoSchema
 from wingspan.errors import ModelFileError, OptionError
 from wingspan.evaluation.decisions import decide
 from wingspan.model import content as wing
+from wingspan.model.live import Live
 from wingspan.model.output import prediction_columns, write_csv
+from wingspan.model.runner import Runner
 from wingspan.runtime import GRAPH_ERRORS, open_session
+from wingspan.streaming import Program
+from wingspan.streaming.streamer import PROGRAM_ERRORS
 
-_NONSENSE: tuple[type[Exception], ...] = (
-    AttributeError,
-    KeyError,
-    TypeError,
-    ValueError,
-    *GRAPH_ERRORS,
-)
+_NONSENSE: tuple[type[Exception], ...] = (AttributeError, *PROGRAM_ERRORS)
 
 
 class Model:
@@ -38,7 +38,7 @@ class Model:
 
     def __init__(self, content: wing.Content) -> None:
         self.content = content
-        self._session = open_session(content.graph)
+        self._session = None if content.program else open_session(content.graph)
 
     def __repr__(self) -> str:
         summary = self.summary
@@ -134,8 +134,31 @@ class Model:
         """Write a `.wing` file. If that fails, an earlier file at `path` stays whole."""
         wing.write(self.content, path)
 
+    def stream(self) -> Live:
+        """A fresh live run of a model of sensor recordings or video."""
+        self._program()
+        schema = self.content.schema
+        if isinstance(schema, SeriesSchema):
+            from wingspan.model.live_series import LiveSeries
+
+            return LiveSeries(self.content, schema)
+        from wingspan.model.live_video import LiveVideo
+
+        assert isinstance(schema, VideoSchema)
+        return LiveVideo(self.content, schema)
+
+    def export_streaming(self, path: files.StrPath) -> None:
+        """Write the step as a plain ONNX graph with its state as inputs and outputs."""
+        from wingspan.model.export import streaming_graph
+
+        graph = streaming_graph(self.content, self._program())
+        with files.atomic_write(path) as stream:
+            stream.write(graph)
+
     def run(self, x: Any) -> Floats:
         """The graph's outputs for inputs that the schema has already encoded."""
+        if self._session is None:
+            return Runner(self._program()).run(x)
         size = 1024 if x.ndim == 2 else 32 if x[0].size <= 2**15 else 8  # Bounds the memory.
         batches = (x[start : start + size] for start in range(0, len(x), size))
         try:
@@ -143,6 +166,14 @@ class Model:
         except GRAPH_ERRORS as error:
             raise ModelFileError(f"The model's graph is damaged ({error}). Refit it.") from error
         return np.concatenate(outputs, dtype=np.float64)
+
+    def _program(self) -> Program:
+        if self.content.program is None:
+            raise OptionError(
+                f"Only models of sensor recordings or video stream, and this one is for "
+                f"{self.content.kind} data. Use `predict`."
+            )
+        return self.content.program
 
     def _read(self, data: Any, reading: Mapping[str, Any]) -> Iterator[Examples]:
         return self.content.schema.read(data, Request(ReadOptions(**reading)))

@@ -11,7 +11,7 @@ from wingspan.data.examples import Request
 from wingspan.data.frames import join, value_columns
 from wingspan.data.labels import Classes, code_labels, labelled
 from wingspan.data.numbers import Floats
-from wingspan.data.table import Table, concatenate, counted, listing
+from wingspan.data.table import POSITION, Table, concatenate, counted, listing
 from wingspan.errors import DataError
 from wingspan.evaluation.findings import Finding, unlabelled
 from wingspan.evaluation.intervals import Bootstrap
@@ -30,17 +30,19 @@ class Answers:
     predicted: Floats
     unseen: list[str]  # Labels outside the model's classes.
     findings: list[Finding]
+    baseline: Floats | None = None
 
 
 def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
-    scorer, target, extra = answers.scorer, content.target, {}
+    scorer, target, extra = answers.scorer, content.target, dict[str, Any]()
     predicted = np.pad(answers.predicted, [(0, 0), (0, len(answers.unseen))])
     constant = np.pad(np.array(content.constant), (0, len(answers.unseen)))
     if isinstance(target, Classes):
         extra["confusion"] = scorer.confusion(predicted, [*target.labels, *answers.unseen])
     for finding in answers.findings:
         log.warning(finding["message"])
-    metrics = scorer.report(predicted, constant)
+    metrics = scorer.report(predicted, constant if answers.baseline is None else answers.baseline)
+    extra["baseline_rule"] = "constant" if answers.baseline is None else "same as now"
     return {"rows": len(predicted), "metrics": metrics, **extra, "findings": answers.findings}
 
 
@@ -50,7 +52,7 @@ def read_answers(
     """Read labelled data or `(X, y)`, keeping only what `run` makes of the inputs."""
     target = content.target
     data, y = data if isinstance(data, tuple) else (data, None)
-    wanted = {*target.columns, *asdict(content.roles).values()}
+    wanted = {POSITION, *target.columns, *asdict(content.roles).values()}
     parts = [
         replace(chunk, x=run(chunk.x), table=_only(chunk.table, wanted))
         for chunk in content.schema.read(data, request)
@@ -70,7 +72,11 @@ def read_answers(
     roles = _present(content.roles, table)
     bootstrap = Bootstrap(roles.dependence(table, notation).units(), roles.weights(table, notation))
     if not isinstance(target, Classes):
-        return Answers(Scorer(target.read(table, notation), bootstrap), predicted, [], findings)
+        own = [part.baseline for part in parts if part.baseline is not None]
+        baseline = np.concatenate(own)[has_label] if own else None
+        return Answers(
+            Scorer(target.read(table, notation), bootstrap), predicted, [], findings, baseline
+        )
     codes, unseen = code_labels(target, table, request.relabel)
     if unseen:
         findings.append(_unseen(target, table, unseen, int(np.sum(codes >= len(target.labels)))))

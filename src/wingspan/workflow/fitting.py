@@ -12,7 +12,8 @@ import numpy as np
 from wingspan.data.collection import Part, held_out
 from wingspan.data.examples import Request
 from wingspan.data.labels import Classes
-from wingspan.data.table import counted, listing
+from wingspan.data.table import RECORDING, counted, listing
+from wingspan.data.timeline import Timeline
 from wingspan.errors import DataError, WingspanError
 from wingspan.evaluation.splits import Fold, make_folds
 from wingspan.model import Model
@@ -80,7 +81,9 @@ def fit(
 
 def _outer_folds(problem: Problem, options: Options) -> list[Fold]:
     # A network has time for one fold, and should not lose more rows to it than a score needs.
-    count = 5 if problem.kind == "table" else int(np.clip(len(problem.y) // 2500, 5, 20))
+    count = (
+        5 if problem.kind in ("table", "series") else int(np.clip(len(problem.y) // 2500, 5, 20))
+    )
     folds = make_folds(problem.dependence, problem.strata(slice(None)), count, options.seed)
     if not folds:
         raise DataError(
@@ -108,7 +111,7 @@ def _announce(problem: Problem, options: Options) -> None:
         )
     log.info(what + ("." if options.stated_task else ". It was inferred; --task overrides it."))
     if problem.kind != "table":
-        log.info(f"Kind: {', '.join(problem.schema.describe()[0])}. --kind overrides it.")
+        log.info(f"Kind: {', '.join(problem.schema.describe()[0])}.")
     by_reason = defaultdict(list)
     for name, use in problem.schema.describe():
         if use.startswith("left out"):
@@ -122,8 +125,15 @@ def _announce(problem: Problem, options: Options) -> None:
 
 def _split_rule(problem: Problem) -> str:
     roles, dependence = problem.roles, problem.dependence
-    rules = [f"by {roles.group!r}"] if roles.group else []
-    rules += [] if dependence.times is None else [f"in the order of {roles.time!r}"]
+    rules = (
+        ["by recording" if roles.group == RECORDING else f"by {roles.group!r}"]
+        if roles.group
+        else []
+    )
+    if dependence.times is not None:
+        rules.append(
+            f"in the order of {roles.time!r}" if roles.time else "in the order of the rows"
+        )
     if rules:
         return " and ".join(rules)
     random = "at random within each class" if isinstance(problem.target, Classes) else "at random"
@@ -155,6 +165,7 @@ def _summary(problem: Problem, outcome: Outcome, metric: str) -> dict[str, Any]:
         "score": best["score"],
         "interval": best["interval"],
         "baseline": outcome.scores["metrics"][metric]["baseline"],
+        "baseline_rule": "same as now" if getattr(problem.schema, "horizon", 0) else "constant",
         "rows": len(problem.y),
         "seconds": 0.0,
         "leaderboard": outcome.leaderboard,
@@ -168,9 +179,14 @@ def _freeze(fitted: Fitted, content: Content) -> Model:
     """The graph is what gets saved, so it must agree with the learner that was scored."""
     problem, candidate = fitted.trainer.problem, fitted.trainer.candidate
     network, weights = candidate.checkpoint(fitted.steps) if candidate.checkpoint else (None, None)
-    model = Model(replace(content, graph=fitted.graph(), network=network, weights=weights))
+    if isinstance(problem.x, Timeline):
+        model = Model(replace(content, program=fitted.learner.to_program()))
+        span = 4 if problem.x.has_clips else 1000  # A sample needs all those before it to be run.
+    else:
+        model = Model(replace(content, graph=fitted.graph(), network=network, weights=weights))
+        span = len(problem.y)
     count = 500 if problem.kind == "table" else 8
-    rows = np.unique(np.linspace(0, len(problem.y) - 1, count).astype(np.intp))
+    rows = np.unique(np.linspace(0, min(span, len(problem.y)) - 1, count).astype(np.intp))
     expected, got = fitted.predict(rows), model.run(problem.x[rows])
     scale = 1 if model.classes is not None else np.std(problem.y, axis=0)
     gap = np.max(np.abs(got - expected) / scale)

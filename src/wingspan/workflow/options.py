@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
+from numbers import Integral
 from typing import Any, Self
 
 from wingspan.data.table import ReadOptions
@@ -12,6 +13,8 @@ from wingspan.errors import OptionError
 from wingspan.evaluation.metrics import METRICS
 
 Name = str | int  # Of a column; a number counts from 1.
+
+_RANGES = {"size": (1, 4096), "window": (2, 2**16), "horizon": (1, 2**20), "seed": (0, 2**31 - 1)}
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,9 @@ class Options:
     group: Any = None
     time: Any = None
     weight: Any = None
+    sequence: Name | None = None
+    window: int | None = None
+    horizon: int | None = None
     drop: Sequence[Name] = ()
     type: Mapping[Name, str] = field(default_factory=dict)
     positive: Any = None
@@ -59,7 +65,7 @@ class Options:
     def __post_init__(self) -> None:
         for name, choices in [
             ("task", list(METRICS)),
-            ("kind", ["table", "image", "volume"]),
+            ("kind", ["table", "image", "volume", "series", "video"]),
             ("metric", [metric for names in METRICS.values() for metric in names]),
         ]:
             if getattr(self, name) not in (None, *choices):
@@ -70,10 +76,14 @@ class Options:
             raise OptionError(f"--budget is a number of seconds above 0, not {self.budget}.")
         if self.jobs is not None and self.jobs < 1 and self.jobs != -1:
             raise OptionError(f"--jobs is 1 or more, or -1 for every core, not {self.jobs}.")
-        if self.size is not None and not 1 <= self.size <= 4096:
-            raise OptionError(f"--size is from 1 to 4096, not {self.size}.")
-        if not 0 <= self.seed < 2**31:
-            raise OptionError(f"--seed is from 0 to {2**31 - 1}, not {self.seed}.")
+        for name, (least, most) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (
+                isinstance(value, Integral) and least <= int(value) <= most
+            ):
+                raise OptionError(
+                    f"--{name} is a whole number from {least} to {most:,}, not {value}."
+                )
         if self.set and self.model == "auto":
             raise OptionError("--set passes a setting to one learner. Name it with --model.")
 
@@ -81,7 +91,14 @@ class Options:
     def stated_task(self) -> str | None:
         """The task, where an option gives or implies it."""
         by_metric = next((task for task, names in METRICS.items() if self.metric in names), None)
+        if self.horizon and "classification" in (self.task, by_metric):
+            raise OptionError("--horizon forecasts numbers, and cannot classify.")
+        by_metric = "regression" if self.horizon else by_metric
         return self.task or by_metric or (None if self.positive is None else "classification")
+
+    @property
+    def stated_kind(self) -> str | None:
+        return self.kind or ("series" if self.sequence or self.horizon else None)
 
     @property
     def cores(self) -> int:

@@ -12,22 +12,32 @@ from wingspan.data.collection import Collection, collect, parts_of
 from wingspan.data.dates import DAY
 from wingspan.data.examples import AnySchema
 from wingspan.data.frames import join, value_columns
+from wingspan.data.grid import Expected
 from wingspan.data.infer import infer_schema
 from wingspan.data.labels import Classes, Target
 from wingspan.data.notation import Notation
 from wingspan.data.numbers import Floats
 from wingspan.data.pixels import learn_pixels
 from wingspan.data.schema import Schema
+from wingspan.data.series import SeriesSchema
 from wingspan.data.table import Table, counted, listing
+from wingspan.data.video import learn_video
 from wingspan.errors import DataError, OptionError
 from wingspan.evaluation.dependence import Dependence, Index, copy_groups, twin_groups
 from wingspan.evaluation.findings import Finding, rare_classes, unlabelled
 from wingspan.evaluation.roles import Roles
 from wingspan.workflow.options import Options
+from wingspan.workflow.recordings import arrange_series, keep_windows_apart
 
 log = logging.getLogger(__name__)
 
 MIN_ROWS = 5
+_ONLY_FOR = {
+    "sequence": ["series"],
+    "horizon": ["series"],
+    "window": ["series", "video"],
+    "size": ["image", "volume", "video"],
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,15 @@ class Problem:
     def strata(self, rows: Index | slice) -> Index | None:
         return self.y[rows] if isinstance(self.target, Classes) else None
 
+    def baseline(self, train: Index, valid: Index) -> Floats:
+        """What a model has to beat on `valid`: a constant, or in a forecast "same as now"."""
+        now = (
+            self.schema.persistence(self.x[valid])
+            if isinstance(self.schema, SeriesSchema)
+            else None
+        )
+        return np.tile(self.constant(train), (len(valid), 1)) if now is None else now
+
     def constant(self, rows: Index | slice) -> Floats:
         """The prediction that ignores the inputs: these rows' class shares, or their means."""
         weights = None if self.weights is None else self.weights[rows]
@@ -63,17 +82,62 @@ class Problem:
 
 def prepare(data: Any, options: Options) -> Problem:
     data, answers = data if isinstance(data, tuple) else (data, None)
-    names = [c for c in options.target if isinstance(c, str) and c != "last" and not c.isdecimal()]
-    found = collect(parts_of(data).get("train", data), options.kind, options.reading, names)
+    found = _collect(data, options)
     layout = [name for name in found.table.columns if name not in found.labels]
-    dropped = [found.table.pick(name, "--drop") for name in options.drop]
-    types = {found.table.pick(name, "--type"): kind for name, kind in options.type.items()}
+    withheld = {found.table.pick(name, "--drop"): "dropped" for name in options.drop}
     found, targets, roles = _assign(found, answers, options)
+    withheld |= {roles.weight: "weighs the rows"} if roles.weight else {}
 
+    schema: AnySchema
     notation = Notation(options.reading)
+    if found.kind == "series":  # Unlabelled samples are still the past of labelled ones.
+        schema, found, roles = arrange_series(found, targets, roles, options, withheld, notation)
     task = options.stated_task or labels.infer_task(found.table, targets, notation)
     if task == "classification" and len(targets) > 1:
         raise OptionError("Several targets work for regression only. Fit one model for each.")
+    found, findings = _usable(found, targets, task, roles, notation)
+    x: Any = found.items
+    if found.kind == "table":
+        withheld |= _withheld(found.table, roles, notation)
+        schema, x = _tabulate(found, layout, targets, withheld, options, notation)
+    elif found.kind == "video":
+        schema, found, x = learn_video(
+            found, targets, options.size, options.window, options.reading
+        )
+    elif found.kind != "series":
+        schema, found, x = learn_pixels(found, targets, options.size, options.reading)
+
+    table = found.table
+    dependence = roles.dependence(table, notation)
+    if isinstance(schema, SeriesSchema) and schema.per_sample:
+        dependence = keep_windows_apart(dependence, schema)
+    elif not roles.group and not roles.time:
+        dependence = replace(
+            dependence, groups=twin_groups(x) if found.kind == "table" else copy_groups(x)
+        )
+    from_file = isinstance(data, str | os.PathLike) and answers is None
+    target, y = _target(table, targets, task, options.positive, from_file, notation)
+    findings += rare_classes(target, y) if isinstance(target, Classes) else []
+    weights = roles.weights(table, notation)
+    return Problem(found.kind, schema, target, roles, x, y, weights, dependence, findings)
+
+
+def _collect(data: Any, options: Options) -> Collection:
+    names = [c for c in options.target if isinstance(c, str) and c != "last" and not c.isdecimal()]
+    part = parts_of(data).get("train", data)
+    found = collect(part, options.stated_kind, options.reading, Expected(names))
+    if options.window and found.kind == "table" and not options.kind:
+        found = replace(found, kind="series")
+    for name, kinds in _ONLY_FOR.items():
+        if getattr(options, name) is not None and found.kind not in kinds:
+            raise OptionError(f"--{name} does not apply to {found.kind} data. See --kind.")
+    return found
+
+
+def _usable(
+    found: Collection, targets: list[str], task: str, roles: Roles, notation: Notation
+) -> tuple[Collection, list[Finding]]:
+    """The examples that have a label and some weight."""
     has_label = labels.labelled(found.table, targets, task)
     findings = unlabelled(found.table, targets, has_label)
     found = found.take(np.flatnonzero(has_label))
@@ -83,37 +147,36 @@ def prepare(data: Any, options: Options) -> Problem:
     if len(found.table) < MIN_ROWS:
         rows = counted(len(found.table), "labelled row")
         raise DataError(f"{found.table.source} has {rows}, and needs {MIN_ROWS}.")
+    return found, findings
 
-    schema: AnySchema
-    if found.kind == "table":
-        withheld = dict.fromkeys(dropped, "dropped") | _withheld(found.table, roles, notation)
-        if found.labels:  # The arrays beside `x` in a file describe its rows.
-            layout = [name for name in layout if name.startswith("column")]
-            withheld |= dict.fromkeys(found.table.columns.keys() - {*layout, *targets}, "not in x")
-        schema, x = infer_schema(found.table, notation, targets, withheld, types)
-        schema = replace(schema, layout=layout)
-    else:
-        schema, found, x = learn_pixels(found, targets, options.size, options.reading)
+
+def _tabulate(
+    found: Collection,
+    layout: list[str],
+    targets: list[str],
+    withheld: dict[str, str],
+    options: Options,
+    notation: Notation,
+) -> tuple[Schema, Floats]:
     table = found.table
-    dependence = roles.dependence(table, notation)
-    if not roles.group and not roles.time:
-        dependence = replace(dependence, groups=(twin_groups if x.ndim == 2 else copy_groups)(x))
+    types = {table.pick(name, "--type"): kind for name, kind in options.type.items()}
+    if found.labels:  # The arrays beside `x` in a file describe its rows.
+        layout = [name for name in layout if name.startswith("column")]
+        withheld = withheld | dict.fromkeys(table.columns.keys() - {*layout, *targets}, "not in x")
+    schema, x = infer_schema(table, notation, targets, withheld, types)
+    return replace(schema, layout=layout), x
 
-    target: Target
-    y: np.ndarray
+
+def _target(
+    table: Table, names: list[str], task: str, positive: Any, from_file: bool, notation: Notation
+) -> tuple[Target, np.ndarray]:
     if task == "classification":
-        from_file = isinstance(data, str | os.PathLike) and answers is None
-        target, y = labels.learn_classes(table, targets[0], options.positive, from_file)
-        findings += rare_classes(target, y)
-    else:
-        target = labels.learn_quantities(table, targets)
-        y = target.read(table, notation)
-        if not np.ptp(y, axis=0).all():
-            raise DataError(
-                f"{table.source}: a target ({listing(targets)}) is the same in every row."
-            )
-    weights = roles.weights(table, notation)
-    return Problem(found.kind, schema, target, roles, x, y, weights, dependence, findings)
+        return labels.learn_classes(table, names[0], positive, from_file)
+    target = labels.learn_quantities(table, names)
+    y = target.read(table, notation)
+    if not np.ptp(y, axis=0).all():
+        raise DataError(f"{table.source}: a target ({listing(names)}) is the same in every row.")
+    return target, y
 
 
 def _assign(
@@ -147,7 +210,7 @@ def _assign(
 
 def _withheld(table: Table, roles: Roles, notation: Notation) -> dict[str, str]:
     """Role columns are no features, but for calendar dates, which carry season and trend."""
-    withheld = {roles.group: "names the groups", roles.weight: "weighs the rows"}
+    withheld = {roles.group: "names the groups"}
     if roles.time:
         dates = notation.dates(table, roles.time)
         seconds = dates.values[dates.best()[0]]

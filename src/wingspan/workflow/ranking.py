@@ -35,7 +35,7 @@ def rank(trials: Sequence[Trial], folds: Sequence[Fold], metric: str, decider: D
     positive = target.positive if isinstance(target, Classes) else None
     bootstrap = Bootstrap(problem.dependence.take(rows).units(), weights)
     scorer = Scorer(problem.y[rows], bootstrap, positive, decider.costs)
-    constant = np.vstack([np.tile(problem.constant(train), (len(v), 1)) for train, v in folds])
+    constant = np.vstack([problem.baseline(train, valid) for train, valid in folds])
 
     scored = []
     for trial in trials:

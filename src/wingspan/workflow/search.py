@@ -41,7 +41,7 @@ class Trial:
     def run_fold(self, fold: Fold, seconds: float, jobs: int) -> tuple[Floats, Fitted | None]:
         problem, (train, valid) = self.trainer.problem, fold
         if isinstance(problem.target, Classes) and not np.ptp(problem.y[train]):
-            return np.tile(problem.constant(train), (len(valid), 1)), None
+            return problem.baseline(train, valid), None
         fitted = self.trainer.fit(train, seconds, jobs)
         return fitted.predict(valid), fitted
 

@@ -1,11 +1,11 @@
 """The learners that `fit` can try. Each family has a module with `NAMES` and `plan`."""
 
 from wingspan.errors import OptionError
-from wingspan.workflow.candidates import linear, networks, trees
+from wingspan.workflow.candidates import linear, networks, temporal, trees
 from wingspan.workflow.candidates.base import Candidate, Context
 from wingspan.workflow.options import unknown
 
-_FAMILIES = (linear, trees, networks)  # Cheapest first.
+_FAMILIES = (linear, trees, networks, temporal)  # Cheapest first.
 
 
 def choose_candidates(context: Context) -> list[Candidate]:

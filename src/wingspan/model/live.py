@@ -1,0 +1,101 @@
+"""A temporal model run live: raw samples or frames in, one answer out for each."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wingspan import files
+from wingspan.data.labels import Classes
+from wingspan.data.table import ReadOptions
+from wingspan.errors import DataError
+from wingspan.evaluation.decisions import decide
+from wingspan.model.content import Content
+
+Answer = dict[str, Any]
+Answers = Generator[Answer, None, None]
+
+
+class Live:
+    """Get one from `Model.stream()`, and use it from one thread at a time.
+
+    An answer is a dict, as a line of `wingspan stream` is: `index`, `time`, `prediction`, and
+    `proba`, or `low` and `high`.
+    """
+
+    def __init__(self, content: Content) -> None:
+        assert content.program is not None
+        self.content, self.program, self.plan = content, content.program, content.program.plan
+        self.busy_seconds = 0.0  # Spent in the model so far.
+        self._index = 0
+        self._latest: tuple[Any, Answer] = None, {}
+
+    def step(self, frame: Any, time: float | None = None) -> Answer:
+        """Answer for one sample or frame.
+
+        With `time`, gaps reset the state and the rate is checked or adapted to. Without it,
+        frames are taken to come at the model's own rate. A bad frame raises and changes nothing.
+        """
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Forget the past, and count from 0 again."""
+        self._index = 0
+
+    def follow(
+        self, source: files.StrPath, annotate: files.StrPath | None = None, **reading: Any
+    ) -> Answers:
+        """Answer all that comes from a file, a URL, a camera's number, or `-` for standard input.
+
+        `annotate` names a file for a copy of a video with the predictions drawn on it.
+        """
+        text = os.fspath(source)
+        is_camera = re.fullmatch(r"/dev/video\d+|video=.+", text)
+        if Path(text).exists() and not is_camera:
+            return self._follow(Path(text), annotate, ReadOptions(**reading))
+        if not (text == "-" or "://" in text or text.isdecimal() or is_camera):
+            raise DataError(f"{text} does not exist. Check the path.")
+        return self._follow(text, annotate, ReadOptions(**reading))
+
+    def _follow(
+        self, source: Path | str, annotate: files.StrPath | None, options: ReadOptions
+    ) -> Answers:
+        raise NotImplementedError
+
+    def _answer(self, output: np.ndarray, time: object) -> Answer:
+        if output is not self._latest[0]:  # Between strides, the same array is held.
+            self._latest = output, self._spell(output.astype(np.float64))
+        self._index += 1
+        return {"index": self._index - 1, "time": time, **self._latest[1]}
+
+    def _spell(self, output: np.ndarray) -> Answer:
+        target = self.content.target
+        if isinstance(target, Classes):
+            label = target.labels[decide(output[None], self.content.costs)[0]]
+            proba = dict(zip(target.labels, output.round(8).tolist(), strict=True))
+            return {"prediction": label, "proba": proba}
+        margin = np.array(self.content.margin)
+        ends = {"prediction": output, "low": output - margin, "high": output + margin}
+        if len(output) == 1:
+            return {name: float(values[0]) for name, values in ends.items()}
+        return {k: dict(zip(target.columns, v.tolist(), strict=True)) for k, v in ends.items()}
+
+
+def segments(answers: Iterable[Answer]) -> Iterator[Answer]:
+    """Runs of one label, from the first answer's time to the last's, or else their indices.
+
+    >>> answers = [{"index": i, "time": None, "prediction": p} for i, p in enumerate("aab")]
+    >>> list(segments(answers))
+    [{'start': 0, 'end': 1, 'label': 'a'}, {'start': 2, 'end': 2, 'label': 'b'}]
+    """
+    for label, run in groupby(answers, itemgetter("prediction")):
+        first = next(run)
+        [last] = deque(run, maxlen=1) or [first]  # noqa: B031  It goes on from the first.
+        when = "index" if first["time"] is None else "time"
+        yield {"start": first[when], "end": last[when], "label": label}

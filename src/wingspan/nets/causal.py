@@ -1,0 +1,244 @@
+"""Temporal networks for which training and streaming are the same function.
+
+Each takes (batch, time, *frame) and scores frames 0, stride, 2 * stride and so on from the past
+alone, as (batch, steps, outputs). The past before the first frame is that frame repeated. Every
+layer of a constant past is constant, so each pads its own input and little is computed twice.
+
+With `unpadded()`, a network instead takes exactly `window` frames and gives one step.
+"""
+
+import copy
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Past(nn.Module):
+    """Repeats the first step of (batch, channels, time, ...) in front."""
+
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self.steps = steps
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.steps:
+            return x
+        return functional.pad(x, [0, 0] * (x.ndim - 3) + [self.steps, 0], mode="replicate")
+
+
+class Causal(nn.Module):
+    """`body` maps (batch, channels, time, ...) to (batch, width, steps)."""
+
+    def __init__(
+        self,
+        mean: Tensor,
+        scale: Tensor,
+        body: nn.Module,
+        head: nn.Module,
+        window: int,
+        stride: int,
+    ) -> None:
+        super().__init__()
+        self.mean, self.scale = nn.Buffer(mean), nn.Buffer(scale)
+        self.body, self.head, self.window, self.stride = body, head, window, stride
+
+    @property
+    def is_recurrent(self) -> bool:
+        return any(isinstance(layer, nn.GRU) for layer in self.modules())
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = self.body(((x - self.mean) / self.scale).movedim(-1, 1))
+        scores: Tensor = self.head(features.transpose(1, 2))
+        return scores
+
+    def unpadded(self) -> Self:
+        twin = copy.deepcopy(self).eval()
+        for layer in twin.modules():
+            if isinstance(layer, Past):
+                layer.steps = 0
+        return twin
+
+
+class Residual(nn.Module):
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(*layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        change: Tensor = self.branch(x)
+        return x[:, :, x.shape[2] - change.shape[2] :] + change
+
+
+class BandedAttention(nn.Module):
+    """Transformer blocks in which a step sees the `band` latest, nearer ones more readily."""
+
+    def __init__(self, width: int, depth: int, band: int, heads: int = 4) -> None:
+        super().__init__()
+        self.band, self.heads, self.past = band, heads, Past(band - 1)
+        self.blocks = nn.ModuleList(_Block(width, heads) for _ in range(depth))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.past(x).transpose(1, 2)
+        steps = torch.arange(x.shape[1], device=x.device)
+        lag = steps[:, None] - steps
+        slopes = 0.25 ** torch.arange(self.heads, device=x.device)[:, None, None]
+        bias = (-slopes * lag).masked_fill((lag < 0) | (lag >= self.band), -torch.inf)
+        for block in self.blocks:
+            x = block(x, bias)
+        normed: Tensor = self.norm(x[:, self.past.steps :])
+        return normed.transpose(1, 2)
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Linear(width, width)
+        self.feed = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
+        )
+
+    def forward(self, x: Tensor, bias: Tensor) -> Tensor:
+        parts = self.project(x).chunk(3, dim=-1)
+        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        seen = functional.scaled_dot_product_attention(q, k, v, bias)  # (batch, heads, time, size)
+        x = x + self.merge(seen.transpose(1, 2).flatten(2))
+        result: Tensor = x + self.feed(x)
+        return result
+
+
+class Recurrent(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.past, self.gru = Past(1), nn.GRU(width, width, batch_first=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        states: Tensor = self.gru(self.past(x).transpose(1, 2))[0]
+        return states[:, self.past.steps :].transpose(1, 2)
+
+
+class Movement(nn.Module):
+    """Adds the change from the frame before, which few clips are too few to discover."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.past = Past(1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.past(x)
+        change = (x[:, :, 1:] - x[:, :, :-1]).mean(dim=1, keepdim=True)
+        return torch.cat([x[:, :, 1:], 2 * change], dim=1)
+
+
+class OverSpace(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.amax(dim=(3, 4))
+
+
+def _dilations(reach: int) -> Iterator[tuple[int, int]]:
+    """Kernels and doubling dilations that together look `reach` steps back.
+
+    >>> list(_dilations(9))
+    [(3, 1), (3, 2), (3, 1), (2, 1)]
+    """
+    dilation = 1
+    while reach > 1:
+        dilation = min(dilation, reach // 2)
+        yield 3, dilation
+        reach, dilation = reach - 2 * dilation, 2 * dilation
+    if reach:
+        yield 2, 1
+
+
+def _convolution(
+    inputs: int, width: int, kernel: int, dilation: int = 1, stride: int = 1
+) -> list[nn.Module]:
+    layer = nn.Conv1d(inputs, width, kernel, stride, dilation=dilation, bias=False)
+    return [Past(dilation * (kernel - 1)), layer, nn.BatchNorm1d(width), nn.ReLU()]
+
+
+def _smoothing(reach: int) -> list[nn.Module]:
+    return [Past(reach), nn.AvgPool1d(reach + 1, stride=1)] if reach else []
+
+
+def series_body(
+    name: str, channels: int, window: int, stride: int, width: int, smooth: bool
+) -> tuple[nn.Module, int]:
+    """The layers of `tcn`, `transformer` or `gru`, and the frames that they need: at most `window`.
+
+    With `smooth`, the later half of the reach goes to averaging, as suits a state that lasts.
+    """
+    kernel = min(2 * stride, window) if channels < 256 else 1  # Many channels are features already.
+    layers = _convolution(channels, width, kernel, stride=stride)
+    reach = (window - kernel) // stride
+    if name == "gru":
+        return nn.Sequential(*layers, Recurrent(width)), kernel + stride
+    pooled = reach // 2 if smooth else 0
+    if name == "transformer":
+        band = (reach - pooled) // 2 + 1
+        layers.append(BandedAttention(width, 2, band))
+        pooled = reach - 2 * (band - 1) if smooth else 0
+        reach = 2 * (band - 1) + pooled
+    else:
+        for size, dilation in _dilations(reach - pooled):
+            layers.append(Residual(*_convolution(width, width, size, dilation)))
+    return nn.Sequential(*layers, *_smoothing(pooled)), kernel + stride * reach
+
+
+def video_body(window: int, width: int) -> tuple[nn.Module, int]:
+    """A 3-D CNN that halves the frame at each layer, and looks further back as it does."""
+    layers: list[nn.Module] = [Movement()]
+    inputs, reach = 4, window - 2
+    for share, dilation, side in [(0.25, 0, 5), (0.5, 1, 3), (0.75, 1, 3), (1, 2, 3)]:
+        outputs, dilation = max(4, round(share * width)), min(dilation, reach // 2)
+        kernel, step = (3 if dilation else 1, side, side), 3 if side == 5 else 2
+        convolution = nn.Conv3d(
+            inputs,
+            outputs,
+            kernel,
+            (1, step, step),
+            (0, side // 2, side // 2),
+            (dilation or 1, 1, 1),
+            bias=False,
+        )
+        layers += [Past(2 * dilation), convolution, nn.BatchNorm3d(outputs), nn.ReLU()]
+        inputs, reach = outputs, reach - 2 * dilation
+    return nn.Sequential(*layers, OverSpace(), *_smoothing(reach)), window
+
+
+class Deployed(nn.Module):
+    """What is compiled to a stream: from the latest window of raw frames to one final answer."""
+
+    def __init__(self, network: Causal, encoder: nn.Module | None, finish: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.network, self.finish = encoder, network.unpadded(), finish
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.encoder is not None:
+            x = self.encoder(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+        answer: Tensor = self.finish(self.network(x)[:, -1], x[:, -1])
+        return answer
+
+
+class Probabilities(nn.Module):
+    def forward(self, scores: Tensor, frame: Tensor) -> Tensor:
+        return scores.softmax(dim=-1)
+
+
+class Values(nn.Module):
+    """Undoes the scaling of targets. A forecast is a change from the channels `fed_back`."""
+
+    def __init__(self, mean: Tensor, scale: Tensor, fed_back: list[int]) -> None:
+        super().__init__()
+        self.mean, self.scale, self.fed_back = nn.Buffer(mean), nn.Buffer(scale), fed_back
+
+    def forward(self, scores: Tensor, frame: Tensor) -> Tensor:
+        values = scores * self.scale + self.mean
+        if not self.fed_back:
+            return values
+        return values + torch.cat([frame[:, c : c + 1] for c in self.fed_back], dim=1)

@@ -1,0 +1,59 @@
+"""Recordings as a learning problem: what an example is, and what binds their splits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from wingspan.data.collection import Collection
+from wingspan.data.infer_series import Brief, infer_series
+from wingspan.data.notation import Notation
+from wingspan.data.series import SeriesSchema, lay_out
+from wingspan.data.table import RECORDING
+from wingspan.evaluation.dependence import Dependence, restarts
+from wingspan.evaluation.roles import Roles
+from wingspan.workflow.options import Options
+
+
+def arrange_series(
+    found: Collection,
+    targets: Sequence[str],
+    roles: Roles,
+    options: Options,
+    withheld: Mapping[str, str],
+    notation: Notation,
+) -> tuple[SeriesSchema, Collection, Roles]:
+    """The schema, the examples, and the roles that are to bind their splits."""
+    table, is_table = found.table, found.items is None
+    keys = ["file"] if table.joined else []
+    keys += [] if options.sequence is None else [table.pick(options.sequence, "--sequence")]
+    keys += [roles.group] if roles.group else []
+    withheld = {
+        **withheld,
+        **({"label": "names a folder"} if found.labels and table.joined else {}),
+    }
+    types = {table.pick(name, "--type"): kind for name, kind in options.type.items()}
+    clock = roles.time if is_table else None
+    brief = Brief(targets, keys, clock, options.window, options.horizon or 0, withheld, types)
+    schema = infer_series(found, brief, notation)
+    if is_table:
+        times = notation.times(table, clock) if clock else None
+        layout = lay_out(table, keys, times)
+        several = bool(layout.recording[-1])
+        if several and times is not None and restarts(times[layout.order], layout.recording):
+            roles = replace(roles, time=None)  # It only orders each recording's samples.
+        if several and schema.per_sample:
+            roles = replace(roles, group=roles.group or RECORDING)
+    return schema, schema.arrange(found, notation, scoring=True), roles
+
+
+def keep_windows_apart(dependence: Dependence, schema: SeriesSchema) -> Dependence:
+    """Where samples are split by time, no window or forecast reaches across the split."""
+    if dependence.order is None:
+        return dependence
+    if dependence.groups is None:
+        gap = schema.window - 1 + schema.horizon
+        return replace(dependence, times=dependence.order.astype(np.float64), gap=gap)
+    return replace(
+        dependence, gap=schema.horizon * schema.sampling.period if schema.sampling else 0
+    )

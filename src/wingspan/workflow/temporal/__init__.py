@@ -1,0 +1,1 @@
+"""Learners that take a `Timeline` and end as a streaming program."""

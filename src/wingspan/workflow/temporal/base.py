@@ -1,0 +1,44 @@
+"""What the temporal learners share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from wingspan.data.numbers import Floats
+from wingspan.data.timeline import Index, Timeline, hold
+from wingspan.streaming import Program
+
+
+class TemporalLearner(BaseEstimator):
+    """Answers at every `stride_`-th frame of a segment, and holds each answer until the next.
+
+    A forecast is learned as the change from the channels `fed_back`.
+    """
+
+    fed_back: Sequence[int]
+    stride_: int
+
+    def predict(self, x: Timeline) -> Floats:
+        def answers(start: int, stop: int) -> np.ndarray:
+            values = self._answers(x, start, stop)
+            if len(self.fed_back):
+                values = values + self._present(x, np.arange(start, stop, self.stride_))
+            return hold(values, self.stride_, stop - start)
+
+        return x.pool(answers)
+
+    predict_proba = predict
+
+    def to_program(self) -> Program:
+        raise NotImplementedError
+
+    def _answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def _present(self, x: Timeline, frames: Index) -> np.ndarray:
+        return np.asarray(x.frames[frames][:, list(self.fed_back)], np.float64)
+
+    def _goals(self, x: Timeline, y: np.ndarray) -> np.ndarray:
+        """What is to be learned for each example."""
+        return y - self._present(x, x.last) if len(self.fed_back) else y

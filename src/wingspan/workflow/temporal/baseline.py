@@ -1,0 +1,128 @@
+"""The baseline: a learner for tables, on statistics of the window, which is recomputed live."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+import onnx
+
+from wingspan.data.design import Design
+from wingspan.data.statistics import statistics_graph
+from wingspan.data.timeline import Index, Timeline
+from wingspan.evaluation.splits import Fold
+from wingspan.graph import Graph
+from wingspan.runtime import open_session
+from wingspan.streaming import Layer, Plan, Program
+from wingspan.streaming.program import AGE, FRAMES, Answer, Buffer, Read, Tensor
+from wingspan.workflow.temporal.base import TemporalLearner
+
+_MOST_CELLS = 2**28  # Of all the windows that are trained on.
+_MOST_WINDOWS = 30_000
+_BLOCK_CELLS = 2**21
+
+
+class WindowStatistics(TemporalLearner):
+    """`make` gives the table learner, from folds of its rows. `cv` holds folds of the examples."""
+
+    def __init__(
+        self,
+        make: Callable[[list[Fold]], Any],
+        *,
+        window: int,
+        stride: int,
+        fed_back: Sequence[int],
+        cv: list[Fold],
+    ) -> None:
+        self.make = make
+        self.window = window
+        self.stride = stride
+        self.fed_back = fed_back
+        self.cv = cv
+
+    def fit(self, x: Timeline, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
+        self.frame_shape_, self.stride_ = (
+            x.frames.shape[1:],
+            max(1, min(self.stride, self.window // 2)),
+        )
+        self.statistics_ = statistics_graph(self.window, self.frame_shape_)
+        self._session = open_session(self.statistics_.SerializeToString(), threads=1)
+
+        owners = x.owners()
+        ends = np.flatnonzero(owners >= 0)
+        most = min(_MOST_WINDOWS, _MOST_CELLS // (self.window * prod(self.frame_shape_)))
+        ends = ends[:: max(2 * self.stride_ - 1, -(-len(ends) // most))]
+        if y.ndim == 1:  # However brief a class is, it gets a window.
+            ends = np.union1d(ends, x.last[np.unique(y, return_index=True)[1]])
+        rows, features = owners[ends], self._features(x, ends)
+        folds = [
+            (np.flatnonzero(np.isin(rows, train)), np.flatnonzero(np.isin(rows, valid)))
+            for train, valid in self.cv
+        ]
+        self.design_ = Design(["number"] * features.shape[1]).fit(features)
+        self.learner_ = self.make([fold for fold in folds if all(map(len, fold))]).fit(
+            self.design_.transform(features),
+            self._goals(x, y)[rows],
+            sample_weight=None if sample_weight is None else sample_weight[rows],
+        )
+        if y.ndim == 1:
+            self.classes_ = self.learner_.classes_
+        self.n_outputs_ = len(self.classes_) if y.ndim == 1 else y.shape[1]
+        return self
+
+    def to_program(self) -> Program:
+        graph, shape = Graph(), self.frame_shape_
+        value = window = graph.input("x", np.float32, [1, self.window, *shape])
+        for part in (self.statistics_, self.design_.to_onnx(), self.learner_.to_onnx()):
+            [value] = graph.inline(part, value)
+        if len(self.fed_back):
+            present = graph.op(
+                "Gather", graph.op("Gather", window, -1, axis=1), list(self.fed_back), axis=1
+            )
+            value = graph.op("Add", value, graph.cast(present, np.float64))
+        graph.output("y", value, np.float64, [1, self.n_outputs_])
+        return _recomputing(graph.model(), self.window, self.stride_, shape, self.n_outputs_)
+
+    def _answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
+        design = self.design_.transform(self._features(x, np.arange(start, stop, self.stride_)))
+        predict = getattr(self.learner_, "predict_proba", self.learner_.predict)
+        return np.asarray(predict(design)).reshape(len(design), -1)
+
+    def _features(self, x: Timeline, ends: Index) -> np.ndarray:
+        size = max(1, _BLOCK_CELLS // (self.window * prod(self.frame_shape_)))
+        blocks = (x.windows(ends[i : i + size], self.window) for i in range(0, len(ends), size))
+        return np.vstack([self._session.run(None, {"x": b.astype(np.float32)})[0] for b in blocks])
+
+
+def _recomputing(
+    model: onnx.ModelProto, window: int, stride: int, frame: tuple[int, ...], outputs: int
+) -> Program:
+    """A program that keeps the latest frames, and runs `model` on the window at every tick."""
+    graph, inner, kept = Graph(), prod(frame), window - stride
+    past, rows = (
+        Tensor("past", (kept, inner), "float32"),
+        Tensor("rows", (stride, inner), "float32"),
+    )
+    new = graph.op(
+        "Reshape", graph.input(FRAMES, np.float32, [stride, 1, *frame]), list(rows.shape)
+    )
+    graph.input(AGE, np.int64, [1])
+    whole = graph.op("Concat", graph.input(past.name, np.float32, past.shape), new, axis=0)
+    [value] = graph.inline(model, graph.op("Reshape", whole, [1, window, *frame]))
+    graph.output("y", value, np.float64, [1, outputs])
+    graph.output(rows.name, new, np.float32, rows.shape)
+    layer = Layer("statistics", "window", "recomputed", "it is no network", 0, 0, 4 * kept * inner)
+    return Program(
+        graph=graph.model().SerializeToString(),
+        plan=Plan("window", window, stride, 0, window, window, (layer,), other_operations=1),
+        frame=Tensor(FRAMES, (1, *frame), "float32"),
+        streams=1,
+        entangled="",
+        settled=window,
+        buffers=(
+            Buffer(rows, outer=1, depth=kept, inner=inner, advance=stride, lane=inner, opens=0),
+        ),
+        reads=(Read(past, buffer=0, start=0),),
+        answers=(Answer(Tensor("y", (1, outputs), "float64"), (1, outputs), lane=outputs),),
+        structure=0,
+    )
