@@ -18,9 +18,12 @@ GRAPH_ERRORS: tuple[type[Exception], ...] = (
 
 
 def open_session(
-    graph: bytes, threads: int = 0, providers: Sequence[str] = ("CPUExecutionProvider",)
+    graph: bytes,
+    threads: int = 0,
+    providers: Sequence[str] = ("CPUExecutionProvider",),
+    without: Sequence[str] = (),
 ) -> onnxruntime.InferenceSession:
-    """Load a serialised graph. `threads=0` uses every core."""
+    """Load a serialised graph. `threads=0` uses every core; `without` names optimisers to skip."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Failures are raised; they need not be printed as well.
@@ -29,4 +32,6 @@ def open_session(
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", empty
         )
-        return onnxruntime.InferenceSession(graph, options, providers=list(providers))
+        return onnxruntime.InferenceSession(
+            graph, options, providers=list(providers), disabled_optimizers=list(without)
+        )
