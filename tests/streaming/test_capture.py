@@ -58,6 +58,7 @@ PER_FRAME = {
         fn.interpolate(x, scale_factor=(1, 2))
         + fn.interpolate(x, (x.shape[2], 12), mode="bilinear"),
         in_place(x),
+        x.diff(2, 3),
     ],
     "products": lambda x: [
         torch.einsum("bctw,bdtw->bctd", x, x),

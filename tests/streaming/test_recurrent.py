@@ -21,6 +21,13 @@ def test_window_restarts_the_state_and_streams_what_comes_before(layer, net, kee
     assert rows == {"embed": "cached", "rnn": "recomputed"}
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_lstm_with_projections(keeps_window):
+    keeps_window(
+        nn.LSTM(3, 5, 2, batch_first=True, bidirectional=True, proj_size=2), (2, 4, 3), 1, 4
+    )
+
+
 def test_cells_in_a_loop(net, keeps_window):
     def forward(m, x):
         hidden = state = None

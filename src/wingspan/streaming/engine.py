@@ -19,6 +19,8 @@ _PROVIDERS = {
     "cpu": ("CPUExecutionProvider",),
     "cuda": ("CUDAExecutionProvider", "CPUExecutionProvider"),
 }
+# On the CPU the fused kernel is over ten times slower than the sum and layer norm it replaces.
+_SLOWER = ("SkipLayerNormFusion",)
 
 
 def check_placement(threads: int, device: str) -> None:
@@ -38,7 +40,7 @@ def open_ticks(
     program: Program, memory: Memory, threads: int, device: str
 ) -> list[Callable[[], object]]:
     """For each phase, a function that runs the graph once."""
-    session = open_session(program.graph, threads, _PROVIDERS[device])
+    session = open_session(program.graph, threads, _PROVIDERS[device], _SLOWER)
     if _PROVIDERS[device][0] not in session.get_providers():  # It falls back without raising.
         raise OptionError(
             'ONNX Runtime could not start on the GPU. Check the CUDA driver, or use device="cpu".'

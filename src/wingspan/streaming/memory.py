@@ -15,30 +15,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wingspan.streaming.plan import Plan
 from wingspan.streaming.program import AGE, FRAMES, Buffer, Program, Tensor
 
 Array = NDArray[Any]
 
 PHASES = 32
 _ROOM_BYTES = 2**17
+# Beside a tick of this many operations a copy costs nothing, and wrapping soon shortens the check.
+_DEAR = 1e9
+
+
+def period_of(buffer: Buffer, plan: Plan) -> int:
+    """The ticks between a ring's copies. More means fewer, but rows that wander leave the cache."""
+    row = buffer.inner * np.dtype(buffer.source.dtype).itemsize
+    room = max(buffer.outer * buffer.depth * row, _ROOM_BYTES)
+    period = 4 if plan.operations_after > _DEAR else PHASES
+    while period > 2 and period * buffer.advance * row > 2 * room:
+        period //= 2
+    return period
 
 
 class Ring:
-    def __init__(self, buffer: Buffer) -> None:
-        self.buffer = buffer
+    def __init__(self, buffer: Buffer, period: int) -> None:
+        self.buffer, self.period = buffer, period
         self.size = buffer.outer * buffer.depth * buffer.inner
         self.shift = buffer.advance * buffer.inner
-        self.period = self.period_of(buffer)
         self.data = _zeros((self.size + self.period * self.shift,), buffer.source.dtype)
-
-    @staticmethod
-    def period_of(buffer: Buffer) -> int:
-        """The ticks between copies. More means fewer, but rows that wander far leave the cache."""
-        row = buffer.inner * np.dtype(buffer.source.dtype).itemsize
-        room, period = max(buffer.outer * buffer.depth * row, _ROOM_BYTES), PHASES
-        while period > 2 and period * buffer.advance * row > 2 * room:
-            period //= 2
-        return period
 
     def history(self, phase: int, later: int = 0) -> Array:
         """The flat history as tick `phase` finds it, or, with `later=1`, as it leaves it."""
@@ -72,7 +75,7 @@ class Memory:
             for answer, array in zip(program.answers, self.answers, strict=True)
             if answer.lane
         ]
-        self.rings = [Ring(buffer) for buffer in program.buffers]
+        self.rings = [Ring(buffer, period_of(buffer, program.plan)) for buffer in program.buffers]
         # An output must be contiguous, so new rows that are scattered pass through a spare array.
         self._spare = {
             ring: _zeros((ring.buffer.outer, ring.shift), ring.data.dtype.name)

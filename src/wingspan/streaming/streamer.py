@@ -149,7 +149,10 @@ class Streamer:
             self._ticks[phase]()
         except RUN_ERRORS as error:  # An index beyond an embedding, say.
             self._seen -= 1
-            raise DataError(f"The model failed on this frame: {error}") from error
+            raise DataError(
+                "The model failed on this frame, or on one since its last answer; in that "
+                f"case call reset(). {error}"
+            ) from error
         for target, source in self._memory.phases[phase].copies:
             target[...] = source
         self._phase = (phase + 1) % PHASES

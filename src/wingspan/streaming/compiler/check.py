@@ -10,7 +10,7 @@ from wingspan.streaming.compiler.network import Array, Node
 from wingspan.streaming.compiler.replay import replay
 from wingspan.streaming.compiler.schedule import Schedule
 from wingspan.streaming.errors import ConversionError
-from wingspan.streaming.memory import Ring
+from wingspan.streaming.memory import period_of
 from wingspan.streaming.streamer import Streamer
 
 TOLERANCE = 1e-4
@@ -59,7 +59,7 @@ def check(streamer: Streamer, captured: Captured, schedule: Schedule, plain: Sch
 def _last_answer(streamer: Streamer, schedule: Schedule) -> int:
     """The number of an answer that comes after every ring has wrapped."""
     buffers, plan = streamer.program.buffers, streamer.plan
-    ticks = max((Ring.period_of(buffer) for buffer in buffers), default=0) + 1
+    ticks = max((period_of(buffer, plan) for buffer in buffers), default=0) + 1
     turnover = 2 * max((buffer.depth // buffer.advance for buffer in buffers), default=0)
     if turnover * plan.operations_after < _CHEAP:
         ticks = max(ticks, turnover + 1)

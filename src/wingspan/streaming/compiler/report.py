@@ -58,7 +58,7 @@ def _layer(schedule: Schedule, origin: Origin, nodes: list[Node], before: int, s
         return Layer(name, origin.operation, "cached", note, before, after, size)
     count, length = sum(map(len, step.pieces)), len(step.needed)
     if step.live:
-        why = f"{count} of {length} positions touch the window's padding"
+        why = f"{count} of {length} positions reach the window's edge or padding"
         return Layer(name, origin.operation, "partly cached", why, before, after, size)
     why = _reason(step, origin) + (f" ({count} of {length} positions)" if count < length else "")
     return Layer(name, origin.operation, "recomputed", why, before, after, size)
@@ -67,5 +67,5 @@ def _layer(schedule: Schedule, origin: Origin, nodes: list[Node], before: int, s
 def _reason(step: Step, origin: Origin) -> str:
     if not isinstance(step.timing, Obstacle):
         whole = len(step.timing.clean) == len(step.needed)
-        return "selects cached positions" if whole else "depends on the window's padding"
+        return "selects cached positions" if whole else "reaches the window's edge or padding"
     return step.timing.why if step.timing.origin == origin else f"follows {step.timing.origin}"

@@ -76,6 +76,16 @@ def _glu(call: Call, x: Node, axis: int) -> Node:
     return apply("Mul", value, apply("Sigmoid", gate))
 
 
+@lowers("diff")
+def _diff(
+    call: Call, x: Node, times: int, axis: int, before: Node | None, after: Node | None
+) -> Node:
+    x = _cat(call, [part for part in (before, x, after) if part], axis)
+    for _ in range(times):
+        x = apply("Sub", cut(x, axis, 1, None), cut(x, axis, 0, -1))
+    return x
+
+
 @lowers("cat concat concatenate")
 def _cat(call: Call, parts: list[Node], axis: int) -> Node:
     return concat([cast(part, call.dtype) for part in parts], axis)

@@ -157,14 +157,17 @@ def _recurrent(
     kind, gates, attributes = _CELLS[call.name]
     states = initial if isinstance(initial, list) else [initial]
     ways, hidden = 1 + both_ways, states[0].shape[-1]
-    if (training and dropout) or len(parameters) != layers * ways * (4 if biased else 2):
-        raise NoRuleError  # Dropout that is switched on, or an LSTM with projections.
+    if training and dropout:
+        raise NoRuleError
+    x = swap(x, 0, 1) if batch_first else x
+    if len(parameters) != layers * ways * (4 if biased else 2):
+        x, *ends = _projected_lstm(call, x, states, parameters, ways)
+        return [swap(x, 0, 1) if batch_first else x, *ends]
     if both_ways:
         doubled = {key: 2 * value for key, value in attributes.items() if key == "activations"}
         attributes = {**attributes, **doubled, "direction": "bidirectional"}
     arrays = [fixed(p).reshape(len(gates), hidden, -1)[gates] for p in parameters]
     count = len(arrays) // layers
-    x = swap(x, 0, 1) if batch_first else x
     finals: list[list[Node]] = [[] for _ in states]
     for layer in range(layers):
         op = Recurrent(kind, _onnx_weights(arrays[layer * count :][:count], ways), attributes)
@@ -174,6 +177,26 @@ def _recurrent(
             ends.append(cut(cut(source, 0, -1, None), 2, 0, hidden))
             ends += [cut(cut(source, 0, 0, 1), 2, hidden, None)] * both_ways
     return [swap(x, 0, 1) if batch_first else x, *(concat(ends, 0) for ends in finals)]
+
+
+def _projected_lstm(
+    call: Call, x: Node, states: list[Node], parameters: list[Node], ways: int
+) -> list[Node]:
+    """ONNX's LSTM has no projection, so this kind is written out step by step."""
+    count, steps = len(parameters) // states[0].shape[0], range(x.shape[0])
+    finals, outputs = [], []
+    for index in range(states[0].shape[0]):  # Each direction of each layer.
+        *weights, projection = parameters[index * count :][:count]
+        state, hiddens = [cut(item, 0, index, index + 1) for item in states], {}
+        for step in reversed(steps) if index % ways else steps:
+            hidden, cell = _lstm_cell(call, cut(x, 0, step, step + 1), state, *weights, None, None)
+            hiddens[step] = _linear(call, hidden, projection, None)
+            state = [hiddens[step], cell]
+        finals.append(state)
+        outputs.append(concat([hiddens[step] for step in steps], 0))
+        if len(outputs) == ways:
+            x, outputs = concat(outputs, 2), []
+    return [x, *(concat(ends, 0) for ends in zip(*finals, strict=True))]
 
 
 def _onnx_weights(arrays: list[Array], ways: int) -> tuple[Array, Array, Array]:
