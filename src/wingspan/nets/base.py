@@ -181,11 +181,12 @@ class NetEstimator(BaseEstimator):
             fold = self._split(y, weights, groups, builder.is_table, rng)
             task = self._task(x, y, weights, fold)
             builder.prepare(task, self._labels(), rng)
-            plan = settings.make_plan(given, builder.blueprint, len(task.train))
+            network = builder.build(0)
+            plan = settings.make_plan(given, builder.blueprint, network.module, len(task.train))
 
             rate, best, self.restart_losses_ = plan.rate, None, []
             for restart in range(self.restarts):
-                network = builder.build(restart).to(device)
+                network = (builder.build(restart) if restart else network).to(device)
                 trainer = Trainer(network, task, plan, seed + restart)
                 if self.learning_rate == "find" and not restart:
                     rate, self.rate_curve_ = trainer.sweep(start + 0.3 * seconds)

@@ -47,7 +47,7 @@ class Blueprint:
                     f"{name} takes signals, images or volumes, but X is a table. Use mlp, give "
                     'each example its shape, or pass layout="NT" if each row is a signal.'
                 )
-            if side := settings.pop("image_size", None):
+            if len(shape) > 1 and (side := settings.pop("image_size", None)):
                 shape = (shape[0], *[side] * (len(shape) - 1))
         else:
             raise OptionError(

@@ -102,8 +102,10 @@ class Builder:
             raise OptionError("These weights are for a module of your own. Pass that module too.")
         if name not in ("auto", saved.architecture):
             raise OptionError(f"start_from holds the weights of {saved.architecture}, not {name}.")
-        if fixed := sorted(shaping.keys() - {"dropout"}):
-            raise OptionError(f"start_from fixes the network's shape, so leave out {fixed[0]}.")
+        known = {**saved.settings, "image_size": saved.shape[-1]}
+        for key in shaping.keys() - {"dropout"}:
+            if not np.array_equal(shaping.pop(key), known.get(key, ())):
+                raise OptionError(f"start_from fixes the network's shape, so leave out {key}.")
         if (shape[0], len(shape)) != (saved.shape[0], len(saved.shape)) and not saved.is_pretrained:
             raise DataError(
                 f"The weights are for examples of shape {tuple(saved.shape)}, channels first, but "

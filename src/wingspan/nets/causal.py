@@ -4,7 +4,7 @@ Each takes (batch, time, *frame) and scores frames 0, stride, 2 * stride and so 
 alone, as (batch, steps, outputs). The past before the first frame is that frame repeated. Every
 layer of a constant past is constant, so each pads its own input and little is computed twice.
 
-With `unpadded()`, a network instead takes exactly `window` frames and gives one step.
+With `unpadded()`, a network instead takes `window` frames, and its last step is the answer.
 """
 
 import copy
@@ -115,11 +115,11 @@ class _Block(nn.Module):
 class Recurrent(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.past, self.gru = Past(1), nn.GRU(width, width, batch_first=True)
+        self.gru = nn.GRU(width, width, batch_first=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        states: Tensor = self.gru(self.past(x).transpose(1, 2))[0]
-        return states[:, self.past.steps :].transpose(1, 2)
+        states: Tensor = self.gru(x.transpose(1, 2))[0]
+        return states.transpose(1, 2)
 
 
 class Movement(nn.Module):

@@ -105,12 +105,21 @@ def _copy_vit(theirs: Any, shape: torch.Size) -> nn.Module:
     for block, mix, feed in zip(theirs.blocks, layers[2:-2:2], layers[3:-2:2], strict=True):
         attention = mix.branch[1]
         attention.qkv, attention.proj = block.attn.qkv, _scaled(block.attn.proj, block.ls1)
-        mix.branch[0] = block.norm1
+        mix.branch[0] = _plain(block.norm1)
         feed.branch = nn.Sequential(
-            block.norm2, block.mlp.fc1, nn.GELU(), _scaled(block.mlp.fc2, block.ls2)
+            _plain(block.norm2), block.mlp.fc1, nn.GELU(), _scaled(block.mlp.fc2, block.ls2)
         )
     blocks = list(layers)[2:-2]
-    return nn.Sequential(theirs.patch_embed.proj, tokens, *blocks, ClassToken(), theirs.norm).eval()
+    return nn.Sequential(
+        theirs.patch_embed.proj, tokens, *blocks, ClassToken(), _plain(theirs.norm)
+    ).eval()
+
+
+def _plain(norm: nn.LayerNorm) -> nn.LayerNorm:
+    """timm's layer norm as torch's own, for which there is a rule."""
+    plain = nn.LayerNorm(list(norm.normalized_shape), norm.eps)
+    plain.weight, plain.bias = norm.weight, norm.bias
+    return plain
 
 
 def _scaled(linear: nn.Linear, layer_scale: nn.Module) -> nn.Linear:

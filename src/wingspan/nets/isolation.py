@@ -1,6 +1,8 @@
 """Using torch's process-wide state without disturbing the caller, or fits in other threads."""
 
+import ctypes
 import os
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +10,8 @@ from contextlib import contextmanager
 import torch
 
 from wingspan.errors import OptionError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 _generators = threading.RLock()
 _settings = threading.Lock()
@@ -63,6 +67,25 @@ def threads(n_jobs: int | None) -> Iterator[None]:
     finally:
         with _settings:
             torch.set_num_threads(_thread_counts.pop())
+
+
+@contextmanager
+def kept_memory() -> Iterator[None]:
+    """Have glibc keep freed memory for the next step, and hand it back afterwards.
+
+    Otherwise each step faults its feature maps in anew, which takes up to a quarter of its time.
+    The thresholds cannot be read, so they are left at the highest that glibc reaches by itself.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    try:
+        yield
+    finally:
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def choose_device(name: str) -> torch.device:

@@ -25,10 +25,12 @@ OPTIMISERS: dict[str, tuple[Factory, float]] = {
     "adamw": (_adamw, 3e-3),
     "adamax": (partial(optim.Adamax, foreach=True), 5e-3),
     "nadam": (partial(optim.NAdam, foreach=True), 3e-3),
-    "muon": (_adamw, 6e-3),
+    "muon": (_adamw, 1e-2),
 }
-DECOUPLED = ("adamw", "muon")  # The others add the decay to the gradient, as a penalty.
+# These shrink the weights directly. The others add a penalty to the loss, and get none by default.
+DECAYS = {"adamw": 0.05, "muon": 0.1}
 
+_MUON_RANK = 192  # Orthogonalising a larger matrix would cost more than a batch does.
 _MATRIX_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
@@ -101,16 +103,17 @@ class Descent:
             decay = self.decay if is_matrix else {**self.decay, "": 0.0}
             factor = _lookup(self.rate_factors, name, 1.0)
             if weight.requires_grad and factor:
-                members[name in hidden, factor, _lookup(decay, name, 0.0)].append(weight)
+                by_muon = name in hidden and min(weight.flatten(1).shape) <= _MUON_RANK
+                members[by_muon, factor, _lookup(decay, name, 0.0)].append(weight)
         if not members:
             raise OptionError("The network has no parameters to train.")
         factory = (
             OPTIMISERS[self.optimizer][0] if isinstance(self.optimizer, str) else self.optimizer
         )
         groups: dict[Factory, list[dict[str, Any]]] = defaultdict(list)
-        for (is_hidden, factor, strength), params in members.items():
+        for (by_muon, factor, strength), params in members.items():
             group = {"params": params, "factor": factor, "weight_decay": strength}
-            groups[Muon if is_hidden else factory].append(group)
+            groups[Muon if by_muon else factory].append(group)
         return [make(each, lr=rate) for make, each in groups.items()]
 
 

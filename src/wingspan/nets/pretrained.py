@@ -48,9 +48,10 @@ def configuration(name: str) -> Any:
 
 def download(name: str) -> str:
     """The path of a backbone's weights. The network is used only if they are not yet cached."""
-    import huggingface_hub as hub
-
     record = configuration(name)
+    import huggingface_hub as hub
+    from huggingface_hub.errors import HTTPError  # type: ignore[attr-defined]
+
     repository, _, revision = record.hf_hub_id.partition("@")
     file = record.hf_hub_filename or _WEIGHTS
     file = "open_clip_model.safetensors" if file == "open_clip_pytorch_model.bin" else file
@@ -59,7 +60,7 @@ def download(name: str) -> str:
         return cached
     try:
         return hub.hf_hub_download(repository, file, revision=revision or None)
-    except (OSError, hub.errors.HTTPError) as error:  # type: ignore[attr-defined]
+    except (OSError, HTTPError) as error:
         raise DownloadError(
             f"The weights of {name} are not cached, and fetching {repository} from the Hugging "
             f"Face Hub failed ({type(error).__name__}). Connect once, or choose another model."
@@ -67,14 +68,15 @@ def download(name: str) -> str:
 
 
 def input_shape(name: str, shape: Shape, side: int | None) -> tuple[int, ...]:
-    """What the backbone takes. By default its own size, unless that enlarges far past 224."""
+    """What the backbone takes. By default its own size, or 224 if both that and the images are
+    under half of it."""
     if len(shape) != 3 or shape[0] not in (1, 3):
         raise DataError(
             f"{name} takes grey or RGB images, but these examples have {len(shape) - 1} sides "
             f"and {shape[0]} channels. Use cnn, or set layout if the axes were misread."
         )
     own = tuple(configuration(name).input_size[1:])
-    if side is None and min(own) > 2 * max(shape[1:]) > 0 and min(own) > 2 * _USUAL_SIDE:
+    if side is None and min(own) > 2 * max(_USUAL_SIDE, *shape[1:]):
         side = _USUAL_SIDE
     return (3, side, side) if side else (3, *own)
 

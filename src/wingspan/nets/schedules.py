@@ -18,7 +18,7 @@ SCHEDULES: dict[str, Schedule] = {
     "cosine": _warmed(lambda done: (1 + math.cos(math.pi * done)) / 2),
     "exponential": lambda done: 0.01**done,
     "inverse": lambda done: 1 / (1 + 19 * done),
-    "step": lambda done: 0.1 ** ((done >= 0.5) + (done >= 0.75)),
+    "step": lambda done: 1 if done < 0.5 else 0.1 if done < 0.75 else 0.01,
     "constant": lambda done: 1,
 }
 
@@ -33,7 +33,7 @@ class Pace:
     def __init__(self, steps: float, deadline: float, closing_steps: float = 0) -> None:
         self.done = 0.0
         self._planned, self._deadline, self._closing = steps, deadline, closing_steps
-        self._taken, self._since = 0, 0.0
+        self._taken, self._last, self._step_seconds = 0, 0.0, 0.0
 
     @property
     def finished(self) -> bool:
@@ -43,10 +43,12 @@ class Pace:
         now = time.monotonic()
         self._taken += 1
         left = self._planned - self._taken
-        if self._taken == 1:  # The first step prepares kernels, and says little about the rest.
-            self._since = now
-        elif self._deadline < math.inf:
-            each = max(now - self._since, 1e-9) / (self._taken - 1)
-            left = min(left, (self._deadline - now) / each - self._closing)
+        # The first step prepares kernels, and says little about the rest.
+        if self._taken > 1 and self._deadline < math.inf:
+            # The mean looks back less far as the end nears, to follow a change of speed in time.
+            window = max(1, (self._taken - 1) * (1 - self.done) / 2)
+            self._step_seconds += (max(now - self._last, 1e-9) - self._step_seconds) / window
+            left = min(left, (self._deadline - now) / self._step_seconds - self._closing)
+        self._last = now
         ends = left < 1 or now >= self._deadline
         self.done = 1.0 if ends else self.done + (1 - self.done) / (left + 1)

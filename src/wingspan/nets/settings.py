@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -12,7 +12,7 @@ from torch import nn
 from wingspan.errors import OptionError
 from wingspan.nets.augment import Augment
 from wingspan.nets.blueprint import Blueprint, Weights
-from wingspan.nets.optimisers import DECOUPLED, OPTIMISERS, Descent
+from wingspan.nets.optimisers import DECAYS, OPTIMISERS, Descent
 from wingspan.nets.schedules import SCHEDULES
 from wingspan.nets.trainer import Plan
 
@@ -96,65 +96,81 @@ def check(settings: Mapping[str, Any]) -> None:
             raise OptionError(f"{name} must be {wanted}, not {settings[name]!r}.")
 
 
-def default_epochs(rows: int, table: bool) -> int:
+def table_epochs(rows: int) -> int:
     """Fewer passes over more rows."""
-    if table:
-        return int(np.clip(6000 / math.sqrt(rows), 8, 100))
-    return int(np.clip(200_000 / rows, 3, 30))
+    return int(np.clip(6000 / math.sqrt(rows), 8, 100))
 
 
-def make_plan(settings: Mapping[str, Any], blueprint: Blueprint | None, rows: int) -> Plan:
+def make_plan(
+    settings: Mapping[str, Any], blueprint: Blueprint | None, module: nn.Module, rows: int
+) -> Plan:
     """`blueprint` is None for the user's own module."""
 
     def given(name: str, default: Any) -> Any:
         return default if settings[name] is None else settings[name]
 
-    table = blueprint is not None and len(blueprint.shape) == 1
-    grid = blueprint is not None and not table
-    tuning = blueprint is not None and (
-        blueprint.is_pretrained or settings["start_from"] is not None
-    )
-    fresh_grid = grid and blueprint is not None and blueprint.architecture != "mlp" and not tuning
-
-    optimizer = given("optimizer", "muon" if fresh_grid else "adamw")
+    recipe = _recipe(blueprint, module, rows)
+    optimizer = given("optimizer", recipe.optimizer)
     rate = OPTIMISERS[optimizer][1] if isinstance(optimizer, str) else 1e-3
-    decay = given("weight_decay", 0.05 if optimizer in DECOUPLED else 0.0)
-    factors = {}
-    if blueprint is not None:
-        factors["body"] = given("body_rate", _body_rate(blueprint) if tuning else 1.0)
-    elif settings["body_rate"] is not None:
-        factors["body"] = settings["body_rate"]
-
-    most = 256 if table else 32 if tuning else 128
-    batch_size = given("batch_size", int(np.clip(2 ** round(math.log2(rows / 40)), 16, most)))
-    epochs = math.inf if settings["max_seconds"] else default_epochs(rows, not grid)
-    epochs = given("epochs", epochs)
+    decay = given("weight_decay", DECAYS.get(optimizer, 0.0))
+    resumes = blueprint and not blueprint.is_pretrained and settings["start_from"] is not None
+    body_rate = given("body_rate", 0.3 if resumes else recipe.body_rate)
+    batch_size = int(np.clip(2 ** round(math.log2(rows / 40)), 16, recipe.largest_batch))
+    batch_size = given("batch_size", batch_size)
+    epochs = given("epochs", math.inf if settings["max_seconds"] else recipe.epochs)
     schedule = settings["schedule"]
     return Plan(
-        descent=Descent(optimizer, decay if isinstance(decay, Mapping) else {"": decay}, factors),
+        descent=Descent(
+            optimizer,
+            decay if isinstance(decay, Mapping) else {"": decay},
+            {} if body_rate == 1 else {"body": body_rate},
+        ),
         rate=rate if settings["learning_rate"] in (None, "find") else settings["learning_rate"],
         schedule=schedule if callable(schedule) else SCHEDULES[schedule],
         batch_size=rows if batch_size == "full" else batch_size,
         epochs=epochs,
         # Much of the gain comes as the rate falls, so a short plateau is no reason to stop.
         patience=given("patience", max(10, epochs // 3) if epochs < math.inf else math.inf),
-        augment=_augmentation(settings["augment"], blueprint),
+        augment=_augmentation(settings["augment"], recipe.augment),
         verbose=bool(settings["verbose"]),
     )
 
 
-def _body_rate(blueprint: Blueprint) -> float:
-    return 0.05 if blueprint.is_pretrained else 0.3
+class _Recipe(NamedTuple):
+    """The defaults that depend on the kind of network."""
+
+    epochs: int
+    largest_batch: int = 128
+    optimizer: str = "adamw"
+    body_rate: float = 1
+    augment: Augment | None = None
 
 
-def _augmentation(setting: Any, blueprint: Blueprint | None) -> Any:
+def _recipe(blueprint: Blueprint | None, module: nn.Module, rows: int) -> _Recipe:
+    if blueprint is None:
+        return _Recipe(table_epochs(rows))
+    if len(blueprint.shape) == 1:
+        return _Recipe(table_epochs(rows), largest_batch=256)
+    if blueprint.is_pretrained:
+        # Larger Transformers forget what they knew at rates that suit the others.
+        normed = any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())
+        sturdy = normed or sum(weight.numel() for weight in module.parameters()) < 10_000_000
+        epochs = int(np.clip(20_000 / rows, 2, 10))
+        return _Recipe(epochs, 32, "adamw", 0.1 if sturdy else 0.01, Augment(shift=0.1))
+    # Few rows are seen many times, and need more variety than can be learned in a few passes.
+    few = rows < 20_000 and min(blueprint.shape[1:]) >= 16
+    augment = Augment(shift=0.07, rotation=10, scale=0.1) if few else Augment(shift=0.04)
+    return _Recipe(
+        int(np.clip(200_000 / rows, 3, 30)),
+        optimizer="adamw" if blueprint.architecture == "mlp" else "muon",
+        augment=augment if len(blueprint.shape) > 2 else None,
+    )
+
+
+def _augmentation(setting: Any, default: Augment | None) -> Any:
     if isinstance(setting, Mapping):
         known = [each.name for each in fields(Augment)]
         if extra := sorted(setting.keys() - set(known)):
             raise OptionError(f"augment has no {extra[0]!r}. Choose from: {', '.join(known)}.")
         return Augment(**setting)
-    if not isinstance(setting, str):
-        return setting if callable(setting) else None
-    if blueprint is None or len(blueprint.shape) < 3:
-        return None
-    return Augment(shift=0.05)
+    return default if isinstance(setting, str) else setting if callable(setting) else None

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from wingspan.errors import OptionError, WingspanError
 from wingspan.nets.inputs import Index, Rows
-from wingspan.nets.isolation import Randomness
+from wingspan.nets.isolation import Randomness, kept_memory
 from wingspan.nets.losses import Answers, Loss
 from wingspan.nets.network import Network
 from wingspan.nets.optimisers import Descent
@@ -71,9 +71,6 @@ class Trainer:
         self._rng = np.random.default_rng(seed)
         self._randomness = Randomness(seed, self._device)
         self._initial = _snapshot(network)
-        # glibc hands large blocks back to the system until it has seen a larger one freed. Then
-        # every step would fault its feature maps in again, at a fifth of its time.
-        torch.empty(31 << 20, dtype=torch.uint8)
         rows = len(task.train)
         # Batches of nearly equal size leave no last one with a single row.
         self._batches = min(-(-rows // plan.batch_size), max(1, rows // min(2, plan.batch_size)))
@@ -85,7 +82,7 @@ class Trainer:
     def train(self, rate: float, deadline: float) -> Run:
         """Train in place, and leave the network with its best weights."""
         for attempt in itertools.count():
-            with _progress_bar(self.plan.verbose) as show:
+            with kept_memory(), _progress_bar(self.plan.verbose) as show:
                 run = self._attempt(rate, deadline, show)
             if run is not None:
                 return run

@@ -49,7 +49,10 @@ def cnn(
         stack.unit(width, 6, 4)
     else:
         stack.unit(width, 5, 2 if max(stack.sides) >= 20 else 1)
-    stack.conv(2 * width).pool().norm().act()
+    if len(shape) == 4:  # In a volume, pooling would discard seven eighths of the work.
+        stack.unit(2 * width, 3, 2)
+    else:
+        stack.conv(2 * width).pool().norm().act()
     while math.prod(stack.sides) > 100:
         stack.conv(min(stack.channels + width, 4 * width)).pool().norm().act()
     for _ in range(depth):

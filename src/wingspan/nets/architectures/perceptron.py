@@ -24,8 +24,8 @@ class Columns(NamedTuple):
 class Embeddings(nn.Module):
     """A learned scale for each number, and a short vector for each category and binned number.
 
-    A number's vector is a piecewise-linear function of it. All vectors start near zero, so
-    training starts from a plain network and adds detail where the data asks for it.
+    A number's vector is a piecewise-linear function of it. It starts near zero, so training
+    starts from a plain network and adds detail where the data asks for it.
     """
 
     def __init__(self, columns: Columns) -> None:
@@ -33,7 +33,7 @@ class Embeddings(nn.Module):
         self.columns = columns
         self.scales = nn.Parameter(torch.ones(columns.plain))
         self.slopes = nn.Parameter(0.05 * torch.randn(columns.binned, columns.bins, _EMBEDDING))
-        self.levels = nn.Parameter(0.1 * torch.randn(columns.slots, _EMBEDDING))
+        self.levels = nn.Parameter(0.3 * torch.randn(columns.slots, _EMBEDDING))
         self.sizes = [columns.plain, columns.binned * columns.bins, columns.categories]
         self.width = columns.plain + (columns.binned + columns.categories) * _EMBEDDING
 
@@ -54,7 +54,7 @@ def mlp(
     *,
     width: int | Sequence[int] = 256,
     depth: int = 3,
-    activation: str = "silu",
+    activation: str = "relu",
     dropout: float = 0.1,
     columns: Sequence[int] | None = None,
 ) -> Net:

@@ -1,0 +1,96 @@
+"""How a network spends the budget of `fit`. Importing this needs the `torch` extra."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from wingspan.data.labels import Classes
+from wingspan.nets import NetClassifier, NetRegressor
+from wingspan.nets.isolation import choose_device
+from wingspan.nets.settings import table_epochs
+from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps
+
+LAYOUTS = {"table": "NC", "image": "NHWC", "volume": "NDHWC"}
+TOLERANCE = 2e-3  # Networks compute in single precision, and ONNX Runtime sums in another order.
+
+_MANY_ROWS = 20_000  # From here, the rows held out for the score are not worth a second fit.
+
+
+def for_table(context: Context) -> Candidate:
+    categorical = [i for i, kind in enumerate(context.problem.kinds) if kind == "category"]
+
+    def build(setup: Setup) -> Steps:
+        net = _network(setup, "mlp")
+        stops = net.cv is not None and len(setup.rows) >= 50
+        epochs = table_epochs(len(setup.rows))
+        return [net.set_params(categorical=categorical, early_stopping=stops, epochs=epochs)]
+
+    return Candidate("mlp", build, reserve=0.5, tolerance=TOLERANCE)
+
+
+def from_scratch(context: Context, name: str, **settings: Any) -> Candidate:
+    problem, cuda = context.problem, choose_device(context.options.device).type == "cuda"
+    rows = len(problem.y)
+    # About what `cnn` takes to predict one example. Its stem strides further on larger ones.
+    seconds = 8e-6 * math.prod(problem.x.shape[1:]) ** 0.6 / min(context.options.cores, 8)
+    if name == "cnn" and not settings:
+        passes = context.clock.left / (3 * seconds * rows)
+        settings["width"] = 64 if cuda else 16 if passes < 1 else 32
+    epochs = int(np.clip(10_000 / rows, 40, 100))
+    reserve = 0.5 + seconds * (context.test_rows + rows / 10)
+    return trained(context, name, {"architecture": name, "epochs": epochs, **settings}, reserve)
+
+
+def trained(
+    context: Context, name: str, settings: Mapping[str, Any], reserve: float, share: float = 1
+) -> Candidate:
+    """A network for images or volumes, trained until its epochs or its time run out."""
+    target, once = context.problem.target, len(context.problem.y) >= _MANY_ROWS
+
+    def build(setup: Setup) -> Steps:
+        return [_network(setup, "auto").set_params(early_stopping=False, **settings)]
+
+    def checkpoint(steps: Steps) -> tuple[Mapping[str, Any], bytes]:
+        weights = steps[-1].get_weights()
+        description = dict(weights.description)
+        if isinstance(target, Classes):  # The learner knows only their codes.
+            description["classes"] = [target.labels[code] for code in description["classes"]]
+        return description, weights.data
+
+    return Candidate(
+        name,
+        build,
+        carry=None if once else _go_on,
+        checkpoint=checkpoint,
+        share=share,
+        fold_share=1 if once else 0.4,
+        folds=1 if once else 5,
+        parallel=False,
+        reserve=reserve,
+        tolerance=TOLERANCE,
+    )
+
+
+def _network(setup: Setup, architecture: str) -> Any:
+    problem, options = setup.problem, setup.options
+    learner = NetClassifier if isinstance(problem.target, Classes) else NetRegressor
+    return learner(
+        architecture,
+        layout=LAYOUTS[problem.kind],
+        cv=setup.split(6 if len(setup.rows) < 10_000 else 10)[:1] or None,
+        max_seconds=setup.seconds,
+        device=options.device,
+        n_jobs=setup.jobs,
+        random_state=options.seed,
+    )
+
+
+def _go_on(learners: Sequence[Any]) -> dict[str, Any]:
+    """A network that ran short of time goes on learning from all rows. Any other starts anew."""
+    first = learners[0]
+    if len(first.history_) >= first.epochs:
+        return {}
+    afresh = first.start_from is None and not first.blueprint_.is_pretrained
+    return {"start_from": first.get_weights(), **({"body_rate": 1} if afresh else {})}
