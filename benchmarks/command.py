@@ -8,20 +8,16 @@ import tempfile
 import time
 from pathlib import Path
 
-# A child starts with its parent's peak memory, so the data is made in a process of its own.
-MAKE_DATA = """
-import sys
-sys.path.insert(0, sys.argv[1])
 import numpy as np
 from table_sets import TABLES
-train, test = TABLES[0].split()
-train.to_csv("adult.csv", index=False)
-test.head(1000).to_csv("new.csv", index=False)
-rng = np.random.default_rng(0)
-for rows in (100_000, 1_000_000):
-    grown = train.sample(rows, replace=True, random_state=0)
-    grown["x2"] += rng.integers(0, 10_000, rows)  # So that rows are distinct.
-    grown.to_csv(f"{rows}.csv", index=False)
+
+MEASURE = """
+import os, sys
+quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+print(usage.ru_maxrss)
+sys.exit(status != 0)
 """
 
 # The same prediction from a pickled scikit-learn pipeline.
@@ -43,16 +39,13 @@ pd.DataFrame(model.predict_proba(pd.read_csv("new.csv"))).to_csv(sys.stdout)
 """
 
 
-def run(*arguments):
+def run(*arguments, one_core=False):
     """Seconds and peak megabytes of one Python process."""
     start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{arguments} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    command = [*["taskset", "-c", "0"] * one_core, sys.executable, *arguments]
+    # A child starts with its parent's peak memory, so a small process stands between.
+    peak = subprocess.check_output([sys.executable, "-S", "-c", MEASURE, *command])
+    return time.perf_counter() - start, int(peak) / 1024
 
 
 def wingspan(line):
@@ -63,8 +56,18 @@ def median_seconds(*arguments):
     return statistics.median(run(*arguments)[0] for _ in range(5))
 
 
+def make_data():
+    train, test = TABLES[0].split()
+    train.to_csv("adult.csv", index=False)
+    test.head(1000).to_csv("new.csv", index=False)
+    for rows in (100_000, 1_000_000):
+        grown = train.sample(rows, replace=True, random_state=0)
+        grown["x2"] += np.random.default_rng(0).integers(0, 10_000, rows)  # No copies.
+        grown.to_csv(f"{rows}.csv", index=False)
+
+
 def main():
-    run("-c", MAKE_DATA, str(HERE))
+    make_data()
     run("-c", PEER_FIT)
     run(*wingspan("fit adult.csv --target y -o adult.wing"))
     print(f"--help: {median_seconds(*wingspan('--help')):.2f} s")
@@ -84,7 +87,6 @@ def main():
 
 
 if __name__ == "__main__":
-    HERE = Path(__file__).resolve().parent
     os.environ["WINGSPAN_DATA"] = str(Path(os.environ["WINGSPAN_DATA"]).resolve())
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)

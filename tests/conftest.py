@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import av
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,5 +55,25 @@ def write(tmp_path):
         text = content if isinstance(content, str) else content.to_csv(index=False)
         (tmp_path / name).write_bytes(text.encode(encoding))
         return tmp_path / name
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def write_video():
+    """Writes frames of shape (time, height, width, 3) without loss."""
+
+    def write(path, frames, rate=10, rotation=0):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with av.open(path, "w") as container:
+            stream = container.add_stream("png", rate, pix_fmt="rgb24")
+            stream.height, stream.width = frames.shape[1:3]
+            stream.set_display_rotation(rotation)
+            for frame in frames:
+                container.mux(
+                    stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame)))
+                )
+            container.mux(stream.encode())
+        return path
 
     return write

@@ -1,5 +1,8 @@
 """The errors users see. Each message names the cause and the remedy."""
 
+import difflib
+from collections.abc import Sequence
+
 
 class WingspanError(ValueError):
     """A mistake that the user can mend. The command prints it and exits with status 2."""
@@ -25,3 +28,9 @@ class MissingExtraError(WingspanError, ImportError):
             f"{feature} needs the `{extra}` extra. "
             f'In a clone of Wingspan, run: pip install ".[{extra}]"'
         )
+
+
+def unknown(what: str, given: str, choices: Sequence[str]) -> OptionError:
+    close = difflib.get_close_matches(str(given), choices, n=1)
+    hint = f"Did you mean {close[0]}? " if close else ""
+    return OptionError(f"Unknown {what} {given!r}. {hint}Choose from: {', '.join(choices)}.")

@@ -23,8 +23,9 @@ MAX_MANIFEST_BYTES = 256 * 2**20
 @contextmanager
 def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once the block has ended without an error."""
-    if Path(path).exists() and not Path(path).is_file():  # A pipe or device cannot be replaced.
-        with Path(path).open("wb") as stream:
+    is_open = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
+    if is_open or (Path(path).exists() and not Path(path).is_file()):  # These cannot be replaced.
+        with Path(path).open("ab") as stream:
             yield stream
         return
     target = Path(path).resolve()
@@ -99,6 +100,7 @@ _DAMAGE = (
     EOFError,
     KeyError,
     OSError,
+    OverflowError,
     RuntimeError,
     TypeError,
     ValueError,

@@ -38,8 +38,8 @@ def test_the_main_job(cli, make_shop, write):
 def test_regression_output(cli, make_shop, write):
     write(make_shop())
     cli("fit table.csv --target spend --drop bought --time day --jobs 1 -o m.wing")
-    assert cli("predict m.wing table.csv -o out.csv")[:2] == (0, "")
-    out = pd.read_csv("out.csv")
+    assert cli("predict m.wing table.csv -o out.csv.gz")[:2] == (0, "")
+    out = pd.read_csv("out.csv.gz")
     assert list(out) == ["prediction", "low", "high"]
     assert ((out.low < out.prediction) & (out.prediction < out.high)).all()
 

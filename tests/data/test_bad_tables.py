@@ -35,9 +35,23 @@ def test_an_open_quote_does_not_swallow_rows(write):
         table(write('a,b,c\n1.5,x,"5 inch\n' + BODY))
 
 
+def test_two_stray_quotes_do_not_swallow_the_rows_between(write):
+    rows = BODY.replace("5.5,y,2", '5.5,"big,2', 1).replace("25.5,y,1", '25.5,12 in",1', 1)
+    with pytest.raises(DataError, match="row 7: a quote"):
+        table(write("a,b,c\n" + rows))
+    address = '1.5,"1 High St, Flat 2\nYork, UK",0\n'
+    assert len(table(write("a,b,c\n" + BODY + address))) == 401
+
+
+def test_a_header_of_numbers_is_asked_about(write):
+    with pytest.raises(DataError, match="--header or --no-header"):
+        table(write("label,400,410\n" + "a,0.5,0.7\nb,0.1,0.2\n" * 9))
+
+
 def test_rows_that_look_like_comments_or_totals_are_data(write):
     read_back = table(write("tag,n\n#a,1\nTotal,2\n#b,3\nTotal,4\n"))
     assert read_back.texts("tag") == ["#a", "Total", "#b", "Total"]
+    assert table(write("name,a\nAnn,1\nMean,3\n")).texts("name") == ["Ann", "Mean"]
 
 
 @pytest.mark.parametrize(

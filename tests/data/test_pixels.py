@@ -1,3 +1,4 @@
+import av
 import nibabel
 import numpy as np
 import pandas as pd
@@ -117,9 +118,30 @@ def test_sixteen_bits_are_kept(tmp_path):
     for i, label in enumerate(LABELS):
         (tmp_path / label).mkdir(exist_ok=True)
         Image.new("I;16", (5, 5), 40_000 + i).save(tmp_path / label / f"{i:02}.png")
-    np.testing.assert_allclose(
-        problem(tmp_path).x[:, 0, 0, 0] * 257, 40_000 + np.arange(12), atol=0.1
-    )
+    np.testing.assert_allclose(problem(tmp_path).x[:, 0, 0, 0], 40_000 + np.arange(12), atol=0.1)
+
+
+def test_sixteen_bit_colour_is_kept(tmp_path):
+    pixels = RNG.integers(0, 1024, (6, 8, 3), dtype=np.uint16)
+    with av.open(tmp_path / "a.png", "w") as container:
+        stream = container.add_stream("png", width=8, height=6, pix_fmt="rgb48be")
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb48le")))
+        container.mux(stream.encode())
+    np.testing.assert_array_equal(decode(tmp_path / "a.png", (6, 8, 3), divisor=1), pixels)
+
+
+def test_a_white_shape_on_transparency_stays_visible():
+    glyph = np.full((4, 4, 4), 255, np.uint8)
+    glyph[:2, :, 3] = 0
+    assert decode(Image.fromarray(glyph), (4, 4, 1))[:, 0, 0].tolist() == [0, 0, 255, 255]
+
+
+@pytest.mark.parametrize("names", [("seg_train", "seg_test"), ("Training", "eval"), ("train",)])
+def test_parts_under_other_names(names, tmp_path):
+    for name in names:
+        save_folder(tmp_path / name)
+    (tmp_path / "models").mkdir()
+    np.testing.assert_array_equal(problem(tmp_path).x, PIXELS)
 
 
 def test_exif_rotation_is_applied(tmp_path):

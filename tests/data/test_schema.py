@@ -25,6 +25,13 @@ RNG = np.random.default_rng(0)
         ("c", [f"user-{i}" for i in range(120)], "left out: identifier or free text"),
         ("c", RNG.permutation(150)[:120] + 900, "left out: identifier"),
         ("customer_id", RNG.integers(0, 10**9, 120), "left out: identifier"),
+        ("row_id", ["", 3, *range(3, 121)], "left out: identifier"),
+        (
+            "c",
+            [f"{2000 + i // 4}Q{1 + i % 4}" for i in range(120)],
+            "date (trend, day of year, month, weekday)",
+        ),
+        ("c", [f"USD {i}.50" for i in range(120)], "number (USD)"),
         ("paid", RNG.integers(0, 10**9, 120), "number"),
         ("year", np.arange(1900, 2020), "number"),
         ("c", ["1.5", "?", " ", "NA", "2"] * 24, "number"),
@@ -47,6 +54,33 @@ def test_a_slip_in_a_numeric_column_is_named(shop, write):
         problem(write(shop))
     described = problem(write(shop), type={"price": "category"}).schema.describe()
     assert dict(described)["price"].startswith("category")
+
+
+def test_an_index_saved_by_pandas_is_no_feature(make_shop, write):
+    path = write(make_shop(2000).sample(60, random_state=0).to_csv())
+    assert problem(path).schema.left_out["column1"] == "identifier"
+
+
+def test_a_dose_in_a_small_table_is_no_identifier(shop):
+    assert "dose" not in problem(shop.head(40).assign(dose=range(40))).schema.left_out
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (np.array([b"a", b"b"] * 5), ["a", "b"]),
+        (np.array([0.1, 0.2] * 5, np.float32), ["0.1", "0.2"]),
+        (pd.cut([1, 3] * 5, [0, 2, 4]), ["(0, 2]", "(2, 4]"]),
+        (np.eye(3)[np.arange(10) % 3], ["0", "1", "2"]),
+    ],
+)
+def test_labels_of_other_types(labels, expected):
+    assert problem((RNG.normal(size=(10, 2)), labels), target=None).target.labels == expected
+
+
+def test_labels_spelled_alike_are_a_finding(shop):
+    [finding] = problem(shop.assign(bought=["0", "1", "1.0"] * 40)).findings
+    assert (finding["code"], "'1', '1.0'" in finding["message"]) == ("similar-labels", True)
 
 
 def test_a_lone_evenly_spaced_column_is_kept():

@@ -63,6 +63,10 @@ SPELLINGS = {
     "empty rows": lambda f: text(f).replace("\n", "\n\n  \n,,,,,,\n", 5),
     "trailing separator": lambda f: text(f).replace("\n", ",\n"),
     "totals": lambda f: text(f) + "Total,,12.5,300,,,7\n",
+    "footer": lambda f: text(f) + "Total,-,12.5,300,,,7\nAverage,,1,2,,,\nSource: the till\n",
+    "joined files": lambda f: text(f[:50]) + text(f[50:]),
+    "ctime": lambda f: dates(f, "%a %b %d %H:%M:%S %Y"),
+    "stamps": lambda f: dates(f, "%Y%m%dT%H%M%S"),
     "reversed columns": lambda f: text(f[f.columns[::-1]]),
     "capitals": lambda f: text(f.rename(columns=str.upper)),
     "day first": lambda f: dates(f, "%d/%m/%Y"),
@@ -154,6 +158,12 @@ def test_ambiguous_numbers_name_their_option(write):
         problem(path, "y")
     assert problem(path, "y", decimal="comma").x[0, 0] == 1150
     assert problem(path, "y", decimal="point").x[0, 0] == 1.15
+
+
+@pytest.mark.parametrize("values", [["500", "15.300"], ["24-01-02", "23-05-06"]])
+def test_other_ambiguities_are_not_guessed(values, shop, write):
+    with pytest.raises(DataError, match="nothing in the file settles"):
+        problem(write(text(shop[["bought"]].assign(x=values * 60), sep="\t")))
 
 
 def test_mixed_decimal_marks_are_refused(shop, write):

@@ -83,6 +83,8 @@ def test_tables_without_a_header_match_by_position(shop, write, classifier):
     np.testing.assert_allclose(model.predict_proba(write(shop)), expected)
     with pytest.raises(DataError, match=r"5 columns.*expects 6"):
         model.predict(bare(shop.iloc[:, :5]))
+    with pytest.raises(DataError, match="row 1, column 'column3': 'oops'"):
+        model.predict(bare(shop.head(3).assign(price=["oops", 1, 2])))
     with pytest.raises(DataError, match=r"no header.*--no-header"):
         classifier.predict(bare(shop))
 
@@ -95,6 +97,31 @@ def test_a_frame_from_pandas_predicts_as_its_file_does(write):
     path = write(frame.assign(y=(frame.zip == "01234") * 1.5 + (frame.alley == "NA")))
     model = wingspan.fit(path, "y", model="least-squares", jobs=1)
     np.testing.assert_array_equal(model.predict(pd.read_csv(path)), model.predict(path))
+
+
+def test_whole_numbers_are_names_in_a_frame_and_arrays_must_fit():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)))
+    frame[2] = frame[0] - 2 * frame[1]
+    model = wingspan.fit(frame, 2, model="least-squares", jobs=1)
+    np.testing.assert_allclose(model.predict(frame[[1, 0]]), frame[2], atol=1e-4)
+    assert model.predict(np.array([1.0, 1.0])) == pytest.approx([-1], abs=1e-4)
+    with pytest.raises(DataError, match="3 columns"):
+        model.predict(frame.to_numpy())
+
+
+def test_answers_given_apart_match_by_name():
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    Y = pd.DataFrame(X, columns=["a", "b"])
+    model = wingspan.fit(X, Y, model="least-squares", jobs=1)
+    assert model.evaluate(X, Y[["b", "a"]])["metrics"]["rmse"]["value"] < 1e-4
+
+
+def test_one_row_is_read_in_the_training_encoding(write):
+    rows = "城市,性别,是否购买\n" + "北京市,女,买了\n上海市,男,没有买\n广州市,女,买了\n" * 9
+    model = wingspan.fit(
+        write(rows.replace("城市,性别", "a,b"), encoding="gbk"), "last", model="logistic", drop="a"
+    )
+    assert model.predict_proba(write("b\n男\n", encoding="gbk")).max() > 0.9
 
 
 def test_text_stays_text_in_a_spreadsheet():

@@ -128,8 +128,8 @@ def fit(
     for name, items in [("set", settings), ("cost", cost)]:
         options[name] = {key: p.setting(text) for key, text in p.pairs(items, f"--{name}").items()}
     options["threshold"] = threshold and p.setting(threshold)
-    with display.progress_bar() as progress:
-        fitted = wingspan.fit(data, progress=progress, started=started, **options)
+    with display.progress_bar() as progress, p.rereadable(data) as path:
+        fitted = wingspan.fit(path, progress=progress, started=started, **options)
     fitted.save(output)
     _show(fitted.summary, as_json, display.summary)
     log.info(f"Saved {output}.")
@@ -158,7 +158,8 @@ def predict(
     if output:
         p.check_output(output, model, data)
     loaded = wingspan.load(model)
-    loaded.write_predictions(data, output or sys.stdout, keep or (), **_reading(context))
+    with p.rereadable(data) as path:
+        loaded.write_predictions(path, output or sys.stdout, keep or (), **_reading(context))
     sys.stdout.flush()
 
 
@@ -180,7 +181,9 @@ def evaluate(
     """Score a model on labelled data, with 95% intervals."""
     from wingspan.cli import display
 
-    scores = wingspan.load(model).evaluate(data, p.pairs(relabel, "--relabel"), **_reading(context))
+    loaded, pairs = wingspan.load(model), p.pairs(relabel, "--relabel")
+    with p.rereadable(data) as path:
+        scores = loaded.evaluate(path, relabel=pairs, **_reading(context))
     _show(scores, as_json, display.scores)
 
 

@@ -3,7 +3,11 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -61,6 +65,22 @@ def setting(text: str) -> Any:
         return json.loads(f"[{spelled}]" if "," in text and text[0] not in "[{" else spelled)
     except ValueError:
         return text
+
+
+@contextmanager
+def rereadable(data: Path) -> Iterator[Path]:
+    """The path itself, or a copy of `-` or a pipe, since a table is read more than once."""
+    if str(data) != "-" and not data.is_fifo():
+        yield data
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "input.csv")
+        with (
+            copy.open("wb") as out,
+            data.open("rb") if data.is_fifo() else sys.stdin.buffer as pipe,
+        ):
+            shutil.copyfileobj(pipe, out)
+        yield copy
 
 
 def check_output(output: Path, *inputs: Path | None) -> None:

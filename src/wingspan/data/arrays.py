@@ -57,7 +57,9 @@ def read_arrays(path: Path, part: str) -> tuple[Any, dict[str, np.ndarray]]:
                     with archive.open(f"{key}.npy") as member:
                         values = _read(member, path)
                     if key == y_key or values.shape == (len(x),):
-                        beside["y" if key == y_key else key] = values[:]
+                        beside["y" if key == y_key else key] = np.asarray(
+                            values[:] if values.ndim else values
+                        )
     return x, beside
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from wingspan.data.frames import frame_table, join, value_columns
 from wingspan.data.grid import Expected
 from wingspan.data.read import read_folder, read_table
 from wingspan.data.store import subset
-from wingspan.data.table import ReadOptions, Table, counted, listing
+from wingspan.data.table import IN_MEMORY, ReadOptions, Table, counted, listing
 from wingspan.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -44,8 +45,14 @@ SUFFIXES = {
     "series": (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".jsonl", ".xlsx"),
 }
 _MEDIA = ("image", "volume", "video")
-_PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_PARTS |= dict.fromkeys(["val", "valid", "validation"], "val")
+_PARTS = {
+    name: rf"(?i)(.*[ _-])?({words})([ _-]?(set|data|images|\d+))?"
+    for name, words in [
+        ("train", "train|training"),
+        ("test", "test|testing"),
+        ("val", "val|valid|validation|eval|dev"),
+    ]
+}
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,11 @@ def parts_of(data: Any) -> dict[str, Part]:
         folders = [
             child for child in sorted(path.iterdir()) if child.is_dir() and _shown(child.name)
         ]
-        parts = {_PARTS.get(f.name.lower(), ""): Part(f, "") for f in folders}
+        parts = {}
+        for folder in reversed(folders):
+            names = (name for name, pattern in _PARTS.items() if re.fullmatch(pattern, folder.name))
+            if any(_walk(folder, set())):
+                parts[next(names, "")] = Part(folder, "")
         # Beside "car" and "plane", "train" is a class.
         return parts if "train" in parts and ("" not in parts or len(parts) > 2) else {}
     if path.suffix.lower() == ".npz" and path.is_file():
@@ -115,6 +126,7 @@ def part_to_read(data: Any, request: Request) -> Any:
 def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expected) -> Collection:
     """`kind` is inferred if it is None."""
     data, part = (data.path, data.name) if isinstance(data, Part) else (data, "")
+    data = list(data) if isinstance(data, pd.Series) and kind != "table" else data
     if isinstance(data, str | os.PathLike):
         path = Path(data)
         if path.is_dir():
@@ -125,13 +137,13 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
             return _from_files([path.name], path.parent, kind, str(path))
     elif isinstance(data, list) and data and isinstance(data[0], str | os.PathLike):
         names = list(map(os.fspath, data))
-        return _from_files(names, Path(), kind or _commonest(names, _MEDIA) or "image", "the data")
+        return _from_files(names, Path(), kind or _commonest(names, _MEDIA) or "image", IN_MEMORY)
     elif isinstance(data, list) and data and (np.ndim(data[0]) >= 2 or kind in _MEDIA):
-        return _from_arrays(_objects(data), {}, kind or array_kind(np.asarray(data[0])), "the data")
+        return _from_arrays(_objects(data), {}, kind or array_kind(np.asarray(data[0])), IN_MEMORY)
     elif hasattr(data, "getbands"):  # One Pillow image.
-        return _from_arrays(_objects([data]), {}, "image", "the data")
+        return _from_arrays(_objects([data]), {}, "image", IN_MEMORY)
     elif not hasattr(data, "columns") and (np.ndim(data) > 2 or kind in _MEDIA):
-        return _from_arrays(np.asarray(data), {}, kind, "the data")
+        return _from_arrays(np.asarray(data), {}, kind, IN_MEMORY)
     return _from_table(data, kind, options, expected)
 
 
@@ -152,8 +164,10 @@ def _from_table(
     column = table.find("file")
     files = [name.replace("\\", "/") for name in table.texts(column)] if column else []
     root = Path(data).parent if isinstance(data, str | os.PathLike) else Path()
-    if kind is None and any((root / name).is_file() for name in files[:50]):
-        kind = _commonest(files, _MEDIA)
+    media = kind is None and _commonest(files, _MEDIA)
+    # In a wide table whose files are not here, they are only where its features came from.
+    if media and (len(table.columns) <= 3 or any(os.path.isfile(root / f) for f in files[:50])):  # noqa: PTH113
+        kind = media
     if kind not in _MEDIA:
         return Collection(kind or "table", table, None)
     if not column:
@@ -166,7 +180,16 @@ def _from_folder(
     folder: Path, kind: str | None, options: ReadOptions, expected: Expected
 ) -> Collection:
     every = sorted(path.relative_to(folder).as_posix() for path in _walk(folder, set()))
-    kind = kind or _commonest(every, _MEDIA) or _commonest(every, ["series"])
+    inferred, kind = (
+        kind is None,
+        kind or _commonest(every, _MEDIA) or _commonest(every, ["series"]),
+    )
+    if (
+        inferred
+        and kind == "volume"
+        and (first := next((n for n in every if n.endswith(".npy")), None))
+    ):
+        kind = "image" if array_kind(read_arrays(folder / first, "")[0]) != "volume" else kind
     arrays = (".npy",) if kind == "image" else ()
     suffixes = SUFFIXES.get(kind or "", ()) + arrays
     names = [name for name in every if name.lower().endswith(suffixes)]
@@ -207,7 +230,7 @@ def _from_arrays(
         table = Table(source, {}, np.arange(1, len(x) + 1))
     labels: list[str] = []
     for name, values in beside.items():
-        columns = value_columns(values.astype(str) if values.dtype.kind == "S" else values, name)
+        columns = value_columns(values.astype(object) if values.dtype.kind == "S" else values, name)
         table = join(table, columns)
         labels = list(columns.columns) if name == "y" else labels
     return Collection(kind, table, x, labels)

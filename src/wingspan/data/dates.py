@@ -23,22 +23,26 @@ _DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?P<year>\d{4}|\d{2})"
 _TIME = (
     r"(?P<hour>\d{1,2}):(?P<minute>\d{2})(?::(?P<second>\d{2}(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d{2}):?(?P<zone_minute>\d{2})?)?"
+    r" ?(?:z|utc|[a-z]{2,3}t)?(?:(?P<sign>[+-])(?P<zone_hour>\d{2}):?(?P<zone_minute>\d{2})?)?"
 )
 _SPELLINGS = [
     *(
-        rf"^{_WEEKDAY}{date}(?:(?:t|,? +){_TIME})?$"
+        rf"^{_WEEKDAY}{date}(?:(?:t|:|,? +){_TIME})?$"
         for date in [
             r"(?P<year>\d{4})[-/. 年](?P<month>\d{1,2})[-/. 月](?P<day>\d{1,2})日?",
-            r"(?P<first>\d{1,2})(?:[-/ ]|\. ?)(?P<middle>\d{1,2})(?:[-/ ]|\. ?)" + _YEAR,
+            r"(?P<first>\d{1,2})(?P<mark>[-/ ]|\. ?)(?P<middle>\d{1,2})(?:[-/ ]|\. ?)" + _YEAR,
             rf"{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}",
             rf"{_MONTH}[-/ ]{_DAY},?[-/ ]{_YEAR}",
             r"(?P<year>(?:19|20)\d{2})(?P<month>\d{2})(?P<day>\d{2})",
             r"(?P<year>(?:19|20)\d{2})[-/](?P<month>\d{2})",
             r"(?P<month>\d{1,2})[-/](?P<year>(?:19|20)\d{2})",
             _MONTH + r"[-/ ](?P<year>\d{4})",
+            rf"(?P<year>\d{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}",
+            r"(?P<year>\d{4})[- ]?q(?P<quarter>[1-4])",
         ]
     ),
+    rf"^{_WEEKDAY}{_MONTH} +{_DAY} {_TIME} (?P<year>\d{{4}})$",
+    r"^(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)[t_-](?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)z?$",
     f"^{_TIME}$",
 ]
 _SERIAL = r"^(?P<serial>[1-7]\d{4}(?:[.,]\d+)?)$"
@@ -69,12 +73,12 @@ def read_dates(
         matched = np.asarray(fields.is_valid())
         if matched.any():
             for order, seconds in readings.items():
-                seconds[unread[matched]] = _moments(fields.drop_null(), order)
+                seconds[unread[matched]] = _moments(fields.drop_null(), order, len(orders) == 1)
             unread = unread[~matched]
     return {order: seconds[encoded.indices.to_numpy()] for order, seconds in readings.items()}
 
 
-def _moments(fields: pa.StructArray, order: str) -> Floats:
+def _moments(fields: pa.StructArray, order: str, is_given: bool) -> Floats:
     present = {field.name for field in fields.type}
 
     def number(name: str, default: float = 0) -> Floats:
@@ -85,17 +89,22 @@ def _moments(fields: pa.StructArray, order: str) -> Floats:
         return np.array(pc.cast(given, pa.float64()).fill_null(default))
 
     def equals(name: str, text: str) -> np.ndarray:
-        return np.asarray(pc.equal(fields.field(name), text))
+        cells = fields.field(name) if name in present else pa.repeat("", len(fields))
+        return np.asarray(pc.equal(cells, text))
 
     if "serial" in present:
         return np.round((number("serial") - _SERIAL_1970) * DAY)
     year, month, day = number("year", 1970), number("month", 1), number("day", 1)
+    if "quarter" in present:
+        month = 3 * number("quarter") - 2
     if "name" in present:
         short = pc.utf8_slice_codeunits(fields.field("name"), 0, 3)
         month = np.asarray(pc.index_in(short, pa.array(_MONTHS))) + 1.0
     if "first" in present:
         placed = dict(zip(order, [number("first"), number("middle"), year], strict=True))
         year, month, day = placed["y"], placed["m"], placed["d"]
+        if order == "ymd" and not is_given:  # Unasked, only 24-01-31 may have its year first.
+            day = np.where(equals("mark", "-"), day, 0)
     year = np.where(year < 69, year + 2000, np.where(year < 100, year + 1900, year))
     start = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("M8[M]")
     first, beyond = (edge.astype("M8[D]").astype(np.int64) for edge in (start, start + 1))

@@ -1,7 +1,6 @@
 """One image or volume as an array with its channels last, at the size that is wanted.
 
-Images keep the scale of 0 to 255: 16-bit ones are divided by 257 and held as floats.
-Volumes and arrays of floats keep their own units.
+Values keep their own units, but for 16-bit images among 8-bit ones, which a divisor brings to 255.
 """
 
 import zlib
@@ -34,16 +33,21 @@ def probe(item: Any, dims: int) -> Header:
         with _opened(item) as image:
             turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             size = image.size if turned else image.size[::-1]
-            return Header((*size, 1 if _is_grey(image) else 3), image.mode not in _DEEP)
+            return Header(
+                (*size, 1 if _is_grey(image) else 3),
+                image.mode not in _DEEP and not _is_deep_colour(image),
+            )
     array = _array(item, dims)
     return Header(array.shape, array.dtype == np.uint8)
 
 
-def decode(item: Any, shape: tuple[int, ...]) -> np.ndarray:
+def decode(item: Any, shape: tuple[int, ...], divisor: float = 257) -> np.ndarray:
     dims = len(shape) - 1
     array = _pixels(item, shape) if _is_image(item, dims) else _array(item, dims)
     if array.dtype != np.uint8 and not np.isfinite(array).all():
         raise ValueError("it holds NaN or infinite values")
+    if array.dtype == np.uint16 and dims == 2:
+        array = array / np.float32(divisor)
     array = resize(array, shape[:-1])
     if array.shape[-1] == 3 and shape[-1] == 1:
         return np.asarray(array @ _LUMA)[..., None]
@@ -78,15 +82,38 @@ def _is_grey(image: Image.Image) -> bool:
     return image.mode in ("1", "L", "LA", *_DEEP)
 
 
+def _is_deep_colour(image: Image.Image) -> bool:
+    tiles = getattr(image, "tile", ())
+    return (
+        image.mode.startswith("RGB")
+        and any(";16" in str(tile.args) for tile in tiles)
+        and image.format in ("PNG", "TIFF")
+    )
+
+
+def _deep_colour(path: Path) -> np.ndarray:
+    """Pillow keeps only the high byte of 16-bit colour."""
+    from wingspan.data.footage import open_footage
+
+    with open_footage(path) as footage:
+        return np.asarray(next(footage.frames())[1].to_ndarray(format="rgb48le"))
+
+
 def _pixels(item: Path | Image.Image, shape: tuple[int, ...]) -> np.ndarray:
     with _opened(item) as opened:
+        if isinstance(item, Path) and _is_deep_colour(opened):
+            return _deep_colour(item)
         opened.draft(None, (2 * max(shape), 2 * max(shape)))  # A JPEG can skip finer detail.
         image = ImageOps.exif_transpose(opened)
     if image.mode in _DEEP:
-        return np.asarray(image, np.float32)[..., None] / (1 if image.mode == "F" else 257)
+        return np.asarray(image, np.uint16 if ";16" in image.mode else np.float32)[..., None]
     mode = "L" if _is_grey(image) else "RGB"
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("RGBA")
+        grey, alpha = np.moveaxis(np.asarray(image.convert("LA")), -1, 0)
+        is_white = alpha.any() and grey[alpha > 0].min() > 200  # It would vanish on white.
+        ground = Image.new("RGBA", image.size, "black" if is_white else "white")
+        image = Image.alpha_composite(ground, image)
     image = image.convert(mode).resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image))
 
@@ -103,12 +130,13 @@ def _array(item: Any, dims: int) -> np.ndarray:
         array = np.moveaxis(array, 0, -1)
     if array.dtype == bool:
         array = array * np.uint8(255)
-    return array / np.float32(257) if dims == 2 and array.dtype == np.uint16 else array
+    return array
 
 
 def _nifti(path: Path) -> np.ndarray:
     import nibabel
     from nibabel.filebasedimages import ImageFileError
+    from nibabel.orientations import OrientationError
     from nibabel.spatialimages import HeaderDataError
 
     try:
@@ -117,5 +145,5 @@ def _nifti(path: Path) -> np.ndarray:
             raise ValueError(f"its shape {volume.shape} is past the limit of {MAX_VOXELS:,} voxels")
         # Scanners store the axes in any order and direction.
         return np.asarray(nibabel.as_closest_canonical(volume).get_fdata(dtype=np.float32))
-    except (ImageFileError, HeaderDataError) as error:
+    except (HeaderDataError, ImageFileError, OrientationError) as error:
         raise ValueError(str(error)) from error

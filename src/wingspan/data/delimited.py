@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import chardet
 
@@ -48,23 +48,26 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
         ) from error
 
 
-def detect_encoding(path: Path) -> str:
+def detect_encoding(path: Path, earlier: str | None = None) -> str:
     with open_bytes(path) as stream:
         # ASCII is the same in nearly every encoding, so the telling part is where it first ends.
         head = stream.read(_BLOCK)
         blocks = chain([head], iter(partial(stream.read, _BLOCK), b""))
         sample = next((part + stream.read(_BLOCK) for part in blocks if not part.isascii()), head)
-    return guess_encoding(sample, str(path))
+    return guess_encoding(sample, str(path), earlier)
 
 
-def guess_encoding(sample: bytes, source: str) -> str:
-    encoding = chardet.detect(sample, prefer_superset=True)["encoding"]
+def guess_encoding(sample: bytes, source: str, earlier: str | None = None) -> str:
+    """A few rows say little about a legacy encoding, so the training file's, `earlier`, stands."""
+    is_legacy = earlier and not earlier.lower().startswith("utf") and not sample.isascii()
+    among = [earlier or "", "utf-8", "utf-8-sig", "utf-16"] if is_legacy else None
+    encoding = chardet.detect(sample, prefer_superset=True, include_encodings=among)["encoding"]
     if encoding is None:
         raise DataError(
             f"{source} is not a text table. Tables are CSV, TSV or JSON Lines (or .gz of these), "
             "Parquet or Excel, with the matching file extension."
         )
-    return encoding
+    return "utf-8" if sample.isascii() and b"\0" not in sample else encoding
 
 
 def choose_separator(lines: Iterable[str]) -> str:
@@ -89,20 +92,36 @@ def choose_separator(lines: Iterable[str]) -> str:
     return " " if spaced and len(sample) > 1 and 2 * comma_rows < len(sample) else ","
 
 
-def separated_rows(lines: Iterable[str], separator: str, source: str) -> Iterator[Row]:
+def separated_rows(
+    lines: Iterable[str], separator: str, source: str, trust_quotes: bool
+) -> Iterator[Row]:
     if separator == " ":
         lines = (line.strip(" \r\n") + "\n" for line in lines)
-    number, cells = 0, [""]
+    number, cells, reader, line = 0, [""], _reader(chain(lines, [_END]), separator), 0
     try:
         # A quote that is never closed swallows the rest of the file, and this mark with it.
-        for number, cells in enumerate(_reader(chain(lines, [_END]), separator), 1):
+        for number, cells in enumerate(reader, 1):
             if cells and cells[-1].endswith(_END):
                 break
+            if reader.line_num > line + 1 and not trust_quotes and _holds_rows(cells, separator):
+                raise DataError(
+                    f'{source}, row {number}: a quote (") joins the next lines into one cell, but '
+                    "they look like rows. Remove it or, if it is meant, pass --separator."
+                )
+            line = reader.line_num
             yield number, cells
     except csv.Error as error:
         raise DataError(f"{source}, row {number + 1}: {error}. Look for a stray quote.") from error
     if cells != [_END]:
         raise DataError(f'{source}, row {number}: a quote (") is never closed. Close or remove it.')
+
+
+def _holds_rows(cells: list[str], separator: str) -> bool:
+    """Whether a cell of several lines has just the separators that as many rows would have."""
+    lines, each = max(cells, key=lambda cell: cell.count("\n")).split("\n"), len(cells) - 1
+    counts = [line.count(separator) for line in lines]
+    telling = sum(counts) >= (6 if separator in ", " else 1)  # Prose has commas too.
+    return telling and set(counts[1:-1]) <= {each} and counts[0] + counts[-1] == each
 
 
 def cut_line(line: str, separator: str) -> list[str]:
@@ -114,7 +133,7 @@ def cut_line(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _reader(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+def _reader(lines: Iterable[str], separator: str) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 

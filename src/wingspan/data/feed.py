@@ -32,9 +32,11 @@ def feed(source: Path | str, options: ReadOptions, expected: Expected) -> Iterat
         return
     name = "standard input" if source == "-" else str(source)
     with _open(source) as stream:
-        batches = _line_batches(stream, options.encoding, name)
+        batches = _line_batches(stream, options.encoding, expected.encoding, name)
         head = _head(batches, expected, options, name)
-        separator = options.delimiter or delimited.choose_separator(line for _, line in head)
+        separator = options.delimiter or delimited.choose_separator(
+            line if line.count('"') % 2 == 0 else "" for _, line in head
+        )
         rows = _cut(head, separator)
         start, named = locate_table([cells for _, cells in rows], options.header, expected, name)
         header = rows[start][1]
@@ -74,10 +76,12 @@ def _open(source: Path | str) -> AbstractContextManager[IO[bytes]]:
     return response
 
 
-def _line_batches(stream: Any, encoding: str | None, name: str) -> Iterator[list[tuple[int, str]]]:
+def _line_batches(
+    stream: Any, encoding: str | None, earlier: str | None, name: str
+) -> Iterator[list[tuple[int, str]]]:
     """Numbered lines. A read returns what is there, so a slow source is answered row by row."""
     block = stream.read1(_BLOCK)
-    encoding = encoding or ("utf-8" if block.isascii() else delimited.guess_encoding(block, name))
+    encoding = encoding or delimited.guess_encoding(block, name, earlier)
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
     pending, count = "", 0
     while True:

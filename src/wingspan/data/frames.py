@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wingspan.data.table import CHUNK_CELLS, Table, as_text, cell_text, column_names
+from wingspan.data.table import CHUNK_CELLS, IN_MEMORY, Table, as_text, cell_text, column_names
 from wingspan.errors import DataError
 
 
@@ -21,21 +21,28 @@ def frame_table(data: Any) -> Table:
     elif isinstance(data, dict) and not any(map(np.ndim, data.values())):
         data = [data]
     try:
+        data = data.toarray() if hasattr(data, "toarray") else data
         frame = data.to_pandas() if hasattr(data, "to_pandas") else pd.DataFrame(data)
     except (TypeError, ValueError) as error:
         raise DataError(
             f"Cannot read a table from this {type(data).__name__} ({error}). "
             "Pass a path, a DataFrame or a 2-D array."
         ) from error
-    named = list(frame.columns) != list(range(frame.shape[1]))
+    named = isinstance(data, pd.DataFrame) or not isinstance(frame.columns, pd.RangeIndex)
     header = [str(name) if named else "" for name in frame.columns]
     arrays = [_arrow(series) for _, series in frame.items()]
-    return _typed_table("the data", header, arrays, np.arange(1, len(frame) + 1), named)
+    return _typed_table(IN_MEMORY, header, arrays, np.arange(1, len(frame) + 1), named)
 
 
 def value_columns(values: Any, stem: str) -> Table:
     """Labels, groups or the like that were passed beside the data, as columns of their own."""
+    if np.ndim(values) not in (1, 2):
+        raise DataError(
+            f"{stem} needs a value or a row for each example, not shape {np.shape(values)}."
+        )
     frame = pd.DataFrame(values)
+    if frame.shape[1] > 1 and frame.isin([0, 1]).all(axis=None) and (frame.sum(axis=1) == 1).all():
+        frame = pd.DataFrame(frame.idxmax(axis=1).astype("category"))  # One-hot labels.
     if list(frame.columns) == list(range(frame.shape[1])):
         frame.columns = [stem] if frame.shape[1] == 1 else [f"{stem}{i + 1}" for i in frame.columns]
     return replace(frame_table(frame), source=stem)
@@ -77,6 +84,9 @@ def _typed_table(
 
 
 def _arrow(series: pd.Series) -> pa.Array:
+    kind = series.cat.categories.dtype if series.dtype == "category" else series.dtype
+    if isinstance(kind, pd.PeriodDtype | pd.IntervalDtype):
+        series = series.astype(str)
     try:
         array = pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Values of mixed types.
@@ -89,7 +99,7 @@ def _plain(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_float32(kind):
         return column
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return pc.cast(column, pa.float64())

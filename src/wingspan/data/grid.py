@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 
 _HEAD_ROWS = 300
 _MAX_TITLES = 50
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|average|mean|合计|合計|итого):?")
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|合计|合計|итого):?")
+_MEAN = re.compile(r"(average|mean|median):?")
+_FOOTER_ROWS = 6
 _FIGURE = re.compile(r"[\W\d]*\d[\W\d]*(T[\W\d]+Z?)?")  # An amount, a date or a time.
 
 
@@ -30,12 +32,13 @@ class Expected:
 
     names: Sequence[str] = ()
     headless: bool = False  # The training table had no header.
+    encoding: str | None = None  # Of the training file.
 
 
 def grid_chunks(
     rows: Iterable[Row], source: str, separator: str | None, header: bool | None, expected: Expected
 ) -> Iterator[Table]:
-    filled = ((number, cells) for number, cells in rows if any(map(str.strip, cells)))
+    filled = _filled(rows, source)
     head = list(islice(filled, _HEAD_ROWS))
     if not head:
         raise DataError(f"{source} is empty.")
@@ -49,7 +52,21 @@ def grid_chunks(
     if width < len(top) and any(top[width:]):
         width = len(top)
     body = _without_totals(chain(head[start + named :], filled), source)
+    if named:  # Files that were joined end to end repeat their header.
+        body = (row for row in body if row[1] != head[start][1])
     yield from body_chunks(body, column_names(top[:width], source), width, source, separator, named)
+
+
+def _filled(rows: Iterable[Row], source: str) -> Iterator[Row]:
+    gap, started, said = 0, False, False
+    for row in rows:
+        if any(map(str.strip, row[1])):
+            if gap and not said:
+                log.info(f"{source}: empty rows, such as row {gap}, are passed over.")
+            started, said = True, bool(gap)
+            yield row
+        elif started and row[1] and not gap:
+            gap = row[0]
 
 
 def body_chunks(
@@ -95,43 +112,54 @@ def locate_table(
         matches = [len(known & set(map(fold, row))) for row in rows[:_MAX_TITLES]]
         for i, count in enumerate(matches):
             plausible = count == max(matches) > 0 and 2 * sizes[i] >= min(width, 2 * len(known) + 1)
-            if plausible and (i <= start or _header_votes(rows[i:], True) > 0):
+            if plausible and (i <= start or _is_header(rows[i:]) is not False):
                 return i, True
-        votes = _header_votes(rows[start:], by_repeats=not expected.headless)
-        if header or votes > 0:
+        verdict = header or _is_header(rows[start:], expected.headless)
+        if verdict:
             return start, True
-        if votes == 0 and not (expected.headless or expected.names) and len(rows) > 1:
+        if verdict is None and not (expected.headless or expected.names) and len(rows) > 1:
             raise DataError(
-                f"{source}: nothing shows whether the first row holds column names or data. "
+                f"{source}: nothing settles whether the first row holds column names or data. "
                 "Pass --header or --no-header."
             )
     # With no header to end the titles, only a lone text can safely be taken for one.
+    may_pad = header is None and not expected.headless
     lone = (
-        size == 1 and row[0] and not is_number(row[0])
+        size == 1 and row[0] and not is_number(row[0]) and (may_pad or len(row) < width)
         for size, row in zip(sizes, rows, strict=True)
     )
     return next((i for i, title in enumerate(islice(lone, start)) if not title), start), False
 
 
-def _header_votes(rows: list[list[str]], by_repeats: bool) -> float:
-    """Above zero if the first row is unlike the rows below it, below zero if it is like them."""
+def _is_header(rows: list[list[str]], headless: bool = False) -> bool | None:
+    """Whether the first row is unlike the rows below it. None where the signs disagree."""
     first, width = rows[0], _usual_width(rows[::-1])
     body = [row for row in rows[1:] if len(row) == width]
     counting = ([str(i + base) for i in range(len(first))] for base in (0, 1))
-    if by_repeats and len(first) > 2 and first in counting:  # As pandas writes unnamed columns.
-        return 1
-    votes = 0.0
-    for cell, column in zip(first, zip(*body, strict=False), strict=False):
-        below = [value for value in column if value.lower() not in GAPS]
-        if cell.lower() in GAPS or not below:
-            continue
-        if sum(map(_is_figure, below)) > 0.8 * len(below):
-            votes += -0.5 if _is_figure(cell) else 1
-        elif cell in below:
-            votes -= 1
-        elif by_repeats and 4 * len(set(below)) <= len(below):
-            votes += 1
-    return votes
+    if not headless and len(first) > 2 and first in counting:  # As pandas names columns.
+        return True
+    signs = Counter(map(_sign, first, zip(*body, strict=True)))
+    against = signs["figure"] + signs["recurs"]
+    if headless:
+        return signs["names figures"] > 0 and not against
+    if 2 * signs["names figures"] > against or (signs["new word"] and not against):
+        return True
+    return (
+        False
+        if against and not signs["names figures"] and signs["new word"] <= signs["recurs"]
+        else None
+    )
+
+
+def _sign(cell: str, column: Sequence[str]) -> str | None:
+    below = [value for value in column if value.lower() not in GAPS]
+    if cell.lower() in GAPS or not below:
+        return None
+    if sum(map(_is_figure, below)) > 0.8 * len(below):
+        return "figure" if _is_figure(cell) else "names figures"
+    if cell in below:
+        return "recurs"
+    return "new word" if 4 * len(set(below)) <= len(below) else None
 
 
 def _is_figure(text: str) -> bool:
@@ -139,20 +167,32 @@ def _is_figure(text: str) -> bool:
 
 
 def _without_totals(body: Iterator[Row], source: str) -> Iterator[Row]:
-    """All rows but a last one that opens with a word like "Total" and goes on with figures."""
-    last = next(body, None)
-    openers: set[str] = set()
+    """All rows but a footer that opens with a word like "Total" and goes on with figures."""
+    tail, openers = deque(islice(body, _FOOTER_ROWS)), set[str]()
     for row in body:
-        assert last is not None
+        tail.append(row)
         if len(openers) < 1000:
-            openers.add(last[1][0].strip())
-        yield last
-        last = row
-    if last is None:
-        return
-    word, *rest = filter(None, map(str.strip, last[1]))
-    is_total = _TOTAL.fullmatch(word.lower()) and rest and all(map(_is_figure, rest))
-    if is_total and openers and word not in openers and (last[1][0] or "" in last[1][1:]):
-        log.warning(f"{source}: passed over row {last[0]}, which holds totals ({word!r}).")
-    else:
-        yield last
+            openers.add(tail[0][1][0].strip())
+        yield tail.popleft()
+    rows = [[cell.strip() for cell in cells] for _, cells in tail]
+    for i, row in enumerate(tail):
+        footer = [
+            [cell for cell in cells if cell.lower() not in GAPS] or [""] for cells in rows[i:]
+        ]
+        word, *figures = footer[0]
+        # "Mean" and "average" are also ordinary values, so their row must have a blank too.
+        is_total = _TOTAL.fullmatch(word.lower()) or (
+            _MEAN.fullmatch(word.lower()) and "" in rows[i]
+        )
+        ends = all(map(_is_figure, (cell for cells in footer for cell in cells[1:])))
+        if is_total and figures and ends and openers and word not in openers and _is_footer(footer):
+            log.warning(f"{source}: passed over the totals from row {row[0]} on ({word!r}).")
+            return
+        openers.add(rows[i][0])
+        yield row
+
+
+def _is_footer(rows: list[list[str]]) -> bool:
+    """Whether each row is a total, a mean or a note."""
+    words = (cells[0].lower() for cells in rows if len(cells) > 1)
+    return all(_TOTAL.fullmatch(word) or _MEAN.fullmatch(word) for word in words)

@@ -1,5 +1,6 @@
 """Learning a table's schema: which columns are numbers, categories, dates, or of no use."""
 
+import logging
 import re
 import zlib
 from collections import Counter
@@ -14,13 +15,19 @@ from wingspan.data.dates import PARTS
 from wingspan.data.notation import Notation, Reading
 from wingspan.data.numbers import GAPS, Floats, common_unit, find_gaps
 from wingspan.data.schema import Column, Schema, canonical
-from wingspan.data.table import Table, listing
+from wingspan.data.table import Table, cell_text, listing, shorten
 from wingspan.errors import DataError, OptionError
+
+log = logging.getLogger(__name__)
 
 MAX_LEVELS = 10_000  # Rarer ones are read as unknown.
 _SAMPLE = 500
+_COMPACT = re.compile(r"\d{8}")
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datum|fecha)($|[\W_])|^(day|when)$)|Date")
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z](Id|ID)$|^(?i:unnamed: 0|index)$")
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid))$|[a-z](Id|ID)$"
+    r"|^(?i:unnamed: 0|index|idx|(row|record|serial|case|obs)?[ _.]?(no|nr|num|number|#)?\.?)$"
+)
 
 
 def infer_schema(
@@ -98,7 +105,10 @@ def _type(
     probe = replace(table, columns={name: sample})
     as_numbers = notation.numbers(probe, name, number.unit).share_read()
     serials = bool(_DATE_NAME.search(name))
-    if len(sample) and notation.dates(probe, name, serials).share_read() > 0.7:
+    may_be_date = len(sample) and (
+        as_numbers < 1 or serials or _COMPACT.fullmatch(cell_text(sample[0].as_py()))
+    )
+    if may_be_date and notation.dates(probe, name, serials).share_read() > 0.7:
         reading = notation.dates(table, name, serials)
         if reading.share_read() == 1 or (as_numbers < 0.7 and _has_strays(table, name, reading)):
             return Column(name, "date"), reading
@@ -106,6 +116,8 @@ def _type(
         reading = notation.numbers(table, name, number.unit)
         if reading.share_read() == 1 or _has_strays(table, name, reading):
             return number, reading
+        example = shorten(table.texts(name)[int(reading.unread(reading.best()[0]).argmax())])
+        log.info(f"{name!r} is mostly numbers, but is read as categories for {example!r}.")
     return Column(name, "category"), None
 
 
@@ -164,18 +176,21 @@ def _useless(column: Column, table: Table, values: Floats | None, forced: bool) 
     if forced or column.type == "date":
         return None
     if values is not None:
-        return "identifier" if _counts_rows(column.name, values) else None
+        return "identifier" if _counts_rows(table, column.name, values) else None
     if len(filled) >= 10 and pc.count_distinct(filled).as_py() > 0.95 * len(filled):
         return "identifier or free text"
     return None
 
 
-def _counts_rows(name: str, values: Floats) -> bool:
-    """Whole numbers that never repeat, although so close together that measurements would."""
-    if (values % 1 != 0).any() or len(np.unique(values)) < len(values):
+def _counts_rows(table: Table, name: str, values: Floats) -> bool:
+    """Whole numbers that hardly repeat, although so close together that measurements would."""
+    values = values[~np.isnan(values)]
+    repeats = len(values) - len(np.unique(values))
+    if (values % 1 != 0).any() or repeats > 0.1 * len(values):
         return False
-    if _ID_NAME.search(name):
+    if _ID_NAME.search(name) or (table.named and name == "column1"):  # pandas leaves it unnamed.
         return True
     years = values.min() >= 1500 and values.max() <= 2100
     chance_repeats = len(values) ** 2 / (2 * (np.ptp(values) + 1))
-    return bool(chance_repeats >= 10 and not years)
+    # In a small table, an evenly spaced column is as often a dose or a setting.
+    return bool(chance_repeats >= 30 + 5 * repeats and not years)

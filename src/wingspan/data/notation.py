@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from wingspan.data.dates import read_dates
@@ -23,7 +25,7 @@ _AMBIGUOUS = {
     "decimal": "may have a decimal mark or a thousands separator, and nothing in the file "
     "settles which. Pass --decimal point or --decimal comma.",
     "date_order": "may be day-first or month-first, and nothing in the file settles which. "
-    "Pass --date-order dmy or --date-order mdy.",
+    "Pass --date-order dmy, mdy or ymd or, if it is no date, --type COLUMN=category.",
 }
 
 
@@ -34,6 +36,7 @@ class Habits:
     separator: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Notation:
 
     def dates(self, table: Table, name: str, serials: bool = False) -> Reading:
         column, given = table.columns[name], self._given["date_order"]
-        values = read_dates(column, (given,) if given else ("dmy", "mdy"), serials)
+        values = read_dates(column, (given,) if given else ("dmy", "mdy", "ymd"), serials)
         return Reading("date_order", values, find_gaps(column))
 
     def times(self, table: Table, name: str) -> Floats:
@@ -93,18 +96,19 @@ class Notation:
         """One value per cell, NaN for a gap. Raises on a cell that is unreadable or ambiguous."""
         best = {name: reading.best() for name, reading in readings.items()}
         for name, reading in readings.items():
-            if len(best[name]) < len(reading.values):
+            if len(best[name]) == 1 < len(reading.values):
                 self._shown[reading.matter].update(best[name])
         return {name: self._values(table, name, readings[name], best[name]) for name in readings}
 
     def habits(self, table: Table) -> Habits:
-        return Habits(table.separator, self._evident("decimal"), self._evident("date_order"))
+        return Habits(
+            table.separator, self._evident("decimal"), self._evident("date_order"), table.encoding
+        )
 
     def _values(self, table: Table, name: str, reading: Reading, best: list[str]) -> Floats:
         key = (name, reading.matter)
         if key not in self._settled:
-            first, last = reading.values[best[0]], reading.values[best[-1]]
-            differ = (first != last) & ~np.isnan(first) & ~np.isnan(last)
+            differ = np.ptp([reading.values[convention] for convention in best], axis=0) > 0
             if differ.any():
                 self._settled[key] = self._break_tie(table, name, reading, int(differ.argmax()))
             elif len(best) == 1:
@@ -131,12 +135,14 @@ class Notation:
         if reading.matter == "date_order":
             choice = self._evident("date_order") or self._training.date_order
         else:
-            choice = self._decimal(table, str(table.columns[name][position]))
-        if choice is None or choice not in reading.values:
+            choice = self._decimal(table, table.columns[name].filter(~reading.gaps))
+        if choice is None or choice not in reading.best():
             raise table.fault(name, position, _AMBIGUOUS[reading.matter])
         return choice
 
-    def _decimal(self, table: Table, text: str) -> str | None:
+    def _decimal(self, table: Table, cells: pa.Array) -> str | None:
         remembered = self._training.decimal if table.separator == self._training.separator else None
-        usual = table.separator == "," or (table.separator != ";" and "." in text)
+        # 1.250 beside 2.500 is a measurement; beside 500, it may well be a count.
+        dotted = pc.all(pc.match_substring(cells, ".")).as_py()
+        usual = table.separator == "," or (table.separator != ";" and dotted)
         return self._evident("decimal") or remembered or ("point" if usual else None)

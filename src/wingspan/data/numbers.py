@@ -16,7 +16,7 @@ GAPS = frozenset(
     | {"none", "null", "#div/0!", "#n/a", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 )
 
-_CURRENCY = "[$€£¥₹₩₽]"
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF|JPY|CNY|INR)"
 _SUFFIX = rf"(?:%|{_CURRENCY}|°[CF]?|kg|km|cm|mm|ml|ms|\s[^\W\d_][\w/]{{0,7}})"
 _UNIT = re.compile(rf"[-+(]?({_CURRENCY})[-+(\s]*[\d.,]+.*|[-+(]?[\d.,' ]*\d\s?({_SUFFIX})\)?")
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -114,5 +114,6 @@ def _read_decorated(column: pa.Array, unit: str) -> dict[str, Floats]:
 
 
 def _floats(column: pa.Array) -> Floats:
+    """A value whose square would overflow is as unusable as an infinite one."""
     values = np.asarray(pc.cast(column, pa.float64(), safe=False))
-    return np.where(np.isfinite(values), values, np.nan)
+    return np.where(np.abs(values) < 1e150, values, np.nan)

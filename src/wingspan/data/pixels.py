@@ -29,6 +29,7 @@ class PixelSchema:
     dtype: str  # "uint8" or "float32".
     range: Sequence[float]  # The least and greatest values in training.
     targets: Sequence[str]
+    divisor: float = 257  # Of 16-bit values.
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -65,13 +66,14 @@ class PixelSchema:
         return without_unreadable(found, failures, options), x
 
     def _decode(self, item: Any) -> np.ndarray:
-        array = decode(item, tuple(self.shape))
+        array = decode(item, tuple(self.shape), self.divisor)
         if array.dtype == self.dtype == "uint8":
             return array
         low, high = self.range
         least, most = float(array.min()), float(array.max())
         # The usual slip is 0 to 1 for 0 to 255, or the reverse.
         too_small = high > 100 and 0 < max(most, -least) <= 1 and np.asarray(item).dtype.kind == "f"
+        too_small |= high > 1000 and array.dtype == np.uint8
         reach = 1 if self.dtype == "uint8" else 30 * (high - low)
         if too_small or least < low - reach or most > high + reach:
             raise ValueError(
@@ -103,7 +105,8 @@ def learn_pixels(
     if all(header.is_bytes for header in headers):
         schema = PixelSchema(found.kind, shape, "uint8", (0, 255), targets)
         return schema, *schema.load(found, options)
-    schema = PixelSchema(found.kind, shape, "float32", (-math.inf, 0), targets)
+    divisor = 257 if any(header.is_bytes for header in headers) else 1
+    schema = PixelSchema(found.kind, shape, "float32", (-math.inf, 0), targets, divisor)
     found, x = schema.load(found, options)
     chunks = (x[start : start + _CHUNK] for start in range(0, len(x), _CHUNK))
     ends = np.array([(chunk.min(), chunk.max()) for chunk in chunks])

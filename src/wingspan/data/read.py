@@ -92,14 +92,17 @@ def _file_chunks(path: Path, options: ReadOptions, expected: Expected) -> Iterat
         return parquet_chunks(path)
     if suffix in _WORKBOOK:
         return iter(workbook_chunks(path, options, expected))
-    encoding = options.encoding or delimited.detect_encoding(path)
+    encoding = options.encoding or delimited.detect_encoding(path, expected.encoding)
     if suffix in _JSON:
         return _json_chunks(path, encoding)
     separator = options.delimiter or delimited.choose_separator(
         delimited.read_lines(path, encoding)
     )
-    rows = delimited.separated_rows(delimited.read_lines(path, encoding), separator, source)
-    return grid_chunks(rows, source, separator, options.header, expected)
+    lines = delimited.read_lines(path, encoding)
+    rows = delimited.separated_rows(lines, separator, source, bool(options.separator))
+    chunks = grid_chunks(rows, source, separator, options.header, expected)
+    found = None if options.encoding else encoding
+    return (replace(chunk, encoding=found) for chunk in chunks)
 
 
 def _json_chunks(path: Path, encoding: str) -> Iterator[Table]:

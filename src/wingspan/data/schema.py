@@ -23,7 +23,7 @@ from wingspan.data.grid import Expected
 from wingspan.data.notation import Habits, Notation
 from wingspan.data.numbers import GAPS, Floats, find_gaps
 from wingspan.data.read import read_chunks
-from wingspan.data.table import ReadOptions, Table, counted, fold, listing
+from wingspan.data.table import IN_MEMORY, ReadOptions, Table, counted, fold, listing
 from wingspan.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ class Schema:
 
     @property
     def expected(self) -> Expected:
-        return Expected(self.layout, not self.named)
+        return Expected(self.layout, not self.named, self.habits.encoding)
 
     def blank(self) -> Floats:
         return np.full((1, len(self.kinds)), np.nan)
@@ -161,6 +161,8 @@ class Schema:
             aligned = self.align(replace(whole, columns=inputs), may_use_positions=True)
             yield replace(whole, columns={**whole.columns, **aligned.columns})
             return
+        if isinstance(data, np.ndarray | list) and np.ndim(data) == 1 and len(self.columns) > 1:
+            data = [data] if np.isscalar(data[0]) else data  # One row.
         for chunk in read_chunks(data, request.options, self.expected):
             yield self.align(chunk, self.may_use_positions(data, request.options))
 
@@ -205,9 +207,13 @@ class Schema:
         width = len(table.columns)
         if width == len(self.layout) + 1 and find_gaps([*table.columns.values()][-1]).all():
             width -= 1  # A separator at the end of each row.
-        if width not in (len(self.layout), len(inputs)):
+        # In an array, a column too many is as likely to be an id as the target.
+        may_have_target = table.source != IN_MEMORY
+        if width != len(inputs) and not (may_have_target and width == len(self.layout)):
             raise DataError(
                 f"{table.source} has {counted(width, 'column')}, matched by position, where the "
-                f"model expects {len(inputs)}, or {len(self.layout)} with the target."
+                f"model expects {len(inputs)}"
+                + f", or {len(self.layout)} with the target" * may_have_target
+                + "."
             )
         return inputs if width == len(inputs) else self.layout

@@ -8,10 +8,10 @@ import onnx
 from wingspan.graph import Graph
 
 _GRID = 4  # A video frame is summed up by this many cells each way.
-_LAGS = 4
+_LAGS = 16
 
 
-def statistics_graph(window: int, frame: Sequence[int]) -> onnx.ModelProto:
+def statistics_graph(window: int, frame: Sequence[int], with_lags: bool) -> onnx.ModelProto:
     """From `x` of shape (batch, window, *frame) to `y` of shape (batch, features)."""
     graph = Graph()
     x = graph.input("x", np.float32, ["batch", window, *frame])
@@ -22,7 +22,8 @@ def statistics_graph(window: int, frame: Sequence[int]) -> onnx.ModelProto:
     def reduce(kind: str, value: str) -> str:
         return graph.op(f"Reduce{kind}", value, [1], keepdims=1)
 
-    features = [graph.op("Slice", x, [-_LAGS], [window], [1])]
+    lags = np.unique(np.geomspace(1, window, _LAGS if with_lags else 1).round().astype(np.int64))
+    features = [graph.op("Gather", x, -lags, axis=1)]
     for length in sorted({window, max(2, window // 4)} if window > 1 else ()):
         part = graph.op("Slice", x, [-length], [window], [1])
         mean = reduce("Mean", part)

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wingspan.errors import DataError, OptionError
+from wingspan.errors import DataError, OptionError, unknown
 
 MAX_COLUMNS = 100_000
 CHUNK_CELLS = 500_000
+IN_MEMORY = "the data"  # The source of a table that comes from no file.
 
 # Columns that are added to the rows of recordings: which one each is in, and its place in time.
 RECORDING, POSITION = "(recording)", "(position)"
@@ -37,16 +38,23 @@ class ReadOptions:
             raise OptionError(f"--decimal is point or comma, not {self.decimal!r}.")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise OptionError(f"--date-order is dmy, mdy or ymd, not {self.date_order!r}.")
-        if self.separator not in (None, "tab") and len(self.separator or "") != 1:
+        if self.separator not in (None, "tab", "\\t") and len(self.separator or "") != 1:
             raise OptionError(f"--separator is one character or `tab`, not {self.separator!r}.")
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise OptionError(f"--encoding {self.encoding!r} is not a known encoding.") from None
 
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        known = list(vars(cls()))
+        for name in keywords.keys() - known:
+            raise unknown("option", name, known)
+        return cls(**keywords)
+
     @property
     def delimiter(self) -> str | None:
-        return "\t" if self.separator == "tab" else self.separator
+        return "\t" if self.separator in ("tab", "\\t") else self.separator
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,7 @@ class Table:
     rows: NDArray[np.int64]  # Each row's number as the user's editor or spreadsheet shows it.
     named: bool = True  # False where the columns only have positions.
     separator: str | None = None  # Of a text file; it hints at how numbers are written.
+    encoding: str | None = None  # Where it was detected.
     categorical: frozenset[str] = field(default_factory=frozenset)  # As declared by the source.
     joined: bool = False  # From the files of a folder, which its column `file` names.
 
@@ -84,7 +93,9 @@ class Table:
         if text.isdecimal() and 1 <= int(text) <= len(names):
             return names[int(text) - 1]
         if not self.named:
-            remedy = f"It has no header, so give a number from 1 to {len(names)}, or `last`."
+            remedy = (
+                f"It seems to have no header: give 1 to {len(names)} or `last`, or pass --header."
+            )
         elif close := difflib.get_close_matches(text, names, n=1):
             remedy = f"Did you mean {close[0]!r}?"
         else:
@@ -100,11 +111,11 @@ class Table:
     def levels(self, name: str) -> tuple[NDArray[np.intp], list[str]]:
         """A column as codes into its distinct texts."""
         encoded = pc.dictionary_encode(self.columns[name], null_encoding="encode")
-        texts = [cell_text(value) for value in encoded.dictionary.to_pylist()]
+        texts = [cell_text(value) for value in _values(encoded.dictionary)]
         return encoded.indices.to_numpy().astype(np.intp), texts
 
     def texts(self, name: str) -> list[str]:
-        return [cell_text(value) for value in self.columns[name].to_pylist()]
+        return [cell_text(value) for value in _values(self.columns[name])]
 
     def place(self, position: int) -> str:
         file = f"/{self.columns['file'][position]}" if self.joined else ""
@@ -116,8 +127,14 @@ class Table:
         return DataError(f"{self.place(position)}, column {name!r}: {value!r} {problem}")
 
 
+def _values(column: pa.Array) -> Any:
+    if pa.types.is_float32(column.type):  # So that 0.1 is not 0.10000000149011612.
+        column = column.cast(pa.string()).cast(pa.float64())
+    return column.to_pylist()
+
+
 def as_text(column: pa.Array) -> pa.Array:
-    return pa.array(map(cell_text, column.to_pylist()), pa.large_string())
+    return pa.array(map(cell_text, _values(column)), pa.large_string())
 
 
 def concatenate(chunks: Sequence[Table]) -> Table:
@@ -154,7 +171,7 @@ def cell_text(value: object) -> str:
         return ""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e18:
         return str(int(value))
-    return str(value).strip()
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
 
 
 def fold(name: str) -> str:

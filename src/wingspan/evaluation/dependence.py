@@ -68,7 +68,7 @@ def copy_groups(x: Any) -> Index | None:
     examples = x.glimpses() if isinstance(x, Timeline) else (x[i] for i in range(len(x)))
     digests = [hashlib.blake2b(each.tobytes(), digest_size=8).digest() for each in examples]
     groups = dense(np.array(digests))
-    return groups if 20 <= groups.max() < len(x) - 1 else None
+    return groups if 4 <= groups.max() < len(x) - 1 else None
 
 
 def twin_groups(x: NDArray[np.float64]) -> Index | None:
@@ -84,4 +84,4 @@ def twin_groups(x: NDArray[np.float64]) -> Index | None:
     groups = dense(hashes)
     repeats = len(x) - (groups.max() + 1)
     expected = chance * len(x) ** 2 / 2
-    return groups if repeats > 2 * expected and groups.max() >= 20 else None
+    return groups if repeats > 2 * expected and groups.max() >= 4 else None

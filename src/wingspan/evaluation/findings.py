@@ -1,11 +1,13 @@
 """What a user should know about their data before trusting a score."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
 
 from wingspan.data.labels import Classes
+from wingspan.data.schema import canonical
 from wingspan.data.table import Table, counted, listing
 from wingspan.errors import DataError
 
@@ -29,6 +31,18 @@ def unlabelled(table: Table, columns: Sequence[str], has_label: np.ndarray) -> l
         f"from row {rows[0]} of {table.source}."
     )
     return [{"code": "unlabelled", "columns": list(columns), "message": message}]
+
+
+def similar_labels(classes: Classes) -> list[Finding]:
+    keys = [canonical(label).casefold().rstrip(".") for label in classes.labels]
+    counts = Counter(keys)
+    alike = [label for label, key in zip(classes.labels, keys, strict=True) if counts[key] > 1]
+    if not alike or all(len(label) == 1 for label in alike):  # Such as the letters a and A.
+        return []
+    message = (
+        f"These are separate classes, though spelled much alike: {listing(alike)}. Is that meant?"
+    )
+    return [{"code": "similar-labels", "columns": list(classes.columns), "message": message}]
 
 
 def rare_classes(classes: Classes, y: np.ndarray) -> list[Finding]:

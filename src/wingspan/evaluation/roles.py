@@ -10,7 +10,7 @@ from wingspan.data.numbers import Floats
 from wingspan.data.schema import canonical
 from wingspan.data.table import POSITION, Table
 from wingspan.errors import DataError
-from wingspan.evaluation.dependence import Dependence, dense, restarts
+from wingspan.evaluation.dependence import Dependence, dense
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +30,6 @@ class Roles:
                 log.info(f"Rows with a blank {self.group!r} count as one group.")
         if self.time:
             times = notation.times(table, self.time)
-            if groups is not None and restarts(times, groups):
-                log.info(f"{self.time!r} restarts in each group, so only the groups bind splits.")
-                times = None
         order = np.asarray(table.columns[POSITION]) if POSITION in table.columns else None
         return Dependence(len(table), groups, times, order)
 

@@ -2,28 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
+import wingspan
 from wingspan import files
 from wingspan.data.examples import AnySchema
 from wingspan.data.labels import Classes, Quantities, Target
-from wingspan.data.pixels import PixelSchema
-from wingspan.data.schema import Schema
-from wingspan.data.series import SeriesSchema
-from wingspan.data.video import VideoSchema
 from wingspan.evaluation.decisions import Costs
 from wingspan.evaluation.roles import Roles
-from wingspan.streaming import Program
+
+if TYPE_CHECKING:
+    from wingspan.streaming import Program
 
 FORMAT = "wingspan-model"
 VERSION = 1
 _GRAPH, _WEIGHTS = "model.onnx", "weights.safetensors"
-_SCHEMAS: dict[str, Any] = {
-    "table": Schema,
-    "image": PixelSchema,
-    "volume": PixelSchema,
-    "series": SeriesSchema,
-    "video": VideoSchema,
+# Imported when needed, so that a table's prediction does not wait for other kinds' libraries.
+_SCHEMAS = {
+    "table": "schema:Schema",
+    "image": "pixels:PixelSchema",
+    "volume": "pixels:PixelSchema",
+    "series": "series:SeriesSchema",
+    "video": "video:VideoSchema",
 }
 
 
@@ -42,7 +43,7 @@ class Content:
     costs: Costs | None = None  # Without them, the likeliest class is predicted.
     network: Mapping[str, Any] | None = None  # Describes `weights`.
     weights: bytes | None = None  # Safetensors, for fine-tuning.
-    program: Program | None = None  # A temporal model has this in place of the graph.
+    program: "Program | None" = None  # A temporal model has this in place of the graph.
 
 
 def write(content: Content, path: files.StrPath) -> None:
@@ -73,7 +74,9 @@ def read(path: files.StrPath) -> Content:
     target = {"classification": Classes, "regression": Quantities}[manifest["task"]]
     return Content(
         kind=manifest["kind"],
-        schema=_SCHEMAS[manifest["kind"]].from_json(manifest["schema"]),
+        schema=resolve_name("wingspan.data." + _SCHEMAS[manifest["kind"]]).from_json(
+            manifest["schema"]
+        ),
         target=target(**manifest["target"]),
         roles=Roles(**manifest["roles"]),
         graph=b"" if manifest["program"] else parts[_GRAPH],
@@ -85,5 +88,6 @@ def read(path: files.StrPath) -> Content:
         costs=manifest["costs"],
         network=manifest["network"],
         weights=parts[_WEIGHTS] if manifest["network"] else None,
-        program=manifest["program"] and Program.unpack(manifest["program"], parts),
+        program=manifest["program"]
+        and wingspan.streaming.Program.unpack(manifest["program"], parts),
     )

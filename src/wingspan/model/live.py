@@ -58,10 +58,10 @@ class Live:
         text = os.fspath(source)
         is_camera = re.fullmatch(r"/dev/video\d+|video=.+", text)
         if Path(text).exists() and not is_camera:
-            return self._follow(Path(text), annotate, ReadOptions(**reading))
+            return self._follow(Path(text), annotate, ReadOptions.of(reading))
         if not (text == "-" or "://" in text or text.isdecimal() or is_camera):
             raise DataError(f"{text} does not exist. Check the path.")
-        return self._follow(text, annotate, ReadOptions(**reading))
+        return self._follow(text, annotate, ReadOptions.of(reading))
 
     def _follow(
         self, source: Path | str, annotate: files.StrPath | None, options: ReadOptions

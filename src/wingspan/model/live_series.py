@@ -39,8 +39,10 @@ class _Recording:
 class LiveSeries(Live):
     """`step` takes the channels' values in training order, or a mapping from column to value."""
 
-    def __init__(self, content: Content, schema: SeriesSchema) -> None:
+    def __init__(self, content: Content) -> None:
         super().__init__(content)
+        schema = content.schema
+        assert isinstance(schema, SeriesSchema)
         self._schema, self._fill = schema, np.array(schema.fill, np.float32)
         self._notation = Notation(ReadOptions(), schema.channels.habits)
         self._recordings: dict[object, _Recording] = {}  # The one heard from last comes last.

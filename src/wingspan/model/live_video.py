@@ -30,9 +30,10 @@ _WAITING_FRAMES = 32
 class LiveVideo(Live):
     """`step` takes an RGB or grey image of any size, as an array from 0 to 255 or from Pillow."""
 
-    def __init__(self, content: Content, schema: VideoSchema) -> None:
+    def __init__(self, content: Content) -> None:
         super().__init__(content)
-        self._schema, self._runner = schema, Runner(self.program)
+        assert isinstance(content.schema, VideoSchema)
+        self._schema, self._runner = content.schema, Runner(self.program)
         self.reset()
 
     def step(self, frame: Any, time: float | None = None) -> Answer:

@@ -1,9 +1,11 @@
 """`Model`: predicts through ONNX Runtime, and through nothing else."""
 
-import io
+import codecs
+import gzip
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,20 +14,27 @@ from wingspan import files
 from wingspan.data.examples import Examples, Request
 from wingspan.data.labels import Classes
 from wingspan.data.numbers import Floats
-from wingspan.data.series import SeriesSchema
 from wingspan.data.table import ReadOptions
-from wingspan.data.video import VideoSchema
 from wingspan.errors import ModelFileError, OptionError
 from wingspan.evaluation.decisions import decide
 from wingspan.model import content as wing
 from wingspan.model.live import Live
 from wingspan.model.output import prediction_columns, write_csv
-from wingspan.model.runner import Runner
 from wingspan.runtime import GRAPH_ERRORS, open_session
-from wingspan.streaming import Program
-from wingspan.streaming.streamer import PROGRAM_ERRORS
 
-_NONSENSE: tuple[type[Exception], ...] = (AttributeError, *PROGRAM_ERRORS)
+if TYPE_CHECKING:
+    from wingspan.streaming import Program
+
+_NONSENSE: tuple[type[Exception], ...] = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    MemoryError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    *GRAPH_ERRORS,
+)
 
 
 class Model:
@@ -105,6 +114,7 @@ class Model:
         self, data: Any, out: files.StrPath | TextIO, keep: Sequence[str] = (), **reading: Any
     ) -> int:
         """Write what `wingspan predict` does, chunk by chunk, and return the number of rows."""
+        keep = [keep] if isinstance(keep, str) else keep
         chunks = (
             prediction_columns(self.content, examples.table, self.run(examples.x), keep)
             for examples in self._read(data, reading)
@@ -112,22 +122,21 @@ class Model:
         if hasattr(out, "write"):
             return write_csv(chunks, out)  # type: ignore[arg-type]
         with files.atomic_write(out) as raw:
-            text = io.TextIOWrapper(raw, "utf-8", newline="", write_through=True)
-            try:
-                return write_csv(chunks, text)
-            finally:
-                text.detach()
+            is_gzip = str(out).lower().endswith(".gz")
+            with gzip.GzipFile("", "wb", 6, raw) if is_gzip else nullcontext(raw) as binary:
+                return write_csv(chunks, codecs.getwriter("utf-8")(binary))  # type: ignore[arg-type]
 
     def evaluate(
-        self, data: Any, relabel: Mapping[str, str] | None = None, **reading: Any
+        self, data: Any, y: Any = None, *, relabel: Mapping[str, str] | None = None, **reading: Any
     ) -> dict[str, Any]:
-        """Scores on labelled data or `(X, y)`, as `evaluate --json` prints them.
+        """Scores on labelled data, or on `X` and `y`, as `evaluate --json` prints them.
 
         `relabel` maps labels in the data to the model's spelling of them.
         """
         from wingspan.model.scoring import evaluate, read_answers  # `predict` needs no SciPy.
 
-        request = Request(ReadOptions(**reading), scoring=True, relabel=relabel or {})
+        request = Request(ReadOptions.of(reading), scoring=True, relabel=relabel or {})
+        data = data if y is None else (data, y)
         return evaluate(self.content, read_answers(self.content, data, request, self.run))
 
     def save(self, path: files.StrPath) -> None:
@@ -137,15 +146,13 @@ class Model:
     def stream(self) -> Live:
         """A fresh live run of a model of sensor recordings or video."""
         self._program()
-        schema = self.content.schema
-        if isinstance(schema, SeriesSchema):
+        if self.content.kind == "series":
             from wingspan.model.live_series import LiveSeries
 
-            return LiveSeries(self.content, schema)
+            return LiveSeries(self.content)
         from wingspan.model.live_video import LiveVideo
 
-        assert isinstance(schema, VideoSchema)
-        return LiveVideo(self.content, schema)
+        return LiveVideo(self.content)
 
     def export_streaming(self, path: files.StrPath) -> None:
         """Write the step as a plain ONNX graph with its state as inputs and outputs."""
@@ -158,6 +165,8 @@ class Model:
     def run(self, x: Any) -> Floats:
         """The graph's outputs for inputs that the schema has already encoded."""
         if self._session is None:
+            from wingspan.model.runner import Runner
+
             return Runner(self._program()).run(x)
         size = 1024 if x.ndim == 2 else 32 if x[0].size <= 2**15 else 8  # Bounds the memory.
         batches = (x[start : start + size] for start in range(0, len(x), size))
@@ -167,7 +176,7 @@ class Model:
             raise ModelFileError(f"The model's graph is damaged ({error}). Refit it.") from error
         return np.concatenate(outputs, dtype=np.float64)
 
-    def _program(self) -> Program:
+    def _program(self) -> "Program":
         if self.content.program is None:
             raise OptionError(
                 f"Only models of sensor recordings or video stream, and this one is for "
@@ -176,7 +185,7 @@ class Model:
         return self.content.program
 
     def _read(self, data: Any, reading: Mapping[str, Any]) -> Iterator[Examples]:
-        return self.content.schema.read(data, Request(ReadOptions(**reading)))
+        return self.content.schema.read(data, Request(ReadOptions.of(reading)))
 
     def _outputs(self, data: Any, reading: Mapping[str, Any]) -> Floats:
         return np.concatenate([self.run(examples.x) for examples in self._read(data, reading)])
@@ -199,6 +208,8 @@ def _check(model: Model) -> None:
     content = model.content
     model.inspect()
     repr(model)
+    if getattr(content.target, "positive", None) not in (None, 0, 1):
+        raise ValueError("its positive class is none of two")
     outputs = len(content.margin if model.classes is None else model.classes)
-    if model.run(content.schema.blank()).shape != (1, outputs):
+    if model.run(content.schema.blank()).shape != (1, outputs) or len(content.constant) != outputs:
         raise ValueError("its graph gives other outputs than it lists")

@@ -60,7 +60,8 @@ def read_answers(
     table, notation = concatenate([part.table for part in parts]), parts[0].notation
     if y is not None:
         given = value_columns(y, "y")
-        columns = dict(zip(target.columns, given.columns.values(), strict=False))
+        by_position = dict(zip(target.columns, given.columns.values(), strict=False))
+        columns = given.columns if set(target.columns) <= set(given.columns) else by_position
         table = join(table, replace(given, columns=columns))
     if missing := [name for name in target.columns if name not in table.columns]:
         raise DataError(f"{table.source} lacks the column of true answers, {listing(missing)}.")

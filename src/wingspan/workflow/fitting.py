@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.collection import Part, held_out
+from wingspan.data.collection import held_out
 from wingspan.data.examples import Request
 from wingspan.data.labels import Classes
 from wingspan.data.table import RECORDING, counted, listing
@@ -51,14 +51,15 @@ def fit(
     The budget counts from `started`, a `time.monotonic()`; by default from now.
     """
     started, progress = started or time.monotonic(), progress or (lambda share, step: None)
+    if hasattr(target, "shape") and np.ndim(target):  # fit(X, y), as in scikit-learn.
+        data, target = (data, target), None
     options = Options.from_keywords({"target": target, **keywords})
     progress(0, "reading")
     problem = prepare(data, options)
     decider = make_decider(problem, options)
     _announce(problem, options)
     content, folds = _unfitted(problem, options), _outer_folds(problem, options)
-    test = held_out(data) if options.test is None else options.test
-    test_rows = 0 if test is None else _check_test(content, test, options)
+    test, test_rows = _test_data(content, data, options)
 
     clock = Clock(options.budget or (60 if problem.kind == "table" else 300), started)
     candidates = choose_candidates(Context(problem, options, clock, test_rows))
@@ -73,7 +74,7 @@ def fit(
     content = replace(content, margin=outcome.margin, costs=outcome.costs, summary=summary)
     model = _freeze(outcome.winner.finish(clock), content)
     if test is not None:
-        summary["test"] = model.evaluate(test, options.relabel, **vars(options.reading))
+        summary["test"] = model.evaluate(test, relabel=options.relabel, **vars(options.reading))
     summary["seconds"] = round(time.monotonic() - started, 2)
     progress(1, "done")
     return model
@@ -93,12 +94,22 @@ def _outer_folds(problem: Problem, options: Options) -> list[Fold]:
     return folds
 
 
-def _check_test(content: Content, test: Any, options: Options) -> int:
-    """Its number of rows. A fault in it should show now, not when the budget is spent."""
-    if isinstance(test, Part):
+def _test_data(content: Content, data: Any, options: Options) -> tuple[Any, int]:
+    """The test data and its size. A fault in it should show now, not when the budget is spent."""
+    test = held_out(data) if options.test is None else options.test
+    if test is None:
+        return None, 0
+    if options.test is None:
         log.info(f"Only the training part is learned from; {test} is for testing.")
     request = Request(options.reading, scoring=True, relabel=options.relabel)
-    return len(read_answers(content, test, request, lambda x: np.empty((len(x), 0))).predicted)
+    try:
+        answers = read_answers(content, test, request, lambda x: np.empty((len(x), 0)))
+    except DataError as error:
+        if options.test is not None:
+            raise
+        log.warning(f"There will be no test score. {error}")  # Nobody asked for one.
+        return None, 0
+    return test, len(answers.predicted)
 
 
 def _announce(problem: Problem, options: Options) -> None:
@@ -117,7 +128,8 @@ def _announce(problem: Problem, options: Options) -> None:
         if use.startswith("left out"):
             by_reason[use.capitalize()].append(name)
     for reason, names in by_reason.items():
-        log.info(f"{reason}: {listing(names, 20)}.")
+        hint = " --type COL=number, category or date keeps one." if "identifier" in reason else ""
+        log.info(f"{reason}: {listing(names, 20)}.{hint}")
     log.info(f"Learning from {counted(len(problem.y), 'row')}, split {_split_rule(problem)}.")
     for finding in problem.findings:
         log.warning(finding["message"])

@@ -1,6 +1,5 @@
 """The options of `fit`."""
 
-import difflib
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -9,7 +8,7 @@ from numbers import Integral
 from typing import Any, Self
 
 from wingspan.data.table import ReadOptions
-from wingspan.errors import OptionError
+from wingspan.errors import OptionError, unknown
 from wingspan.evaluation.metrics import METRICS
 
 Name = str | int  # Of a column; a number counts from 1.
@@ -56,7 +55,7 @@ class Options:
             raise unknown("option", name, known)
         reading = ReadOptions(**{name: given.pop(name) for name in for_files if name in given})
         for name in ("target", "drop"):
-            if isinstance(given.get(name), str | int):
+            if isinstance(given.get(name), str | Integral):
                 given[name] = [given[name]]
         if "model" in given:
             given["model"] = os.fspath(given["model"])
@@ -124,9 +123,3 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     finite = isinstance(value, float) and math.isfinite(value)
     return value if finite or isinstance(value, str | int | None) else str(value)
-
-
-def unknown(what: str, given: str, choices: Sequence[str]) -> OptionError:
-    close = difflib.get_close_matches(str(given), choices, n=1)
-    hint = f"Did you mean {close[0]}? " if close else ""
-    return OptionError(f"Unknown {what} {given!r}. {hint}Choose from: {', '.join(choices)}.")

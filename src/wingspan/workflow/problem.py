@@ -2,10 +2,12 @@
 
 import logging
 import os
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from wingspan.data import labels
 from wingspan.data.collection import Collection, collect, parts_of
@@ -24,7 +26,7 @@ from wingspan.data.table import Table, counted, listing
 from wingspan.data.video import learn_video
 from wingspan.errors import DataError, OptionError
 from wingspan.evaluation.dependence import Dependence, Index, copy_groups, twin_groups
-from wingspan.evaluation.findings import Finding, rare_classes, unlabelled
+from wingspan.evaluation.findings import Finding, rare_classes, similar_labels, unlabelled
 from wingspan.evaluation.roles import Roles
 from wingspan.workflow.options import Options
 from wingspan.workflow.recordings import arrange_series, keep_windows_apart
@@ -117,13 +119,22 @@ def prepare(data: Any, options: Options) -> Problem:
         )
     from_file = isinstance(data, str | os.PathLike) and answers is None
     target, y = _target(table, targets, task, options.positive, from_file, notation)
-    findings += rare_classes(target, y) if isinstance(target, Classes) else []
+    findings += (
+        rare_classes(target, y) + similar_labels(target) if isinstance(target, Classes) else []
+    )
     weights = roles.weights(table, notation)
     return Problem(found.kind, schema, target, roles, x, y, weights, dependence, findings)
 
 
 def _collect(data: Any, options: Options) -> Collection:
-    names = [c for c in options.target if isinstance(c, str) and c != "last" and not c.isdecimal()]
+    names = [
+        c for c in options.target if isinstance(c, str) and not re.fullmatch(r"last|\d{1,3}", c)
+    ]
+    roles = [
+        role for role in (options.group, options.time, options.sequence) if isinstance(role, str)
+    ]
+    if isinstance(data, pd.DataFrame) and (levels := [n for n in data.index.names if n in roles]):
+        data = data.reset_index([name for name in levels if name not in data.columns])
     part = parts_of(data).get("train", data)
     found = collect(part, options.stated_kind, options.reading, Expected(names))
     if options.window and found.kind == "table" and not options.kind:

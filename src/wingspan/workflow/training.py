@@ -10,11 +10,11 @@ import numpy as np
 from wingspan.data.labels import Classes
 from wingspan.data.numbers import Floats
 from wingspan.data.store import subset
-from wingspan.errors import OptionError, WingspanError
+from wingspan.errors import OptionError, WingspanError, unknown
 from wingspan.evaluation.dependence import Index
 from wingspan.graph import Graph
 from wingspan.workflow.candidates.base import Candidate, Setup, Steps
-from wingspan.workflow.options import Options, unknown
+from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
 
 # `fit` sets these itself, to keep to the split rule, the schema, the budget and its own options.

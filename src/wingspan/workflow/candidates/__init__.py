@@ -1,9 +1,8 @@
 """The learners that `fit` can try. Each family has a module with `NAMES` and `plan`."""
 
-from wingspan.errors import OptionError
+from wingspan.errors import OptionError, unknown
 from wingspan.workflow.candidates import linear, networks, temporal, trees
 from wingspan.workflow.candidates.base import Candidate, Context
-from wingspan.workflow.options import unknown
 
 _FAMILIES = (linear, trees, networks, temporal)  # Cheapest first.
 

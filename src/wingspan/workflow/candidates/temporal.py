@@ -6,8 +6,6 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
-
 from wingspan.data.labels import Classes
 from wingspan.data.series import SeriesSchema
 from wingspan.data.video import VideoSchema
@@ -127,10 +125,10 @@ def _statistics(setup: Setup) -> Steps:
     def make(folds: list[Fold]) -> Any:
         classify = isinstance(setup.problem.target, Classes)
         learner = LogisticClassifier if classify else LeastSquaresRegressor
-        choice = {"alpha": np.logspace(4, 0, 5).tolist(), "cv": folds} if folds else {}
+        choice = {"alpha": [1e4, 300, 30, 3], "cv": folds} if folds else {}
         return learner(**choice, n_jobs=setup.jobs)
 
-    return [WindowStatistics(make, **_timing(setup.problem), cv=setup.folds)]
+    return [WindowStatistics(make, **_timing(setup.problem), cv=setup.folds[:2])]
 
 
 def _timing(problem: Problem) -> dict[str, Any]:

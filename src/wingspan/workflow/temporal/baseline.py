@@ -45,7 +45,8 @@ class WindowStatistics(TemporalLearner):
             x.frames.shape[1:],
             max(1, min(self.stride, self.window // 2)),
         )
-        self.statistics_ = statistics_graph(self.window, self.frame_shape_)
+        follows_values = y.ndim > 1 and not x.has_clips
+        self.statistics_ = statistics_graph(self.window, self.frame_shape_, follows_values)
         self._session = open_session(self.statistics_.SerializeToString(), threads=1)
 
         owners = x.owners()

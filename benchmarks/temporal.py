@@ -1,0 +1,167 @@
+"""Accuracy and speed on recordings and video: python benchmarks/temporal.py [NAME...]
+
+Each model is fitted by the command with only its budget and the columns' roles. The peer on the
+series is MiniRocket with a ridge classifier, from aeon. aeon needs an older NumPy, so it gets an
+environment of its own, whose interpreter AEON_PYTHON names. Without that, the peer is left out.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import av
+import numpy as np
+import pandas as pd
+from command import run, wingspan
+from table_sets import data_folder
+
+DATA = data_folder()
+HELD_OUT = ["lyova", "moshe", "shahar"]
+PEER = """
+import sys, time, numpy as np
+from aeon.classification.convolution_based import MiniRocketClassifier
+train, y_train, test, y_test = np.load(sys.argv[1]).values()
+start = time.perf_counter()
+score = MiniRocketClassifier(n_jobs=2, random_state=0).fit(train, y_train).score(test, y_test)
+print(f"  MiniRocket: accuracy {score:.4f} in {time.perf_counter() - start:.0f} s")
+"""
+
+
+def fit(work, train, test, options):
+    """The test scores, and the summary."""
+    start = time.perf_counter()
+    line = wingspan(f"fit {train} {options} -o {work}/m.wing --json")
+    summary = json.loads(subprocess.check_output([sys.executable, *line]))
+    seconds = time.perf_counter() - start
+    line = wingspan(f"evaluate {work}/m.wing {test} --json")
+    metrics = json.loads(subprocess.check_output([sys.executable, *line]))["metrics"]
+    name = "rmse" if "rmse" in metrics else "accuracy"
+    score = "{value:.4f} ({low:.4f} to {high:.4f}; baseline {baseline:.4f})".format(**metrics[name])
+    board = ", ".join(f"{row['model']} {row['score']:.3f}" for row in summary["leaderboard"])
+    print(f"  {name} {score} in {seconds:.0f} s. Validation {summary['metric']}: {board}")
+
+
+def minirocket(train, y_train, test, y_test):
+    """Recordings are (time, channel). Shorter ones are padded with their last sample."""
+    length = max(map(len, [*train, *test]))
+
+    def stack(parts):
+        padded = [np.pad(part, [(0, length - len(part)), (0, 0)], "edge").T for part in parts]
+        return np.array(padded, np.float32)
+
+    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+        np.savez(file.name, stack(train), np.array(y_train), stack(test), np.array(y_test))
+        subprocess.run([os.environ["AEON_PYTHON"], "-c", PEER, file.name], check=True)
+
+
+def arrays(name, roles):
+    def measure(work, peer):
+        files = [DATA / name / f"{part}.npz" for part in ("train", "test")]
+        fit(work, *files, f"--kind series --budget 60 {roles}")
+        if peer:
+            minirocket(*(np.load(file)[key] for file in files for key in "xy"))
+
+    return measure
+
+
+def vowels(work, peer):
+    files = [DATA / "japanese-vowels" / f"{part}.csv.gz" for part in ("train", "test")]
+    fit(work, *files, "--target speaker --sequence utterance --time step --budget 60")
+    if peer:
+        parts = [[rows for _, rows in pd.read_csv(file).groupby("utterance")] for file in files]
+        sides = [([r.filter(like="lpc") for r in p], [r.speaker.iloc[0] for r in p]) for p in parts]
+        minirocket(*sides[0], *sides[1])
+
+
+def continuous(work, peer):
+    files = sorted((DATA / "har-continuous").iterdir())
+    for part, chosen in [("train", files[:4]), ("test", files[4:])]:
+        (work / part).mkdir()
+        for file in chosen:
+            (work / part / file.name).symlink_to(file)
+    roles = "--target activity --group subject --time time_s --kind series"
+    fit(work, work / "train", work / "test", f"{roles} --budget 120")
+    samples = pd.concat(map(pd.read_csv, files))
+    samples.to_csv(work / "all.csv", index=False)
+    seconds, _ = run(*wingspan(f"stream {work}/m.wing {work}/all.csv"), one_core=True)
+    print(f"  stream: {len(samples) / seconds:,.0f} samples a second, start-up included")
+    if peer:  # On the same causal windows, at every 16th sample.
+        sides = []
+        for chosen in (files[:4], files[4:]):
+            frames = list(map(pd.read_csv, chosen))
+            ends = [(f, i) for f in frames for i in f.activity.dropna().index[::16] if i >= 127]
+            windows = [f.iloc[i - 127 : i + 1, 1:7].to_numpy() for f, i in ends]
+            sides += [windows, [f.activity[i] for f, i in ends]]
+        minirocket(*sides)
+
+
+def wind(work, peer):
+    frame = pd.read_csv(DATA / "wind-turbine/T1.csv.gz", encoding="gbk")
+    cut = len(frame) * 3 // 4
+    frame[:cut].to_csv(work / "train.csv", index=False)
+    frame[cut:].to_csv(work / "test.csv", index=False)
+    options = "--target ActivePower --time Date/Time --horizon 6 --budget 60"
+    fit(work, work / "train.csv", work / "test.csv", options)
+
+
+def fit_clips(work, name, target, group, held_out):
+    labels = pd.read_csv(DATA / name / "labels.csv")
+    labels["file"] = [DATA / name / file for file in labels.file]
+    is_test = labels[group].isin(held_out(labels[group]))
+    labels[~is_test].to_csv(work / "train.csv", index=False)
+    labels[is_test].to_csv(work / "test.csv", index=False)
+    options = f"--target {target} --group {group} --budget 300"
+    fit(work, work / "train.csv", work / "test.csv", options)
+    return labels.file[0]
+
+
+def weizmann(work, peer):
+    clip = fit_clips(work, "weizmann-silhouettes", "action", "subject", lambda names: HELD_OUT)
+    for minutes in (1, 60):
+        count = loop(clip, work / "long.mp4", minutes * 60)
+        seconds, memory = run(*wingspan(f"stream {work}/m.wing {work}/long.mp4"), one_core=True)
+        print(f"  stream, {minutes} min: {count / seconds:,.0f} frames a second, {memory:.0f} MB")
+
+
+def fights(work, peer):
+    def every_fourth(sources):
+        return sorted(sources.dropna().unique())[::4]
+
+    fit_clips(work, "surveillance-fights", "label", "source", every_fourth)
+
+
+def loop(clip, path, seconds):
+    """Repeat a clip without encoding it again, and return the number of frames."""
+    with av.open(clip) as source, av.open(path, "w") as copy:
+        original = source.streams.video[0]
+        stream = copy.add_stream_from_template(original)
+        packets = [(p, p.pts, p.dts) for p in source.demux(original) if p.dts is not None]
+        repeats = int(seconds / (original.duration * original.time_base)) + 1
+        for shift in range(0, repeats * original.duration, original.duration):
+            for packet, pts, dts in packets:
+                new = av.Packet(bytes(packet))
+                new.pts, new.dts, new.is_keyframe = pts + shift, dts + shift, packet.is_keyframe
+                new.time_base, new.stream = original.time_base, stream
+                copy.mux(new)
+    return repeats * len(packets)
+
+
+SETS = {
+    "har-windows": arrays("har-windows", "--group subject"),
+    "basic-motions": arrays("basic-motions", ""),
+    "japanese-vowels": vowels,
+    "har-continuous": continuous,
+    "wind-turbine": wind,
+    "weizmann-silhouettes": weizmann,
+    "surveillance-fights": fights,
+}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or SETS:
+        print(name, flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            SETS[name](Path(folder), peer="AEON_PYTHON" in os.environ)
