@@ -111,6 +111,11 @@ def test_operation_without_a_rule_is_recomputed_and_named(net, keeps_window):
     assert topk.why == "has no streaming rule"
 
 
+def test_operations_that_the_onnx_exporter_lacks(net, keeps_window):
+    module = net(lambda m, x: (x.median(2).values, x.median(), x.cummax(2).values))
+    keeps_window(module, (2, 3, 6), 2, 4)
+
+
 def test_spectrum_of_the_window(net, keeps_window):
     module = net(lambda m, x: torch.fft.rfft(m.conv(x)).abs().mean(1), conv=nn.Conv1d(2, 3, 3))
     assert keeps_window(module, (1, 2, 10), 2, 4).plan.layers[0].mode == "cached"

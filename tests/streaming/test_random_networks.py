@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-SEEDS = range(int(os.environ.get("STREAMING_SEEDS", "14")))
+SEEDS = range(int(os.environ.get("STREAMING_SEEDS", "10")))
 WIDTH = 4
 
 

@@ -24,6 +24,30 @@ _REFUSALS: tuple[type[Exception], ...] = (torch.onnx.OnnxExporterError, *GRAPH_E
 _ELEMENTWISE = {"floor_divide", "hardshrink", "log_sigmoid", "softshrink", "threshold"}
 
 
+def _kth(x: torch.Tensor, k: int, dim: int = -1, keepdim: bool = False) -> list[torch.Tensor]:
+    found = [part.narrow(dim, k - 1, 1) for part in x.topk(k, dim, largest=False)]
+    return found if keepdim else [part.squeeze(dim) for part in found]
+
+
+def _median(x: torch.Tensor, dim: int, keepdim: bool = False) -> list[torch.Tensor]:
+    return _kth(x, (x.shape[dim] + 1) // 2, dim, keepdim)
+
+
+def _running_max(x: torch.Tensor, dim: int) -> list[torch.Tensor]:
+    rows = x.movedim(dim, -1).unsqueeze(-2)
+    so_far = torch.ones(rows.shape[-1], rows.shape[-1], dtype=torch.bool).tril()
+    return [part.movedim(-1, dim) for part in torch.where(so_far, rows, rows[..., :1]).max(-1)]
+
+
+# Operations that the exporter lacks, in terms of those that it has.
+_STAND_INS: dict[str, Callable[..., Any]] = {
+    "cummax.default": _running_max,
+    "kthvalue.default": _kth,
+    "median.default": lambda x: _median(x.flatten(), 0)[0],
+    "median.dim": _median,
+}
+
+
 @contextmanager
 def quietly() -> Iterator[None]:
     """Hold back the exporters' remarks on their own workings. Failures are still raised."""
@@ -74,7 +98,8 @@ class Deferred:
             return known[leaf] if isinstance(leaf, Node) else leaf
 
         args, kwargs = tree_map(value, self.arguments)
-        known[self] = tree_leaves(self.target(*args, **kwargs))[self.result]
+        function = _STAND_INS.get(self.target.__name__, self.target)
+        known[self] = tree_leaves(function(*args, **kwargs))[self.result]
         return known[self]
 
 

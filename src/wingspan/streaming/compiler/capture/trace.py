@@ -142,7 +142,7 @@ def _export(module: torch.nn.Module, clip: torch.Tensor) -> torch.export.Exporte
     try:
         # On failure the exporter prints its partial graph, which would bury the message.
         with _plain_attention(), quietly(), redirect_stderr(StringIO()):
-            program = torch.export.export(_Flat(module), (clip,))
+            program: torch.export.ExportedProgram = torch.export.export(_Flat(module), (clip,))
             program = program.run_decompositions({})
     except Exception as error:  # It runs the user's code, which may raise anything.
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
