@@ -108,19 +108,19 @@ def wind(work, peer):
     fit(work, work / "train.csv", work / "test.csv", options)
 
 
-def fit_clips(work, name, target, group, held_out):
+def fit_clips(work, name, target, group, held_out, budget):
     labels = pd.read_csv(DATA / name / "labels.csv")
     labels["file"] = [DATA / name / file for file in labels.file]
     is_test = labels[group].isin(held_out(labels[group]))
     labels[~is_test].to_csv(work / "train.csv", index=False)
     labels[is_test].to_csv(work / "test.csv", index=False)
-    options = f"--target {target} --group {group} --budget 300"
+    options = f"--target {target} --group {group} --budget {budget}"
     fit(work, work / "train.csv", work / "test.csv", options)
     return labels.file[0]
 
 
 def weizmann(work, peer):
-    clip = fit_clips(work, "weizmann-silhouettes", "action", "subject", lambda names: HELD_OUT)
+    clip = fit_clips(work, "weizmann-silhouettes", "action", "subject", lambda names: HELD_OUT, 300)
     for minutes in (1, 60):
         count = loop(clip, work / "long.mp4", minutes * 60)
         seconds, memory = run(*wingspan(f"stream {work}/m.wing {work}/long.mp4"), one_core=True)
@@ -131,7 +131,7 @@ def fights(work, peer):
     def every_fourth(sources):
         return sorted(sources.dropna().unique())[::4]
 
-    fit_clips(work, "surveillance-fights", "label", "source", every_fourth)
+    fit_clips(work, "surveillance-fights", "label", "source", every_fourth, 150)
 
 
 def loop(clip, path, seconds):

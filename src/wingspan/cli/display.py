@@ -32,12 +32,13 @@ def summary(result: Result) -> None:
             entry["model"],
             _figure(entry["score"]),
             _range(*entry["interval"]),
+            str(entry["folds"]),
             f"{entry['seconds']:.1f}",
         ]
         for entry in result["leaderboard"]
     ]
-    rows.append([result["baseline_rule"], _figure(result["baseline"]), "", ""])
-    _table(["model", result["metric"], "95% interval", "seconds"], rows)
+    rows.append([result["baseline_rule"], _figure(result["baseline"]), "", "", ""])
+    _table(["model", result["metric"], "95% interval", "folds", "seconds"], rows)
     folds = result["split"]["folds"]
     _line(
         f"\nChosen: {result['model']}, for {result['task']}, on {result['rows']:,} rows. "

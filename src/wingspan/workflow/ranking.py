@@ -1,7 +1,7 @@
 """Scoring the candidates' out-of-fold predictions, and choosing the best."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,18 @@ class Outcome:
 
 
 def rank(trials: Sequence[Trial], folds: Sequence[Fold], metric: str, decider: Decider) -> Outcome:
-    """Score every trial on the folds that all of them finished."""
+    """Compare on the folds that all trials ran. Those that ran more go on, if the best is one."""
+    outcome = _rank(trials, folds, metric, decider)
+    further = [trial for trial in trials if len(trial.predictions) > outcome.folds]
+    if not any(trial is outcome.winner for trial in further):
+        return outcome
+    final = rank(further, folds, metric, decider)
+    names = {entry["model"] for entry in final.leaderboard}
+    beaten = [entry for entry in outcome.leaderboard if entry["model"] not in names]
+    return replace(final, leaderboard=final.leaderboard + beaten)
+
+
+def _rank(trials: Sequence[Trial], folds: Sequence[Fold], metric: str, decider: Decider) -> Outcome:
     problem, target = decider.problem, decider.problem.target
     folds = folds[: min(len(trial.predictions) for trial in trials)]
     rows = np.concatenate([valid for _, valid in folds])
@@ -55,6 +66,7 @@ def rank(trials: Sequence[Trial], folds: Sequence[Fold], metric: str, decider: D
             "model": trial.trainer.candidate.name,
             "score": metrics[metric]["value"],
             "interval": [metrics[metric]["low"], metrics[metric]["high"]],
+            "folds": len(folds),
             "seconds": round(trial.seconds, 2),
         }
         for metrics, trial, *_ in scored

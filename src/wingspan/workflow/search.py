@@ -71,8 +71,7 @@ def search(
         if trials and left <= 0:
             log.warning(f"The budget left no time for {candidate.name}.")
             continue
-        # Folds that an earlier candidate did not run could not be compared.
-        usable = folds[: min([candidate.folds, *(len(trial.predictions) for trial in trials)])]
+        usable = folds[: candidate.folds]
         trials.append(trial := Trial(trainer))
         progress(0.9 * shares[:i].sum() / shares.sum(), candidate.name)
         for done in _cross_validate(trial, usable, max(left, 1) * shares[i] / shares[i:].sum()):

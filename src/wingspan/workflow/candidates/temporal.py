@@ -48,7 +48,7 @@ def plan(context: Context) -> list[Candidate]:
         return [baseline]
     if asked != "auto":
         return _timed(context, [_pretrained(context, asked) if is_backbone else _network(asked)])
-    return [replace(baseline, folds=1), *_timed(context, _affordable(context, names))]
+    return [baseline, *_timed(context, _affordable(context, names))]
 
 
 def _affordable(context: Context, names: list[str]) -> list[Candidate]:
@@ -76,7 +76,7 @@ def _timed(context: Context, candidates: list[Candidate]) -> list[Candidate]:
     test_frames = context.test_rows * len(x.frames) / len(x)
     per_frame = 5e-3 if context.problem.kind == "video" else 5e-5
     return [
-        replace(each, reserve=each.reserve + per_frame * test_frames, folds=1, parallel=False)
+        replace(each, reserve=each.reserve + per_frame * test_frames, parallel=False)
         for each in candidates
     ]
 

@@ -135,7 +135,7 @@ class TemporalNet(TemporalLearner):
         if self.n_classes:
             self.classes_ = np.unique(goals[owners >= 0])
 
-        batch_size = self.batch_size or (8 if is_video else int(np.clip(len(crops) // 8, 4, 32)))
+        batch_size = self.batch_size or (4 if is_video else int(np.clip(len(crops) // 8, 4, 32)))
         # Little data needs many passes, but a forecast soon learns its noise by heart.
         least = 10 if len(self.fed_back) else 40
         epochs = self.epochs or int(
@@ -144,7 +144,8 @@ class TemporalNet(TemporalLearner):
         trainer = (NetClassifier if self.n_classes else NetRegressor)(
             self._build(x, len(self.classes_) if self.n_classes else y.shape[1]),
             optimizer=self.optimizer,
-            learning_rate=self.learning_rate,
+            learning_rate=self.learning_rate
+            or (0.012 if is_video and self.optimizer == "muon" else None),
             batch_size=batch_size,
             epochs=epochs,
             max_seconds=self.max_seconds,
