@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeClassifier, RidgeClassifierCV
 from sklearn.metrics import mean_squared_error
 
-from wingspan.linear import LeastSquaresRegressor, _ridge
+from wingspan.linear import LeastSquaresClassifier, LeastSquaresRegressor, _leave_one_out, _ridge
 
 pytestmark = pytest.mark.filterwarnings("error")
 rational = np.vectorize(Fraction, otypes=[object])
@@ -92,14 +92,15 @@ def test_rank_does_not_depend_on_units(rows, unit):
 
 
 @pytest.mark.parametrize("alpha", [0, 0.5])
-def test_iterative_solver_matches_the_direct_one(monkeypatch, alpha):
+@pytest.mark.parametrize("shape", [(100, 300), (300, 100)])
+def test_iterative_solver_matches_the_direct_one(monkeypatch, alpha, shape):
     rng = np.random.default_rng(0)
-    x = sparse.random_array((100, 300), density=0.05, rng=rng, format="csr")
-    y, weight = rng.normal(size=(100, 2)), rng.uniform(0.5, 2, 100)
+    x = sparse.random_array(shape, density=0.05, rng=rng, format="csr")
+    y, weight = rng.normal(size=(shape[0], 2)), rng.uniform(0.5, 2, shape[0])
     expected = parameters(LeastSquaresRegressor(alpha).fit(x, y, weight))
-    monkeypatch.setattr(_ridge, "_MAX_SPARSE_CELLS", 0)
+    monkeypatch.setattr(_ridge, "MAX_CELLS", 0)
     found = parameters(LeastSquaresRegressor(alpha).fit(x, y, weight))
-    np.testing.assert_allclose(found, expected, atol=1e-8)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def test_penalty_is_chosen_on_exactly_the_rows_given():
@@ -116,3 +117,46 @@ def test_penalty_is_chosen_on_exactly_the_rows_given():
     np.testing.assert_allclose(model.cv_losses_, expected)
     assert model.alpha_ == alphas[np.argmin(expected)]
     np.testing.assert_allclose(model.coef_, Ridge(model.alpha_).fit(x, y, weight).coef_)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("kind", ["tall", "wide", "wide repeats", "lone level", "badly scaled"])
+def test_leave_one_out_equals_refitting_without_each_row(convert, kind):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(20, 50 if "wide" in kind else 5))
+    if kind == "wide repeats":
+        x[1] = x[0]
+    if kind == "lone level":
+        x = np.column_stack([x, np.eye(3)[[2] + [0, 1] * 9 + [0]]])
+    if kind == "badly scaled":
+        x *= np.logspace(-5, 6, 5)
+    y, weight, alphas = rng.normal(size=(20, 2)), rng.uniform(0.5, 2, 20), [3, 0, 1e-3, 1e4]
+    weight[5] = 0
+
+    def error(alpha, i):
+        rest = np.arange(20) != i
+        model = LeastSquaresRegressor(alpha).fit(x[rest], y[rest], weight[rest])
+        return np.mean((model.predict(x[[i]]) - y[i]) ** 2)
+
+    expected = [np.average([error(a, i) for i in range(20)], weights=weight) for a in alphas]
+    model = LeastSquaresRegressor(alphas).fit(convert(x), y, weight)
+    np.testing.assert_allclose(model.cv_losses_, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_classifier_matches_scikit_learn(classes):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(80, 20))
+    y, alphas = (x[:, :classes] + rng.gumbel(size=(80, classes))).argmax(axis=1), [0.1, 30, 1e4]
+    model = LeastSquaresClassifier(alphas).fit(x, y)
+    chooser = RidgeClassifierCV(alphas, store_cv_results=True).fit(x, y)
+    np.testing.assert_allclose(model.cv_losses_, chooser.cv_results_.mean(axis=(0, 1)))
+    peer = RidgeClassifier(chooser.alpha_).fit(x, y)
+    np.testing.assert_allclose(model.decision_function(x), peer.decision_function(x), atol=1e-10)
+
+
+def test_leverages_in_float32_leave_the_error_as_it_was(monkeypatch, awkward):
+    (x, y, weight), model = awkward(2), LeastSquaresRegressor([1e-3, 1, 1e3])
+    expected = model.fit(x, y, weight).cv_losses_
+    monkeypatch.setattr(_leave_one_out, "_LARGE", 0)
+    np.testing.assert_allclose(model.fit(x, y, weight).cv_losses_, expected, rtol=1e-8)

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedGroupKFold, TimeSeriesSplit
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from threadpoolctl import threadpool_limits
 
 from wingspan.linear import LogisticClassifier, _newton, _preconditioners
@@ -190,3 +191,93 @@ def test_memory_stays_below_a_table_of_rows_by_classes():
         tracemalloc.stop()
     assert peak < 20_000 * 200 * 8
     assert model.score(x[:1000], y[:1000]) > 0.9
+
+
+@pytest.mark.parametrize("shape", [(6000, 8, 12), (4500, 70, 10)])
+def test_many_classes_reach_the_optimum(shape):
+    rows, columns, classes = shape
+    rng = np.random.default_rng(0)
+    x, weight = rng.normal(size=(rows, columns)), np.ones(rows)
+    y = (x[:, :8] @ rng.normal(size=(8, classes)) + rng.gumbel(size=(rows, classes))).argmax(axis=1)
+    peer = LogisticRegression(solver="newton-cg", tol=1e-8).fit(x, y)
+    found = objective(LogisticClassifier().fit(x, y), x, y, weight, 1)
+    assert found == pytest.approx(objective(peer, x, y, weight, 1), rel=1e-6)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("solver", "tol"), [("irls", 1e-9), ("gd", 1e-7), ("sgd", 1e-4)])
+def test_textbook_solvers_descend_to_the_optimum(classes, convert, solver, tol):
+    x, y = simple(classes)
+    weight = np.random.default_rng(0).uniform(0, 2, len(y))
+    model = LogisticClassifier(3, solver=solver, tol=tol).fit(convert(x), y, weight)
+    history = model.loss_history_
+    assert len(history) == model.n_iter_ + 1
+    assert history[-1] == pytest.approx(objective(model, x, y, weight, 3), rel=1e-12)
+    assert history[-1] == pytest.approx(minimum(x, y, weight, 3), rel=tol)
+    assert solver == "sgd" or np.all(np.diff(history) <= 0)
+
+
+def test_a_given_step_and_decay_are_followed():
+    x, y = simple(2)
+    z, w = np.column_stack([x, np.ones(len(x))]), np.append(np.zeros(5), special.logit(y.mean()))
+    for passes in range(3):
+        w -= 0.5 / (1 + 2 * passes) * z.T @ (special.expit(z @ w) - y) / len(y)
+    model = LogisticClassifier(0, solver="gd", learning_rate=0.5, decay=2, max_iter=3)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(x, y)
+    np.testing.assert_allclose(np.append(model.coef_, model.intercept_), w)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_level_with_one_class_is_named_as_separating(classes):
+    x, y = simple(classes, rows=3000)
+    frame = pd.DataFrame(x, columns=list("abcde")).assign(rare=0.0)
+    assert not LogisticClassifier(0).fit(frame, y).separable_
+    frame.loc[np.flatnonzero(y == 1)[:4], "rare"] = 1
+    with pytest.warns(ConvergenceWarning, match=r"\['rare'\], classifies 4 of the rows"):
+        model = LogisticClassifier(0).fit(frame, y)
+    assert model.separable_
+    assert not model.converged_
+
+
+def test_standard_errors_of_a_two_by_two_table_are_woolfs():
+    x, y, counts = [[0], [0], [1], [1]], [0, 1, 0, 1], np.array([30, 10, 15, 45])
+    model = LogisticClassifier(0, standard_errors=True, tol=1e-12).fit(x, y, counts)
+    np.testing.assert_allclose(model.coef_se_, [[np.sqrt(np.sum(1 / counts))]])
+    np.testing.assert_allclose(model.intercept_se_, [np.sqrt(1 / 30 + 1 / 10)])
+
+
+def test_softmax_standard_errors_invert_the_information():
+    x, y = simple(3)
+    x = x * [1, 100, 1, 1, 1] + 7
+    model = LogisticClassifier(0, standard_errors=True).fit(x, y)
+    z, proba = np.column_stack([x, np.ones(len(x))]), model.predict_proba(x)
+    pairs = zip(proba, z, strict=True)
+    information = sum(np.kron(np.diag(p) - np.outer(p, p), np.outer(r, r)) for p, r in pairs)
+    expected = np.sqrt(np.linalg.pinv(information, 1e-13).diagonal()).reshape(3, -1)
+    np.testing.assert_allclose(
+        np.column_stack([model.coef_se_, model.intercept_se_]), expected, 1e-5
+    )
+    repeated = model.fit(np.column_stack([x, x[:, 0]]), y).coef_se_
+    assert np.isinf(repeated).all(axis=0).tolist() == [True, False, False, False, False, True]
+
+
+def test_one_versus_rest_and_one_versus_one_match_scikit_learn():
+    x, y = simple(4)
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    found = LogisticClassifier(multi_class="ovr").fit(x, y).predict_proba(x)
+    np.testing.assert_allclose(
+        found, OneVsRestClassifier(peer).fit(x, y).predict_proba(x), atol=1e-5
+    )
+    pairs = np.vstack([pair.coef_ for pair in OneVsOneClassifier(peer).fit(x, y).estimators_])
+    model = LogisticClassifier(multi_class="ovo").fit(x, y)
+    np.testing.assert_allclose(model.coef_, pairs, atol=1e-4)
+    joint = LogisticClassifier().fit(x, y).predict_proba(x)
+    assert np.abs(model.predict_proba(x) - joint).mean() < 0.03
+
+
+def test_one_extreme_value_is_not_taken_for_separation():
+    x, y = simple(2)
+    x[0, 0], y[0] = 1e8, 0
+    assert not LogisticClassifier(0).fit(x, y).separable_

@@ -21,7 +21,7 @@ class Cholesky:
         for ridge in (0.0, 1e-13, 1e-11, 1e-9, 1e-6, 1e-3, len(matrix)):
             np.fill_diagonal(matrix, 1.0 + ridge)
             try:
-                self._upper = np.linalg.cholesky(matrix).T
+                self._upper = np.linalg.cholesky(matrix.T).T  # It copies column by column.
             except np.linalg.LinAlgError:
                 continue
             estimate = float(lapack.dpocon(self._upper, 1.0)[0])
@@ -30,10 +30,21 @@ class Cholesky:
                 return
         raise ValueError("The squares of X overflow. Scale its largest columns down.")
 
+    def inverse_root(self) -> Floats:
+        """A matrix `B` for which `B Bᵀ` is the inverse."""
+        return np.asarray(lapack.dtrtri(self._upper)[0] * self._scale[:, None])
+
+    def halve(self) -> None:
+        """Keep the factor in float32, which halves the memory that each solve reads."""
+        self._upper = self._upper.astype(np.float32)
+
     def solve(self, right: Floats) -> Floats:
         """Solve for a vector, or for each column of a matrix."""
         if right.ndim == 1:
-            half = blas.dtrsv(self._upper, right * self._scale, trans=1)
-            return np.asarray(blas.dtrsv(self._upper, half) * self._scale)
+            solve = blas.dtrsv if self._upper.dtype == np.float64 else blas.strsv
+            right = right * self._scale
+            unit = np.abs(right).max() or 1.0  # Keeps any vector within float32's range.
+            half = solve(self._upper, right / unit, trans=1)
+            return np.asarray(solve(self._upper, half) * (self._scale * unit))
         scale = self._scale[:, None]
         return np.asarray(lapack.dpotrs(self._upper, right * scale)[0] * scale)

@@ -7,11 +7,12 @@ standard coordinates, `(x - centre) · scale`, where a column's offset and units
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, final
+from typing import Any, Literal, final
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
+from sklearn.utils.extmath import row_norms
 
 from wingspan.linear import _kernels
 from wingspan.linear._threads import Workers
@@ -34,6 +35,8 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 
 
 class Design(ABC):
+    order: Literal["C", "F"]  # The layout of parameters that its products are fastest with.
+
     def __init__(self, x: Matrix, row_cost: float) -> None:
         self.x = x
         self.n_rows: int = x.shape[0]
@@ -44,6 +47,24 @@ class Design(ABC):
     @abstractmethod
     def frame(self) -> tuple[Floats, Floats]:
         """The `centre` and `scale` of standard coordinates."""
+
+    @property
+    @abstractmethod
+    def rare_rows(self) -> Ints:
+        """Rows that a sample must keep: those where a nearly constant column differs."""
+
+    @property
+    @abstractmethod
+    def by_row(self) -> tuple[Floats, Ints, Ints]:
+        """The entries, their columns, and where each row starts. Dense rows list no columns."""
+
+    @abstractmethod
+    def row_squares(self) -> Floats:
+        """Each row's squared length."""
+
+    @abstractmethod
+    def take(self, rows: Ints, workers: Workers) -> "Design":
+        """A copy of some rows."""
 
     @abstractmethod
     def dense(self, rows: slice | Ints) -> Floats:
@@ -69,6 +90,27 @@ class Design(ABC):
     def add_squares(self, rows: slice, values: Floats, out: Floats) -> None:
         """`add_transposed` with each entry of X squared."""
 
+    def scores_at(self, rows: slice | Ints, params: Floats) -> Floats:
+        """`scores` for any rows, however many."""
+        params = np.asarray(params, order=self.order)
+        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        if isinstance(rows, slice) and count * self.row_cost <= _BLOCK_CELLS:
+            return self.scores(rows, params)
+        out = np.empty((count, params.shape[1]), order=self.order)
+        for run in blocks(0, count, int(self.row_cost)):
+            if isinstance(rows, slice):
+                out[run] = self.scores(slice(rows.start + run.start, rows.start + run.stop), params)
+            else:
+                out[run] = as_design(self.x[rows[run]]).scores(slice(0, len(rows[run])), params)
+        return out
+
+    def transposed(self, values: Floats) -> Floats:
+        """`[X 1]ᵀ @ values`, over all rows."""
+        out = np.zeros((self.n_features + 1, values.shape[1]), order=self.order)
+        for run in blocks(0, self.n_rows, int(self.row_cost)):
+            self.add_transposed(run, values[run], out)
+        return out
+
     def to_standard(self, gradient: Floats) -> Floats:
         """A gradient, expressed in standard coordinates."""
         centre, scale = self.frame
@@ -86,16 +128,17 @@ class Design(ABC):
 
     def penalty(self, alpha: float) -> Floats:
         """The diagonal of the penalty's Hessian in standard coordinates."""
-        return np.append(alpha * self.frame[1] ** 2, 0.0)
+        return np.concatenate([alpha * self.frame[1] ** 2, [0.0]])
 
 
 @final
 class DenseDesign(Design):
+    order = "F"
+
     def __init__(self, x: Floats) -> None:
         super().__init__(frozen(x), x.shape[1])
 
     def take(self, rows: Ints, workers: Workers) -> "DenseDesign":
-        """A copy of some rows."""
         out = np.empty((len(rows), self.n_features), self.x.dtype)
 
         def share(start: int, stop: int) -> None:
@@ -104,6 +147,14 @@ class DenseDesign(Design):
 
         workers.split(share, len(rows), out.size)
         return DenseDesign(out)
+
+    @cached_property
+    def by_row(self) -> tuple[Floats, Ints, Ints]:
+        starts = np.arange(self.n_rows + 1, dtype=np.uint64) * np.uint64(self.n_features)
+        return self.x.ravel(), frozen(np.empty(0, np.uint32)), frozen(starts)
+
+    def row_squares(self) -> Floats:
+        return np.asarray(np.einsum("ij,ij->i", self.x, self.x), np.float64)
 
     def _probe(self, size: int) -> Floats:
         if self.n_rows <= size:
@@ -121,7 +172,6 @@ class DenseDesign(Design):
 
     @cached_property
     def rare_rows(self) -> Ints:
-        """Rows that a sample must keep: those where a nearly constant column differs."""
         centre = self.frame[0]
         rare = np.flatnonzero((self._probe(2048) != centre).mean(axis=0) < 0.01)
         if not len(rare):
@@ -150,13 +200,24 @@ class DenseDesign(Design):
         return total
 
     def scores(self, rows: slice, params: Floats) -> Floats:
-        result = self.dense(rows) @ params[:-1]
+        x = self.x[rows]
+        if self._is_thin(params):
+            out = np.empty((params.shape[1], len(x)))
+            _kernels.thin_scores(x, params.T, out)
+            return out.T
+        result: Floats = (params[:-1].T @ x.T).T
         result += params[-1]
         return result
 
+    def _is_thin(self, params: Floats) -> bool:
+        return self.n_features >= 64 and 2 <= params.shape[1] <= 24 and params.flags.f_contiguous
+
     def add_transposed(self, rows: slice, values: Floats, out: Floats) -> None:
-        out[:-1] += self.dense(rows).T @ values
-        out[-1] += np.ones(len(values)) @ values
+        if self._is_thin(out):
+            _kernels.thin_add_transposed(self.x[rows], np.ascontiguousarray(values.T), out.T)
+        else:
+            out[:-1] += (values.T @ self.x[rows]).T
+            out[-1] += np.ones(len(values)) @ values
 
     def add_squares(self, rows: slice, values: Floats, out: Floats) -> None:
         out[:-1] += np.square(self.dense(rows)).T @ values
@@ -165,6 +226,8 @@ class DenseDesign(Design):
 
 @final
 class SparseDesign(Design):
+    order = "C"
+
     def __init__(self, x: Matrix) -> None:
         x = sparse.csr_array(x, dtype=np.float64)
         if not x.has_canonical_format:
@@ -176,6 +239,16 @@ class SparseDesign(Design):
         self._columns = frozen(x.indices).view(f"u{x.indices.itemsize}")
         self._starts = frozen(x.indptr).view(f"u{x.indptr.itemsize}")
 
+    def take(self, rows: Ints, workers: Workers) -> "SparseDesign":
+        return SparseDesign(self.x[rows])
+
+    @cached_property
+    def by_row(self) -> tuple[Floats, Ints, Ints]:
+        return self._data, self._columns, frozen(self._starts.astype(np.uint64))
+
+    def row_squares(self) -> Floats:
+        return np.asarray(row_norms(self.x, squared=True))
+
     def arrays(self, rows: slice) -> tuple[Floats, Ints, Ints]:
         """The kernels' view of a run of rows."""
         return self._data, self._columns, self._starts[rows.start : rows.stop + 1]
@@ -183,6 +256,13 @@ class SparseDesign(Design):
     @cached_property
     def frame(self) -> tuple[Floats, Floats]:
         return np.zeros(self.n_features), np.ones(self.n_features)  # Centring would fill X in.
+
+    @cached_property
+    def rare_rows(self) -> Ints:
+        counts, least = np.zeros(self.n_features, np.int64), np.full(self.n_rows, self.n_rows)
+        _kernels.count_columns(self._columns, counts)
+        _kernels.least_count(self._columns, self._starts, counts, least)
+        return np.flatnonzero(least < min(0.01 * self.n_rows, 1000))
 
     def dense(self, rows: slice | Ints) -> Floats:
         return np.asarray(self.x[rows].toarray())
@@ -202,11 +282,11 @@ class SparseDesign(Design):
         return out
 
     def add_transposed(self, rows: slice, values: Floats, out: Floats) -> None:
-        _kernels.sparse_add_transposed(*self.arrays(rows), values, out)
+        _kernels.sparse_add_transposed(*self.arrays(rows), np.ascontiguousarray(values), out)
 
     def add_squares(self, rows: slice, values: Floats, out: Floats) -> None:
         data, columns, starts = self.arrays(rows)
-        entries = slice(starts[0], starts[-1])
+        entries, values = slice(starts[0], starts[-1]), np.ascontiguousarray(values)
         _kernels.sparse_add_transposed(
             frozen(data[entries] ** 2), columns[entries], frozen(starts - starts[0]), values, out
         )

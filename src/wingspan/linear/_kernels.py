@@ -1,220 +1,217 @@
-"""Compiled loops. Each releases the GIL and writes into arrays that its caller owns.
+"""Compiled products with the design matrix, and the loops that solvers share."""
 
-They allocate nothing and use no array expressions, which keeps compiling them quick. They share
-one file because Numba's cache does not notice a change to a callee in another.
-"""
+from typing import Any
 
-import math
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-import numba
 import numpy as np
-from llvmlite import ir  # type: ignore[import-untyped]
-from numba.extending import intrinsic
 
+from wingspan.linear._compile import exact, fast, prefetch
 from wingspan.linear._types import Floats, Ints
 
-F = TypeVar("F", bound=Callable[..., Any])
+
+@fast
+def draw(importance: Floats, certain: float, forced: Ints, rows: Ints, boost: Floats) -> int:
+    """Take each row with chance `importance / certain`, and the ascending `forced` ones always.
+
+    Fills `rows` and the reciprocal chances `boost`, as far as they reach, and returns the count.
+    """
+    count = waiting = 0
+    state = np.uint64(0)  # A fixed seed makes a fit a function of its data alone.
+    for i in range(len(importance)):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        level = np.int64(state >> np.uint64(11)) * 2.0**-53 * certain
+        must = waiting < len(forced) and forced[waiting] == i
+        waiting += must
+        rows[count], boost[count] = i, certain if must else importance[i]
+        count += (importance[i] > (0.0 if must else level)) & (count + 1 < len(rows))
+    for i in range(count):
+        boost[i] = certain / boost[i] if boost[i] < certain else 1.0
+    return count
 
 
-def _compiled(*liberties: str) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        options: dict[str, Any] = {
-            "nogil": True,
-            "error_model": "numpy",
-            "fastmath": set(liberties),
-            "no_cfunc_wrapper": True,
-        }
-        try:
-            return cast(F, numba.njit(cache=True, **options)(function))
-        except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
-            return cast(F, numba.njit(**options)(function))
-
-    return decorate
+@fast
+def count_columns(columns: Ints, counts: Ints) -> None:
+    for p in range(len(columns)):
+        counts[columns[p]] += 1
 
 
-# Reordering lets sums use vector registers. NaN must still propagate: it reveals bad input.
-_fast = _compiled("reassoc", "contract")
-_exact = _compiled()
-
-
-def _prefetch_code(typing_context: Any, address: Any) -> Any:
-    """Ask for the cache line at an address. It is only a hint, so any address is safe."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, word = context.get_value_type(numba.types.voidptr), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        builder.call(hint, [builder.inttoptr(arguments[0], pointer), word(0), word(3), word(1)])
-
-    return numba.types.void(numba.types.intp), emit
-
-
-_prefetch: Any = intrinsic(_prefetch_code)
-
-
-@_fast
-def _request(address: Any, size: int) -> None:
-    """Start loading a row. The hardware follows a long one by itself once it has begun."""
-    for offset in range(0, size if size < 1024 else 1024, 64):
-        _prefetch(address + offset)
-
-
-@_fast
-def _logistic(score: Any, label: int) -> tuple[float, float, float]:
-    """Log loss and its first two derivatives in the score, without overflow."""
-    sign = 2.0 * label - 1.0
-    margin = sign * score
-    tail = math.exp(-abs(margin))
-    larger = 1.0 / (1.0 + tail)
-    right = margin > 0.0
-    # The series is exact to rounding where `1 + tail` would lose the tail, and `log` is the faster.
-    loss = math.log(1.0 + tail) if tail > 1e-5 else tail * (1.0 - tail * (0.5 - tail / 3.0))
-    wrong = tail * larger if right else larger
-    return loss + 0.5 * (abs(margin) - margin), -sign * wrong, tail * larger * larger
-
-
-@_fast
-def dense_logistic(
-    x: Floats, labels: Ints, weight: Floats, params: Floats, gradient: Floats, curvature: Floats
-) -> float:
-    """Loss, gradient and each row's curvature, reading each row from memory once."""
-    n, d = x.shape
-    stride = x.strides[0]
-    total = 0.0
-    # Four rows share each load of the parameters and each store to the gradient.
-    for a in range(0, n - 3, 4):
-        za = zb = zc = zd = 0.0
-        for j in range(d):
-            za += x[a, j] * params[j]
-            zb += x[a + 1, j] * params[j]
-            zc += x[a + 2, j] * params[j]
-            zd += x[a + 3, j] * params[j]
-        # Memory would sit idle during the exponentials, so the next rows are requested between.
-        ahead = np.intp(x.ctypes.data) + (a + 4) * stride
-        _request(ahead, stride)
-        la, ra, ha = _logistic(za + params[d], labels[a])
-        _request(ahead + stride, stride)
-        lb, rb, hb = _logistic(zb + params[d], labels[a + 1])
-        _request(ahead + 2 * stride, stride)
-        lc, rc, hc = _logistic(zc + params[d], labels[a + 2])
-        _request(ahead + 3 * stride, stride)
-        ld, rd, hd = _logistic(zd + params[d], labels[a + 3])
-        wa, wb, wc, wd = weight[a], weight[a + 1], weight[a + 2], weight[a + 3]
-        total += wa * la + wb * lb + wc * lc + wd * ld
-        curvature[a], curvature[a + 1] = wa * ha, wb * hb
-        curvature[a + 2], curvature[a + 3] = wc * hc, wd * hd
-        ra, rb, rc, rd = wa * ra, wb * rb, wc * rc, wd * rd
-        for j in range(d):
-            gradient[j] += ra * x[a, j] + rb * x[a + 1, j] + rc * x[a + 2, j] + rd * x[a + 3, j]
-        gradient[d] += ra + rb + rc + rd
-    for i in range(n - n % 4, n):
-        score = params[d]
-        for j in range(d):
-            score += x[i, j] * params[j]
-        loss, slope, bend = _logistic(score, labels[i])
-        total += weight[i] * loss
-        curvature[i] = weight[i] * bend
-        for j in range(d):
-            gradient[j] += weight[i] * slope * x[i, j]
-        gradient[d] += weight[i] * slope
-    return total
-
-
-@_fast
-def sparse_logistic(
-    data: Floats,
-    columns: Ints,
-    starts: Ints,
-    labels: Ints,
-    weight: Floats,
-    params: Floats,
-    gradient: Floats,
-    curvature: Floats,
-) -> float:
-    """`dense_logistic` for CSR rows."""
-    d = len(params) - 1
-    total = 0.0
-    for i in range(len(labels)):
-        score = params[d]
+@fast
+def least_count(columns: Ints, starts: Ints, counts: Ints, out: Ints) -> None:
+    """Lower each row's `out` to the count of its rarest column."""
+    for i in range(len(out)):
+        least = out[i]
         for p in range(starts[i], starts[i + 1]):
-            score += data[p] * params[columns[p]]
-        loss, slope, bend = _logistic(score, labels[i])
-        total += weight[i] * loss
-        curvature[i] = weight[i] * bend
-        slope *= weight[i]
-        for p in range(starts[i], starts[i + 1]):
-            gradient[columns[p]] += slope * data[p]
-        gradient[d] += slope
-    return total
+            least = min(least, counts[columns[p]])
+        out[i] = least
 
 
-@_fast
-def softmax(scores: Floats, labels: Ints, weight: Floats, curvature: Floats) -> float:
-    """Return the log loss, and overwrite `scores` with its derivatives in them."""
-    n, classes = scores.shape
-    total = 0.0
-    for i in range(n):
-        top = scores[i, 0]
-        for k in range(classes):
-            top = scores[i, k] if scores[i, k] > top else top
-        label = labels[i]
-        shortfall = top - scores[i, label]
-        for k in range(classes):
-            scores[i, k] = math.exp(scores[i, k] - top)
-        # Summing the other classes apart keeps the digits of a nearly certain row.
-        own = scores[i, label]
-        scores[i, label] = 0.0
-        others = squares = 0.0
-        for k in range(classes):
-            others += scores[i, k]
-            squares += scores[i, k] * scores[i, k]
-        mass = own + others
-        total += weight[i] * (math.log1p(others) if shortfall == 0 else shortfall + math.log(mass))
-        share = weight[i] / mass
-        curvature[i] = abs(others * (others + 2.0 * own) - squares) * share / mass
-        for k in range(classes):
-            scores[i, k] *= share
-        scores[i, label] = -others * share
-    return total
+@fast
+def largest_ratio(before: Floats, after: Floats) -> float:
+    """The largest factor by which an entry has fallen; at least 1."""
+    largest = 1.0
+    for i in range(len(before)):
+        if before[i] > largest * after[i]:
+            largest = before[i] / after[i]
+    return largest
 
 
-@_fast
+@fast
+def two_loops(
+    pairs: Floats, bends: Floats, order: Ints, gain: float, gradient: Floats, step: Floats
+) -> None:
+    """L-BFGS. `step` comes in as the preconditioned gradient, and `gradient` is used up.
+
+    Each of `pairs` is a step, its change of gradient, and that change preconditioned. `order` runs
+    from oldest to newest. The second column of `bends` is scratch space.
+    """
+    size = len(step)
+    for at in range(len(order) - 1, -1, -1):
+        m, share = order[at], 0.0
+        for j in range(size):
+            share += pairs[m, 0, j] * gradient[j]
+        bends[m, 1] = share = share / bends[m, 0]
+        for j in range(size):
+            gradient[j] -= share * pairs[m, 1, j]
+            step[j] -= share * pairs[m, 2, j]
+    for j in range(size):
+        step[j] *= gain
+    for m in order:
+        share = 0.0
+        for j in range(size):
+            share += pairs[m, 1, j] * step[j]
+        share = bends[m, 1] - share / bends[m, 0]
+        for j in range(size):
+            step[j] += share * pairs[m, 0, j]
+
+
+@fast
 def gather(x: Floats, rows: Ints, root: Floats, centre: Floats, scale: Floats, out: Floats) -> None:
     """Standardise the given rows, append a one to each, and multiply it by its `root`."""
-    d = x.shape[1]
+    d, stride = x.shape[1], x.strides[0]
     for i in range(len(rows)):
         row, factor = rows[i], root[i]
         if i + 2 < len(rows):
-            _request(np.intp(x.ctypes.data) + rows[i + 2] * x.strides[0], x.strides[0])
+            prefetch(np.intp(x.ctypes.data) + rows[i + 2] * stride, min(stride, 1024))
         for j in range(d):
             out[i, j] = (x[row, j] - centre[j]) * scale[j] * factor
         out[i, d] = factor
 
 
-@_fast
+@fast
+def thin_scores(x: Floats, params: Floats, out: Floats) -> None:
+    """Set `out` to `params @ [X 1]ᵀ`, four rows by two outputs at a time.
+
+    With few outputs, BLAS spends longer on rearranging X than on multiplying it.
+    """
+    (n, d), outputs = x.shape, len(params)
+    for a in range(0, n, 4):
+        # At an edge, the last row or output stands in for those beyond it.
+        b, c, e = min(a + 1, n - 1), min(a + 2, n - 1), min(a + 3, n - 1)
+        for k in range(0, outputs, 2):
+            m = min(k + 1, outputs - 1)
+            ak = bk = ck = ek = am = bm = cm = em = 0.0
+            for j in range(d):
+                p, q = params[k, j], params[m, j]
+                ak, am = ak + x[a, j] * p, am + x[a, j] * q
+                bk, bm = bk + x[b, j] * p, bm + x[b, j] * q
+                ck, cm = ck + x[c, j] * p, cm + x[c, j] * q
+                ek, em = ek + x[e, j] * p, em + x[e, j] * q
+            p, q = params[k, d], params[m, d]
+            out[k, a], out[k, b], out[k, c], out[k, e] = ak + p, bk + p, ck + p, ek + p
+            out[m, a], out[m, b], out[m, c], out[m, e] = am + q, bm + q, cm + q, em + q
+
+
+@fast
+def thin_add_transposed(x: Floats, values: Floats, out: Floats) -> None:
+    """Add `values @ [X 1]` to `out`, eight rows at a time."""
+    (n, d), outputs = x.shape, len(values)
+    for i in range(0, n - 7, 8):
+        for k in range(outputs):
+            a, b, c, e = values[k, i], values[k, i + 1], values[k, i + 2], values[k, i + 3]
+            f, g, h, m = values[k, i + 4], values[k, i + 5], values[k, i + 6], values[k, i + 7]
+            for j in range(d):
+                first = a * x[i, j] + b * x[i + 1, j] + c * x[i + 2, j] + e * x[i + 3, j]
+                second = f * x[i + 4, j] + g * x[i + 5, j] + h * x[i + 6, j] + m * x[i + 7, j]
+                out[k, j] += first + second
+            out[k, d] += a + b + c + e + f + g + h + m
+    for i in range(n - n % 8, n):
+        for k in range(outputs):
+            a = values[k, i]
+            for j in range(d):
+                out[k, j] += a * x[i, j]
+            out[k, d] += a
+
+
+@fast
+def sampled_pairs(x: Floats, proba: Floats, draws: int, products: Floats, out: Floats) -> None:
+    """Estimate `Σ proba[k] · proba[m] · x xᵀ` for each pair of classes `k < m`.
+
+    Each row adds to about `draws` pairs, taken in proportion to their share of it. `out` holds
+    lower triangles, row after row, and `products` is scratch space for one.
+    """
+    (n, width), classes = x.shape, proba.shape[1]
+    for i in range(n):
+        at = np.uint64(0)
+        for j in range(width):
+            for m in range(j + 1):
+                products[at + np.uint64(m)] = x[i, j] * x[i, m]
+            at += np.uint64(j + 1)
+        mass = before = 0.0
+        for k in range(classes):
+            mass += proba[i, k] * before
+            before += proba[i, k]
+        if mass < 1e-30:
+            continue
+        unit, before = mass / draws, 0.0
+        credit = (i * 0.6180339887498949) % 1.0 * unit  # Evenly spread, and never in step.
+        for m in range(classes):
+            if credit + proba[i, m] * before < unit:
+                credit += proba[i, m] * before
+            else:
+                for k in range(m):
+                    credit += proba[i, m] * proba[i, k]
+                    if credit >= unit:
+                        amount = int(credit / unit) * unit
+                        credit -= amount
+                        share, pair = np.float32(amount), m * (m - 1) // 2 + k
+                        for p in range(len(products)):
+                            out[pair, p] += share * products[p]
+            before += proba[i, m]
+
+
+@fast
 def sparse_gram(
     data: Floats, columns: Ints, starts: Ints, rows: Ints, weight: Floats, out: Floats
 ) -> None:
     """Add the upper triangle of `[X 1]ᵀ W [X 1]`. Each row's columns must ascend."""
-    d = len(out) - 1
+    d, flat = len(out) - 1, out.reshape(out.size)
     for i in range(len(rows)):
+        if i + 4 < len(rows):
+            ahead = np.intp(starts[rows[i + 4]])
+            prefetch(np.intp(data.ctypes.data) + ahead * data.itemsize, 192)
+            prefetch(np.intp(columns.ctypes.data) + ahead * columns.itemsize, 128)
         stop = starts[rows[i] + 1]
         for p in range(starts[rows[i]], stop):
             value, j = weight[i] * data[p], columns[p]
-            for q in range(np.uint64(p), np.uint64(stop)):
-                out[j, columns[q]] += value * data[q]
+            q, line = np.uint64(p), np.uint64(j) * np.uint64(d + 1)
+            while q < stop:
+                flat[line + columns[q]] += value * data[q]
+                q += np.uint64(1)
             out[j, d] += value
         out[d, d] += weight[i]
 
 
-@_fast
+@exact
 def sparse_scores(data: Floats, columns: Ints, starts: Ints, params: Floats, out: Floats) -> None:
     """Set `out` to `[X 1] @ params`."""
     n, outputs = out.shape
     d = len(params) - 1
     for i in range(n):
+        if outputs == 1:
+            score = params[d, 0]
+            for p in range(starts[i], starts[i + 1]):
+                score += data[p] * params[columns[p], 0]
+            out[i, 0] = score
+            continue
         for k in range(outputs):
             out[i, k] = params[d, k]
         for p in range(starts[i], starts[i + 1]):
@@ -223,23 +220,28 @@ def sparse_scores(data: Floats, columns: Ints, starts: Ints, params: Floats, out
                 out[i, k] += value * params[j, k]
 
 
-@_fast
+@fast
 def sparse_add_transposed(
     data: Floats, columns: Ints, starts: Ints, values: Floats, out: Floats
 ) -> None:
     """Add `[X 1]ᵀ @ values` to `out`."""
     n, outputs = values.shape
-    d = len(out) - 1
+    d, flat = len(out) - 1, out.reshape(out.size)
     for i in range(n):
         for k in range(outputs):
             out[d, k] += values[i, k]
+        if outputs == 1:
+            amount = values[i, 0]
+            for p in range(starts[i], starts[i + 1]):
+                flat[columns[p]] += data[p] * amount
+            continue
         for p in range(starts[i], starts[i + 1]):
             value, j = data[p], columns[p]
             for k in range(outputs):
                 out[j, k] += value * values[i, k]
 
 
-@_exact
+@exact
 def _add_product(high: Any, low: Any, a: Any, b: Any) -> tuple[float, float]:
     """Add `a · b` to the unevaluated sum `high + low`, keeping both rounding errors."""
     splitter = 2.0**27 + 1.0  # Halves a mantissa, so that products of halves are exact.
@@ -253,7 +255,7 @@ def _add_product(high: Any, low: Any, a: Any, b: Any) -> tuple[float, float]:
     return total, low + (error + ((high - (total - taken)) + (product - taken)))
 
 
-@_exact
+@exact
 def precise_correlation(
     x: Floats, y: Floats, weight: Floats, params: Floats, high: Floats, low: Floats
 ) -> None:

@@ -1,20 +1,45 @@
 """Smooth classification objectives: `Σ weight · loss(score, label) + alpha/2 · ‖coef‖²`.
 
 Parameters have shape (features + 1, outputs), with the intercept last. Two classes have one
-output, the log odds of the second. More have one each, and parameters sum to zero across them.
+output, the score of the second. More have one each, and parameters sum to zero across them.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import final
 
 import numpy as np
 from scipy import special
 
-from wingspan.linear import _kernels
+from wingspan.linear import _passes
 from wingspan.linear._design import Design, SparseDesign, blocks, frozen
 from wingspan.linear._threads import Workers
 from wingspan.linear._types import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Task:
+    """A classification problem. Labels count from 0, and every class has some weight."""
+
+    design: Design
+    labels: Ints
+    weight: Floats
+    n_classes: int
+    workers: Workers
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.n_classes == 2 else self.n_classes
+
+    @cached_property
+    def totals(self) -> Floats:
+        """Each class's weight."""
+        return np.asarray(np.bincount(self.labels, self.weight, self.n_classes), np.float64)
+
+    def take(self, rows: Ints) -> "Task":
+        design = self.design.take(rows, self.workers)
+        return replace(self, design=design, labels=self.labels[rows], weight=self.weight[rows])
 
 
 @dataclass(frozen=True)
@@ -26,31 +51,36 @@ class Point:
     gradient: Floats
     curvature: Floats
 
+    def penalised(self, alpha: float) -> "Point":
+        """The same point under a penalty that is stronger by `alpha`."""
+        coef, gradient = self.params[:-1], self.gradient.copy()
+        gradient[:-1] += alpha * coef
+        value = self.value + alpha / 2 * float(np.vdot(coef, coef))
+        return Point(self.params, value, gradient, self.curvature)
+
 
 class Loss(ABC):
-    """A loss bound to its data. Labels count from 0."""
+    """A loss bound to its data. `kind` is one of the constants of `_passes`."""
 
-    def __init__(
-        self, design: Design, labels: Ints, weight: Floats, outputs: int, workers: Workers
-    ) -> None:
-        self.design = design
-        self.labels = frozen(labels.astype(np.int32, copy=False))
-        self.weight = frozen(weight)
-        self.outputs = outputs
-        self.workers = workers
-        # In multiply-adds; an exponential takes as long as about 40 of them.
-        self.pass_cost = design.n_rows * ((1 + outputs / 3) * design.row_cost + 40 * outputs + 40)
+    def __init__(self, task: Task, kind: int) -> None:
+        self.task, self.kind = task, kind
+        self.design, self.outputs, self.workers = task.design, task.outputs, task.workers
+        self.labels = frozen(task.labels.astype(np.int32, copy=False))
+        self.weight = frozen(task.weight)
+        # In multiply-adds; an exponential takes as long as about 15 of them.
+        per_row = (1 + self.outputs / 3) * self.design.row_cost + 15 * self.outputs + 15
+        self.pass_cost = self.design.n_rows * per_row
 
     @abstractmethod
     def start(self) -> Floats:
-        """The best parameters that ignore the features."""
+        """The best parameters that ignore the features, or nearly so."""
 
     @abstractmethod
-    def _accumulate(self, rows: slice, params: Floats, gradient: Floats, bend: Floats) -> float:
-        """Return the rows' loss, add their gradient, and set their curvature in `bend`."""
+    def _accumulate(self, rows: slice, params: Floats, bend: Floats) -> tuple[float, Floats]:
+        """Return the rows' loss and gradient, and set their curvature in `bend`."""
 
     @abstractmethod
-    def output_curvature(self, point: Point, rows: slice) -> Floats:
+    def output_curvature(self, point: Point, rows: slice | Ints) -> Floats:
         """The weighted second derivative of each row's loss in each of its scores."""
 
     def evaluate(self, params: Floats, alpha: float) -> Point:
@@ -58,62 +88,117 @@ class Loss(ABC):
         curvature = np.empty(self.design.n_rows)
 
         def share(start: int, stop: int) -> tuple[float, Floats]:
-            gradient = np.zeros(params.shape)
             with np.errstate(invalid="ignore", over="ignore"):  # Solvers check the result.
-                return self._accumulate(slice(start, stop), params, gradient, curvature), gradient
+                return self._accumulate(slice(start, stop), params, curvature)
 
         (value, gradient), *rest = self.workers.split(share, self.design.n_rows, self.pass_cost)
         for part_value, part_gradient in rest:
             value += part_value
             gradient += part_gradient
-        coef = params[:-1]
-        gradient[:-1] += alpha * coef
-        return Point(params, value + alpha / 2 * float(np.vdot(coef, coef)), gradient, curvature)
+        return Point(params, value, gradient, curvature).penalised(alpha)
 
 
 @final
 class BinaryLoss(Loss):
     def start(self) -> Floats:
-        totals = np.bincount(self.labels, self.weight)
+        no, yes = self.task.totals
         params = np.zeros((self.design.n_features + 1, 1))
-        params[-1] = np.log(totals[1] / totals[0])
+        params[-1] = {
+            _passes.LOGISTIC: np.log(yes / no),
+            _passes.SQUARED_HINGE: (yes - no) / (yes + no),
+            _passes.EXPONENTIAL: np.log(yes / no) / 2,
+        }[self.kind]
         return params
 
-    def _accumulate(self, rows: slice, params: Floats, gradient: Floats, bend: Floats) -> float:
+    def _accumulate(self, rows: slice, params: Floats, bend: Floats) -> tuple[float, Floats]:
+        gradient = np.zeros(params.shape)
         rest = self.labels[rows], self.weight[rows], params.ravel(), gradient.ravel(), bend[rows]
         if isinstance(self.design, SparseDesign):
             data, columns, starts = self.design.arrays(rows)
-            return _kernels.sparse_logistic(data, columns, starts, *rest)
-        return _kernels.dense_logistic(self.design.x[rows], *rest)
+            value = _passes.sparse_binary(self.kind, data, columns, starts, *rest, np.empty(64))
+        else:
+            value = _passes.dense_binary(self.kind, self.design.x[rows], *rest, np.empty(16))
+        return value, gradient
 
-    def output_curvature(self, point: Point, rows: slice) -> Floats:
+    def output_curvature(self, point: Point, rows: slice | Ints) -> Floats:
         return point.curvature[rows, None]
 
 
 @final
 class SoftmaxLoss(Loss):
     def start(self) -> Floats:
-        logs = np.log(np.bincount(self.labels, self.weight))
+        logs = np.log(self.task.totals)
         params = np.zeros((self.design.n_features + 1, self.outputs))
         params[-1] = logs - logs.mean()
         return params
 
-    def _accumulate(self, rows: slice, params: Floats, gradient: Floats, bend: Floats) -> float:
-        total = 0.0
-        for run in blocks(rows.start, rows.stop, int(self.design.row_cost) + self.outputs):
-            scores = self.design.scores(run, params)
-            total += _kernels.softmax(scores, self.labels[run], self.weight[run], bend[run])
-            self.design.add_transposed(run, scores, gradient)
-        return total
+    def _accumulate(self, rows: slice, params: Floats, bend: Floats) -> tuple[float, Floats]:
+        design, total = self.design, 0.0
+        params = np.asarray(params, order=design.order)
+        gradient = np.zeros_like(params)
+        width = int(design.row_cost) + self.outputs
+        for run in blocks(rows.start, rows.stop, width, at_least=64):
+            scores = np.ascontiguousarray(design.scores(run, params).T)
+            scratch = np.empty((4, scores.shape[1]))
+            total += _passes.softmax(scores, self.labels[run], self.weight[run], bend[run], scratch)
+            design.add_transposed(run, scores.T, gradient)
+        return total, gradient
 
-    def output_curvature(self, point: Point, rows: slice) -> Floats:
-        proba = special.softmax(self.design.scores(rows, point.params), axis=1)
+    def output_curvature(self, point: Point, rows: slice | Ints) -> Floats:
+        proba = special.softmax(self.design.scores_at(rows, point.params), axis=1)
         return np.asarray(proba * (1 - proba) * self.weight[rows, None])
 
 
-def log_loss(
-    design: Design, labels: Ints, weight: Floats, n_classes: int, workers: Workers
-) -> Loss:
-    if n_classes == 2:
-        return BinaryLoss(design, labels, weight, 1, workers)
-    return SoftmaxLoss(design, labels, weight, n_classes, workers)
+@final
+class PairwiseLoss(Loss):
+    """A margin loss on the lead of a row's own score over each other class's score."""
+
+    def start(self) -> Floats:
+        return np.zeros((self.design.n_features + 1, self.outputs))
+
+    def terms(self, params: Floats, rows: slice | Ints) -> tuple[float, Floats, Floats]:
+        """The loss, and its first two derivatives in each lead; zero for the row's own class."""
+        labels = self.labels[rows]
+        slopes = np.ascontiguousarray(leads(self.design.scores_at(rows, params), labels))
+        weight = self.weight[rows, None] * (labels[:, None] != np.arange(self.outputs))
+        ones, bends = frozen(np.ones(slopes.size, np.int32)), np.empty(slopes.shape)
+        value = _passes.pointwise(
+            self.kind, slopes.ravel(), ones, frozen(weight.ravel()), bends.ravel()
+        )
+        return value, slopes, bends
+
+    def _accumulate(self, rows: slice, params: Floats, bend: Floats) -> tuple[float, Floats]:
+        gradient, total = np.zeros(params.shape), 0.0
+        for run in blocks(rows.start, rows.stop, int(self.design.row_cost) + self.outputs):
+            value, slopes, bends = self.terms(params, run)
+            total += value
+            bend[run] = 2 * bends.sum(axis=1)
+            self.design.add_transposed(run, from_leads(slopes, self.labels[run]), gradient)
+        return total, gradient
+
+    def output_curvature(self, point: Point, rows: slice | Ints) -> Floats:
+        bends = self.terms(point.params, rows)[2]
+        bends[np.arange(len(bends)), self.labels[rows]] = bends.sum(axis=1)
+        return bends
+
+
+def leads(scores: Floats, labels: Ints) -> Floats:
+    """How far each row's own class is ahead of each class; with one output, of the other class."""
+    if scores.shape[1] == 1:
+        return np.asarray(scores * (2.0 * labels[:, None] - 1))
+    return np.asarray(np.take_along_axis(scores, labels[:, None], axis=1) - scores)
+
+
+def from_leads(values: Floats, labels: Ints) -> Floats:
+    """The transpose of `leads`: derivatives in the leads become derivatives in the scores."""
+    if values.shape[1] == 1:
+        return leads(values, labels)
+    result = -values
+    result[np.arange(len(labels)), labels] += values.sum(axis=1)
+    return result
+
+
+def make_loss(task: Task, kind: int = _passes.LOGISTIC) -> Loss:
+    if task.n_classes == 2:
+        return BinaryLoss(task, kind)
+    return SoftmaxLoss(task, kind) if kind == _passes.LOGISTIC else PairwiseLoss(task, kind)

@@ -1,24 +1,29 @@
 """The default solver for smooth losses: L-BFGS on top of an occasionally rebuilt Hessian.
 
-Where the Hessian is cheap it is rebuilt at every step, and this is Newton's method (IRLS). Where
-it is dear, secant pairs correct an old one until the passes lost would have paid for a new one.
+A cheap Hessian is rebuilt at nearly every step, and this is then Newton's method (IRLS). Where it
+is dear, secant pairs correct an old one until the passes lost would have paid for a new one.
 """
 
-from collections import deque
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.utils import assert_all_finite
 
+from wingspan.linear import _kernels
 from wingspan.linear._design import DenseDesign
-from wingspan.linear._losses import Loss, Point
+from wingspan.linear._losses import Loss, Point, make_loss
+from wingspan.linear._passes import SQUARED_HINGE
 from wingspan.linear._preconditioners import Full, best_within
 from wingspan.linear._sampling import sample_rows
+from wingspan.linear._start import cold_start
 from wingspan.linear._types import Floats
 
 _NEGLIGIBLE_COST = 1e6  # About the interpreter's own overhead in one iteration.
-_HISTORY_CELLS = 2**24
+_HISTORY_CELLS = 2**19
 _ROUGH_TOL = 2e-3  # About the error of fitting a sample in place of all rows.
+_ROUGH_EFFORT = 0.3  # Far from the minimum a Hessian is soon outdated, so a rough one serves.
+_WARM_EFFORT = 2.0  # Near it, a good one saves passes over very many rows.
 
 
 @dataclass(frozen=True)
@@ -26,42 +31,67 @@ class Solution:
     params: Floats
     n_iter: int
     converged: bool
+    history: tuple[float, ...] = ()  # The objective at the start, and after each iteration.
 
 
 class _InverseHessian:
     """A preconditioner, and the secant pairs gathered since it was built."""
 
-    def __init__(self, loss: Loss, point: Point, alpha: float, n_iter: int, effort: float) -> None:
-        budget = max(60, 3 * n_iter) * loss.pass_cost + 10 * _NEGLIGIBLE_COST
-        kind = best_within(loss, budget)
+    def __init__(self, loss: Loss, point: Point, alpha: float, effort: float) -> None:
+        # Beyond a few, the pairs should take much less room and time than the data does.
+        cells = max(_HISTORY_CELLS, loss.design.n_rows * loss.design.row_cost / 8)
+        memory = min(max(int(cells / (3 * point.params.size)), 5), 20)
+        self._pairs, self._bends = np.empty((memory, 3, point.params.size)), np.empty((memory, 2))
+        self._loss = loss
+        self._build(point, alpha, 0, effort)
+
+    def rebuild(self, point: Point, alpha: float, n_iter: int, effort: float) -> None:
+        del self.base  # The old factors may be as large as the data.
+        self._build(point, alpha, n_iter, effort)
+
+    def _build(self, point: Point, alpha: float, n_iter: int, effort: float) -> None:
+        loss = self._loss
+        kind = best_within(loss, max(100, 3 * n_iter) * loss.pass_cost + 10 * _NEGLIGIBLE_COST)
         self.base = kind(loss, point, alpha, effort)
         self.price = kind.cost(loss) / loss.pass_cost  # In passes over the data.
         self.free = kind is Full and kind.cost(loss) < _NEGLIGIBLE_COST
         self.age = 0
         self._origin = point.curvature
-        self._gain = 1.0
-        memory = int(np.clip(_HISTORY_CELLS // (2 * point.params.size), 3, 20))
-        self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=memory)
+        self._restart(point)
+
+    def _restart(self, point: Point) -> None:
+        self._count, self._gain, self._solved = 0, 1.0, self.base.solve(point.gradient)
+
+    def carry(self, point: Point, alpha: float) -> None:
+        """Adapt to another penalty, if possible with no pass over the data."""
+        if not self.free and isinstance(self.base, Full) and self.base.set_penalty(alpha):
+            self._restart(point)
+            self.age = 1
+        else:
+            self.rebuild(point, alpha, 0, 1.0)
 
     def learn(self, old: Point, new: Point) -> None:
         self.age += 1
         step, change = new.params - old.params, new.gradient - old.gradient
-        bend = float(np.vdot(step, change))
-        if bend > 0:
-            self._pairs.append((step, change, bend))
-            if not self.base.exact:
-                self._gain = bend / float(np.vdot(change, self.base.solve(change)))
+        # The preconditioner is linear, so one solve for each gradient serves its changes too.
+        before, self._solved = self._solved, self.base.solve(new.gradient)
+        solved = self._solved - before
+        bend, spread = float(np.vdot(step, change)), float(np.vdot(change, solved))
+        if bend > 0 and spread > 0:
+            slot = self._count % len(self._pairs)
+            for place, vector in zip(self._pairs[slot], (step, change, solved), strict=True):
+                place[:] = vector.ravel()
+            self._bends[slot, 0] = bend
+            self._count += 1
+            self._gain = 1.0 if self.base.exact else bend / spread
 
     def direction(self, gradient: Floats) -> Floats:
-        result = -gradient
-        shares = []
-        for step, change, bend in reversed(self._pairs):
-            shares.append(np.vdot(step, result) / bend)
-            result -= shares[-1] * change
-        result = self._gain * self.base.solve(result)
-        for (step, change, bend), share in zip(self._pairs, reversed(shares), strict=True):
-            result += (share - np.vdot(change, result) / bend) * step
-        return result
+        """The step for the gradient of the latest point."""
+        memory = len(self._pairs)
+        order = np.arange(max(0, self._count - memory), self._count) % memory
+        step = -self._solved.ravel()
+        _kernels.two_loops(self._pairs, self._bends, order, self._gain, -gradient.ravel(), step)
+        return step.reshape(gradient.shape)
 
     def slack(self, point: Point) -> float:
         """How many times the true gap may exceed the one that this model predicts."""
@@ -69,24 +99,37 @@ class _InverseHessian:
             return 10.0
         # The Hessian cannot have shrunk by more than the row whose curvature shrank most. With
         # several outputs only the trace is known, hence the wider margin.
-        shrink = _shrinkage(self._origin, point.curvature) if self.age else 1.0
+        shrink = _kernels.largest_ratio(self._origin, point.curvature) if self.age else 1.0
         return min(shrink * (2.0 if point.params.shape[1] == 1 else 10.0), 1e4)
 
 
-def minimise(
-    loss: Loss, alpha: float, tol: float, max_iter: int, start: Floats | None = None
-) -> Solution:
-    """Iterate until the objective is within a fraction `tol` of its minimum."""
-    if start is None:
-        start = _warm_start(loss, alpha)
-    point = loss.evaluate(loss.start() if start is None else start, alpha)
-    _require_finite(loss, point)
+def minimise(loss: Loss, alphas: Sequence[float], tol: float, max_iter: int) -> Iterator[Solution]:
+    """For each penalty, iterate until the objective is within a fraction `tol` of its minimum.
+
+    Each starts from the last one's point and Hessian, so the strongest should come first.
+    """
+    previous = alphas[0]
+    start = _warm_start(loss, previous)
+    point = cold_start(loss, previous) if start is None else loss.evaluate(start, previous)
+    require_finite(loss, point)
+    model = _InverseHessian(loss, point, previous, _ROUGH_EFFORT if start is None else _WARM_EFFORT)
+    for alpha in alphas:
+        if alpha != previous:
+            point, previous = point.penalised(alpha - previous), alpha
+            model.carry(point, alpha)
+        solution, point = _descend(loss, point, model, alpha, tol, max_iter)
+        yield solution
+
+
+def _descend(
+    loss: Loss, point: Point, model: _InverseHessian, alpha: float, tol: float, max_iter: int
+) -> tuple[Solution, Point]:
     values = [point.value]
     effort, previous, last = 1, np.inf, None
-    # Far from the minimum a Hessian is soon outdated, so a rough one serves. Softmax has too few
-    # rows per parameter to spare any.
-    rough = 0.15 if loss.outputs == 1 else 1.0
-    model = _InverseHessian(loss, point, alpha, 0, rough if start is None else effort)
+
+    def finish(params: Floats, converged: bool) -> tuple[Solution, Point]:
+        return Solution(params, max(1, len(values) - 1), converged, tuple(values)), point
+
     # Without a penalty, a loss this low means separable classes and no minimum to find.
     floor = 1e-13 * loss.weight.sum() if alpha == 0 else 0.0
     while len(values) <= max_iter and point.value > floor:
@@ -95,44 +138,40 @@ def minimise(
         allowed = tol * point.value
         if gap <= allowed and gap * model.slack(point) <= allowed and _steady(last, point, tol):
             if model.base.exact:  # One more Newton step costs nothing and adds digits.
-                return Solution(point.params + direction, len(values), True)
+                return finish(point.params + direction, True)
             if _settled(values, allowed):
-                return Solution(point.params, len(values), True)
+                return finish(point.params, True)
         if _worth_rebuilding(model, gap, previous, point.value):
-            share = rough if gap > 0.01 * point.value or tol >= _ROUGH_TOL else 1.0
-            model = _InverseHessian(loss, point, alpha, len(values), effort * share)
+            share = _ROUGH_EFFORT if gap > 0.01 * point.value or tol >= _ROUGH_TOL else 1.0
+            model.rebuild(point, alpha, len(values), effort * share)
             continue
-        found, length = _line_search(loss, point, alpha, direction, 2 * gap)
+        found, length = line_search(loss, point, alpha, direction, 2 * gap)
         if found is None:
-            if (
-                model.age == 0 and effort > loss.design.n_rows
-            ):  # Rounding hides any further decrease.
-                return Solution(point.params, len(values), abs(gap) <= allowed)
+            if model.age == 0 and effort > loss.design.n_rows:
+                return finish(point.params, abs(gap) <= allowed)  # Rounding hides any decrease.
             effort = loss.design.n_rows + 1
-            model = _InverseHessian(loss, point, alpha, len(values), effort)
+            model.rebuild(point, alpha, len(values), effort)
             continue
         if model.age == 0 and length < 0.5 and gap < 0.1 * point.value:
             effort *= 2  # A new Hessian that misleads this near the minimum had too few rows.
-        model.learn(point, found)
+        if model.free and gap > 1e-3 * point.value:  # This Hessian is about to be replaced.
+            model.rebuild(found, alpha, len(values), effort)
+        else:
+            model.learn(point, found)
         last, point, previous = point.curvature, found, gap
         values.append(point.value)
-    return Solution(point.params, len(values) - 1, False)
+    # Unlike the others, the squared hinge can reach zero.
+    return finish(point.params, point.value <= floor and loss.kind == SQUARED_HINGE)
 
 
 def _worth_rebuilding(model: _InverseHessian, gap: float, previous: float, value: float) -> bool:
     if model.age == 0:
         return False
     if model.free:
-        return True
+        return gap > 0.01 * previous or gap > 1e-4 * value
     # Far from the minimum the curvature changes quickly, so a Hessian goes stale sooner.
     patience = model.price / (6 if gap > 1e-3 * value else 2)
     return gap > 0.05 * previous and model.age >= (patience if model.base.exact else patience + 8)
-
-
-def _shrinkage(before: Floats, after: Floats) -> float:
-    """The largest factor by which a row's curvature has fallen."""
-    with np.errstate(over="ignore"):
-        return float(np.max(before / (after + 1e-300), initial=1.0))
 
 
 def _steady(last: Floats | None, point: Point, tol: float) -> bool:
@@ -141,7 +180,9 @@ def _steady(last: Floats | None, point: Point, tol: float) -> bool:
     One extreme value, such as a sentinel of 99999999, can supply nearly all of a column's
     curvature and almost none of the loss. Steps then look final while they only wear that row down.
     """
-    return tol >= _ROUGH_TOL or (last is not None and _shrinkage(last, point.curvature) < 1.3)
+    if tol >= _ROUGH_TOL:
+        return True
+    return last is not None and _kernels.largest_ratio(last, point.curvature) < 1.3
 
 
 def _settled(values: list[float], allowed: float) -> bool:
@@ -150,7 +191,7 @@ def _settled(values: list[float], allowed: float) -> bool:
     return values[max(0, len(values) - 1 - window)] - values[-1] <= allowed and len(values) > 2
 
 
-def _line_search(
+def line_search(
     loss: Loss, point: Point, alpha: float, direction: Floats, slope: float
 ) -> tuple[Point | None, float]:
     """Backtrack to a sufficient decrease, given the rate of decrease at the start."""
@@ -173,18 +214,17 @@ def _warm_start(loss: Loss, alpha: float) -> Floats | None:
         return None
     size = max(size, design.n_rows // 16)
     # Classes get equal shares, since the rarest one limits what a sample can tell.
-    totals = np.bincount(loss.labels, loss.weight)
-    rows, boost = sample_rows(design, loss.weight / totals.take(loss.labels), size)
+    totals = loss.task.totals
+    rows, boost = sample_rows(design, loss.weight * (1 / totals)[loss.task.labels], size)
     labels = loss.labels[rows]
     if 2 * len(rows) > design.n_rows or not np.bincount(labels, minlength=len(totals)).all():
         return None
-    weight = loss.weight[rows] * boost
-    small = type(loss)(design.take(rows, loss.workers), labels, weight, loss.outputs, loss.workers)
-    rough = minimise(small, alpha, _ROUGH_TOL, 30)
+    small = make_loss(replace(loss.task.take(rows), weight=loss.weight[rows] * boost), loss.kind)
+    [rough] = minimise(small, [alpha], _ROUGH_TOL, 30)
     return rough.params if rough.converged else None
 
 
-def _require_finite(loss: Loss, point: Point) -> None:
+def require_finite(loss: Loss, point: Point) -> None:
     """Every entry of X reaches the gradient, so checking that saves a pass over the data."""
     if not (np.isfinite(point.value) and np.isfinite(point.gradient).all()):
         assert_all_finite(loss.design.x, input_name="X")

@@ -5,15 +5,24 @@ from typing import ClassVar, final
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import special
 
 from wingspan.linear._cholesky import Cholesky
-from wingspan.linear._design import DenseDesign, Design, as_design, blocks
-from wingspan.linear._losses import Loss, Point
+from wingspan.linear._design import DenseDesign, Design, blocks
+from wingspan.linear._hessians import (
+    MAX_CELLS,
+    SKETCH_DRAWS,
+    gram_cost,
+    hessian,
+    newton_step,
+    penalised,
+    sketched_hessian,
+    without_shared,
+)
+from wingspan.linear._losses import Loss, Point, SoftmaxLoss
 from wingspan.linear._sampling import sample_rows
-from wingspan.linear._types import Floats, Ints
+from wingspan.linear._threads import total
+from wingspan.linear._types import Floats
 
-_MAX_CELLS = 2**24  # Of stored factors, or of a table of rows by classes: 128 MB.
 _FLOAT32_FLOOR = 3e-6  # A smaller eigenvalue is lost in the rounding of float32 products.
 
 
@@ -35,9 +44,7 @@ class Preconditioner(ABC):
 
     def solve(self, gradient: Floats) -> Floats:
         step = self._solve(gradient)
-        if step.shape[1] > 1:  # Softmax ignores what all classes share, so none of it is wanted.
-            step -= step.mean(axis=1, keepdims=True)
-        return step
+        return step if self.exact else without_shared(step)
 
 
 @final
@@ -55,7 +62,7 @@ class Diagonal(Preconditioner):
                 design.add_squares(rows, curvature, moments[1])
             return moments
 
-        sums, squares = _total(loss.workers.split(share, design.n_rows, loss.pass_cost))
+        sums, squares = total(loss.workers.split(share, design.n_rows, loss.pass_cost))
         self._mass = np.maximum(sums[-1], 1e-100)
         self._mean = sums[:-1] / self._mass
         variance = np.maximum(squares[:-1] - sums[:-1] * self._mean, 1e-14 * squares[:-1]) + alpha
@@ -80,26 +87,34 @@ class Blocks(Preconditioner):
         design = self._design = loss.design
         size = effort * self._size(loss)
         curvature = point.curvature
-        if design.n_rows * loss.outputs > _MAX_CELLS or design.n_rows > 4 * size * loss.outputs:
-            limit = min(_MAX_CELLS // loss.outputs, 2 * size * loss.outputs)
+        if design.n_rows * loss.outputs > MAX_CELLS or design.n_rows > 4 * size * loss.outputs:
+            limit = min(MAX_CELLS // loss.outputs, 2 * size * loss.outputs)
             rows, boost = sample_rows(design, curvature, limit)
         else:
             rows, boost = np.arange(design.n_rows), np.ones(design.n_rows)
-        table = _probabilities(design, point.params, rows)
-        weight = loss.weight[rows] * boost
-        penalty = np.diag(design.penalty(alpha))
+        whole = slice(0, design.n_rows) if len(rows) == design.n_rows else rows
+        table = loss.output_curvature(point, whole) * boost[:, None]
+        self._masses = np.ones(loss.outputs)
+        if not point.params[:-1].any():
+            # Before any step the blocks differ only in size, so one factor serves them all.
+            self._masses = table.sum(axis=0) / table.sum() * loss.outputs
+            table = table.mean(axis=1, keepdims=True)
 
         def factor(k: int) -> Cholesky:
             own = np.zeros(design.n_rows)
-            own[rows] = weight * table[:, k] * (1 - table[:, k])
+            own[rows] = table[:, k]
             taken, gain = sample_rows(design, own, size)
             for dtype in _precisions(design):
-                result = Cholesky(design.gram(taken, own[taken] * gain, dtype) + penalty)
+                matrix = design.gram(taken, own[taken] * gain, dtype)
+                matrix.flat[:: len(matrix) + 1] += design.penalty(alpha)
+                result = Cholesky(matrix)
                 if result.smallest > _FLOAT32_FLOOR:
+                    result.halve()
                     break
             return result
 
-        self._factors = loss.workers.map(factor, range(loss.outputs), self.cost(loss))
+        factors = loss.workers.map(factor, range(table.shape[1]), self.cost(loss))
+        self._factors = factors * (loss.outputs // len(factors))
 
     @staticmethod
     def _size(loss: Loss) -> int:
@@ -108,14 +123,14 @@ class Blocks(Preconditioner):
     @staticmethod
     def cost(loss: Loss) -> float:
         design, width = loss.design, loss.design.n_features + 1
-        too_tall = not isinstance(design, DenseDesign) and design.n_rows * loss.outputs > _MAX_CELLS
-        if loss.outputs == 1 or loss.outputs * width**2 > _MAX_CELLS or too_tall:
+        too_tall = not isinstance(design, DenseDesign) and design.n_rows * loss.outputs > MAX_CELLS
+        if loss.outputs == 1 or loss.outputs * width**2 > MAX_CELLS or too_tall:
             return np.inf
-        each = _gram_cost(design, Blocks._size(loss)) + width**3 / 25 + 20 * design.n_rows
+        each = gram_cost(design, Blocks._size(loss)) + width**3 / 25 + 20 * design.n_rows
         return loss.outputs * each
 
     def _solve(self, gradient: Floats) -> Floats:
-        columns = self._design.to_standard(gradient).T
+        columns = (self._design.to_standard(gradient) / self._masses).T
         steps = [factor.solve(part) for factor, part in zip(self._factors, columns, strict=True)]
         return self._design.from_standard(np.column_stack(steps))
 
@@ -128,98 +143,54 @@ class Full(Preconditioner):
 
     def __init__(self, loss: Loss, point: Point, alpha: float, effort: float) -> None:
         design = self._design = loss.design
-        rows, boost = sample_rows(design, point.curvature, max(4096, effort * self._size(loss)))
-        width = point.params.shape[0]
-        penalty = np.tile(design.penalty(alpha), loss.outputs)
+        rows, boost = sample_rows(design, point.curvature, max(2048, effort * self._size(loss)))
         for dtype in _precisions(design) if self.cost(loss) > 1e6 else [np.float64]:
-            matrix = hessian(loss, point, rows, boost, dtype)
-            if loss.outputs > 1:
-                # Curvature along the directions that softmax ignores changes no step, and makes
-                # the matrix definite. The least of the classes' diagonals swamps none of them.
-                least = (matrix.diagonal() + penalty).reshape(-1, width).min(axis=0)
-                matrix += np.tile(np.diag(least / loss.outputs), (loss.outputs, loss.outputs))
-            matrix[np.diag_indices_from(matrix)] += penalty
-            self._factor = Cholesky(matrix)
-            if self._factor.smallest > _FLOAT32_FLOOR:
+            if dtype == np.float32 and effort <= 1 and self._is_sketched(loss):
+                self._matrix = sketched_hessian(loss, point, rows, boost)
+            else:
+                self._matrix = hessian(loss, point, rows, boost, dtype)
+            self._floor = _FLOAT32_FLOOR if dtype == np.float32 else -1.0
+            if self.set_penalty(alpha):
                 break
+
+    def set_penalty(self, alpha: float) -> bool:
+        """Factor again, with no pass over the data. False if its rounding would swamp `alpha`."""
+        self._factor = Cholesky(penalised(self._design, self._matrix, alpha))
+        return self._factor.smallest > self._floor
+
+    @staticmethod
+    def _is_sketched(loss: Loss) -> bool:
+        """With many classes, most pairs add almost nothing. A rare column needs them all."""
+        design = loss.design
+        many = loss.outputs >= 10 and design.n_rows >= 20 * (design.n_features + 1) * loss.outputs
+        dense = isinstance(loss, SoftmaxLoss) and isinstance(design, DenseDesign)
+        return many and dense and not len(design.rare_rows)
 
     @staticmethod
     def _size(loss: Loss) -> int:
         width = loss.design.n_features + 1
-        return max(4096, 300 * width if loss.outputs == 1 else 12 * width * loss.outputs)
+        if Full._is_sketched(loss):
+            return 25 * width * loss.outputs
+        return max(4096, 150 * width if loss.outputs == 1 else 12 * width * loss.outputs)
 
     @staticmethod
     def cost(loss: Loss) -> float:
         design, size = loss.design, Full._size(loss)
         order = (design.n_features + 1) * loss.outputs
-        if order**2 > _MAX_CELLS:
+        if order**2 > MAX_CELLS:
             return np.inf
         if loss.outputs == 1:
-            return _gram_cost(design, size) + order**3 / 25
-        rows = min(design.n_rows, size) if isinstance(design, DenseDesign) else design.n_rows
-        return rows * order * (order / 25 + 10) + order**3 / 25
+            return gram_cost(design, size) + order**3 / 25
+        if Full._is_sketched(loss):
+            return size * SKETCH_DRAWS * design.row_cost**2 / 3 + order**3 / 25
+        return min(design.n_rows, size) * order * (order / 25 + 10) + order**3 / 25
 
     def _solve(self, gradient: Floats) -> Floats:
-        flat = self._factor.solve(self._design.to_standard(gradient).T.ravel())
-        return self._design.from_standard(flat.reshape(gradient.shape[::-1]).T)
-
-
-def hessian(loss: Loss, point: Point, rows: Ints, boost: Floats, dtype: DTypeLike) -> Floats:
-    """The loss's Hessian over `rows`, in standard coordinates, one output after another."""
-    design = loss.design
-
-    def share(start: int, stop: int) -> Floats:
-        taken, gain = rows[start:stop], boost[start:stop]
-        if loss.outputs == 1:
-            return design.gram(taken, point.curvature[taken] * gain, dtype)
-        return _softmax_hessian(design, point.params, taken, loss.weight[taken] * gain, dtype)
-
-    return _total(loss.workers.split(share, len(rows), Full.cost(loss)))
-
-
-def _softmax_hessian(
-    design: Design, params: Floats, rows: Ints, weight: Floats, dtype: DTypeLike
-) -> Floats:
-    width, classes = params.shape
-    total = np.zeros((params.size, params.size))
-    unit = weight.max(initial=0.0) or 1.0
-    for run in blocks(0, len(rows), params.size, at_least=512):
-        proba = _probabilities(design, params, rows[run])
-        proba[proba < 1e-12] = 0  # Their products would be subnormal in float32, which is slow.
-        x = design.standard(rows[run], np.sqrt(weight[run] / unit), dtype)
-        spread = np.einsum("ik,ij->ikj", proba.astype(dtype), x).reshape(len(x), -1)
-        total -= spread.T @ spread
-    total *= unit
-    # Each row of blocks sums to zero, which gives the diagonal ones without any cancellation.
-    grid = total.reshape(classes, width, classes, width)
-    for k in range(classes):
-        grid[k, :, k] = 0
-        grid[k, :, k] = -grid[k].sum(axis=1)
-    return total
-
-
-def _probabilities(design: Design, params: Floats, rows: Ints) -> Floats:
-    table = np.empty((len(rows), params.shape[1]))
-    for run in blocks(0, len(rows), int(design.row_cost), at_least=512):
-        part = as_design(design.x[rows[run]])
-        table[run] = special.softmax(part.scores(slice(0, part.n_rows), params), axis=1)
-    return table
+        return newton_step(self._design, self._factor, gradient)
 
 
 def _precisions(design: Design) -> list[DTypeLike]:
     return [np.float32, np.float64] if isinstance(design, DenseDesign) else [np.float64]
-
-
-def _gram_cost(design: Design, size: int) -> float:
-    if isinstance(design, DenseDesign):
-        return min(design.n_rows, size) * design.row_cost * (design.row_cost / 25 + 2)
-    return design.n_rows * design.row_cost**2 / 6
-
-
-def _total(parts: list[Floats]) -> Floats:
-    for part in parts[1:]:
-        parts[0] += part
-    return parts[0]
 
 
 def best_within(loss: Loss, budget: float) -> type[Preconditioner]:

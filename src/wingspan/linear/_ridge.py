@@ -1,42 +1,56 @@
-"""Solvers for `Σ weight · ‖y - score‖² + alpha · ‖coef‖²`, with every weight positive.
+"""Solvers for `Σ weight · ‖y - score‖² + alpha · ‖coef‖²`, with every weight positive
+unless the rest of the rows outnumber the columns.
 
 Each factorises the data at most once, and then serves any number of penalties.
 """
 
-import warnings
 from collections.abc import Callable
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.linalg import LinearOperator, lsqr
-from sklearn.exceptions import ConvergenceWarning
+from scipy import linalg
+from sklearn.utils import assert_all_finite
 
 from wingspan.linear import _kernels
 from wingspan.linear._cholesky import Cholesky
 from wingspan.linear._design import Design, SparseDesign, blocks, frozen
-from wingspan.linear._threads import Workers
+from wingspan.linear._hessians import MAX_CELLS
+from wingspan.linear._leave_one_out import Spectrum
+from wingspan.linear._ridge_wide import Iterative, Wide
+from wingspan.linear._threads import Workers, total
 from wingspan.linear._types import Floats
 
 _EPS = float(np.finfo(np.float64).eps)
-_MAX_SPARSE_CELLS = 2**24  # Of a dense matrix made from sparse input: 128 MB.
 
 # Eigenvalues of the unit-diagonal Gram matrix. Its solution loses about -log10 of them in digits.
 _ACCURATE = 1e-5
 _REFINABLE = 1e-11
 
 
-class RidgeSolver(Protocol):
-    def solve(self, alpha: float, refine: bool = True) -> Floats:
-        """The parameters. Without `refine`, scores are accurate but coefficients may be less so."""
+def can_factor(design: Design) -> bool:
+    """Whether a factor is no larger than dense data, or than the limit for sparse data."""
+    order = min(design.n_rows, design.n_features)
+    return not isinstance(design, SparseDesign) or order**2 <= MAX_CELLS
 
 
-def ridge_solver(design: Design, y: Floats, weight: Floats, workers: Workers) -> RidgeSolver:
-    n, d = design.n_rows, design.n_features
-    if isinstance(design, SparseDesign) and min(n, d) * d > _MAX_SPARSE_CELLS:
-        return Iterative(design, y, weight)
-    return Wide(design, y, weight) if d > n else Tall(design, y, weight, workers)
+def direct_solver(design: Design, y: Floats, weight: Floats, workers: Workers) -> "Tall | Wide":
+    if design.n_features <= design.n_rows:
+        return Tall(design, y, weight, workers)
+    assert_all_finite(design.x, input_name="X")
+    return Wide(design, y, weight, workers)
+
+
+def ridge_solver(
+    design: Design, y: Floats, weight: Floats, workers: Workers, penalised: bool
+) -> "Tall | Wide | Iterative":
+    """Each has `solve(alpha, refine)`. Without `refine`, only the scores need be accurate."""
+    order = min(design.n_rows, design.n_features)
+    # A penalty keeps the iterations few, so they are used as soon as they are likely to be faster.
+    dear = order**3 / 25 > 1e7 + 100 * y.shape[1] * (design.n_rows * design.row_cost)
+    if can_factor(design) and not (isinstance(design, SparseDesign) and penalised and dear):
+        return direct_solver(design, y, weight, workers)
+    assert_all_finite(design.x, input_name="X")
+    return Iterative(design, y, weight, workers)
 
 
 class Tall:
@@ -47,8 +61,10 @@ class Tall:
         self._offset = np.average(y, axis=0, weights=weight)
         self._width = design.n_features + 1
         self._cost = design.n_rows * design.row_cost**2
-        moments = sum(workers.split(self._moments, design.n_rows, self._cost))
-        self._gram, self._right = np.hsplit(np.asarray(moments), [self._width])
+        moments = total(workers.split(self._moments, design.n_rows, self._cost))
+        if not np.isfinite(moments).all():  # Checking this saves a pass over the data.
+            assert_all_finite(design.x, input_name="X")
+        self._gram, self._right = np.hsplit(moments, [self._width])
 
     def solve(self, alpha: float, refine: bool = True) -> Floats:
         design = self._design
@@ -57,17 +73,40 @@ class Tall:
         if factor.smallest > _REFINABLE:
             standard, inverse = factor.solve(self._right), factor.solve
         else:
-            standard, inverse = self._solve_by_svd(alpha)
+            basis, projection = self._whiten_by_svd(alpha)
+            standard, inverse = basis @ projection, lambda right: basis @ (basis.T @ right)
         params = design.from_standard(standard)
         params[-1] += self._offset
         if refine and (factor.smallest < _ACCURATE or (alpha == 0 and self._cost < 1e6)):
             self._refine(params, alpha, inverse)
         return params
 
+    def spectrum(self, alphas: Floats) -> Spectrum:
+        """Whiten the Hessian at the weakest penalty, then turn to where the penalty is diagonal.
+
+        Unlike the Gram matrix's own eigenvectors, these lose nothing to the columns' units.
+        """
+        base = float(alphas.min())
+        factor = Cholesky(self._gram + np.diag(self._design.penalty(base)))
+        if factor.smallest > 1e-8:
+            basis = factor.inverse_root()
+            projection: Floats = basis.T @ self._right
+        else:
+            basis, projection = self._whiten_by_svd(base)
+        root = basis * np.sqrt(self._design.penalty(1.0))[:, None]
+        if (alphas.max() - base) * np.vdot(root, root) < 1e11:
+            stiffness, turn = linalg.eigh(root.T @ root, driver="evd", check_finite=False)
+        else:  # Squaring would lose the small values that such a penalty still feels.
+            _, values, turned = np.linalg.svd(root, full_matrices=False)
+            stiffness, turn = values**2, turned.T
+        sound = factor.smallest > _ACCURATE and 1e-6 < self._weight.max() < 1e6
+        return Spectrum(
+            self._weighted, basis @ turn, stiffness.clip(0), turn.T @ projection, base, sound
+        )
+
     def _moments(self, start: int, stop: int) -> Floats:
         """`[XᵀWX  XᵀWy]` in standard coordinates."""
         design, width = self._design, self._width
-        total = np.zeros((width, width + self._y.shape[1]))
         if isinstance(design, SparseDesign):
             run = slice(start, stop)
             right = np.zeros((width, self._y.shape[1]))
@@ -75,11 +114,13 @@ class Tall:
             design.add_transposed(run, np.ascontiguousarray(values), right)
             gram = design.gram(np.arange(start, stop), self._weight[run].copy(), np.float64)
             return np.hstack([gram, right])
-        for run in blocks(start, stop, width, at_least=1024):
+        sums = np.zeros((width, width + self._y.shape[1]))
+        for run in blocks(start, stop, width, at_least=min(2048, max(256, design.n_rows // 16))):
             x, y = self._weighted(run)
-            total[:, :width] += x.T @ x
-            total[:, width:] += x.T @ y
-        return total
+            with np.errstate(invalid="ignore", over="ignore"):  # The caller checks the sums.
+                sums[:, :width] += x.T @ x
+                sums[:, width:] += (y.T @ x).T
+        return sums
 
     def _weighted(self, run: slice) -> tuple[Floats, Floats]:
         root = np.sqrt(self._weight[run])
@@ -101,8 +142,11 @@ class Tall:
         parts = self._workers.split(share, self._design.n_rows, self._cost)
         return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))[: self._width]
 
-    def _solve_by_svd(self, alpha: float) -> tuple[Floats, Callable[[Floats], Floats]]:
-        """The minimum-norm solution, and the Hessian's pseudo-inverse, in standard coordinates."""
+    def _whiten_by_svd(self, alpha: float) -> tuple[Floats, Floats]:
+        """A root `B` of the Hessian's pseudo-inverse, and `(XB)ᵀy`, in standard coordinates.
+
+        Their product is the solution of least norm.
+        """
         d, (centre, scale) = self._design.n_features, self._design.frame
         top, rest = self._triangle[0], self._triangle[1:]
         mean, y_mean = np.split(top[1:] / top[0], [d])
@@ -121,13 +165,8 @@ class Tall:
             null = np.where(np.abs(null) > 16 * _EPS, null, 0.0) / size[:, None]
             units = scale[:, None]
             basis -= null @ np.linalg.lstsq(null * units, basis * units, rcond=1e-300)[0]
-
-        def inverse(gradient: Floats) -> Floats:
-            step = basis @ (basis.T @ (gradient[:-1] - mean[:, None] * gradient[-1]))
-            return np.vstack([step, gradient[-1] / top[0] ** 2 - mean @ step])
-
-        coef = basis @ (u[: len(y), kept].T @ y)
-        return np.vstack([coef, y_mean - mean @ coef]), inverse
+        whole = np.block([[basis, np.zeros((d, 1))], [-mean @ basis, 1 / top[0]]])
+        return whole, np.vstack([u[: len(y), kept].T @ y, y_mean * top[0]])
 
     def _refine(self, params: Floats, alpha: float, inverse: Callable[[Floats], Floats]) -> None:
         """Newton steps from a gradient in double the precision, which restore the lost digits."""
@@ -153,80 +192,3 @@ class Tall:
             x, y = frozen(design.dense(run)), frozen(self._y[run, target])
             _kernels.precise_correlation(x, y, self._weight[run], own, high, low)
         return np.asarray(high + low)
-
-
-class Wide:
-    """More columns than rows: the dual where the penalty conditions it, and otherwise an SVD."""
-
-    def __init__(self, design: Design, y: Floats, weight: Floats) -> None:
-        root = np.sqrt(weight)[:, None]
-        first = design.dense(slice(0, 1))[0]
-        x = design.dense(slice(None)) - first  # Exact, and so removes a large offset harmlessly.
-        mean = weight @ x / weight.sum()
-        x -= mean
-        x *= root
-        self._x, self._mean, self._mass = x, first + mean, weight.sum()
-        self._offset = np.average(y, axis=0, weights=weight)
-        self._y = (y - self._offset) * root
-        self._kernel = x @ x.T
-
-    @cached_property
-    def _row_space(self) -> tuple[Floats, Floats, Floats]:
-        """An orthonormal basis for the coefficients, and the square problem that is left in it."""
-        size = np.hypot(np.linalg.norm(self._x, axis=0), np.sqrt(self._mass) * self._mean)
-        u, s, vt = np.linalg.svd(self._x / np.where(size > 0, size, 1.0), full_matrices=False)
-        kept = s > 4 * _EPS * self._x.shape[1]
-        # With its largest rows first and pivoting, QR keeps the digits of the small ones.
-        order = np.argsort(-size)
-        span = (vt[kept].T * s[kept] * size[:, None])[order]
-        q, r, pivots = linalg.qr(span, mode="economic", pivoting=True)
-        return q[np.argsort(order)], r.T, (u[:, kept].T @ self._y)[pivots]
-
-    def solve(self, alpha: float, refine: bool = True) -> Floats:
-        if alpha > 1e-7 * self._kernel.trace():
-            dual = Cholesky(self._kernel + alpha * np.eye(len(self._y))).solve(self._y)
-            coef = self._x.T @ dual
-        else:
-            basis, x, y = self._row_space
-            q, r = np.linalg.qr(np.vstack([x, np.sqrt(alpha) * np.eye(len(x))]))
-            coef = basis @ linalg.solve_triangular(r, q[: len(y)].T @ y)
-        return np.vstack([coef, self._offset - self._mean @ coef])
-
-
-class Iterative:
-    """LSQR, for sparse data too large to factor. Each solve starts from the one before."""
-
-    def __init__(self, design: Design, y: Floats, weight: Floats) -> None:
-        self._root = np.sqrt(weight)
-        self._x = sparse.diags_array(self._root) @ design.x
-        self._mean = weight @ design.x / weight.sum()
-        squares = np.bincount(self._x.indices, self._x.data**2, design.n_features)
-        self._spread = np.maximum(squares - weight.sum() * self._mean**2, 1e-14 * squares)
-        self._offset = np.average(y, axis=0, weights=weight)
-        self._y = (y - self._offset) * self._root[:, None]
-        self._coef = np.zeros((design.n_features, y.shape[1]))
-
-    def solve(self, alpha: float, refine: bool = True) -> Floats:
-        (n, d), damping, transposed = self._x.shape, np.sqrt(alpha), self._x.T
-        # Scaling speeds LSQR up, but without a penalty it would change which norm is least.
-        scale = 1 / np.sqrt(self._spread + alpha) if alpha else np.ones(d)
-
-        def forward(vector: Floats) -> Floats:
-            coef = vector * scale
-            return np.append(self._x @ coef - self._root * (self._mean @ coef), damping * coef)
-
-        def backward(vector: Floats) -> Floats:
-            centred = transposed @ vector[:n] - self._mean * (self._root @ vector[:n])
-            return np.asarray(scale * (centred + damping * vector[n:]))
-
-        operator = LinearOperator((n + d, d), forward, backward, dtype=np.float64)
-        tol = 1e-12 if refine else 1e-8
-        for k, y in enumerate(self._y.T):
-            start = self._coef[:, k] / scale if alpha else None
-            right = np.append(y, np.zeros(d))
-            found, reason, *_ = lsqr(operator, right, 0, tol, tol, 0, 10_000, x0=start)
-            self._coef[:, k] = found * scale
-            if reason >= 6:  # Too ill-conditioned, or out of iterations.
-                message = f"Least squares had not converged at alpha={alpha:g}. Raise alpha."
-                warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return np.vstack([self._coef, self._offset - self._mean @ self._coef])

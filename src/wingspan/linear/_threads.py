@@ -5,14 +5,18 @@ rows keeps them in that core's cache, and BLAS's threads would only compete with
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from numbers import Integral
 from typing import Any, TypeVar
 
 from joblib import cpu_count  # type: ignore[import-untyped]
 from threadpoolctl import ThreadpoolController
+
+from wingspan.errors import OptionError
+from wingspan.linear._types import Floats
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -76,10 +80,26 @@ class Workers:
         others = [self._pool.submit(work, edges[i], edges[i + 1]) for i in range(1, shares)]
         return [work(0, edges[1]), *(other.result() for other in others)]
 
+    def each(self, work: Callable[[T, "Workers"], U], items: Sequence[T], cost: float) -> list[U]:
+        """`work` on each item, side by side while enough are left to keep every thread busy."""
+        together, alone = len(items) - len(items) % self._count, Workers(self._pool, 1)
+        results = self.map(lambda item: work(item, alone), items[:together], cost)
+        return results + [work(item, self) for item in items[together:]]
+
+
+def total(parts: list[Floats]) -> Floats:
+    """The sum of the threads' results, in the first one's memory."""
+    for part in parts[1:]:
+        parts[0] += part
+    return parts[0]
+
 
 @contextmanager
 def start_workers(n_jobs: int | None) -> Iterator[Workers]:
     """`None` and -1 mean every core, -2 all but one, and so on."""
+    given: object = n_jobs
+    if given is not None and (not isinstance(given, Integral) or n_jobs == 0):
+        raise OptionError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
     count = n_jobs if n_jobs and n_jobs > 0 else max(1, _cores() + 1 + (n_jobs or -1))
     with _SERIAL_BLAS, ThreadPoolExecutor(count, thread_name_prefix="wingspan") as pool:
         yield Workers(pool, count)

@@ -8,3 +8,4 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Matrix: TypeAlias = Any  # A dense array or a CSR array: SciPy ships no type information.
+Fold: TypeAlias = tuple[Ints, Ints]  # Training rows, validation rows.

@@ -1,0 +1,70 @@
+"""How loops are compiled, and the machine operations that Numba lacks.
+
+Compiled loops release the GIL and write into arrays that their caller owns. They allocate nothing
+and use no array expressions, which keeps compiling them quick. Each stays in one file with the
+loops that it calls, because Numba's cache does not notice a change to a callee in another.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _compiled(*liberties: str, inline: bool = False) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        options: dict[str, Any] = {
+            "nogil": True,
+            "error_model": "numpy",
+            "fastmath": set(liberties),
+            "no_cfunc_wrapper": True,
+            "forceinline": inline,
+        }
+        try:
+            # Where the package's folder is read-only, Numba uses the user's cache folder.
+            return cast(F, numba.njit(cache=True, **options)(function))
+        except RuntimeError:  # Neither is writable.
+            return cast(F, numba.njit(**options)(function))
+
+    return decorate
+
+
+# Reordering lets sums use vector registers. NaN must still propagate: it reveals bad input.
+fast = _compiled("reassoc", "contract")
+exact = _compiled()
+# A scalar function that becomes part of its caller's vector loop, with its own order kept.
+inlined = _compiled("contract", inline=True)
+
+
+def _prefetch(typing_context: Any, address: Any, size: Any) -> Any:
+    """Start loading `size` bytes at an address. It is only a hint, so any address is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, word = context.get_value_type(numba.types.voidptr), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        start, stop = arguments[0], builder.add(*arguments)
+        with cgutils.for_range_slice(builder, start, stop, start.type(64)) as (line, _):
+            builder.call(hint, [builder.inttoptr(line, pointer), word(0), word(3), word(1)])
+
+    return numba.types.void(numba.types.intp, numba.types.intp), emit
+
+
+def _power_of_two(typing_context: Any, rounded: Any) -> Any:
+    """`2 ** n`, for the integer `n` in the lowest bits of a float's mantissa."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(64)
+        exponent = builder.add(builder.bitcast(arguments[0], word), word(1023))
+        return builder.bitcast(builder.shl(exponent, word(52)), ir.DoubleType())
+
+    return numba.types.float64(numba.types.float64), emit
+
+
+prefetch: Any = intrinsic(_prefetch)
+power_of_two: Any = intrinsic(_power_of_two)

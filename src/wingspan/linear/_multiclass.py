@@ -1,0 +1,101 @@
+"""More than two classes: one joint model, or two-class models against the rest or each other."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wingspan.graph import Graph
+from wingspan.linear._base import NEVER, renumber
+from wingspan.linear._losses import Task
+from wingspan.linear._types import Floats, Ints
+
+STRATEGIES = ("joint", "ovr", "ovo")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the problems that a strategy solves."""
+
+    codes: Ints  # Each class's label in it; -1 for a class that it leaves out.
+    present: NDArray[np.bool_]  # Which of its labels have any weight.
+
+    @property
+    def solvable(self) -> bool:
+        return bool(self.present.sum() >= 2)
+
+    def task(self, whole: Task, rows: Ints | None = None) -> Task:
+        """The problem on `rows`, less those of the classes that it leaves out or has never met."""
+        if rows is None and self.present.all() and len(self.present) == whole.n_classes:
+            return whole
+        codes = np.where(self.present[self.codes] & (self.codes >= 0), self.codes, -1)
+        used = codes >= 0
+        codes[used] = renumber(codes[used], self.present)
+        same = np.array_equal(codes, np.arange(len(codes)))
+        labels = whole.labels if same else codes.clip(0)[whole.labels]
+        task = replace(whole, labels=labels, n_classes=int(self.present.sum()))
+        if rows is None and used.all():
+            return task
+        weight = whole.weight if used.all() else whole.weight * used[whole.labels]
+        repeats = 1 if rows is None else np.bincount(rows, minlength=len(weight))
+        task = replace(task, weight=weight * repeats)
+        kept = np.flatnonzero(task.weight)
+        # Where most rows stay, skipping the others by weight costs little time and no memory.
+        return task.take(kept) if 0 < 2 * len(kept) < len(task.weight) else task
+
+    def widen(self, params: Floats) -> Floats:
+        """Parameters for all its labels, of which those with no weight are never predicted."""
+        if self.present.all():
+            return params
+        if len(self.present) == 2:
+            params[-1] = NEVER * (int(self.present[1]) - int(self.present[0]))
+            return params
+        full = np.zeros((len(params), len(self.present)))
+        full[:, self.present] = params * [-0.5, 0.5] if params.shape[1] == 1 else params
+        full[-1, ~self.present] = -NEVER  # The others sum to zero, so the largest is above it.
+        return full
+
+
+def parts(strategy: str, present: NDArray[np.bool_]) -> Iterator[Part]:
+    """The problems, in the order of the rows of `coef_`, given the classes that have weight."""
+    classes = np.arange(len(present))
+    if strategy == "joint" or len(classes) == 2:
+        yield Part(classes, present)
+    elif strategy == "ovr":
+        for k in classes:
+            yield Part((classes == k).astype(np.intp), np.array([True, present[k]]))
+    else:
+        for first, second in combinations(classes, 2):
+            codes = (classes == first) + 2 * (classes == second) - 1
+            yield Part(codes, present[[first, second]])
+
+
+def contests(n_classes: int) -> tuple[Ints, Floats]:
+    """For each class, the columns of its one-versus-one scores, and the signs that favour it."""
+    first, second = np.triu_indices(n_classes, 1)
+    columns = np.array([np.flatnonzero((first == k) | (second == k)) for k in range(n_classes)])
+    return columns, np.where(second[columns] == np.arange(n_classes)[:, None], 1.0, -1.0)
+
+
+def votes(scores: Floats, n_classes: int) -> Floats:
+    """Contests won, plus a share of the total lead that is too small to do more than break ties."""
+    columns, signs = contests(n_classes)
+    lead = scores[:, columns] * signs  # (rows, classes, opponents)
+    whole = lead.sum(axis=2)
+    return np.asarray((np.sign(lead) + 1).sum(axis=2) / 2 + whole / (3 * (np.abs(whole) + 1)))
+
+
+def lead_graph(graph: Graph, scores: str, n_classes: int) -> str:
+    columns, signs = contests(n_classes)
+    return graph.op("Mul", graph.op("Gather", scores, columns.astype(np.int64), axis=1), signs)
+
+
+def votes_graph(graph: Graph, scores: str, n_classes: int) -> str:
+    lead, axis = lead_graph(graph, scores, n_classes), np.array([2], np.int64)
+    balance = graph.op("ReduceSum", graph.op("Sign", lead), axis, keepdims=0)
+    won = graph.op("Mul", graph.op("Add", balance, n_classes - 1.0), 0.5)
+    whole = graph.op("ReduceSum", lead, axis, keepdims=0)
+    bound = graph.op("Mul", graph.op("Add", graph.op("Abs", whole), 1.0), 3.0)
+    return graph.op("Add", won, graph.op("Div", whole, bound))

@@ -1,0 +1,137 @@
+"""Cutting the input into boxes, within each of which a linear model fits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from wingspan.graph import Graph
+from wingspan.linear._types import Floats, Ints, Matrix
+
+_MAX_CUTS = 16  # Tried in each column.
+_MAX_COLUMNS = 200  # That the search for a cut looks at: the fullest ones.
+_MAX_CELLS = 2**21  # Of its table of sums, which limits the rows that it samples.
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The rows of `region` whose `feature` exceeds `threshold` become a new region, the last."""
+
+    region: int
+    feature: int
+    threshold: float
+
+
+def locate(x: Matrix, cuts: list[Cut]) -> Ints:
+    """Each row's region."""
+    regions = np.zeros(x.shape[0], np.intp)
+    for new, cut in enumerate(cuts, 1):
+        above = _dense(x[:, [cut.feature]])[:, 0] > cut.threshold
+        regions[(regions == cut.region) & above] = new
+    return regions
+
+
+def locate_graph(graph: Graph, x: str, cuts: list[Cut]) -> list[str]:
+    """For each cut, whether a row is in the region that it makes, until a later cut takes it."""
+    inside: list[str | None] = [None]
+    taken = []
+    for cut in cuts:
+        column = graph.op("Gather", x, np.array([cut.feature], np.int64), axis=1)
+        above = graph.op("Greater", column, cut.threshold)
+        below, parent = graph.op("Not", above), inside[cut.region]
+        if parent is not None:
+            above, below = graph.op("And", parent, above), graph.op("And", parent, below)
+        inside[cut.region] = below
+        inside.append(above)
+        taken.append(above)
+    return taken
+
+
+def grow(
+    x: Matrix, weight: Floats, residuals: Callable[[Ints], Floats], count: int, least: float
+) -> list[Cut]:
+    """Up to `count` regions, each of at least `least` weight, by the best cut at each step.
+
+    `residuals` fits a model to some rows, and gives its errors on them.
+    """
+
+    def propose(region: int) -> tuple[float, Cut | None]:
+        rows = np.flatnonzero((locate(x, cuts) == region) & (weight > 0))
+        if weight[rows].sum() < 2 * least:
+            return 0.0, None
+        return _best_cut(region, x, rows, weight[rows], residuals(rows), least)
+
+    cuts: list[Cut] = []
+    offers: dict[int, tuple[float, Cut | None]] = {}
+    while len(cuts) + 1 < count:
+        offers |= {
+            region: propose(region) for region in range(len(cuts) + 1) if region not in offers
+        }
+        _, cut = max(offers.values(), key=lambda offer: offer[0])
+        if cut is None:
+            break
+        cuts.append(cut)
+        del offers[cut.region]
+    return cuts
+
+
+def _best_cut(
+    region: int, x: Matrix, rows: Ints, weight: Floats, errors: Floats, least: float
+) -> tuple[float, Cut | None]:
+    """The cut after which the columns, one at a time, would explain most of the errors.
+
+    A decision tree would look only at their mean on each side, and so miss an exclusive or.
+    """
+    width = (min(x.shape[1], _MAX_COLUMNS) + 1) * (errors.shape[1] + 2)
+    size = min(max(_MAX_CELLS // width, 1000), 5000)
+    if len(rows) > size:
+        taken = np.random.default_rng(0).choice(len(rows), size, replace=False)
+        boost = weight.sum() / weight[taken].sum()
+        rows, weight, errors = rows[taken], weight[taken] * boost, errors[taken]
+    x = x[rows]
+    used = np.asarray((x != 0).sum(axis=0)).ravel()
+    columns = np.sort(np.argsort(-used, kind="stable")[:_MAX_COLUMNS])
+    values = _dense(x[:, columns])
+    varies = np.ptp(values, axis=0) > 0
+    columns, values = columns[varies], values[:, varies]
+    z = (values - values.mean(axis=0)) / values.std(axis=0)
+    z = np.column_stack([np.ones(len(z)), z])
+    # Each row's share of the sums: z, z², and z times each error. Column 0 of z is the constant.
+    terms = z[:, :, None] * np.column_stack([weight, weight, errors * weight[:, None]])[:, None]
+    terms[:, :, 1] *= z
+    whole, best, best_gain = terms.sum(axis=0), None, 0.0
+    for j, column in zip(columns, values.T, strict=True):
+        thresholds = _thresholds(column, weight)
+        members = (np.ones(len(z)), (np.searchsorted(thresholds, column), np.arange(len(z))))
+        sums = sparse.csr_array(members) @ terms.reshape(len(z), -1)
+        below = np.cumsum(sums, axis=0)[:-1].reshape(-1, *whole.shape)
+        allowed = np.minimum(below[:, 0, 0], whole[0, 0] - below[:, 0, 0]) >= least
+        gains = _explained(below[allowed]) + _explained(whole - below[allowed])
+        if len(gains) and gains.max() > best_gain * (1 + 1e-9):
+            best_gain = float(gains.max())
+            best = Cut(region, int(j), float(thresholds[allowed][gains.argmax()]))
+    return best_gain, best
+
+
+def _thresholds(column: Floats, weight: Floats) -> Floats:
+    """Points between neighbouring values, near evenly spaced quantiles."""
+    levels, rank = np.unique(column, return_inverse=True)
+    shares = np.cumsum(np.bincount(rank, weight)) / weight.sum()
+    at = np.searchsorted(shares, np.arange(1, _MAX_CUTS) / _MAX_CUTS - 1e-9)
+    at = np.unique(at.clip(max=len(levels) - 2))
+    middle = levels[at] / 2 + levels[at + 1] / 2
+    return np.where(middle < levels[at + 1], middle, levels[at])
+
+
+def _explained(sums: Floats) -> Floats:
+    """The squared error that a constant, and then each column alone, would remove."""
+    mass, mean_error = sums[:, :1, 0], sums[:, :1, 2:] / sums[:, :1, :1]
+    variance = sums[:, 1:, 1] - sums[:, 1:, 0] ** 2 / mass
+    covariance = sums[:, 1:, 2:] - sums[:, 1:, :1] * mean_error
+    slopes = np.square(covariance).sum(axis=2) / (variance + 1e-6 * mass)
+    return np.asarray(slopes.sum(axis=1) + mass[:, 0] * np.square(mean_error).sum(axis=(1, 2)))
+
+
+def _dense(x: Matrix) -> Floats:
+    return np.asarray(x.toarray() if sparse.issparse(x) else x, np.float64)

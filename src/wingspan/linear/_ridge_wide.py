@@ -1,0 +1,208 @@
+"""Ridge solvers for more columns than rows, and for sparse data too large to factor."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+from scipy import linalg
+from sklearn.exceptions import ConvergenceWarning
+
+from wingspan.linear._cholesky import Cholesky
+from wingspan.linear._design import Design, SparseDesign, blocks
+from wingspan.linear._leave_one_out import Spectrum
+from wingspan.linear._threads import Workers, total
+from wingspan.linear._types import Floats
+
+_EPS = float(np.finfo(np.float64).eps)
+
+
+class Wide:
+    """The dual where the penalty conditions it, and otherwise an SVD of a copy of X."""
+
+    def __init__(self, design: Design, y: Floats, weight: Floats, workers: Workers) -> None:
+        self._design, self._weight, self._root = design, weight, np.sqrt(weight)[:, None]
+        self._offset = np.average(y, axis=0, weights=weight)
+        self._y = (y - self._offset) * self._root
+        self._mean = design.transposed(weight[:, None])[:-1, 0] / weight.sum()
+        if isinstance(design, SparseDesign):
+            kernel = (design.x @ design.x.T).toarray()
+            self._size = float(weight @ kernel.diagonal())  # Rounding is relative to this.
+            shared = kernel @ weight / weight.sum()
+            kernel -= shared + (shared[:, None] - weight @ shared / weight.sum())
+            self._kernel = kernel * self._root * self._root.T
+        else:
+            cost = design.n_rows**2 * design.n_features
+            self._kernel = total(workers.split(self._share, design.n_features, cost))
+            self._size = float(self._kernel.trace())
+
+    def _share(self, start: int, stop: int) -> Floats:
+        kernel = np.zeros((self._design.n_rows, self._design.n_rows))
+        for run in blocks(start, stop, len(kernel), at_least=512):
+            x = self._centred(self._design.x[:, run])
+            kernel += x @ x.T
+        return kernel
+
+    def _centred(self, x: Floats) -> Floats:
+        x = x - x[0].astype(np.float64)  # Exact, and so removes a large offset harmlessly.
+        x -= self._weight @ x / self._weight.sum()
+        x *= self._root
+        return np.asarray(x)
+
+    @cached_property
+    def _row_space(self) -> tuple[Floats, Floats, Floats]:
+        """X as `left @ square @ basis.T`, where `left` and `basis` have orthonormal columns."""
+        x = self._centred(self._design.dense(slice(None)))
+        size = np.hypot(np.linalg.norm(x, axis=0), np.sqrt(self._weight.sum()) * self._mean)
+        x /= np.where(size > 0, size, 1.0)
+        u, s, vt = np.linalg.svd(x, full_matrices=False)
+        kept = s > 4 * _EPS * x.shape[1]
+        # With its largest rows first and pivoting, QR keeps the digits of the small ones.
+        order = np.argsort(-size)
+        span = (vt[kept].T * s[kept] * size[:, None])[order]
+        q, r, pivots = linalg.qr(span, mode="economic", pivoting=True)
+        return u[:, kept][:, pivots], r.T, q[np.argsort(order)]
+
+    def solve(self, alpha: float, refine: bool = True) -> Floats:
+        design, unit = self._design, self._root / np.linalg.norm(self._root)
+        # Centring leaves one direction empty. Filling it changes no answer, and lets a kernel
+        # that is otherwise of full rank serve at any penalty.
+        typical = self._size / len(unit)
+        factor = Cholesky(self._kernel + typical * unit * unit.T + alpha * np.eye(len(unit)))
+        sound = factor.smallest > 1e-6 and self._kernel.trace() > 0.1 * self._size
+        if not sound and alpha <= 1e-7 * self._size:
+            left, x, basis = self._row_space
+            q, r = np.linalg.qr(np.vstack([x, np.sqrt(alpha) * np.eye(len(x))]))
+            coef = basis @ linalg.solve_triangular(r, q[: len(x)].T @ (left.T @ self._y))
+        elif isinstance(design, SparseDesign):
+            sums = design.transposed(factor.solve(self._y) * self._root)
+            coef = sums[:-1] - self._mean[:, None] * sums[-1]
+        else:
+            dual, runs = factor.solve(self._y), blocks(0, design.n_features, design.n_rows)
+            coef = np.vstack([self._centred(design.x[:, run]).T @ dual for run in runs])
+        return np.vstack([coef, self._offset - self._mean @ coef])
+
+    def spectrum(self, alphas: Floats) -> Spectrum:
+        unit = self._root / np.linalg.norm(self._root)
+        # The constant direction is given the one negative eigenvalue, so it comes first.
+        values, z = np.linalg.eigh(self._kernel - (self._size or 1.0) * unit * unit.T)
+        values, z, noise = values[1:], z[:, 1:], 1e-8 * self._size
+        if len(values) and values[0] + alphas.min() <= noise:
+            left, x, _ = self._row_space
+            turn, roots, _ = np.linalg.svd(x)
+            values, z = roots**2, left @ turn
+        z, stiffness = (
+            np.hstack([z, unit]),
+            np.append(1 / np.maximum(values, 1e-8 * _EPS * noise), 0),
+        )
+        return Spectrum(
+            lambda run: (z[run], self._y[run]), np.eye(z.shape[1]), stiffness, z.T @ self._y, 0.0
+        )
+
+
+class Iterative:
+    """Conjugate gradients on all targets at once. Each solve starts from the one before."""
+
+    def __init__(self, design: Design, y: Floats, weight: Floats, workers: Workers) -> None:
+        self._design, self._weight, self._workers = design, weight[:, None], workers
+        self._mean = design.transposed(self._weight)[:-1, 0] / weight.sum()
+        self._offset = np.average(y, axis=0, weights=weight)
+        self._y = y - self._offset
+        self._whole = _dot(self._y * self._weight, self._y)
+        # The dual has shorter vectors, but no way to make up for columns of unlike size.
+        squares = np.square(design.x.data)
+        typical = np.median(squares[:: 1 + len(squares) // 1000]) if len(squares) else 0.0
+        self._dual = design.n_features > design.n_rows and squares.max(initial=0) <= 1e4 * typical
+        self._last: Floats | None = None
+
+    def solve(self, alpha: float, refine: bool = True) -> Floats:
+        coef = self._solve_dual(alpha) if self._dual and alpha else self._solve_primal(alpha)
+        return np.vstack([coef, self._offset - self._mean @ coef])
+
+    def _solve_dual(self, alpha: float) -> Floats:
+        design, root = self._design, np.sqrt(self._weight)
+        rows, unit = slice(0, design.n_rows), root / np.linalg.norm(root)
+
+        def coefficients(dual: Floats) -> Floats:
+            sums = np.zeros((design.n_features + 1, dual.shape[1]))
+            design.add_transposed(rows, dual * root, sums)
+            return sums  # The dual is centred, so the intercept's place holds zero.
+
+        def apply(dual: Floats) -> Floats:
+            scores = design.scores(rows, coefficients(dual)) * root
+            return np.asarray(scores - unit * (unit.T @ scores) + alpha * dual)
+
+        # The residual's square bounds the objective's gap.
+        dual = np.zeros_like(self._y) if self._last is None else self._last
+        steps = _conjugate_gradients(apply, self._y * root, dual, 1.0)
+        _run(alpha, (np.all(size <= 1e-13 * self._whole) for size, _ in steps))
+        self._last = dual
+        return coefficients(dual)[:-1]
+
+    def _solve_primal(self, alpha: float) -> Floats:
+        sums = self._design.transposed(self._y * self._weight)
+        right = sums[:-1] - self._mean[:, None] * sums[-1]
+        coef = self._last if alpha and self._last is not None else np.zeros_like(right)
+        # Scaling speeds it up, but without a penalty it would change which norm is least.
+        scale = 1 / (self._spread + alpha) if alpha else 1.0
+        steps = _conjugate_gradients(lambda v: self._gram(v) + alpha * v, right, coef, scale)
+        allowed, gains = (1e-13 if alpha else 1e-18) * self._whole, []
+
+        def settled(gain: Floats) -> bool:
+            """What the last several steps gained estimates what was left before them."""
+            gains.append(gain)
+            return bool(np.all(np.sum(gains[-max(3, len(gains) // 5) :], axis=0) <= allowed))
+
+        _run(alpha, (settled(gain) for _, gain in steps))
+        self._last = None if self._dual else coef
+        return coef
+
+    @cached_property
+    def _spread(self) -> Floats:
+        design, squares = self._design, np.zeros((self._design.n_features + 1, 1))
+        design.add_squares(slice(0, design.n_rows), self._weight, squares)
+        spread = squares[:-1] - self._weight.sum() * self._mean[:, None] ** 2
+        return np.maximum(spread, 1e-14 * squares[:-1])
+
+    def _gram(self, coef: Floats) -> Floats:
+        """`XᵀWX coef`, for centred X."""
+        design, params = self._design, np.vstack([coef, -self._mean @ coef])
+
+        def share(start: int, stop: int) -> Floats:
+            rows, sums = slice(start, stop), np.zeros(params.shape)
+            design.add_transposed(rows, design.scores(rows, params) * self._weight[rows], sums)
+            return sums
+
+        sums = total(self._workers.split(share, design.n_rows, design.n_rows * design.row_cost))
+        return np.asarray(sums[:-1] - self._mean[:, None] * sums[-1])
+
+
+def _conjugate_gradients(
+    apply: Callable[[Floats], Floats], right: Floats, solution: Floats, scale: Floats | float
+) -> Iterator[tuple[Floats, Floats]]:
+    """Improve `solution` in place. Yields each column's squared residual, and the step's gain."""
+    residual = right - apply(solution) if solution.any() else right.copy()
+    direction = residual * scale
+    size = _dot(residual, direction)
+    while True:
+        bent = apply(direction)
+        bend = _dot(direction, bent)
+        length = np.divide(size, bend, out=np.zeros_like(size), where=bend > 0)
+        solution += length * direction
+        residual -= length * bent
+        scaled = residual * scale
+        previous, size = size, _dot(residual, scaled)
+        yield size, length * previous
+        direction *= np.divide(size, previous, out=np.zeros_like(size), where=previous > 0)
+        direction += scaled
+
+
+def _run(alpha: float, done: Iterator[object]) -> None:
+    if not any(islice(done, 10_000)):
+        message = f"Least squares had not converged at alpha={alpha:g}. Raise alpha."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+
+def _dot(a: Floats, b: Floats) -> Floats:
+    return np.asarray(np.einsum("jk,jk->k", a, b))

@@ -1,0 +1,48 @@
+"""Where a solver begins when it has no earlier answer to go on."""
+
+import numpy as np
+
+from wingspan.linear._cholesky import Cholesky
+from wingspan.linear._design import DenseDesign
+from wingspan.linear._hessians import gram_cost
+from wingspan.linear._losses import Loss, Point, SoftmaxLoss
+from wingspan.linear._sampling import sample_rows
+from wingspan.linear._types import Floats
+
+_RIDGE = 30.0  # A row's curvature under softmax is far below 1, so the penalty counts for more.
+_TEMPER = 0.25  # Rows that are confidently wrong have no curvature, and mislead a Newton step.
+
+
+def cold_start(loss: Loss, alpha: float) -> Point:
+    """Softmax starts from the linear discriminant, which spares it the first dear Hessians."""
+    design, start = loss.design, loss.start()
+    size = max(4096, 4 * design.n_features)
+    worthwhile = design.n_rows >= size and gram_cost(design, size) < 20 * loss.pass_cost
+    if isinstance(loss, SoftmaxLoss) and isinstance(design, DenseDesign) and worthwhile:
+        totals = loss.task.totals
+        chance = -float(totals @ np.log(totals / totals.sum()))
+        with np.errstate(invalid="ignore", over="ignore"):
+            point = loss.evaluate(start + _discriminant(loss, alpha, size), alpha)
+        if point.value < chance:
+            return point
+    return loss.evaluate(start, alpha)
+
+
+def _discriminant(loss: Loss, alpha: float, size: int) -> Floats:
+    """Log densities of Gaussians with one covariance, from a sample; zero if it is unfit."""
+    design = loss.design
+    rows, boost = sample_rows(design, loss.weight, size)
+    weight, labels = loss.weight[rows] * boost, loss.labels[rows]
+    root = np.sqrt(weight / weight.mean())
+    x = design.standard(rows, root, np.float32)
+    members = ((labels == np.arange(loss.outputs)[:, None]) * root).astype(np.float32)
+    sums = members @ x
+    means = sums / np.maximum(sums[:, -1:], 1e-30)
+    x -= members.T @ means
+    within, means = (x.T @ x)[:-1, :-1].astype(np.float64), means[:, :-1].T.astype(np.float64)
+    if not np.isfinite(within).all():
+        return np.zeros((design.n_features + 1, loss.outputs))
+    ridge = _RIDGE * design.penalty(alpha)[:-1] / weight.mean() + 0.01 * within.diagonal()
+    coef = Cholesky(within + np.diag(ridge)).solve(means) * len(rows)
+    params = design.from_standard(np.vstack([coef, -(coef * means).sum(axis=0) / 2]))
+    return np.asarray(_TEMPER * (params - params.mean(axis=1, keepdims=True)))

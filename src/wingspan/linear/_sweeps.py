@@ -1,0 +1,205 @@
+"""Compiled sweeps that change the parameters after every row, or after every coordinate.
+
+Rows come as `data`, `columns` and `starts` in CSR's manner; dense rows have no `columns`.
+Parameters have shape (outputs, features + 1).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from wingspan.linear._compile import fast
+from wingspan.linear._types import Floats, Ints
+
+Rows = tuple[Floats, Ints, Ints]
+
+
+@fast
+def _score(rows: Rows, i: Any, params: Floats, k: Any) -> float:
+    """Row `i` times output `k`'s coefficients."""
+    data, columns, starts = rows
+    total, first = 0.0, starts[i]
+    if len(columns):
+        for p in range(first, starts[i + 1]):
+            total += data[p] * params[k, columns[p]]
+    else:
+        for j in range(np.uint64(starts[i + 1] - first)):
+            total += data[first + j] * params[k, j]
+    return total
+
+
+@fast
+def _add(rows: Rows, i: Any, params: Floats, k: Any, amount: Any) -> None:
+    """Add a multiple of row `i` to output `k`'s coefficients."""
+    data, columns, starts = rows
+    first = starts[i]
+    if len(columns):
+        for p in range(first, starts[i + 1]):
+            params[k, columns[p]] += amount * data[p]
+    else:
+        for j in range(np.uint64(starts[i + 1] - first)):
+            params[k, j] += amount * data[first + j]
+
+
+@fast
+def perceptron(
+    rows: Rows, order: Ints, labels: Ints, weight: Floats, params: Floats, lag: Floats, seen: int
+) -> int:
+    """Apply the rule to each row in `order`, and return the number of mistakes.
+
+    `lag` gathers each change times the number of rows seen before it, so that the mean of the
+    parameters over all of them is `params - lag / rows seen`.
+    """
+    outputs, d = params.shape[0], params.shape[1] - 1
+    mistakes = 0
+    for at in range(len(order)):
+        i = order[at]
+        own = labels[i] * (outputs > 1)
+        amount = weight[i] if outputs > 1 or labels[i] else -weight[i]
+        rival = own
+        best = -math.inf if outputs > 1 else 0.0
+        for k in range(outputs):
+            score = -math.inf if k == own else _score(rows, i, params, k) + params[k, d]
+            if score > best:
+                rival, best = k, score
+        if amount * (_score(rows, i, params, own) + params[own, d] - best) > 0:
+            continue
+        mistakes += 1
+        for side in range(2 if outputs > 1 else 1):
+            k, change = (rival, -amount) if side else (own, amount)
+            _add(rows, i, params, k, change)
+            params[k, d] += change
+            if len(lag):
+                _add(rows, i, lag, k, change * (seen + at))
+                lag[k, d] += change * (seen + at)
+    return mistakes
+
+
+@fast
+def stochastic_descent(
+    rows: Rows,
+    order: Ints,
+    labels: Ints,
+    weight: Floats,
+    params: Floats,
+    steps: Floats,
+    alpha: float,
+    proba: Floats,
+) -> float:
+    """A step down each row's log loss and penalty. `proba` is scratch space for the outputs.
+
+    Returns a factor that the coefficients are still to be multiplied by. Keeping it apart lets
+    the penalty shrink them all without a visit to each.
+    """
+    outputs, d = params.shape[0], params.shape[1] - 1
+    factor = 1.0
+    for at in range(len(order)):
+        i, top = order[at], 0.0 if outputs == 1 else -math.inf
+        for k in range(outputs):
+            proba[k] = factor * _score(rows, i, params, k) + params[k, d]
+            top = max(top, proba[k])
+        mass = math.exp(-top) if outputs == 1 else 0.0
+        for k in range(outputs):
+            proba[k] = math.exp(proba[k] - top)
+            mass += proba[k]
+        for k in range(outputs):
+            is_own = labels[i] == (k if outputs > 1 else 1)
+            change = steps[at] * weight[i] * (is_own - proba[k] / mass)
+            _add(rows, i, params, k, change / factor)
+            params[k, d] += change
+        factor /= 1.0 + steps[at] * alpha
+        if factor < 1e-100:
+            for k in range(outputs):
+                for j in range(d):
+                    params[k, j] *= factor
+            factor = 1.0
+    return factor
+
+
+@fast
+def hinge_ascent(
+    rows: Rows,
+    order: Ints,
+    signs: Floats,
+    limits: Floats,
+    norms: Floats,
+    stiffness: float,
+    duals: Floats,
+    params: Floats,
+) -> None:
+    """Maximise the hinge loss's dual in each row's multiplier, between 0 and its limit.
+
+    The intercept moves like the coefficient of a column whose square is `stiffness`.
+    """
+    d = params.shape[1] - 1
+    for i in order:
+        short = 1.0 - signs[i] * (_score(rows, i, params, 0) + params[0, d])
+        dual = min(max(duals[i] + short / (norms[i] + stiffness), 0.0), limits[i])
+        if dual != duals[i]:
+            change = (dual - duals[i]) * signs[i]
+            duals[i] = dual
+            _add(rows, i, params, 0, change)
+            params[0, d] += change * stiffness
+
+
+@fast
+def _shrunk(value: Any, slope: Any, bend: Any, threshold: Any) -> float:
+    """Where a parabola through `value`, plus `threshold` times the absolute value, is least."""
+    target = value * bend - slope
+    return math.copysign(max(abs(target) - threshold, 0.0), target) / bend  # type: ignore[no-any-return]
+
+
+@fast
+def gram_descent(
+    matrix: Floats, slopes: Floats, values: Floats, thresholds: Floats, sweeps: int
+) -> float:
+    """Coordinate descent on a quadratic plus an L1 term. Returns the last sweep's gain."""
+    gain = 0.0
+    for _ in range(sweeps):
+        gain = 0.0
+        for j in range(len(values)):
+            change = _shrunk(values[j], slopes[j], matrix[j, j], thresholds[j]) - values[j]
+            if change != 0.0:
+                values[j] += change
+                gain += matrix[j, j] * change * change / 2
+                for m in range(len(values)):
+                    slopes[m] += change * matrix[j, m]
+    return gain
+
+
+@fast
+def column_descent(
+    by_column: Rows,
+    cells: Ints,
+    bends: Floats,
+    proba: Floats,
+    gradient: Floats,
+    penalties: Floats,
+    values: Floats,
+    moved: Floats,
+) -> float:
+    """`gram_descent` from the columns themselves, over the (column, output) pairs in `cells`.
+
+    Row `i` has the Hessian `diag(b) - b pᵀ` in its scores, for `b = bends[:, i]` and
+    `p = proba[:, i]`. `moved` holds the change so far in each score, and then their mean under `p`.
+    `gradient` lacks the penalties, which are an L1 and an L2 weight for each column.
+    """
+    data, members, starts = by_column
+    outputs, gain = len(bends), 0.0
+    for at in range(len(cells)):
+        j, k = cells[at, 0], cells[at, 1]
+        slope, bend = gradient[j, k] + penalties[j, 1] * values[j, k], penalties[j, 1] + 1e-30
+        for p in range(starts[j], starts[j + 1]):
+            i = members[p]
+            slope += data[p] * bends[k, i] * (moved[k, i] - moved[outputs, i])
+            bend += data[p] * data[p] * bends[k, i] * (1.0 - proba[k, i])
+        change = _shrunk(values[j, k], slope, bend, penalties[j, 0]) - values[j, k]
+        if change != 0.0:
+            values[j, k] += change
+            gain += bend * change * change / 2
+            for p in range(starts[j], starts[j + 1]):
+                i = members[p]
+                moved[k, i] += change * data[p]
+                moved[outputs, i] += change * data[p] * proba[k, i]
+    return gain

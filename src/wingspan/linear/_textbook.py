@@ -1,0 +1,111 @@
+"""Log loss by the methods of the textbooks: IRLS, gradient descent and stochastic descent.
+
+Each is a generator of ever better points. They work in the caller's units, so the two kinds of
+descent need standardised columns.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from wingspan.errors import OptionError
+from wingspan.linear import _sweeps
+from wingspan.linear._cholesky import Cholesky
+from wingspan.linear._hessians import MAX_CELLS, exact_hessian, newton_step, penalised
+from wingspan.linear._losses import Loss, Point
+from wingspan.linear._newton import Solution, line_search, require_finite
+from wingspan.linear._preconditioners import best_within
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The step is `rate / (1 + decay · passes)` times the gradient of the mean objective."""
+
+    rate: float | None
+    decay: float | None
+    random_state: Any
+
+
+def minimise(
+    loss: Loss, alpha: float, method: str, steps: Steps, tol: float, max_iter: int
+) -> Solution:
+    """Follow a method until the Hessian says that the gap is within `tol`."""
+    point = loss.evaluate(loss.start(), alpha)
+    require_finite(loss, point)
+    values, next_check = [point.value], 0
+    floor = 1e-13 * loss.weight.sum() if alpha == 0 else 0.0  # Separable classes.
+    points = {"irls": _irls, "gd": _descent, "sgd": _stochastic}[method](loss, point, alpha, steps)
+    for point in islice(points, max_iter):
+        if not np.isfinite(point.value):
+            raise OptionError(f"solver={method!r} diverged. Lower learning_rate.")
+        values.append(point.value)
+        if point.value <= floor:
+            break
+        # Small progress alone proves nothing, but it says when a check is worth its cost.
+        if abs(values[-2] - values[-1]) <= tol * point.value and len(values) >= next_check:
+            if _gap(loss, point, alpha) <= tol * point.value:
+                break
+            next_check = int(1.2 * len(values))
+    converged = point.value > floor and _gap(loss, point, alpha) <= tol * point.value
+    return Solution(point.params, len(values) - 1, bool(converged), tuple(values))
+
+
+def _gap(loss: Loss, point: Point, alpha: float) -> float:
+    """Twice what a Newton step would gain; more where the Hessian is only partly known."""
+    model = best_within(loss, 1000 * loss.pass_cost + 1e7)(loss, point, alpha, 1.0)
+    return float(np.vdot(point.gradient, model.solve(point.gradient))) * (1 if model.exact else 10)
+
+
+def _irls(loss: Loss, point: Point, alpha: float, steps: Steps) -> Iterator[Point]:
+    """Newton's method on all rows. A step that would raise the objective is shortened."""
+    if point.params.size**2 > MAX_CELLS:
+        raise OptionError(f"{point.params.size} parameters are too many for IRLS: use 'auto'.")
+    while True:
+        factor = Cholesky(penalised(loss.design, exact_hessian(loss, point), alpha))
+        step = -newton_step(loss.design, factor, point.gradient)
+        found = line_search(loss, point, alpha, step, -float(np.vdot(step, point.gradient)))[0]
+        if found is None:
+            return
+        yield (point := found)
+
+
+def _descent(loss: Loss, point: Point, alpha: float, steps: Steps) -> Iterator[Point]:
+    """Steepest descent. Unless a rate is given, each step backtracks from twice the last."""
+    rate = (steps.rate or 1.0) / loss.weight.sum()
+    for passes in count():
+        step = -rate / (1 + (steps.decay or 0.0) * passes) * point.gradient
+        if steps.rate is not None:
+            point = loss.evaluate(point.params + step, alpha)
+        else:
+            slope = -float(np.vdot(step, point.gradient))
+            found, length = line_search(loss, point, alpha, step, slope)
+            if found is None:
+                return
+            point, rate = found, 2 * length * rate
+        yield point
+
+
+def _stochastic(loss: Loss, point: Point, alpha: float, steps: Steps) -> Iterator[Point]:
+    """One row at a time. Unless a decay is given, the step halves after a pass with no gain."""
+    design, generator = loss.design, check_random_state(steps.random_state)
+    rows = np.flatnonzero(loss.weight)
+    unit = loss.weight[rows].mean()
+    weight, share = loss.weight / unit, alpha / loss.weight.sum()
+    # The reciprocal of a typical row's curvature: the longest step that does not overshoot it.
+    rate = steps.rate or 1 / np.average(weight * (design.row_squares() + 1), weights=weight)
+    params = point.params.T.copy()
+    for passes in count():
+        sizes = rate / (1 + (steps.decay or 0.0) * (passes + np.arange(len(rows)) / len(rows)))
+        order, scratch = generator.permutation(rows), np.empty(loss.outputs)
+        factor = _sweeps.stochastic_descent(
+            design.by_row, order, loss.labels, weight, params, sizes, share, scratch
+        )
+        params[:, :-1] *= factor
+        previous, point = point, loss.evaluate(params.T.copy(), alpha)
+        if steps.decay is None and point.value >= previous.value:
+            rate /= 2
+        yield point

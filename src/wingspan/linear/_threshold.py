@@ -1,0 +1,127 @@
+"""The best cut on one feature."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
+
+from wingspan.errors import OptionError
+from wingspan.graph import Graph
+from wingspan.linear._base import ACCEPTED, NEVER, check_labels
+from wingspan.linear._classifier import ScoringClassifier
+from wingspan.linear._types import Floats, Ints, Matrix
+
+
+class ThresholdClassifier(ScoringClassifier):
+    """Cut one feature where the fewest rows are misclassified. Each side takes its majority.
+
+    Parameters
+    ----------
+    feature : The column to cut, by position from 0 or by name. By default, the best one.
+    class_weight : "balanced", or a factor for each class's rows.
+
+    Attributes
+    ----------
+    feature_, threshold_ : The column's position, and the cut: midway between two of its values,
+        or infinite if it has only one. Of cuts with equal error, the purest is taken.
+    proba_ : The classes' smoothed shares at or below the cut, and above it.
+    error_ : The share of the training weight that is misclassified.
+
+    >>> model = ThresholdClassifier().fit([[5, 1], [4, 2], [5, 6], [4, 7]], list("aabb"))
+    >>> model.feature_, model.threshold_
+    (1, 4.0)
+    """
+
+    def __init__(self, feature: int | str | None = None, *, class_weight: Any = None) -> None:
+        self.feature = feature
+        self.class_weight = class_weight
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # Two sides cannot name three classes.
+        return tags
+
+    def fit(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        x, y = validate_data(self, X, y, **ACCEPTED)
+        self.classes_, labels, weight = check_labels(y, sample_weight, self.class_weight)
+        totals, features = np.bincount(labels, weight), self._features()
+        best: tuple[float, float] = (np.inf, np.inf)
+        self.feature_, self.threshold_, below = features[0], np.inf, totals
+        for j, levels, table in _tables(x, features, labels, weight):
+            lower = np.cumsum(table, axis=0)[:-1]
+            sides = np.stack([lower, (totals - lower).clip(0)]) / totals.sum()
+            # Rounding keeps the order in which weights were added from breaking ties.
+            errors = (1 - sides.max(axis=2).sum(axis=0)).round(12)
+            if not len(errors) or errors.min() > best[0]:
+                continue
+            tied = np.flatnonzero(errors == errors.min())
+            masses = sides[:, tied].sum(axis=2).clip(1e-300)
+            impurity = -(np.square(sides[:, tied]).sum(axis=2) / masses).sum(axis=0).round(12)
+            if (score := (errors.min(), impurity.min())) < best:
+                at = tied[impurity.argmin()]
+                middle = levels[at] / 2 + levels[at + 1] / 2
+                self.threshold_ = float(middle if middle < levels[at + 1] else levels[at])
+                best, self.feature_, below = score, j, lower[at]
+        counts = np.stack([below, (totals - below).clip(0)])
+        self.error_ = float(1 - counts.max(axis=1).sum() / totals.sum())
+        counts += (totals > 0) * min(1.0, totals.sum() / 20) / len(totals)
+        self.proba_ = counts / counts.sum(axis=1, keepdims=True)
+        return self
+
+    def _features(self) -> list[int]:
+        positions: list[Any] = list(range(self.n_features_in_))
+        names = list(getattr(self, "feature_names_in_", ()))
+        if self.feature is None:
+            return positions
+        for known in (names, positions):
+            if self.feature in known:
+                return [known.index(self.feature)]
+        raise OptionError(
+            f"feature must be a column's name or from 0 to {positions[-1]}, not {self.feature!r}."
+        )
+
+    def _log_proba(self) -> Floats:
+        never = np.full(self.proba_.shape, -NEVER)
+        return np.asarray(np.log(self.proba_, out=never, where=self.proba_ > 0))
+
+    def _class_scores(self, x: Matrix) -> Floats:
+        column = x[:, [self.feature_]]
+        values = np.asarray(column.toarray() if sparse.issparse(x) else column, np.float64)[:, 0]
+        return np.asarray(self._log_proba()[(values > self.threshold_).astype(np.intp)])
+
+    def _class_score_graph(self, graph: Graph, x: str) -> str:
+        column = graph.op("Gather", x, np.array(self.feature_, np.int64), axis=1)
+        side = graph.cast(graph.op("Greater", column, self.threshold_), np.int64)
+        return graph.op("Gather", self._log_proba(), side, axis=0)
+
+
+def _tables(
+    x: Matrix, features: list[int], labels: Ints, weight: Floats
+) -> Iterator[tuple[int, Floats, Floats]]:
+    """Each column, its distinct values in order, and each class's weight at each of them."""
+    totals, counted = np.bincount(labels, weight), weight > 0
+    n_counted, rows = int(counted.sum()), np.flatnonzero(counted)
+    if sparse.issparse(x):
+        x = sparse.csc_array(x)
+        x.sum_duplicates()
+    for j in features:
+        if sparse.issparse(x):
+            entries = slice(x.indptr[j], x.indptr[j + 1])
+            rows, values = x.indices[entries], x.data[entries]
+            rows, values = rows[counted[rows]], values[counted[rows]]
+            if not len(rows):
+                continue
+        else:
+            values = x[rows, j]
+        # Rows that a sparse column does not list share one more entry, of zero.
+        unlisted = np.zeros(int(len(rows) < n_counted))
+        levels, rank = np.unique(np.append(values, unlisted), return_inverse=True)
+        cells = rank[: len(rows)] * len(totals) + labels[rows]
+        table = np.bincount(cells, weight[rows], len(levels) * len(totals)).reshape(len(levels), -1)
+        if len(unlisted):
+            table[rank[-1]] += totals - table.sum(axis=0)
+        yield j, levels, np.asarray(table, np.float64)
