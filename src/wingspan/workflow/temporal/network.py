@@ -218,6 +218,7 @@ class TemporalNet(TemporalLearner):
         if len(self.frame_shape_) > 1:
             return _move_camera
         spread = torch.tensor(x.frames[x.first[:: -(-len(x) // 5000)]].std(axis=0))
+        spread *= 3 if x.has_clips and len(x) < 500 else 1  # Few clips show few offsets.
         shift = Augment(shift=0.1 if x.has_clips else 0)
 
         def vary(batch: Tensor) -> Tensor:
