@@ -163,7 +163,7 @@ class Iterative:
         design, squares = self._design, np.zeros((self._design.n_features + 1, 1))
         design.add_squares(slice(0, design.n_rows), self._weight, squares)
         spread = squares[:-1] - self._weight.sum() * self._mean[:, None] ** 2
-        return np.maximum(spread, 1e-14 * squares[:-1])
+        return np.asarray(np.maximum(spread, 1e-14 * squares[:-1]))
 
     def _gram(self, coef: Floats) -> Floats:
         """`XᵀWX coef`, for centred X."""
