@@ -115,6 +115,28 @@ def test_a_backbone_is_fine_tuned_on_grey_images_and_again_from_its_weights(
     np.testing.assert_allclose(again.predict_proba(x), model.predict_proba(x), atol=1e-5)
 
 
+def test_dinov2_adds_the_mean_patch_and_exports_with_its_layer_scales(
+    monkeypatch, make_bars, run_onnx
+):
+    timm = pytest.importorskip("timm")
+    create, made = timm.create_model, []
+
+    def untrained(name, pretrained, pretrained_cfg_overlay, **options):
+        made.append(create(name, depth=1, init_values=0.5, **options))
+        return made[-1]
+
+    monkeypatch.setattr(timm, "create_model", untrained)
+    monkeypatch.setattr(pretrained, "download", lambda name: "")
+    monkeypatch.setattr(torch.onnx, "export", None)  # The direct route must do.
+    x, _ = make_bars(3, (28, 28, 3))
+    ours = PretrainedFeatures(image_size=28).fit(x)
+    scaled = (x / 255 - timm.data.IMAGENET_DEFAULT_MEAN) / timm.data.IMAGENET_DEFAULT_STD
+    tokens = made[0].forward_features(torch.tensor(scaled).float().movedim(3, 1)).detach().numpy()
+    expected = np.hstack([tokens[:, 0], tokens[:, 1:].mean(axis=1)])
+    np.testing.assert_allclose(ours.transform(x), expected, atol=1e-4)
+    np.testing.assert_allclose(run_onnx(ours, x), expected, atol=1e-4)
+
+
 def test_a_misspelt_backbone_gets_a_hint(make_bars):
     pytest.importorskip("timm")
     with pytest.raises(OptionError, match="Did you mean resnet18"):

@@ -18,6 +18,8 @@ from wingspan.nets.architectures import ARCHITECTURES
 from wingspan.nets.network import Network
 from wingspan.nets.scaling import GridScaler, Resize, TableScaler, channels_first
 
+SHAPING = ("width", "depth", "activation", "dropout", "image_size")
+
 _FORMAT = 1
 
 
@@ -41,7 +43,7 @@ class Blueprint:
             known = {"dropout"}
             shape = pretrained.input_shape(name, shape, settings.pop("image_size", None))
         elif name in ARCHITECTURES:
-            known = set(inspect.signature(ARCHITECTURES[name]).parameters)
+            known = inspect.signature(ARCHITECTURES[name]).parameters.keys() & set(SHAPING)
             if len(shape) == 1 and name != "mlp":
                 raise DataError(
                     f"{name} takes signals, images or volumes, but X is a table. Use mlp, give "
@@ -72,12 +74,7 @@ class Blueprint:
             return Network(
                 scaler, ARCHITECTURES["mlp"]((0,), outputs, columns=columns, **self.settings)
             )
-        channels, *sides = scaler(example).shape[1:]
-        if (channels, len(sides)) != (self.shape[0], len(self.shape) - 1):
-            raise DataError(
-                f"The weights are for examples of {self.shape[0]} channels and "
-                f"{len(self.shape) - 1} sides, but X's have {channels} and {len(sides)}."
-            )
+        sides = scaler(example).shape[2:]
         if not self.is_pretrained:
             module = ARCHITECTURES[self.architecture](self.shape, outputs, **self.settings)
             return Network(scaler, module, Resize(sides, self.shape[1:]))

@@ -9,14 +9,15 @@ import torch
 from torch import nn
 
 from wingspan.errors import DataError, OptionError
-from wingspan.nets.blueprint import Blueprint, Weights, example_shape
+from wingspan.nets import pretrained
+from wingspan.nets.blueprint import SHAPING, Blueprint, Weights, example_shape
 from wingspan.nets.inputs import Rows, choose_layout
 from wingspan.nets.isolation import Randomness
 from wingspan.nets.network import Network
 from wingspan.nets.scaling import Cast, TableScaler
+from wingspan.nets.settings import check
 from wingspan.nets.trainer import Task
 
-_SHAPING = ("width", "depth", "activation", "dropout", "image_size")
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # By the number of axes.
 
 
@@ -93,7 +94,7 @@ class Builder:
 
     def _draw(self, name: str) -> Blueprint:
         shape = example_shape(self._layout, self._x.shape)
-        shaping = {key: self._settings[key] for key in _SHAPING if self._settings[key] is not None}
+        shaping = {key: self._settings[key] for key in SHAPING if self._settings[key] is not None}
         if self._start is None:
             name = name if name != "auto" else "mlp" if len(shape) == 1 else "cnn"
             return Blueprint.draw(name, shape, shaping)
@@ -102,11 +103,14 @@ class Builder:
             raise OptionError("These weights are for a module of your own. Pass that module too.")
         if name not in ("auto", saved.architecture):
             raise OptionError(f"start_from holds the weights of {saved.architecture}, not {name}.")
+        check(saved.settings)
         known = {**saved.settings, "image_size": saved.shape[-1]}
         for key in shaping.keys() - {"dropout"}:
             if not np.array_equal(shaping.pop(key), known.get(key, ())):
                 raise OptionError(f"start_from fixes the network's shape, so leave out {key}.")
-        if (shape[0], len(shape)) != (saved.shape[0], len(saved.shape)) and not saved.is_pretrained:
+        if saved.is_pretrained:
+            shape = pretrained.input_shape(saved.architecture, shape, None)
+        if (shape[0], len(shape)) != (saved.shape[0], len(saved.shape)):
             raise DataError(
                 f"The weights are for examples of shape {tuple(saved.shape)}, channels first, but "
                 f"X's have shape {shape}. Only the lengths of the sides may differ."
@@ -114,7 +118,7 @@ class Builder:
         return Blueprint(saved.architecture, saved.shape, {**saved.settings, **shaping})
 
     def _adopt(self, module: nn.Module) -> None:
-        if given := [key for key in _SHAPING if self._settings[key] is not None]:
+        if given := [key for key in SHAPING if self._settings[key] is not None]:
             raise OptionError(f"{given[0]} shapes a named architecture, not a module of your own.")
         module = copy.deepcopy(module).cpu()
         floats = [weight.dtype for weight in module.parameters() if weight.is_floating_point()]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from wingspan.graph import Graph
 from wingspan.nets.architectures.layers import Arctan, Branches, Net, Residual
 from wingspan.nets.architectures.perceptron import Embeddings
-from wingspan.nets.architectures.transformer import Attention, ClassToken, Tokens
+from wingspan.nets.architectures.transformer import Attention, ClassToken, Tokens, TokenSummary
 from wingspan.nets.scaling import FARTHEST, SOFT_LIMIT, Cast, GridScaler, Resize, TableScaler
 
 _Rule = Callable[[Any, Graph, str], str]
@@ -139,6 +139,13 @@ def _attention(layer: Attention, graph: Graph, x: str) -> str:
 @_rule(ClassToken)
 def _class_token(layer: ClassToken, graph: Graph, x: str) -> str:
     return graph.op("Gather", x, np.int64(0), axis=1)
+
+
+@_rule(TokenSummary)
+def _token_summary(layer: TokenSummary, graph: Graph, x: str) -> str:
+    patches = graph.op("Slice", x, [layer.skip], [2**31], [1])
+    mean = graph.op("ReduceMean", patches, [1], keepdims=0)
+    return graph.op("Concat", graph.op("Gather", x, np.int64(0), axis=1), mean, axis=1)
 
 
 @_rule(Embeddings)

@@ -88,7 +88,7 @@ def _with_our_vit(net: Any, example: Tensor) -> nn.Module:
         same = torch.allclose(body(probe), theirs(probe), rtol=1e-3, atol=1e-3)
     except (AttributeError, RuntimeError, TypeError):  # It lacks a part, or has another shape.
         same = False
-    return nn.Sequential(body, net.head) if same else net
+    return nn.Sequential(body, *net.body[1:], net.head) if same else net
 
 
 def _copy_vit(theirs: Any, shape: torch.Size) -> nn.Module:
@@ -109,10 +109,8 @@ def _copy_vit(theirs: Any, shape: torch.Size) -> nn.Module:
         feed.branch = nn.Sequential(
             _plain(block.norm2), block.mlp.fc1, nn.GELU(), _scaled(block.mlp.fc2, block.ls2)
         )
-    blocks = list(layers)[2:-2]
-    return nn.Sequential(
-        theirs.patch_embed.proj, tokens, *blocks, ClassToken(), _plain(theirs.norm)
-    ).eval()
+    blocks = [*layers[2:-2], *([ClassToken()] if theirs.global_pool else [])]
+    return nn.Sequential(theirs.patch_embed.proj, tokens, *blocks, _plain(theirs.norm)).eval()
 
 
 def _plain(norm: nn.LayerNorm) -> nn.LayerNorm:

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from wingspan.nets import pretrained, settings
+from wingspan.nets.architectures.transformer import TokenSummary
 from wingspan.nets.blueprint import Blueprint, example_shape
 from wingspan.nets.export import score_graph
 from wingspan.nets.inputs import check_rows, choose_layout
@@ -52,6 +53,10 @@ class PretrainedFeatures(TransformerMixin, BaseEstimator):
         self.image_size_ = blueprint.shape[-1]
         net: Any = self.network_.module
         self.n_features_out_, net.head = net.head.in_features, nn.Identity()
+        if "dinov2" in name:  # Its patches were trained to be features too.
+            net.body[0].global_pool = ""
+            net.body.append(TokenSummary(net.body[0].num_prefix_tokens))
+            self.n_features_out_ *= 2
         return self
 
     def transform(self, X: Any) -> np.ndarray:

@@ -132,6 +132,7 @@ def make_plan(
         # Much of the gain comes as the rate falls, so a short plateau is no reason to stop.
         patience=given("patience", max(10, epochs // 3) if epochs < math.inf else math.inf),
         augment=_augmentation(settings["augment"], recipe.augment),
+        augment_until=recipe.augment_until if isinstance(settings["augment"], str) else 1,
         verbose=bool(settings["verbose"]),
     )
 
@@ -144,6 +145,7 @@ class _Recipe(NamedTuple):
     optimizer: str = "adamw"
     body_rate: float = 1
     augment: Augment | None = None
+    augment_until: float = 1
 
 
 def _recipe(blueprint: Blueprint | None, module: nn.Module, rows: int) -> _Recipe:
@@ -164,6 +166,7 @@ def _recipe(blueprint: Blueprint | None, module: nn.Module, rows: int) -> _Recip
         int(np.clip(200_000 / rows, 3, 30)),
         optimizer="adamw" if blueprint.architecture == "mlp" else "muon",
         augment=augment if len(blueprint.shape) > 2 else None,
+        augment_until=1 if few else 0.8,  # With many rows, it pays to end on them as they are.
     )
 
 

@@ -52,6 +52,7 @@ class Plan:
     epochs: float  # Infinite where only the time limits it.
     patience: float
     augment: Callable[[Tensor], Tensor] | None
+    augment_until: float  # A share of training.
     verbose: bool
 
 
@@ -108,7 +109,7 @@ class Trainer:
         curve: list[tuple[float, float]] = []
         while not pace.finished:
             rate = 10 ** (7 * pace.done - 6)  # From 1e-6 to 10.
-            mean = 0.8 * mean + 0.2 * step(next(batches), rate)
+            mean = 0.8 * mean + 0.2 * step(next(batches), rate, True)
             smoothed = mean / (1 - 0.8 ** (len(curve) + 1))
             if not smoothed < (4 * curve[10][1] if len(curve) > 10 else math.inf):
                 break
@@ -132,7 +133,7 @@ class Trainer:
             losses = []
             for rows in self._epoch():
                 current = rate * plan.schedule(pace.done)
-                losses.append(step(rows, current))
+                losses.append(step(rows, current, pace.done < plan.augment_until))
                 if not losses[-1] < ceiling:
                     return None
                 if ceiling == math.inf:
@@ -162,7 +163,7 @@ class Trainer:
         self.network.train()
         return map(np.sort, np.array_split(self._rng.permutation(self.task.train), self._batches))
 
-    def _stepper(self) -> Callable[[Index, float], float]:
+    def _stepper(self) -> Callable[[Index, float, bool], float]:
         """A function that takes one step at a given rate, with fresh optimisers."""
         network, task, augment = self.network, self.task, self.plan.augment
         optimisers = self.plan.descent.start(network.module, self.plan.rate)
@@ -171,10 +172,10 @@ class Trainer:
         scaler = torch.amp.GradScaler(self._device.type, enabled=self._needs_loss_scale)
 
         @torch.enable_grad()
-        def step(rows: Index, rate: float) -> float:
+        def step(rows: Index, rate: float, varied: bool) -> float:
             x = network.scaler(task.x.take(rows).to(self._device))
             with self._randomness, _explained(len(rows)):
-                x = x if augment is None else augment(x)
+                x = augment(x) if varied and augment is not None else x
                 with self._autocast:
                     scores = network.finish(x)
             loss = task.answers.batch_loss(task.loss, scores.float(), rows)

@@ -40,26 +40,30 @@ def cnn(
 ) -> Net:
     """The default, shaped for accuracy per second on a CPU. `depth` counts residual layers.
 
-    Full-size feature maps cost memory traffic and buy little, so the stem strides. Pooling comes
-    before normalisation for the same reason.
+    Full-size feature maps cost memory traffic, so pooling comes before normalisation, and the stem
+    strides on all but small images. Those are mostly centred, so their head sees positions.
     """
     stack = Stack(shape, activation)
-    width = max(1, width // 2) if len(shape) == 4 else width
-    if max(stack.sides) >= _LARGE and len(shape) > 2:
-        stack.unit(width, 6, 4)
+    small = len(stack.sides) < 3 and max(stack.sides) < _LARGE
+    if len(stack.sides) == 3:  # Pooling a volume would discard seven eighths of the work.
+        width = max(1, width // 2)
+        stack.unit(width, 5, 2 if max(stack.sides) >= 20 else 1).unit(2 * width, 3, 2)
     else:
-        stack.unit(width, 5, 2 if max(stack.sides) >= 20 else 1)
-    if len(shape) == 4:  # In a volume, pooling would discard seven eighths of the work.
-        stack.unit(2 * width, 3, 2)
-    else:
-        stack.conv(2 * width).pool().norm().act()
+        if not small:
+            stack.conv(width, 6, 4)
+        elif max(stack.conv(width).sides) >= 20:
+            stack.pool()
+        stack.norm().act().conv(2 * width).pool().norm().act()
     while math.prod(stack.sides) > 100:
         stack.conv(min(stack.channels + width, 4 * width)).pool().norm().act()
     for _ in range(depth):
         stack.add(Residual(stack.fork().unit(stack.channels).layers))
-    stack.conv(4 * width).pool().norm().act()
-    stack.unit(4 * width)
-    return stack.average().flatten().dropout(dropout).net(outputs)
+    if small:
+        stack.conv(3 * width).pool(3, 2, 1 - min(stack.sides) % 2).norm().act()
+        stack.average(4).flatten().dense(6 * width).norm().act()
+    else:
+        stack.conv(4 * width).pool().norm().act().unit(4 * width).average().flatten()
+    return stack.dropout(dropout).net(outputs)
 
 
 def lenet(

@@ -115,7 +115,7 @@ class Stack:
         return self.add(layer, (channels, *self._after(axes)))
 
     def norm(self) -> Self:
-        return self.add(_NORMS[len(self.sides)](self.channels))
+        return self.add(_NORMS[len(self.sides) or 1](self.channels))
 
     def act(self) -> Self:
         return self.add(ACTIVATIONS[self.activation]())

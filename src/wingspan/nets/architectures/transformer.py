@@ -43,6 +43,17 @@ class ClassToken(nn.Module):
         return x[:, 0]
 
 
+class TokenSummary(nn.Module):
+    """The class token beside the mean of the patches, which follow `skip` other tokens."""
+
+    def __init__(self, skip: int) -> None:
+        super().__init__()
+        self.skip = skip
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x[:, 0], x[:, self.skip :].mean(dim=1)], dim=1)
+
+
 def vit(
     shape: Shape,
     outputs: int,

@@ -50,7 +50,11 @@ def trained(
     target, once = context.problem.target, len(context.problem.y) >= _MANY_ROWS
 
     def build(setup: Setup) -> Steps:
-        return [_network(setup, "auto").set_params(early_stopping=False, **settings)]
+        net = _network(setup, "auto").set_params(early_stopping=False, **settings)
+        if once and isinstance(target, Classes) and (fold := setup.split(50)[:1]):
+            # Smoothing gains accuracy, and a few held-out rows calibrate its doubt away.
+            net.set_params(label_smoothing=0.1, early_stopping=True, cv=fold)
+        return [net]
 
     def checkpoint(steps: Steps) -> tuple[Mapping[str, Any], bytes]:
         weights = steps[-1].get_weights()

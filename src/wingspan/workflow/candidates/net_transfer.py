@@ -125,7 +125,7 @@ class _Backbone:
 
     def side_to_freeze(self, share: float = 1) -> int:
         # The rest of its share is for the linear fits, and for error in the measured speed.
-        return self._side_for(1.4 * len(self.context.problem.y) / share)
+        return self._side_for(1.15 * len(self.context.problem.y) / share)
 
     def side_to_tune(self, share: float = 1) -> int:
         return self._side_for(_PASSES * _TRAINING_COST * len(self.context.problem.y) / share)
