@@ -1,6 +1,7 @@
 """The many ways to write a module, and the few that are refused."""
 
 import copy
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from torch import nn
 from torch.nn import functional as fn
 
 from wingspan.errors import DataError, OptionError
+from wingspan.runtime import open_session
 from wingspan.streaming import ConversionError, convert
 from wingspan.streaming.compiler.rules.sliding import Conv
+from wingspan.streaming.portable import portable_graph
 
 
 def in_place(x):
@@ -18,6 +21,7 @@ def in_place(x):
     y[:, 0] = 0
     y[:, 1:3] *= 2
     y[:, ::2] += 1
+    y[y > 1] = 0.5
     return y.relu_()
 
 
@@ -35,6 +39,7 @@ PER_FRAME = {
         fn.softplus(x, 2, 3),
         fn.gelu(x, approximate="tanh"),
         fn.glu(x),
+        fn.rrelu(x),
     ],
     "arithmetic": lambda x: [
         (1 - x).square().add(x, alpha=0.1).abs().add(1).rsqrt().log().neg().exp(),
@@ -49,6 +54,7 @@ PER_FRAME = {
         x.var((1, 3), unbiased=False, keepdim=True),
         fn.normalize(x) + fn.rms_norm(x, [6]) + x.cumsum(1) + x.log_softmax(-1),
         x.norm(1, -1),
+        (x > 1).any(1).float() + (x < 1).all(1),
     ],
     "movement": lambda x: [
         x.flip(1).roll(2, 3)[:, [0, 2, 2]],
@@ -148,12 +154,78 @@ def test_module_is_left_as_it_was(close):
     close(streamer.steps(frames)[-1], module.eval()(frames.movedim(0, 2)))
 
 
+def test_closures_and_hooks_do_not_reach_the_module(net, close):
+    norm, frames = nn.BatchNorm1d(2), torch.randn(5, 1, 2)
+    module = net(lambda m, x: norm(x), norm=norm)
+    norm.register_forward_hook(lambda layer, x, y: module.__dict__.update(seen=y))
+    streamer = convert(module, torch.randn(1, 2, 5))
+    assert not norm.num_batches_tracked
+    assert not hasattr(module, "seen")
+    close(streamer.steps(frames)[-1], module.eval()(frames.movedim(0, 2)))
+
+
+def test_code_that_reads_buffers_and_checks_its_input(net, keeps_window):
+    def forward(m, x):
+        if x.isnan().any():
+            raise ValueError("a gap")
+        return x[:, m.used, int(m.start) :] * (2 if m.ready else 3)
+
+    parts = {"used": [True, False, True], "start": 2, "ready": True}
+    keeps_window(net(forward, **{k: torch.tensor(v) for k, v in parts.items()}), (2, 3, 5), 2, 4)
+
+
+def test_outputs_in_a_dataclass_with_a_number_and_an_empty_tensor(net):
+    result = make_dataclass("Result", ["y", "loss", "rest"])
+    streamer = convert(net(lambda m, x: result(-x, 0.5, x[..., :0])), torch.randn(1, 1, 2))
+    answer = streamer.steps(torch.ones(2, 1, 1, dtype=torch.bfloat16))[-1]
+    assert {k: v.tolist() for k, v in answer.items()} == {
+        "y": [[[-1, -1]]],
+        "loss": 0.5,
+        "rest": [[[]]],
+    }
+
+
+def test_double_precision_is_kept_where_single_would_differ(net, close):
+    def forward(m, x):
+        return m.rnn(m.conv(x - 1e6).permute(2, 0, 1))[0]
+
+    module = net(forward, conv=nn.Conv1d(2, 3, 2), rnn=nn.GRU(3, 2)).double()
+    clip = 1e6 + torch.randn(1, 2, 9, dtype=torch.float64)
+    close(convert(module, clip[..., :5]).steps(clip.movedim(2, 0))[-1], module(clip[..., -5:]))
+
+
+def test_types_that_onnx_runtime_has_few_kernels_for(net):
+    def forward(m, x):
+        loud = x.amax(1, keepdim=True) > 3
+        return x * fn.pad(loud, (1, 0))[..., :-1]
+
+    module, clip = net(forward), torch.randint(6, (1, 2, 9), dtype=torch.int16)
+    streamer = convert(module, clip[..., :4], contract="stream")
+    open_session(portable_graph(streamer.program).SerializeToString())
+    np.testing.assert_array_equal(np.stack(streamer.steps(clip.movedim(2, 0)), 2), module(clip))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_modules_that_cannot_be_read():
+    for module, message in [(nn.LazyLinear(2), "lazy"), (torch.jit.script(nn.ReLU()), "Script")]:
+        with pytest.raises(ConversionError, match=message):
+            convert(module, torch.randn(1, 2, 6))
+
+
+def mirror_if_negative(m, x):
+    x = -x if x.max() < -9 else x + 9
+    assert x.min() > 0
+    return x
+
+
 @pytest.mark.parametrize(
     ("forward", "message"),
     [
         (lambda m, x: torch.linalg.eigvalsh(x @ x.mT), "linalg_eigvalsh has no ONNX form"),
         (lambda m, x: x[x > 0].sum(), "index has no ONNX form"),
         (lambda m, x: x if x.sum() > 0 else -x, "branches on a tensor's values"),
+        (lambda m, x: x if x.sum() < 99 else x.view(7), "branches on a tensor's values"),
+        (mirror_if_negative, "branches on a tensor's values"),
         (lambda m, x: fn.dropout(x), "random even in evaluation mode"),
         (lambda m, x: x.view(7), "fails on the example"),
         (lambda m, x: torch.zeros_like(x), "no tensor that depends on its input"),
@@ -176,6 +248,9 @@ def test_refusals_name_the_cause(forward, message, net, capfd):
         {"device": "tpu"},
         {"example": [1, 2]},
         {"example": torch.zeros(1, 2, 0)},
+        {"example": torch.full((1, 2, 6), torch.nan)},
+        {"example": np.zeros((1, 2, 6), complex)},
+        {"example": np.zeros((1, 2, 6), str)},
         {"module": abs},
     ],
     ids=str,

@@ -69,7 +69,11 @@ def _advance(graph: Graph, buffer: Buffer, history: str, rows: str, seen: str) -
     rows = _reshape(graph, rows, (buffer.outer, buffer.advance, buffer.inner))
     if buffer.opens:
         started = graph.op("GreaterOrEqual", seen, [buffer.opens])
-        rows = graph.op("Where", started, rows, np.zeros((), buffer.source.dtype))
+        dtype = np.dtype(buffer.source.dtype)
+        if dtype.kind == "f":
+            rows = graph.op("Where", started, rows, np.zeros((), dtype))
+        else:  # ONNX Runtime selects only some types of integer.
+            rows = graph.cast(graph.op("Where", started, graph.cast(rows, np.int64), [0]), dtype)
     if buffer.depth == buffer.advance:
         return rows
     kept = graph.op("Slice", history, [buffer.advance], [buffer.depth], [1])

@@ -210,6 +210,7 @@ def load(path: StrPath, *, threads: int = 1, device: str = "cpu") -> Streamer:
 def _as_array(frame: Any) -> Array:
     if hasattr(frame, "detach"):  # A tensor, known without importing torch.
         frame = frame.detach().cpu()
+        frame = frame.float() if str(frame.dtype) == "torch.bfloat16" else frame  # NumPy lacks it.
     try:
         array = np.asarray(frame)
     except (TypeError, ValueError) as error:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from wingspan.graph import Graph
+from wingspan.streaming.compiler.kernels import add_node
 from wingspan.streaming.compiler.network import Array, Fill, Shape, Track, resized
 
 
@@ -117,11 +118,11 @@ class Builder:
         self, kind: str, *inputs: Operand | None, shape: Shape, dtype: Any = None, **attributes: Any
     ) -> Value:
         """Add a node. Its type is that of its first input unless given."""
-        names = ["" if item is None else self.name(item) for item in inputs]
-        while not names[-1]:  # An omitted last input crashes ONNX Runtime's layer norm fusion.
-            names.pop()
-        dtype = dtype or next(item.dtype for item in inputs if item is not None)
-        return self.named(self.graph.op(kind, *names, **attributes), shape, dtype)
+        while inputs[-1] is None:  # An omitted last input crashes ONNX Runtime's layer norm fusion.
+            inputs = inputs[:-1]
+        given = [None if item is None else (self.name(item), item.dtype) for item in inputs]
+        dtype = np.dtype(dtype or next(item.dtype for item in inputs if item is not None))
+        return self.named(add_node(self.graph, kind, given, dtype, attributes), shape, dtype)
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         shape = tuple(shape)

@@ -1,6 +1,6 @@
 """Builds the live nodes' new positions, and lays out the buffers that hold their old ones."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from math import prod
 
@@ -68,13 +68,11 @@ class Live(Reader):
             places = range(new.start - newest.start, new.stop - newest.start)
             parts.append(self.build.take(self._new[node], use.track, places))
         # The host zeroes whole ticks from before the start, which is all that most padding needs.
-        special = use.fill != 0 or self.starts_between_ticks(node)
-        if (
-            self._schedule.contract == "stream"
-            and use.fill is not None
-            and use.first < 0
-            and special
-        ):
+        straddles = self.starts_between_ticks(node)
+        special = use.fill not in (0, None) or straddles
+        if self._schedule.contract == "stream" and use.first < 0 and special:
+            # Even positions that the rule leaves out are filled: a weight of 0 does not stop NaN.
+            use = replace(use, fill=use.fill or 0.0)
             return [self._padded(node, use, positions, self.build.join(parts, use.track))]
         return parts
 

@@ -3,10 +3,17 @@
 from collections.abc import Mapping
 
 from wingspan.streaming.compiler.network import Network, Node
-from wingspan.streaming.compiler.rewrites import attention, constants, folding, pooling
+from wingspan.streaming.compiler.rewrites import (
+    attention,
+    constants,
+    folding,
+    loops,
+    pooling,
+    shifts,
+)
 from wingspan.streaming.compiler.rules.arithmetic import Reduce
 from wingspan.streaming.compiler.rules.attention import Attention
-from wingspan.streaming.compiler.rules.layout import time_on
+from wingspan.streaming.compiler.rules.layout import Concat, time_on
 from wingspan.streaming.compiler.schedule import Schedule
 from wingspan.streaming.compiler.timeline import Timing, follow_axis, track_of
 from wingspan.streaming.plan import Contract
@@ -16,12 +23,15 @@ def simplify(network: Network, time_axis: int) -> Network:
     """The rewrites that suit both contracts."""
     for rule in (constants.evaluate, attention.recognise, folding.fold):
         network = network.rewrite(rule)
+    network = loops.roll(network, time_axis)
     follows = follow_axis(network, time_axis)
 
     def by_time(node: Node, old: Node, readers: Mapping[Node, int]) -> Node | None:
         tracks = [track_of(follows.get(item)) for item in old.inputs]
         if isinstance(node.op, Reduce) and tracks[0]:
             return pooling.space_before_time(node, tracks[0])
+        if isinstance(node.op, Concat) and any(time_on(node.op.axis, track) for track in tracks):
+            return shifts.as_shifts(node)
         if isinstance(node.op, Attention) and time_on(node.rank - 2, tracks[1]):
             return attention.separate_projections(node)
         return None

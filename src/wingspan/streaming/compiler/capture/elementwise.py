@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -140,6 +141,13 @@ def _softplus(call: Call, x: Node, beta: float, threshold: float) -> Node:
     return apply("Where", apply("Greater", scaled, threshold, dtype=bool), x, curve)
 
 
+@lowers("rrelu")
+def _rrelu(call: Call, x: Node, lower: float, upper: float, training: bool, _: Any) -> Node:
+    if training:
+        raise NoRuleError
+    return apply("LeakyRelu", x, alpha=(lower + upper) / 2)
+
+
 @lowers("prelu")
 def _prelu(call: Call, x: Node, slope: Node) -> Node:
     slope = reshape(slope, (slope.shape or (1,)) + (1,) * (x.rank - 2))
@@ -155,6 +163,16 @@ def _where(call: Call, condition: Node, yes: Term, no: Term) -> Node:
 @lowers("masked_fill")
 def _masked_fill(call: Call, x: Node, mask: Node, value: Term) -> Node:
     return _where(call, mask, value, x)
+
+
+@lowers("index_put")
+def _fill_by_mask(call: Call, x: Node, keys: list[Node | None], value: Node, add: bool) -> Node:
+    """`x[mask] = number`."""
+    *skipped, mask = keys
+    if add or any(skipped) or not mask or mask.dtype != bool or prod(value.shape) != 1:
+        raise NoRuleError
+    mask = reshape(mask, mask.shape + (1,) * (x.rank - len(skipped) - mask.rank))
+    return _where(call, mask, reshape(value, ()), x)
 
 
 @lowers("_to_copy alias clone contiguous detach lift_fresh_copy positive to type_as")

@@ -15,13 +15,12 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from wingspan.graph import OPSETS
 from wingspan.runtime import GRAPH_ERRORS, open_session
-from wingspan.streaming.compiler.network import Node, Origin, Shape
+from wingspan.streaming.compiler.capture.axes import kept_axes
+from wingspan.streaming.compiler.network import AxisMap, Node, Origin, Shape
 from wingspan.streaming.compiler.rules.arithmetic import Foreign
 from wingspan.streaming.errors import ConversionError
 
 _REFUSALS: tuple[type[Exception], ...] = (torch.onnx.OnnxExporterError, *GRAPH_ERRORS)
-# Elementwise, though PyTorch does not tag them so.
-_ELEMENTWISE = {"floor_divide", "hardshrink", "log_sigmoid", "softshrink", "threshold"}
 
 
 def _kth(x: torch.Tensor, k: int, dim: int = -1, keepdim: bool = False) -> list[torch.Tensor]:
@@ -83,6 +82,7 @@ class Deferred:
     target: Any
     arguments: tuple[Any, Any]
     result: int
+    shape: Shape
 
     def nodes(self) -> Iterator[Node]:
         for leaf in tree_leaves(self.arguments):
@@ -90,6 +90,24 @@ class Deferred:
                 yield from leaf.nodes()
             elif isinstance(leaf, Node):
                 yield leaf
+
+    def axes(self) -> dict[Node, AxisMap] | None:
+        """For each node that is read, the result's axis that each of its axes becomes."""
+        tensors = [x for x in tree_leaves(self.arguments) if isinstance(x, Node | Deferred)]
+        own = kept_axes(self.target, *self.arguments, [x.shape for x in tensors], self.shape)
+        # A complex constant cannot be an input, and so cannot be cut to a few positions.
+        if own is None or any(isinstance(x, Node) and x.dtype.kind == "c" for x in tensors):
+            return None
+        found: dict[Node, AxisMap] = {}
+        for tensor, outer in zip(tensors, own, strict=True):
+            inner = tensor.axes() if isinstance(tensor, Deferred) else {tensor: range(tensor.rank)}
+            if inner is None:
+                return None
+            for node, axes in inner.items():
+                through = [None if axis is None else outer[axis] for axis in axes]
+                if found.setdefault(node, through) != through:
+                    return None
+        return found
 
     def run(self, known: "dict[Node | Deferred, torch.Tensor]") -> torch.Tensor:
         def value(leaf: Any) -> Any:
@@ -105,11 +123,9 @@ class Deferred:
 
 def foreign(call: Deferred, origin: Origin) -> tuple[Foreign, tuple[Node, ...]]:
     """The rule for a call, and the nodes among its arguments that the rule reads."""
-    alone = not any(isinstance(leaf, Deferred) for leaf in tree_leaves(call.arguments))
-    tagged = torch.Tag.pointwise in call.target.tags or origin.operation in _ELEMENTWISE
-    elementwise, nodes = alone and tagged, dict.fromkeys(call.nodes())
-    # An elementwise call may be given a few positions, so its constants must be cut to match.
-    inputs = tuple(node for node in nodes if elementwise or node.array is None)
+    maps, nodes = call.axes(), dict.fromkeys(call.nodes())
+    # A call that keeps axes may be given a few positions, so its constants must be cut to match.
+    inputs = tuple(node for node in nodes if maps or node.array is None)
     constants = {node: torch.tensor(node.array) for node in nodes if node not in inputs}
 
     def run(*tensors: torch.Tensor) -> torch.Tensor:
@@ -131,7 +147,7 @@ def foreign(call: Deferred, origin: Origin) -> tuple[Foreign, tuple[Node, ...]]:
             raise no_onnx_form(origin) from error
         return model
 
-    return Foreign(export, elementwise), inputs
+    return Foreign(export, [maps[node] for node in inputs] if maps else None), inputs
 
 
 def no_onnx_form(origin: Origin, detail: str = "") -> ConversionError:

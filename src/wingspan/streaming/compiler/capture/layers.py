@@ -296,6 +296,12 @@ def _norm(call: Call, x: Node, order: float, axes: Axes, *_: Any) -> Node:
     return _reduction(f"ReduceL{int(order)}", call, x, axes)
 
 
+@lowers("any all")
+def _any_or_all(call: Call, x: Node, axes: Axes = None, *_: Any) -> Node:
+    kind = "ReduceMax" if call.name == "any" else "ReduceMin"
+    return reduce(kind, cast(cast(x, bool), np.int32), _axes(x, axes))
+
+
 @lowers("std.correction std.dim std.default var.correction var.dim var.default")
 def _spread(call: Call, x: Node, *settings: Any) -> Node:
     axes, correction = settings[:2] if len(settings) > 1 else (None, *settings)

@@ -169,10 +169,8 @@ def _move_by_example(call: Call, x: Node, *_: Any) -> Node:
     size = prod(x.shape)
     # Counted from 1, so that any zeros of padding can be told from the first element.
     index = call.replay(np.arange(1.0, size + 1).reshape(x.shape)).astype(np.int64) - 1
-    if index.min() < 0:
+    if not (x.rank and index.size) or index.min() < 0:
         raise NoRuleError
-    if index.size == size and np.array_equal(index.ravel(), np.arange(size)):
-        return x
     return rearrange(x, index)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from wingspan.streaming.compiler.capture.movement import repeat_each
 from wingspan.streaming.compiler.capture.registry import Call, NoRuleError, fixed, lowers
 from wingspan.streaming.compiler.network import Array, Node, constant
-from wingspan.streaming.compiler.rules.arithmetic import apply, matmul, reduce
+from wingspan.streaming.compiler.rules.arithmetic import apply, cast, matmul, reduce
 from wingspan.streaming.compiler.rules.attention import attention
 from wingspan.streaming.compiler.rules.layout import concat, cut, reshape, swap, transpose
 from wingspan.streaming.compiler.rules.recurrent import Recurrent
@@ -121,8 +121,16 @@ def _attention(
         mask = constant(np.tri(query.shape[-2], key.shape[-2], dtype=bool))
     if mask and mask.dtype == bool:
         zero, blocked = constant(0, query.dtype), constant(-np.inf, query.dtype)
-        mask = apply("Where", mask, zero, blocked)
-    return attention(query, key, value, mask, query.shape[-1] ** -0.5 if scale is None else scale)
+        if mask.array is None:
+            mask = apply("Where", mask, zero, blocked)
+        else:
+            mask = constant(np.where(mask.array, 0, -np.inf), query.dtype)
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    if not mask or (mask.array is not None and not np.isneginf(mask.array).all(-1).any()):
+        return attention(query, key, value, mask, scale)
+    # PyTorch gives zeros for a query with every key masked, where a softmax would give NaN.
+    blind = apply("Equal", reduce("ReduceMax", mask, [-1]), -np.inf, dtype=bool)
+    return apply("Where", blind, 0, attention(query, key, value, mask, scale))
 
 
 @lowers("gru_cell")
@@ -166,6 +174,9 @@ def _recurrent(
     if both_ways:
         doubled = {key: 2 * value for key, value in attributes.items() if key == "activations"}
         attributes = {**attributes, **doubled, "direction": "bidirectional"}
+    # ONNX Runtime has these layers in single precision only.
+    x, *states = (cast(item, np.float32) for item in (x, *states))
+    parameters = [cast(item, np.float32) for item in parameters]
     arrays = [fixed(p).reshape(len(gates), hidden, -1)[gates] for p in parameters]
     count = len(arrays) // layers
     finals: list[list[Node]] = [[] for _ in states]

@@ -221,13 +221,15 @@ class Foreign(Op):
     """An operation with no rule here. `export` gives its ONNX graph for inputs of given shapes."""
 
     export: Callable[[tuple[Shape, ...]], onnx.ModelProto]
-    elementwise: bool
+    maps: Sequence[AxisMap] | None
+    """Its `axes`, where they are known."""
 
     def axes(self, node: Node) -> Sequence[AxisMap]:
-        return broadcast(node) if self.elementwise else super().axes(node)
+        return self.maps or super().axes(node)
 
     def follow(self, node: Node, tracks: Sequence[Track | None]) -> Follow | str:
-        return super().follow(node, tracks) if self.elementwise else "has no streaming rule"
+        found = super().follow(node, tracks)
+        return "has no streaming rule" if isinstance(found, str) else found
 
     def emit(self, at: Site) -> Value:
         inputs = at.inputs()

@@ -228,18 +228,29 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
 
 
 def _as_padding(parts: Sequence[Node], axis: int) -> Node | None:
-    """`cat([zeros, x])` and `cat([x[:1].expand(n), x])` are padding by other names."""
-    *borders, x = parts
-    before = sum(border.shape[axis] for border in borders)
-    if x.array is not None:
-        return None
-    if all(border.array is not None for border in borders):
-        fills = np.unique(np.concatenate([np.ravel(np.asarray(b.array)) for b in borders]))
-        return pad(x, axis, before, 0, float(fills[0])) if len(fills) == 1 else None
-    copied = [part.inputs[0] if isinstance(part.op, Expand) else part for part in borders]
-    if all(part.op == Slice(axis, range(1)) and part.inputs == (x,) for part in copied):
-        return pad(x, axis, before, 0, "edge")
+    """`cat([zeros, x])` and `cat([x, x[-1:].expand(n)])` are padding by other names."""
+    for index, x in enumerate(parts):
+        if x.array is not None:
+            continue
+        sides = parts[:index], parts[index + 1 :]
+        fills = {
+            _fill(border, x, axis, edge)
+            for side, edge in zip(sides, (0, x.shape[axis] - 1), strict=True)
+            for border in side
+        }
+        if len(fills) == 1 and (fill := fills.pop()) is not None:
+            before, after = (sum(border.shape[axis] for border in side) for side in sides)
+            return pad(x, axis, before, after, fill)
     return None
+
+
+def _fill(border: Node, x: Node, axis: int, edge: int) -> Fill | None:
+    """What `border` pads `x` with, if it holds one number or copies of the row at `edge`."""
+    if border.array is not None:
+        first = border.array.flat[0]
+        return float(first) if (border.array == first).all() else None
+    row = border.inputs[0] if isinstance(border.op, Expand) else border
+    return "edge" if row.op == Slice(axis, range(edge, edge + 1)) and row.inputs == (x,) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -282,4 +293,11 @@ class Rearrange(Op):
 
 
 def rearrange(x: Node, index: Array) -> Node:
+    """Elements by their flat index. A block of them, such as `x[:, [-1]]`, is cut out instead."""
+    ends = np.unravel_index([index.flat[0], index.flat[-1]], x.shape)
+    block = tuple(slice(int(first), int(last) + 1) for first, last in ends)
+    if np.array_equal(np.arange(prod(x.shape)).reshape(x.shape)[block].ravel(), index.ravel()):
+        for axis, run in enumerate(block):
+            x = cut(x, axis, run.start, run.stop)
+        return reshape(x, index.shape)
     return Node(Rearrange(index), (x,), index.shape, x.dtype)
