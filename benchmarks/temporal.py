@@ -21,6 +21,7 @@ from table_sets import data_folder
 
 DATA = data_folder()
 HELD_OUT = ["lyova", "moshe", "shahar"]
+MINUTES = (1, 60)
 PEER = """
 import sys, time, numpy as np
 from aeon.classification.convolution_based import MiniRocketClassifier
@@ -121,7 +122,7 @@ def fit_clips(work, name, target, group, held_out, budget):
 
 def weizmann(work, peer):
     clip = fit_clips(work, "weizmann-silhouettes", "action", "subject", lambda names: HELD_OUT, 300)
-    for minutes in (1, 60):
+    for minutes in MINUTES:
         count = loop(clip, work / "long.mp4", minutes * 60)
         seconds, memory = run(*wingspan(f"stream {work}/m.wing {work}/long.mp4"), one_core=True)
         print(f"  stream, {minutes} min: {count / seconds:,.0f} frames a second, {memory:.0f} MB")

@@ -90,7 +90,7 @@ def test_a_gap_forgets_the_past(sensor):
         recording(9),
     )
     for i in range(100, 150):
-        live.step([samples.a[i], samples.b[i]], time=i / 50)
+        live.step([samples.a[i], samples.b[i]], time=np.float64(i / 50))
     with pytest.raises(wingspan.WingspanError, match="a number for each of 'a', 'b'"):
         live.step([1, 2, 3])
     assert live.step([0.1, 9], time=60)["proba"] == fresh.step({"b": 9, "a": 0.1, "t": 0})["proba"]
@@ -105,6 +105,17 @@ def test_bad_lines_are_reported_and_the_stream_goes_on(sensor, cli, write):
     )
     assert (status, out) == (0, clean)
     assert all(f"row {number}" in messages for number in (52, 53, 54))
+
+
+def test_lost_samples_and_trailing_separators_do_not_end_the_stream(sensor, cli, write):
+    lossy = recording(9).drop([1, 3, 5, *range(101, 380, 2)])
+    header, *rows = lossy.to_csv(index=False).splitlines()
+    answers = lines(
+        cli(f"stream {sensor} {write(header + chr(10) + (',' + chr(10)).join(rows))}")[1]
+    )
+    np.testing.assert_allclose(
+        proba(answers), wingspan.load(sensor).predict_proba(lossy), atol=1e-6
+    )
 
 
 def test_another_rate_is_refused(sensor, cli, write):
@@ -199,7 +210,7 @@ def test_a_clip_is_the_mean_of_its_stream(rate, video_model, cli, write_video, t
 
 
 def test_video_from_frames_or_a_url(video_model, cli, write_video, tmp_path, served):
-    frames = moving_square(1, 99)
+    frames = moving_square(1, 99).repeat(3, axis=1).repeat(3, axis=2)
     expected = lines(cli(f"stream {video_model} {write_video(tmp_path / 'a.mov', frames)}")[1])
     live = wingspan.load(video_model).stream()
     assert [live.step(frame) for frame in frames] == expected

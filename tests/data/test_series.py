@@ -52,6 +52,44 @@ def test_a_restarted_clock_is_a_new_recording_but_shuffled_rows_are_not():
     np.testing.assert_allclose(shuffled.x.frames[:, 0], recording(0).a, rtol=1e-6)
 
 
+def test_takes_with_jittered_clocks_are_not_shuffled_together():
+    takes = pd.concat(map(recording, range(3))).drop(columns="subject")
+    takes["t"] += np.random.default_rng(0).uniform(0, 0.002, 600)
+    got = problem(takes, target="state", time="t")
+    assert got.x.starts.tolist() == [0, 200, 400]
+    assert got.schema.sampling.period == pytest.approx(0.02, rel=0.01)
+
+
+def test_files_stay_apart_for_a_model_of_one_table(tmp_path):
+    for subject in range(2):
+        recording(subject).to_csv(tmp_path / f"{subject}.csv", index=False)
+    schema = problem(recording(0), target="state").schema
+    assert next(schema.read(tmp_path, Request())).x.starts.tolist() == [0, 200]
+
+
+def test_positions_in_a_folder_are_the_files_own(tmp_path):
+    for subject in range(3):
+        recording(subject)[["t", "a", "state"]].to_csv(
+            tmp_path / f"{subject}.csv", index=False, header=False
+        )
+    got = problem(tmp_path, target="last", time=1)
+    assert got.target.labels == ["run", "sit"]
+    np.testing.assert_array_equal(next(got.schema.read(tmp_path, Request())).x.frames, got.x.frames)
+
+
+def test_a_rounded_clock_does_not_hide_another_rate():
+    schema = problem(
+        recording(0).assign(t=(np.arange(200) / 64).round(2)), target="state", time="t"
+    ).schema
+    with pytest.raises(DataError, match="another sampling rate"):
+        next(schema.read(recording(1).assign(t=np.arange(200) / 100), Request()))
+
+
+def test_a_bare_matrix_is_ambiguous():
+    with pytest.raises(OptionError, match="channel axis"):
+        problem((np.random.default_rng(0).normal(size=(60, 40)), np.arange(60) % 2))
+
+
 def test_windows_stop_at_a_gap_and_blanks_hold_the_last_value():
     frame = recording(0).assign(a=np.arange(200.0) ** 2).drop(range(50, 60))
     frame.loc[62, "a"] = np.nan

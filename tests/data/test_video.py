@@ -12,7 +12,7 @@ FRAMES = np.random.default_rng(0).integers(0, 256, (30, 8, 12, 3), dtype=np.uint
 
 
 def read(path):
-    return next(VideoSchema((8, 12, 3), 10, 4, ["label"]).read(path, Request())).x
+    return next(VideoSchema((8, 12, 3), 10, 10, 4, ["label"]).read(path, Request())).x
 
 
 @pytest.mark.parametrize(

@@ -83,3 +83,20 @@ def test_real_sequences_of_unequal_length(real_data):
     scores = fitted.evaluate(folder / "test.csv.gz")
     assert scores["rows"] == 370
     assert scores["metrics"]["accuracy"]["value"] > 0.9
+
+
+@pytest.mark.parametrize("model", ["cnn", "timm:resnet18.a1_in1k+cnn"])
+def test_mirroring_keeps_left_and_right_apart(model, monkeypatch):
+    monkeypatch.setattr(temporal, "_BACKBONE_SIDE", 32)
+    rng, y = np.random.default_rng(0), np.arange(36) % 2
+    x = np.zeros((36, 8, 16, 24, 3), np.uint8)
+    for clip, right, (row, column) in zip(x, y, rng.integers(0, [12, 24], (36, 2)), strict=True):
+        for t, frame in enumerate(clip):
+            frame[row : row + 4, (column + np.arange(4) + (2 * right - 1) * 2 * t) % 24] = 255
+    settings = {"width": 16, "epochs": 20}
+    if model != "cnn":
+        settings = {f"cnn__{name}": value for name, value in settings.items()} | {
+            "pretrained__epochs": 1
+        }
+    fitted = wingspan.fit(x[:24], y[:24], kind="video", model=model, window=4, set=settings, jobs=1)
+    assert np.mean(fitted.predict(x[24:]) == y[24:]) > (0.9 if model == "cnn" else 0.7)

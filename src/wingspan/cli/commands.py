@@ -55,7 +55,9 @@ def fit(
     test: Annotated[Path | None, Option(metavar="DATA", help="Also score on this data.")] = None,
     model: Annotated[
         str,
-        Option(metavar="NAME", help="auto, logistic, least-squares, trees, mlp, cnn, timm:NAME..."),
+        Option(
+            metavar="NAME", help="auto, or a learner such as logistic, trees, cnn, tcn, timm:NAME."
+        ),
     ] = "auto",
     budget: Annotated[
         float | None, Option(metavar="SECONDS", help="The time to spend; 60 for tables, else 300.")

@@ -16,7 +16,7 @@ def show(live: Live, answers: Answers, as_segments: bool) -> None:
     """Until the source ends, the reader leaves, or Ctrl-C."""
     watched, clear = _watched(live, answers), _CLEAR if sys.stdout.isatty() else ""
     try:
-        for line in segments(watched) if as_segments else watched:
+        for line in segments(watched, live) if as_segments else watched:
             sys.stdout.write(f"{clear}{json.dumps(line)}\n")
             sys.stdout.flush()
     except KeyboardInterrupt:

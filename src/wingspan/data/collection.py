@@ -41,7 +41,23 @@ SUFFIXES = {
         ".ppm",
     ),
     "volume": (".nii", ".nii.gz", ".npy"),
-    "video": (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv"),
+    "video": (
+        ".mp4",
+        ".avi",
+        ".mov",
+        ".mkv",
+        ".webm",
+        ".m4v",
+        ".mpg",
+        ".mpeg",
+        ".wmv",
+        ".flv",
+        ".3gp",
+        ".ogv",
+        ".ts",
+        ".mts",
+        ".m2ts",
+    ),
     "series": (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".jsonl", ".xlsx"),
 }
 _MEDIA = ("image", "volume", "video")
@@ -139,12 +155,17 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
         names = list(map(os.fspath, data))
         return _from_files(names, Path(), kind or _commonest(names, _MEDIA) or "image", IN_MEMORY)
     elif isinstance(data, list) and data and (np.ndim(data[0]) >= 2 or kind in _MEDIA):
-        return _from_arrays(_objects(data), {}, kind or array_kind(np.asarray(data[0])), IN_MEMORY)
+        return _from_arrays(_objects(data), {}, kind or _list_kind(data), IN_MEMORY)
     elif hasattr(data, "getbands"):  # One Pillow image.
         return _from_arrays(_objects([data]), {}, "image", IN_MEMORY)
     elif not hasattr(data, "columns") and (np.ndim(data) > 2 or kind in _MEDIA):
         return _from_arrays(np.asarray(data), {}, kind, IN_MEMORY)
     return _from_table(data, kind, options, expected)
+
+
+def _list_kind(items: list[Any]) -> str:
+    kinds = {array_kind(np.asarray(item)) for item in items[:20]}
+    return "series" if "series" in kinds else min(kinds)
 
 
 def array_kind(example: np.ndarray) -> str:

@@ -11,16 +11,15 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from wingspan.data.numbers import Floats
 from wingspan.graph import Graph
 
-_MAX_LEVELS = 500  # Per column; rarer levels share the all-zero code.
 _BLOCK = 16_384
 
 
 class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns a schema's matrix into one with no gaps or codes. `kinds` is the schema's."""
 
-    def __init__(self, kinds: Sequence[str], dense: bool = False) -> None:
+    def __init__(self, kinds: Sequence[str], max_levels: int = 500) -> None:
         self.kinds = kinds
-        self.dense = dense
+        self.max_levels = max_levels  # Per column; rarer levels share the all-zero code.
 
     def fit(self, X: Floats, y: object = None) -> Self:
         is_number = np.array(self.kinds) == "number"
@@ -39,7 +38,7 @@ class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.levels_ = {}
         for j in np.flatnonzero(~is_number):
             counts = np.bincount(X[~np.isnan(X[:, j]), j].astype(np.intp))
-            common = np.argsort(-counts, kind="stable")[:_MAX_LEVELS]
+            common = np.argsort(-counts, kind="stable")[: self.max_levels]
             self.levels_[j] = np.sort(common[counts[common] > 0]).astype(np.float64)
         self.width_ = len(self.numbers_) + len(gappy) + sum(map(len, self.levels_.values()))
         return self
@@ -47,7 +46,7 @@ class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Floats) -> Any:
         """A dense array, or a sparse one where most entries would be zero."""
         blocks = (slice(start, start + _BLOCK) for start in range(0, len(X), _BLOCK))
-        if not self.dense and self.width_ > 3 * (len(self.kinds) + len(self.gappy_)):
+        if self.width_ > 3 * (len(self.kinds) + len(self.gappy_)):
             return sparse.vstack([self._sparse(X[block]) for block in blocks], format="csr")
         design = np.zeros((len(X), self.width_))
         for block in blocks:

@@ -4,8 +4,9 @@ import codecs
 import io
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -25,23 +26,31 @@ _BLOCK = 2**16
 _MAX_TITLES = 50
 
 
-def feed(source: Path | str, options: ReadOptions, expected: Expected) -> Iterator[Table]:
-    """Whatever rows have arrived, as one table. `source` is a file, a URL, or `-`."""
+def feed(
+    source: Path | str, options: ReadOptions, expected: Expected, needed: Sequence[str]
+) -> Iterator[Table]:
+    """Whatever rows have arrived, as one table. `source` is a file, a URL, or `-`.
+
+    `needed` are the columns by which its header is known.
+    """
     if isinstance(source, Path) and not is_separated_text(source):
         yield from read_chunks(source, options, expected)
         return
     name = "standard input" if source == "-" else str(source)
     with _open(source) as stream:
         batches = _line_batches(stream, options.encoding, expected.encoding, name)
-        head = _head(batches, expected, options, name)
+        head = _head(batches, replace(expected, names=needed), options, name)
         separator = options.delimiter or delimited.choose_separator(
             line if line.count('"') % 2 == 0 else "" for _, line in head
         )
         rows = _cut(head, separator)
         start, named = locate_table([cells for _, cells in rows], options.header, expected, name)
         header = rows[start][1]
+        header = header[:-1] if named and not header[-1] else header
         names = column_names(header if named else [""] * len(header), name)
         for batch in chain([rows[start + named :]], (_cut(b, separator) for b in batches)):
+            # A separator at the end of a row adds no cell.
+            batch = [(n, c[:-1] if c[len(names) :] == [""] else c) for n, c in batch]
             tables = leniently(
                 lambda part: list(
                     body_chunks(iter(part), names, len(names), name, separator, named)

@@ -1,5 +1,6 @@
 """Opening and decoding video through PyAV: files, standard input, cameras and URLs."""
 
+import logging
 import math
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from typing import Any
 
 import av
 import numpy as np
+
+log = logging.getLogger(__name__)
 
 _CAMERAS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}")}
 _TIMEOUT = 15  # Seconds without data from a URL.
@@ -24,16 +27,27 @@ class Footage:
     def rate(self) -> float:
         return float(self.stream.average_rate or self.stream.guessed_rate or 25)
 
-    def frames(self) -> Iterator[tuple[float, Any]]:
-        """Each frame with its time in seconds from the first."""
-        origin, count = None, 0
-        for count, frame in enumerate(self.container.decode(self.stream), 1):
-            time = (count - 1) / self.rate if frame.time is None else frame.time
-            origin = time if origin is None else origin
-            yield time - origin, frame
-        # An edit list may hide some frames, but not this many.
-        if count < max(1, 0.75 * self.stream.frames):
-            raise ValueError(f"it ends after {count} of its {self.stream.frames or 'any'} frames")
+    def frames(self, lenient: bool = False) -> Iterator[tuple[float, Any]]:
+        """Each frame with its time in seconds from the first. `lenient` goes on past damage."""
+        origin, count, time = None, 0, 0.0
+        for count, frame in enumerate(self._decoded(lenient), 1):
+            stamp = (count - 1) / self.rate if frame.time is None else frame.time
+            origin = stamp if origin is None else origin
+            yield (time := stamp - origin), frame
+        # An edit list may hide some frames, and sound may outlast them, but not by this much.
+        promised = self.stream.frames or (self.container.duration or 0) / av.time_base * self.rate
+        reached = count if self.stream.frames else 1.4 * (time * self.rate + 1)
+        if not count or (reached < 0.75 * promised and not lenient):
+            raise ValueError(f"it is cut short after {count} frames")
+
+    def _decoded(self, lenient: bool) -> Iterator[Any]:
+        for packet in self.container.demux(self.stream):
+            try:
+                yield from packet.decode()
+            except av.InvalidDataError:
+                if not lenient:
+                    raise
+                log.warning("A damaged frame is skipped.")
 
 
 @contextmanager
@@ -64,12 +78,9 @@ def _open(source: Path | str) -> Any:
     return av.open(pattern.format(source) if source.isdecimal() else source, format=driver)
 
 
-def upright(frame: Any, height: int | None = None, width: int | None = None) -> np.ndarray:
-    """The frame as RGB, turned as its metadata says, and scaled if a size is given."""
-    turns = round(frame.rotation / 90) % 4
-    height, width = (width, height) if turns % 2 else (height, width)
-    pixels = frame.to_ndarray(format="rgb24", width=width, height=height, interpolation="AREA")
-    return np.asarray(np.rot90(pixels, turns))
+def upright(frame: Any) -> np.ndarray:
+    """The frame as RGB, turned as its metadata says."""
+    return np.asarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
 
 
 class Resampler:

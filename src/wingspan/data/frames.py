@@ -34,6 +34,15 @@ def frame_table(data: Any) -> Table:
     return _typed_table(IN_MEMORY, header, arrays, np.arange(1, len(frame) + 1), named)
 
 
+def with_index(data: Any, names: Sequence[object]) -> Any:
+    """A DataFrame with the named levels of its index as columns."""
+    if not isinstance(data, pd.DataFrame):
+        return data
+    wanted = [name for name in names if isinstance(name, str) and name not in data.columns]
+    levels = [name for name in data.index.names if name in wanted]
+    return data.reset_index(levels) if levels else data
+
+
 def value_columns(values: Any, stem: str) -> Table:
     """Labels, groups or the like that were passed beside the data, as columns of their own."""
     if np.ndim(values) not in (1, 2):

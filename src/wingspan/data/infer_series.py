@@ -35,7 +35,8 @@ def infer_series(found: Collection, brief: Brief, notation: Notation) -> SeriesS
     if found.items is not None:
         return _of_arrays(found, brief)
     table = found.table
-    times = notation.times(table, brief.clock) if brief.clock else None
+    is_date = bool(brief.clock and notation.is_date(table, brief.clock))
+    times = notation.times(table, brief.clock, is_date) if brief.clock else None
     layout = lay_out(table, brief.keys, times)
     sampling = None
     if brief.clock and layout.steps is not None:
@@ -55,6 +56,7 @@ def infer_series(found: Collection, brief: Brief, notation: Notation) -> SeriesS
         brief.targets,
         brief.keys,
         brief.clock,
+        is_date,
         sampling,
         _first_values(values),
         per_sample,
@@ -71,7 +73,7 @@ def _of_arrays(found: Collection, brief: Brief) -> SeriesSchema:
     channels = Schema([Column(name, "number") for name in names], {}, names, [], False, Habits())
     window = brief.window or _clip_window(np.array(list(map(len, recordings))))
     fill = _first_values(recordings[0])
-    return SeriesSchema(channels, brief.targets, [], None, None, fill, False, window, 0)
+    return SeriesSchema(channels, brief.targets, [], None, False, None, fill, False, window, 0)
 
 
 def _channels(
@@ -79,6 +81,7 @@ def _channels(
 ) -> tuple[Schema, Floats]:
     """The columns that are measurements, and their values."""
     withheld = dict.fromkeys(brief.keys, "tells recordings apart") | dict(brief.withheld)
+    withheld |= dict.fromkeys(table.columns.keys() - {*table.own_names, *brief.targets}, "added")
     withheld |= {brief.clock: "the clock"} if brief.clock else {}
     # In a forecast the target's own past is an input.
     fed_back = dict.fromkeys(brief.targets, "number") if brief.horizon else {}
@@ -99,13 +102,16 @@ def _channels(
     if not columns or fed_back.keys() - by_name.keys():
         reasons = listing(f"{name}: {reason}" for name, reason in left_out.items())
         raise DataError(f"{table.source} lacks channels to learn from. Left out: {reasons}.")
+    layout_names = [name for name in table.own_names if name not in ("(group)", "(weight)")]
     values = np.column_stack([parsed[column.name] for column in columns])
-    return replace(schema, columns=columns, left_out=left_out), values
+    return replace(schema, columns=columns, left_out=left_out, layout=layout_names), values
 
 
 def _is_clock(steps: Floats) -> bool:
     usual = np.median(steps)
-    return bool(usual > 0 and np.mean(np.abs(steps - usual) < 0.1 * usual) > 0.9)
+    return bool(
+        usual > 0 and np.mean((steps > 0) & (steps < 2 * usual)) > 0.9 and (steps >= 0).all()
+    )
 
 
 def _changes(table: Table, targets: Sequence[str], layout: Layout) -> bool:
@@ -117,7 +123,7 @@ def _changes(table: Table, targets: Sequence[str], layout: Layout) -> bool:
         same_recording = np.diff(layout.recording[labelled]) == 0
         counts = np.bincount(layout.recording, labelled)
         partly = (counts > 1) & (counts < np.bincount(layout.recording))
-        if partly.any() or (np.diff(codes[labelled]) != 0)[same_recording].any():
+        if partly.mean() > 0.3 or (np.diff(codes[labelled]) != 0)[same_recording].any():
             return True
     return False
 

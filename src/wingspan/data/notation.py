@@ -80,12 +80,17 @@ class Notation:
         values = read_dates(column, (given,) if given else ("dmy", "mdy", "ymd"), serials)
         return Reading("date_order", values, find_gaps(column))
 
-    def times(self, table: Table, name: str) -> Floats:
+    def is_date(self, table: Table, name: str) -> bool:
+        return self.dates(table, name).share_read() >= self.numbers(table, name).share_read()
+
+    def forget(self) -> None:
+        """Let the next rows show their own notation. In a live feed, one bad row must not bind."""
+        self._settled.clear()
+
+    def times(self, table: Table, name: str, is_date: bool | None = None) -> Floats:
         """A column of dates, as seconds, or of numbers."""
-        reading = self.numbers(table, name)
-        if reading.share_read() < 1 or len(str(table.columns[name][0])) == len("20240131"):
-            dates = self.dates(table, name)
-            reading = dates if dates.share_read() >= reading.share_read() else reading
+        is_date = self.is_date(table, name) if is_date is None else is_date
+        reading = self.dates(table, name) if is_date else self.numbers(table, name)
         if reading.gaps.any():
             raise table.fault(
                 name, int(reading.gaps.argmax()), "is no time, and each row needs one."

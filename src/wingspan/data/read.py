@@ -70,6 +70,7 @@ def read_folder(
         alike = len({part.type for part in parts}) == 1
         columns[str(found[0])] = pa.concat_arrays(parts if alike else list(map(as_text, parts)))
     files = pa.array(names, pa.large_string())
+    columns.pop("file", None)
     columns["file"] = files.take(np.repeat(np.arange(len(names)), list(map(len, tables))))
     rows = np.concatenate([table.rows for table in tables])
     return replace(tables[0], source=str(folder), columns=columns, rows=rows, joined=True)

@@ -1,5 +1,6 @@
 """The schema of sensor recordings: from a table or arrays to a timeline."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
@@ -10,13 +11,16 @@ import pyarrow as pa
 
 from wingspan.data.collection import Collection, collect, part_to_read
 from wingspan.data.examples import Examples, Request
+from wingspan.data.frames import with_index
 from wingspan.data.notation import Notation
 from wingspan.data.numbers import Floats
-from wingspan.data.sampling import Sampling
+from wingspan.data.sampling import BLOCK, Sampling
 from wingspan.data.schema import Schema
-from wingspan.data.table import POSITION, RECORDING, Table, counted
+from wingspan.data.table import POSITION, RECORDING, Table, counted, listing
 from wingspan.data.timeline import Index, Timeline, clips
 from wingspan.errors import DataError
+
+log = logging.getLogger(__name__)
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -37,7 +41,7 @@ class Layout:
 def lay_out(table: Table, keys: Sequence[str], times: Floats | None) -> Layout:
     """Rows that agree on `keys` are one recording, unless its clock starts again."""
     key = np.zeros(len(table), np.intp)
-    for name in filter(table.columns.__contains__, keys):
+    for name in filter(table.columns.__contains__, ["file"] * table.joined + list(keys)):
         codes, texts = table.levels(name)
         _, first, key = np.unique(key * len(texts) + codes, return_index=True, return_inverse=True)
         key = np.argsort(np.argsort(first))[key]  # In the order in which they first appear.
@@ -48,12 +52,20 @@ def lay_out(table: Table, keys: Sequence[str], times: Floats | None) -> Layout:
     bounds = np.append(np.flatnonzero(begins), len(order))
     for start, stop in pairwise(bounds):
         rows = order[start:stop]
-        # Times that go back and never repeat are rows out of order, not a clock that restarts.
-        if (np.diff(times[rows]) < 0).any() and len(np.unique(times[rows])) > 0.99 * len(rows):
+        if _is_disordered(times[rows]):
             order[start:stop] = rows[np.argsort(times[rows], kind="stable")]
     steps = np.diff(times[order], prepend=np.nan)
     begins |= steps < 0
     return Layout(order, np.cumsum(begins) - 1, np.where(begins, np.nan, steps))
+
+
+def _is_disordered(times: Floats) -> bool:
+    """Whether rows are out of order. A clock that restarts falls seldom and far, or repeats."""
+    steps = np.diff(times)
+    falls = -steps[steps < 0]
+    if not len(falls) or len(np.unique(times)) <= 0.99 * len(times):
+        return False
+    return bool(len(falls) > 0.3 * len(steps) or falls.max() <= 4 * np.median(np.abs(steps)))
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,7 @@ class SeriesSchema:
     targets: Sequence[str]
     keys: Sequence[str]  # The columns that tell recordings apart.
     clock: str | None
+    clock_is_date: bool
     sampling: Sampling | None
     fill: Sequence[float]  # For a channel that has not yet had a value.
     per_sample: bool  # Or else each recording is one example.
@@ -99,6 +112,7 @@ class SeriesSchema:
 
     def read(self, data: Any, request: Request) -> Iterator[Examples]:
         notation = Notation(request.options, self.channels.habits)
+        data = with_index(data, [*self.keys, self.clock])
         found = collect(
             part_to_read(data, request), "series", request.options, self.channels.expected
         )
@@ -113,7 +127,10 @@ class SeriesSchema:
             return replace(
                 table, columns=dict(zip(self.names, table.columns.values(), strict=True))
             )
-        table = self.channels.align(table, may_use_positions)
+        own = replace(table, columns={name: table.columns[name] for name in table.own_names})
+        aligned = self.channels.align(own, may_use_positions).columns
+        added = {k: v for k, v in table.columns.items() if k not in own.columns}
+        table = replace(table, columns={**aligned, **added})
         if self.clock and self.clock not in table.columns:
             raise DataError(
                 f"{table.source} lacks the time column {self.clock!r}, without which its sampling "
@@ -128,7 +145,7 @@ class SeriesSchema:
             if (large := np.abs(values) > _LARGEST).any():
                 raise table.fault(name, int(large.argmax()), "is too large for single precision.")
         values = np.column_stack([parsed[name] for name in self.names])
-        return values, notation.times(table, self.clock) if self.clock else None
+        return values, notation.times(table, self.clock, self.clock_is_date) if self.clock else None
 
     def persistence(self, x: Timeline) -> Floats | None:
         """In a forecast, the prediction "same as now"."""
@@ -147,6 +164,8 @@ class SeriesSchema:
             self._check_rates(self.sampling, table, layout)
         frames, starts = self._filled(values, breaks), np.flatnonzero(breaks)
         if not self.per_sample:
+            if self.keys and not any(map(table.find, self.keys)) and not table.joined:
+                log.warning(f"{table.source} lacks {listing(self.keys)}, so it is one recording.")
             x = clips(frames, np.bincount(layout.recording), starts)
             return replace(found, table=table.take(self._label_rows(table, layout)), items=x)
 
@@ -203,7 +222,7 @@ class SeriesSchema:
                     self.targets[0],
                     int(layout.order[~blank][changes.argmax() + 1]),
                     "differs from the row before, but this model has one label per recording. "
-                    f"Recordings are told apart by: {', '.join(self.keys)}.",
+                    f"Recordings are told apart by {listing(self.keys) or 'their files'}.",
                 )
         return np.asarray(layout.order[np.lexsort((blank, layout.recording))[layout.begins]])
 
@@ -211,8 +230,13 @@ class SeriesSchema:
         assert layout.steps is not None
         starts = np.flatnonzero(layout.begins)
         for start, steps in zip(starts, np.split(layout.steps, starts[1:]), strict=True):
-            if len(steps) > 5:
-                sampling.check(steps[1:], f"The recording at {table.place(layout.order[start])}")
+            if len(steps) <= 5:
+                continue
+            sampling.check(steps[1:], f"The recording at {table.place(layout.order[start])}")
+            for first in range(1, len(steps) - BLOCK + 1, BLOCK):
+                where = f"The stretch at {table.place(layout.order[start + first])}"
+                if not sampling.check(steps[first : first + BLOCK], where, refuse=False):
+                    break
         sampling.check(layout.steps[~layout.begins], table.source)
 
 

@@ -76,6 +76,12 @@ class Table:
     def __getitem__(self, rows: slice) -> Self:
         return self.take(np.arange(len(self))[rows])
 
+    @property
+    def own_names(self) -> list[str]:
+        """Without the columns that were added to a folder's rows, from `file` on."""
+        names = list(self.columns)
+        return names[: names.index("file")] if self.joined else names
+
     def find(self, name: str) -> str | None:
         """The column called `name`, if need be in another letter case."""
         if name in self.columns:
@@ -85,7 +91,7 @@ class Table:
 
     def pick(self, choice: str | int, option: str) -> str:
         """The column that an option refers to: by name, by number from 1, or as `last`."""
-        text, names = str(choice), list(self.columns)
+        text, names = str(choice), self.own_names
         if found := self.find(text):
             return found
         if text == "last":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from PIL import Image
 
 from wingspan.data.collection import Collection, collect, part_to_read
 from wingspan.data.decode import UNREADABLE, decode
@@ -29,6 +30,7 @@ Step = tuple[bool, int, np.ndarray | None]  # As `Resampler.advance`, and the pi
 class VideoSchema:
     shape: Sequence[int]  # Height, width, 3.
     rate: float  # Frames a second.
+    source_rate: float  # The training clips', which frames without times are taken to have.
     window: int
     targets: Sequence[str]
 
@@ -59,9 +61,11 @@ class VideoSchema:
         yield Examples(x, found.labelled_as(self.targets), Notation(request.options))
 
     def pixels(self, image: Any) -> np.ndarray:
-        """A frame that was not decoded from video, at the model's size."""
+        """A frame at the model's size. Files and arrays share this, so that their answers agree."""
+        if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,):
+            image = Image.fromarray(image)  # Pillow scales bytes several times faster.
         array = decode(image, tuple(self.shape))
-        if np.asarray(image).dtype.kind == "f" and 0 < array.max() <= 1:
+        if array.dtype != np.uint8 and np.asarray(image).dtype.kind == "f" and 0 < array.max() <= 1:
             raise ValueError("its values run from 0 to 1, and frames are from 0 to 255")
         return np.asarray(array.round().clip(0, 255), np.uint8)
 
@@ -93,14 +97,18 @@ class VideoSchema:
     def _steps(self, item: Any) -> Iterator[Step]:
         from wingspan.data.footage import Resampler, open_footage, upright
 
-        if not isinstance(item, Path):  # Frames in an array are at the model's rate.
-            yield from ((i == 0, 1, self.pixels(frame)) for i, frame in enumerate(item))
-            return
         resampler = Resampler(self.rate)
+        if not isinstance(item, Path):
+            if not len(item):
+                raise ValueError("it has no frames")
+            for i, frame in enumerate(item):
+                restart, count = resampler.advance(i / self.source_rate)
+                yield restart, count, self.pixels(frame) if count else None
+            return
         with open_footage(item) as footage:
             for time, frame in footage.frames():
                 restart, count = resampler.advance(time)
-                yield restart, count, upright(frame, *self.shape[:2]) if count else None
+                yield restart, count, self.pixels(upright(frame)) if count else None
 
 
 def learn_video(
@@ -118,8 +126,8 @@ def learn_video(
     scale = (side or min(_SIDE, longest)) / longest
     shape = (max(1, round(height * scale)), max(1, round(width * scale)), 3)
     # A whole fraction of the source's rate takes evenly spaced frames.
-    rate = float(rate / math.ceil(rate / _HIGHEST_RATE - 0.01))
-    schema = VideoSchema(shape, rate, window or _WINDOW, targets)
+    taken = float(rate / math.ceil(rate / _HIGHEST_RATE - 0.01))
+    schema = VideoSchema(shape, taken, float(rate), window or _WINDOW, targets)
     return schema, *schema.load(found, options)
 
 

@@ -5,11 +5,11 @@ import re
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from wingspan import files
 from wingspan.data.labels import Classes
@@ -33,6 +33,7 @@ class Live:
         assert content.program is not None
         self.content, self.program, self.plan = content, content.program, content.program.plan
         self.busy_seconds = 0.0  # Spent in the model so far.
+        self.restarts = 0  # At gaps, and where a recording begins.
         self._index = 0
         self._latest: tuple[Any, Answer] = None, {}
 
@@ -40,7 +41,7 @@ class Live:
         """Answer for one sample or frame.
 
         With `time`, gaps reset the state and the rate is checked or adapted to. Without it,
-        frames are taken to come at the model's own rate. A bad frame raises and changes nothing.
+        frames are taken to come at the training data's rate. A bad frame raises `DataError`.
         """
         raise NotImplementedError
 
@@ -87,14 +88,28 @@ class Live:
         return {k: dict(zip(target.columns, v.tolist(), strict=True)) for k, v in ends.items()}
 
 
-def segments(answers: Iterable[Answer]) -> Iterator[Answer]:
+def seconds(time: Any) -> float:
+    """A number as it is, or a date as seconds since 1970."""
+    try:
+        is_number = isinstance(time, int | float | np.number)
+        value = float(time) if is_number else pd.Timestamp(time).timestamp()
+    except (TypeError, ValueError):
+        value = np.nan
+    if not np.isfinite(value):
+        raise DataError(f"The time {time!r} is neither a number nor a date.")
+    return float(value)
+
+
+def segments(answers: Iterable[Answer], live: Live | None = None) -> Iterator[Answer]:
     """Runs of one label, from the first answer's time to the last's, or else their indices.
+
+    Given the `live` run that is making the answers, a gap ends a run too.
 
     >>> answers = [{"index": i, "time": None, "prediction": p} for i, p in enumerate("aab")]
     >>> list(segments(answers))
     [{'start': 0, 'end': 1, 'label': 'a'}, {'start': 2, 'end': 2, 'label': 'b'}]
     """
-    for label, run in groupby(answers, itemgetter("prediction")):
+    for (label, _), run in groupby(answers, lambda a: (a["prediction"], live and live.restarts)):
         first = next(run)
         [last] = deque(run, maxlen=1) or [first]  # noqa: B031  It goes on from the first.
         when = "index" if first["time"] is None else "time"

@@ -1,6 +1,7 @@
 """Sensor samples, live."""
 
 import logging
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,18 +14,19 @@ from wingspan import files
 from wingspan.data.feed import feed, leniently
 from wingspan.data.frames import frame_table
 from wingspan.data.notation import Notation
-from wingspan.data.numbers import is_number
+from wingspan.data.sampling import BLOCK, Sampling
 from wingspan.data.series import SeriesSchema
 from wingspan.data.table import ReadOptions, Table, listing
 from wingspan.errors import DataError, OptionError
 from wingspan.model.content import Content
 from wingspan.model.live import Answer, Answers, Live
+from wingspan.model.live import seconds as to_seconds
 from wingspan.model.runner import Runner
 
 log = logging.getLogger(__name__)
 
 _MOST_RECORDINGS = 32  # That are followed at once, where their rows are interleaved.
-_FIRST_CHECK, _LATER_CHECKS = 5, 100  # Steps from which the sampling rate is judged.
+_FIRST_CHECK = 8  # Steps from which the sampling rate is judged.
 
 
 @dataclass
@@ -33,7 +35,7 @@ class _Recording:
     values: np.ndarray
     time: float | None = None
     steps: list[float] = field(default_factory=list)
-    due: int = _FIRST_CHECK
+    confirmed: bool = False  # Its rate.
 
 
 class LiveSeries(Live):
@@ -46,7 +48,8 @@ class LiveSeries(Live):
         self._schema, self._fill = schema, np.array(schema.fill, np.float32)
         self._notation = Notation(ReadOptions(), schema.channels.habits)
         self._recordings: dict[object, _Recording] = {}  # The one heard from last comes last.
-        self._warned = False
+        self._evicted: deque[object] = deque(maxlen=1000)
+        self._said: set[str] = set()
 
     def step(self, frame: Any, time: float | None = None) -> Answer:
         if isinstance(frame, Mapping) or hasattr(frame, "to_dict"):
@@ -62,6 +65,7 @@ class LiveSeries(Live):
             ) from error
         if np.isinf(values).any():
             raise DataError("The sample holds an infinite value. For a gap, pass NaN.")
+        time = None if time is None else to_seconds(time)
         return self._answer(self._push((), values, time, "The stream"), time)
 
     def reset(self) -> None:
@@ -75,15 +79,19 @@ class LiveSeries(Live):
         if annotate is not None:
             raise OptionError("--annotate draws on video, and this model is for sensor recordings.")
         notation = Notation(options, schema.channels.habits)
+        needed = [*schema.names, *filter(None, [schema.clock])]
         by_position = not schema.channels.named or options.header is False
-        for arrived in feed(source, options, schema.channels.expected):
+        for arrived in feed(source, options, schema.channels.expected, needed):
+            notation.forget()
             start, table = perf_counter(), schema.align(arrived, by_position)
             for part, parsed in leniently(lambda rows: (rows, schema.parse(rows, notation)), table):
                 yield from self._rows(part, *parsed)
             if not isinstance(source, Path):
                 self._check_pace(len(table), perf_counter() - start)
+        if not self._index:
+            raise DataError(f"{source} has no row that could be read.")
         for recording in self._recordings.values():
-            if schema.sampling and recording.due == _FIRST_CHECK:
+            if schema.sampling and not recording.confirmed:
                 schema.sampling.check(np.array(recording.steps), str(source))
 
     def _rows(self, table: Table, values: np.ndarray, times: np.ndarray | None) -> Iterator[Answer]:
@@ -95,22 +103,16 @@ class LiveSeries(Live):
             values.astype(np.float32), moments, written, *keys, strict=True
         ):
             output = self._push(tuple(key), sample, time, table.source)
-            is_date = text is not None and (
-                not is_number(text) or (text.isdecimal() and int(text) != time)
-            )
-            yield self._answer(output, text if is_date else time)
+            yield self._answer(output, text if schema.clock_is_date else time)
 
     def _push(self, key: object, values: np.ndarray, time: float | None, source: str) -> np.ndarray:
         start, recording, sampling = perf_counter(), self._recording(key), self._schema.sampling
         if sampling and time is not None and recording.time is not None:
-            step = time - recording.time
-            recording.steps += [step] * (step >= 0)
-            if len(recording.steps) >= recording.due:
-                sampling.check(np.array(recording.steps), source)
-                recording.steps, recording.due = [], _LATER_CHECKS
-            if sampling.breaks(step):
+            self._watch_rate(sampling, recording, time, source)
+            if sampling.breaks(time - recording.time):
                 recording.runner.reset()
                 recording.values = self._fill
+                self.restarts += 1
         recording.values, recording.time = (
             np.where(np.isnan(values), recording.values, values),
             time,
@@ -119,25 +121,51 @@ class LiveSeries(Live):
         self.busy_seconds += perf_counter() - start
         return output
 
+    def _watch_rate(
+        self, sampling: Sampling, recording: _Recording, time: float, source: str
+    ) -> None:
+        """Another rate at the start is refused. Later it is more likely a bad patch, to outlive."""
+        assert recording.time is not None
+        if time < recording.time:
+            self._warn(
+                "Time goes backwards, which starts the stream afresh. Are the rows in order?"
+            )
+            return
+        recording.steps.append(time - recording.time)
+        if len(recording.steps) >= (BLOCK if recording.confirmed else _FIRST_CHECK):
+            steps, recording.steps = np.array(recording.steps), []
+            earlier, recording.time = recording.time, time  # After a refusal, judge anew.
+            sampling.check(steps, source, refuse=not recording.confirmed)
+            recording.time, recording.confirmed = earlier, True
+
+    def _warn(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning(message)
+
     def _recording(self, key: object) -> _Recording:
         recordings = self._recordings
         recording = recordings.pop(key, None)
         if recording is None:
+            if key in self._evicted:
+                self._warn(
+                    f"Over {_MOST_RECORDINGS} recordings are interleaved, so some lose their past."
+                )
             if len(recordings) < _MOST_RECORDINGS:
                 runner = Runner(self.program)
             else:
-                runner = recordings.pop(next(iter(recordings))).runner
+                self._evicted.append(next(iter(recordings)))
+                runner = recordings.pop(self._evicted[-1]).runner
                 runner.reset()
             recording = _Recording(runner, self._fill)
+            self.restarts += 1
         recordings[key] = recording
         return recording
 
     def _check_pace(self, rows: int, seconds: float) -> None:
         """Unread rows wait in their pipe or socket, so memory stays bounded all the same."""
         sampling = self._schema.sampling
-        if sampling and not self._warned and rows > 100 and seconds > rows * sampling.period:
-            self._warned = True
-            log.warning(
-                f"The source outruns the model, which answers {rows / seconds:,.0f} samples a "
-                "second. No sample is dropped, but the answers fall behind."
+        if sampling and rows > 100 and seconds > rows * sampling.period:
+            self._warn(
+                "The source outruns the model. No sample is dropped, but answers fall behind."
             )

@@ -19,7 +19,7 @@ from wingspan.data.video import VideoSchema
 from wingspan.errors import DataError
 from wingspan.model.annotate import annotated_copy
 from wingspan.model.content import Content
-from wingspan.model.live import Answer, Answers, Live
+from wingspan.model.live import Answer, Answers, Live, seconds
 from wingspan.model.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,10 @@ class LiveVideo(Live):
             pixels = self._schema.pixels(frame)
         except ValueError as error:
             raise DataError(f"The frame cannot be used: {error}.") from error
-        return self._push(lambda: pixels, self._index / self._schema.rate if time is None else time)
+        return self._push(
+            lambda: pixels,
+            self._index / self._schema.source_rate if time is None else seconds(time),
+        )
 
     def reset(self) -> None:
         super().reset()
@@ -58,16 +61,20 @@ class LiveVideo(Live):
             # Being stopped is how a live stream ends, so the copy is finished and kept.
             with suppress(GeneratorExit, KeyboardInterrupt):
                 for time, frame in frames:
-                    answer = self._push(partial(upright, frame, *self._schema.shape[:2]), time)
+                    answer = self._push(partial(self._scaled, frame), time)
                     if draw:
                         draw(upright(frame), time, answer)
                     yield answer
+
+    def _scaled(self, frame: Any) -> np.ndarray:
+        return self._schema.pixels(upright(frame))
 
     def _push(self, pixels: Callable[[], np.ndarray], time: float) -> Answer:
         start = perf_counter()
         restart, count = self._resampler.advance(time)
         if restart:
             self._runner.reset()
+            self.restarts += 1
         for frame in [pixels()] * count if count else ():
             self._held = self._runner.push(frame)
         self.busy_seconds += perf_counter() - start
@@ -81,7 +88,7 @@ def _frames(source: Path | str) -> Any:
             yield footage
             # What has no end does not wait for us. A file, a pipe or a download does.
             is_live = isinstance(source, str) and source != "-" and not footage.container.duration
-            yield from keep_up(footage.frames()) if is_live else footage.frames()
+            yield from keep_up(footage.frames(True)) if is_live else footage.frames(True)
     except (OSError, ValueError) as error:
         raise DataError(f"{source} cannot be read as video: {error}.") from error
 

@@ -29,6 +29,23 @@ class Past(nn.Module):
         return functional.pad(x, [0, 0] * (x.ndim - 3) + [self.steps, 0], mode="replicate")
 
 
+class Mirror(nn.Module):
+    """In training, mirrors half of the clips, whose scores then get a learned correction.
+
+    Where a mirror image is of the same class, the correction stays near zero and the data is
+    doubled. Where it is of another, as with "swipe left", the correction absorbs the difference.
+    """
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        self.correction = nn.Parameter(torch.zeros(width, outputs))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The clips, and a matrix for each from features to the correction."""
+        chosen = torch.rand(len(x), 1, 1, device=x.device) < 0.5
+        return torch.where(chosen[..., None, None], x.flip(3), x), chosen * self.correction
+
+
 class Causal(nn.Module):
     """`body` maps (batch, channels, time, ...) to (batch, width, steps)."""
 
@@ -44,15 +61,18 @@ class Causal(nn.Module):
         super().__init__()
         self.mean, self.scale = nn.Buffer(mean), nn.Buffer(scale)
         self.body, self.head, self.window, self.stride = body, head, window, stride
+        self.mirror: Mirror | None = None
 
     @property
     def is_recurrent(self) -> bool:
         return any(isinstance(layer, nn.GRU) for layer in self.modules())
 
     def forward(self, x: Tensor) -> Tensor:
-        features = self.body(((x - self.mean) / self.scale).movedim(-1, 1))
-        scores: Tensor = self.head(features.transpose(1, 2))
-        return scores
+        x, correction = self.mirror(x) if self.mirror and self.training else (x, None)
+        x = (x - self.mean) / self.scale
+        features = self.body(x.movedim(-1, 1)).transpose(1, 2)
+        scores: Tensor = self.head(features)
+        return scores if correction is None else scores + features @ correction
 
     def unpadded(self) -> Self:
         twin = copy.deepcopy(self).eval()
@@ -223,6 +243,21 @@ class Deployed(nn.Module):
             x = self.encoder(x.flatten(0, 1)).unflatten(0, x.shape[:2])
         answer: Tensor = self.finish(self.network(x)[:, -1], x[:, -1])
         return answer
+
+
+class Mean(nn.Module):
+    """The mean answer of deployed networks, each on as much of the window as it needs."""
+
+    def __init__(self, members: list[Deployed]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.windows = [member.network.window for member in members]
+
+    def forward(self, x: Tensor) -> Tensor:
+        answers = [
+            net(x[:, -window:]) for net, window in zip(self.members, self.windows, strict=True)
+        ]
+        return sum(answers[1:], answers[0]) / len(answers)  # type: ignore[no-any-return]
 
 
 class Probabilities(nn.Module):

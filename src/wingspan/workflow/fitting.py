@@ -89,7 +89,9 @@ def _outer_folds(problem: Problem, options: Options) -> list[Fold]:
     if not folds:
         raise DataError(
             f"The rows cannot be split {_split_rule(problem)}: validation needs at least two "
-            "groups, and two different times."
+            "groups, and two different times"
+            + ", further apart than --window plus --horizon" * bool(problem.dependence.gap)
+            + "."
         )
     return folds
 
@@ -201,7 +203,8 @@ def _freeze(fitted: Fitted, content: Content) -> Model:
     rows = np.unique(np.linspace(0, min(span, len(problem.y)) - 1, count).astype(np.intp))
     expected, got = fitted.predict(rows), model.run(problem.x[rows])
     scale = 1 if model.classes is not None else np.std(problem.y, axis=0)
-    gap = np.max(np.abs(got - expected) / scale)
+    rounding = 4e-7 * np.abs(expected)  # Single precision, on a target far from zero.
+    gap = np.max((np.abs(got - expected) - rounding) / scale)
     if not gap <= candidate.tolerance:
         raise WingspanError(
             f"The ONNX form of {candidate.name} differs from the fitted learner by {gap:.2g}, "

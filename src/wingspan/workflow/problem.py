@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from wingspan.data import labels
 from wingspan.data.collection import Collection, collect, parts_of
 from wingspan.data.dates import DAY
 from wingspan.data.examples import AnySchema
-from wingspan.data.frames import join, value_columns
+from wingspan.data.frames import join, value_columns, with_index
 from wingspan.data.grid import Expected
 from wingspan.data.infer import infer_schema
 from wingspan.data.labels import Classes, Target
@@ -130,11 +129,7 @@ def _collect(data: Any, options: Options) -> Collection:
     names = [
         c for c in options.target if isinstance(c, str) and not re.fullmatch(r"last|\d{1,3}", c)
     ]
-    roles = [
-        role for role in (options.group, options.time, options.sequence) if isinstance(role, str)
-    ]
-    if isinstance(data, pd.DataFrame) and (levels := [n for n in data.index.names if n in roles]):
-        data = data.reset_index([name for name in levels if name not in data.columns])
+    data = with_index(data, [options.group, options.time, options.sequence])
     part = parts_of(data).get("train", data)
     found = collect(part, options.stated_kind, options.reading, Expected(names))
     if options.window and found.kind == "table" and not options.kind:

@@ -10,6 +10,7 @@ from wingspan.data.infer_series import Brief, infer_series
 from wingspan.data.notation import Notation
 from wingspan.data.series import SeriesSchema, lay_out
 from wingspan.data.table import RECORDING
+from wingspan.errors import OptionError
 from wingspan.evaluation.dependence import Dependence, restarts
 from wingspan.evaluation.roles import Roles
 from wingspan.workflow.options import Options
@@ -25,19 +26,22 @@ def arrange_series(
 ) -> tuple[SeriesSchema, Collection, Roles]:
     """The schema, the examples, and the roles that are to bind their splits."""
     table, is_table = found.table, found.items is None
-    keys = ["file"] if table.joined else []
-    keys += [] if options.sequence is None else [table.pick(options.sequence, "--sequence")]
+    if is_table and roles.time == "(time)":
+        raise OptionError("For recordings, `time` must name a column.")
+    is_bare = is_table and not table.named and not table.separator
+    if is_bare and not (roles.time or options.window or options.horizon or options.sequence):
+        raise OptionError(
+            "A 2-D array may be many series or one recording. For many, add a channel axis: "
+            "X[:, :, None]. For one, with a row for each sample, pass --window."
+        )
+    keys = [] if options.sequence is None else [table.pick(options.sequence, "--sequence")]
     keys += [roles.group] if roles.group else []
-    withheld = {
-        **withheld,
-        **({"label": "names a folder"} if found.labels and table.joined else {}),
-    }
     types = {table.pick(name, "--type"): kind for name, kind in options.type.items()}
     clock = roles.time if is_table else None
     brief = Brief(targets, keys, clock, options.window, options.horizon or 0, withheld, types)
     schema = infer_series(found, brief, notation)
     if is_table:
-        times = notation.times(table, clock) if clock else None
+        times = notation.times(table, clock, schema.clock_is_date) if clock else None
         layout = lay_out(table, keys, times)
         several = bool(layout.recording[-1])
         if several and times is not None and restarts(times[layout.order], layout.recording):

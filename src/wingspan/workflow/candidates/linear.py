@@ -22,6 +22,7 @@ class _Recipe:
     candidates: Sequence[float] = ()  # Of the setting that is chosen on folds.
     settings: Mapping[str, Any] = field(default_factory=dict)
     tuned: str = "alpha"
+    levels: int = 500  # Of each category.
 
 
 _RECIPES = {
@@ -35,13 +36,13 @@ _RECIPES = {
         "gaussian": _Recipe(linear.GaussianClassifier, _SHRINKAGE, tuned="shrinkage"),
         "threshold": _Recipe(linear.ThresholdClassifier),
         "piecewise": _Recipe(linear.PiecewiseClassifier, [100, 10, 1, 0.1]),
-        "polynomial": _Recipe(linear.BasisClassifier, _LOGISTIC[:-1]),
+        "polynomial": _Recipe(linear.BasisClassifier, _LOGISTIC[:-1], levels=12),
         "radial-basis": _Recipe(linear.BasisClassifier, [1, 0.1, 0.01, 1e-3], {"basis": "radial"}),
     },
     "regression": {
         "least-squares": _Recipe(linear.LeastSquaresRegressor, _SQUARES),
         "piecewise": _Recipe(linear.PiecewiseRegressor, [100, 10, 1, 0.1, 1e-3]),
-        "polynomial": _Recipe(linear.BasisRegressor, _SQUARES),
+        "polynomial": _Recipe(linear.BasisRegressor, _SQUARES, levels=12),
         "radial-basis": _Recipe(linear.BasisRegressor, _SQUARES[5:], {"basis": "radial"}),
     },
 }
@@ -71,7 +72,7 @@ def _build(recipe: _Recipe, setup: Setup) -> Steps:
             # Rows that cannot be split get the learner's own penalty, or a little shrinkage.
             offered[recipe.tuned] = list(recipe.candidates) if folds else known[recipe.tuned] or 0.1
     learner.set_params(**{name: value for name, value in offered.items() if name in known})
-    return [Design(setup.problem.kinds), learner]
+    return [Design(setup.problem.kinds, recipe.levels), learner]
 
 
 def _carry(recipe: _Recipe, learners: Sequence[Any]) -> dict[str, Any]:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 NAMES = ("statistics", "tcn", "transformer", "gru")
 
 _BACKBONE = "timm:mobilenetv3_large_100.ra_in1k"
+_WITH_CNN = "+cnn"
 _BACKBONE_SIDE = 128
 _BACKBONE_FRAMES = 40  # A second, on one core: a low estimate.
 _SERIES_FRAMES = 1000  # For each second of the budget, that leave time for all three networks.
@@ -64,7 +65,7 @@ def _affordable(context: Context, names: list[str]) -> list[Candidate]:
         log.info("The pretrained backbone is left out for want of time.")
         return [_network("cnn")]
     try:
-        return [replace(_pretrained(context, _BACKBONE), share=2), _network("cnn")]
+        return [_pretrained(context, _BACKBONE + _WITH_CNN)]
     except DownloadError as error:
         log.warning(f"Going on without a pretrained backbone. {error}")
         return [_network("cnn")]
@@ -94,14 +95,22 @@ def _pretrained(context: Context, name: str) -> Candidate:
     from wingspan.workflow.temporal.network import FrameFeatures
 
     with context.clock.paused():
-        download(name)
+        download(plain := name.removesuffix(_WITH_CNN))
     options = context.options
     side = max(_BACKBONE_SIDE, *context.problem.x.frames.shape[1:]) // 16 * 16
     backbone = PretrainedFeatures(
-        name, image_size=side, layout="NHWC", device=options.device, n_jobs=options.cores
+        plain, image_size=side, layout="NHWC", device=options.device, n_jobs=options.cores
     )
     encoder = FrameFeatures(backbone.fit(context.problem.x.frames))
-    return replace(_network("tcn", encoder), name=name, fixed=encoder, reserve=15)
+    candidate = replace(_network("tcn", encoder), name=name, fixed=encoder, reserve=15)
+    return candidate if name == plain else replace(candidate, build=partial(_build_pair, encoder))
+
+
+def _build_pair(encoder: Any, setup: Setup) -> Steps:
+    from wingspan.workflow.temporal.pair import Pair
+
+    [head], [cnn] = _build_network("tcn", encoder, setup), _build_network("cnn", None, setup)
+    return [Pair(head, cnn, setup.seconds)]
 
 
 def _build_network(name: str, encoder: Any, setup: Setup) -> Steps:

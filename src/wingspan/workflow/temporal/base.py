@@ -21,7 +21,7 @@ class TemporalLearner(BaseEstimator):
 
     def predict(self, x: Timeline) -> Floats:
         def answers(start: int, stop: int) -> np.ndarray:
-            values = self._answers(x, start, stop)
+            values = self.answers(x, start, stop)
             if len(self.fed_back):
                 values = values + self._present(x, np.arange(start, stop, self.stride_))
             return hold(values, self.stride_, stop - start)
@@ -33,7 +33,8 @@ class TemporalLearner(BaseEstimator):
     def to_program(self) -> Program:
         raise NotImplementedError
 
-    def _answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
+    def answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
+        """One row for each stride of a segment."""
         raise NotImplementedError
 
     def _present(self, x: Timeline, frames: Index) -> np.ndarray:

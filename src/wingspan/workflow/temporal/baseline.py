@@ -84,7 +84,7 @@ class WindowStatistics(TemporalLearner):
         graph.output("y", value, np.float64, [1, self.n_outputs_])
         return _recomputing(graph.model(), self.window, self.stride_, shape, self.n_outputs_)
 
-    def _answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
+    def answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
         design = self.design_.transform(self._features(x, np.arange(start, stop, self.stride_)))
         predict = getattr(self.learner_, "predict_proba", self.learner_.predict)
         return np.asarray(predict(design)).reshape(len(design), -1)

@@ -69,16 +69,17 @@ def cut(x: Timeline, window: int, stride: int) -> tuple[Crops, Index]:
 
 
 class FrameFeatures:
-    """A frozen pretrained backbone, run once on each frame."""
+    """A frozen pretrained backbone, run once on each frame, whatever the folds."""
 
     def __init__(self, backbone: PretrainedFeatures) -> None:
         self.backbone = backbone
 
     def transform(self, x: Timeline) -> Timeline:
+        """Compute the features of all frames, and pass the timeline on as it is."""
         blocks = (x.frames[start : start + 256] for start in range(0, len(x.frames), 256))
         rows = (row for block in blocks for row in self.backbone.transform(block))
-        shape = (self.backbone.n_features_out_,)
-        return replace(x, frames=store(rows, len(x.frames), shape, np.float32))
+        self.features_ = store(rows, len(x.frames), (self.backbone.n_features_out_,), np.float32)
+        return x
 
 
 class TemporalNet(TemporalLearner):
@@ -126,10 +127,14 @@ class TemporalNet(TemporalLearner):
         self.random_state = random_state
 
     def fit(self, x: Timeline, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
+        x = self._seen(x)
         self.frame_shape_ = x.frames.shape[1:]
         is_video = len(self.frame_shape_) > 1
         self.stride_ = 1 if is_video else max(1, min(self.stride, self.window // 2))
         crops, owners = cut(x, self.window, self.stride_)
+        if self.n_classes and len(set(y[owners[owners >= 0]])) < len(set(y)):
+            self.stride_ = 1  # A class is so brief that the stride steps over it.
+            crops, owners = cut(x, self.window, 1)
         goals = self._goals(x, y)[owners]
         goals[owners < 0] = -1 if self.n_classes else np.nan
         if self.n_classes:
@@ -167,23 +172,30 @@ class TemporalNet(TemporalLearner):
         return self
 
     def to_program(self) -> streaming.Program:
-        finish, shape, encoder = self.finish_, self.frame_shape_, None
+        contract: streaming.Contract = "stream" if self.network_.is_recurrent else "window"
+        example = self.example(self.network_.window)
+        return streaming.convert(self.deployed(), example, time_axis=1, contract=contract).program
+
+    def deployed(self) -> causal.Deployed:
+        finish = self.finish_
         if isinstance(finish, causal.Values):
             finish = causal.Values(finish.mean, finish.scale, list(self.fed_back))
-        if self.encoder is not None:
-            encoder, shape = self.encoder.backbone.network_, self.encoder.backbone.input_shape_
-        example = torch.rand(1, self.network_.window, *shape, generator=torch.Generator())
-        # Values like the data's own, since the compiler checks its work on such.
-        example = (
-            255 * example if len(shape) > 1 else self.network_.mean + self.network_.scale * example
+        return causal.Deployed(
+            self.network_, self.encoder and self.encoder.backbone.network_, finish
         )
-        module = causal.Deployed(self.network_, encoder, finish)
-        contract: streaming.Contract = "stream" if self.network_.is_recurrent else "window"
-        return streaming.convert(module, example, time_axis=1, contract=contract).program
 
-    def _answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
+    def example(self, window: int) -> Tensor:
+        """Values like the data's own, since the compiler checks its work on such."""
+        shape = self.encoder.backbone.input_shape_ if self.encoder else self.frame_shape_
+        values = torch.rand(1, window, *shape, generator=torch.Generator())
+        return 255 * values if len(shape) > 1 else self.network_.mean + self.network_.scale * values  # type: ignore[no-any-return]
+
+    def _seen(self, x: Timeline) -> Timeline:
+        return replace(x, frames=self.encoder.features_) if self.encoder else x
+
+    def answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
         # In blocks, each with a window of context before it. A recurrent state needs it all.
-        stride = self.stride_
+        x, stride = self._seen(x), self.stride_
         context = -(-self.window // stride) * stride
         size = max(min(2048, _BLOCK_CELLS // int(np.prod(self.frame_shape_))), 2 * context)
         size = stop - start if self.network_.is_recurrent else size // stride * stride
@@ -212,7 +224,10 @@ class TemporalNet(TemporalLearner):
                 settings = self.window, self.stride_, self.width, smooth
                 body, window = causal.series_body(self.architecture, len(mean), *settings)
             head = nn.Sequential(nn.Dropout(self.dropout), nn.Linear(self.width, outputs))
-        return causal.Causal(mean, scale, body, head, window, self.stride_)
+        network = causal.Causal(mean, scale, body, head, window, self.stride_)
+        if self.augment and len(self.frame_shape_) > 1:
+            network.mirror = causal.Mirror(self.width, outputs)
+        return network
 
     def _augmentation(self, x: Timeline) -> Any:
         if len(self.frame_shape_) > 1:
@@ -232,7 +247,7 @@ class TemporalNet(TemporalLearner):
 
 
 def _move_camera(batch: Tensor) -> Tensor:
-    """One shift and zoom for each clip. No mirroring, since direction may be the class."""
+    """One shift and zoom for each clip."""
     count, length, height, width, channels = batch.shape
     planes = batch.permute(0, 1, 4, 2, 3).reshape(count, length * channels, height, width)
     moved = Augment(shift=0.1, scale=0.15)(planes)
