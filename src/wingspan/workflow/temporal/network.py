@@ -142,7 +142,7 @@ class TemporalNet(TemporalLearner):
 
         batch_size = self.batch_size or (4 if is_video else int(np.clip(len(crops) // 8, 4, 32)))
         # Little data needs many passes, but a forecast soon learns its noise by heart.
-        least = 10 if len(self.fed_back) else 40
+        least = 10 if len(self.fed_back) else 100 if is_video else 40
         epochs = self.epochs or int(
             np.clip(15 * least * batch_size // len(crops), least, 5 * least)
         )
