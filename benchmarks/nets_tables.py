@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from table_sets import TABLES
 from threadpoolctl import threadpool_limits
 
@@ -26,10 +26,14 @@ from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
 
 
+def dense(x):
+    return x if isinstance(x, np.ndarray) else x.toarray()
+
+
 def peer(kinds, classify, stops):
     mlp = (MLPClassifier if classify else MLPRegressor)(early_stopping=stops, random_state=0)
     scaled = mlp if classify else TransformedTargetRegressor(mlp, transformer=StandardScaler())
-    return make_pipeline(Design(kinds, dense=True), scaled)
+    return make_pipeline(Design(kinds), FunctionTransformer(dense), scaled)
 
 
 def compare(table):

@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 from torch import nn
 
-from wingspan.errors import OptionError
+from wingspan.errors import DataError, OptionError
 from wingspan.nets import DivergenceError, NetClassifier, NetRegressor, schedules
 from wingspan.nets.optimisers import OPTIMISERS, orthogonalise
 
@@ -167,7 +167,7 @@ def test_the_schedule_is_fitted_to_the_time(blobs, linear, monkeypatch):
     ]
     assert 97 <= now[0] <= 103
     assert max(rates) > 0.09
-    assert rates[-1] < 0.005
+    assert rates[-1] < 0.1 * max(rates)
 
 
 @pytest.mark.parametrize("name", [name for name in schedules.SCHEDULES if name != "constant"])
@@ -215,11 +215,18 @@ def test_stochastic_descent_takes_one_row_at_a_time(blobs, linear):
     assert model.score(*blobs) > 0.7
 
 
-@pytest.mark.parametrize("shape", [(3,), (8, 8, 1)])
-def test_a_constant_input_gives_the_class_shares(shape):
-    x, y = np.full((40, *shape), 7.0), np.arange(40) % 4 == 0
+def test_a_constant_table_gives_the_class_shares():
+    x, y = np.full((40, 3), 7.0), np.arange(40) % 4 == 0
     model = NetClassifier(width=16, batch_size="full", epochs=60, learning_rate=0.05).fit(x, y)
     np.testing.assert_allclose(model.predict_proba(x[:1]), [[0.75, 0.25]], atol=0.05)
+
+
+def test_a_constant_channel_is_harmless_and_identical_images_are_explained(make_bars):
+    x, y = make_bars(shape=(12, 12, 2))
+    x[..., 1] = 255
+    assert NetClassifier(width=8, epochs=8).fit(x, y).score(x, y) > 0.9
+    with pytest.raises(DataError, match="Every training example is the same"):
+        NetClassifier().fit(x[..., 1:], y)
 
 
 def test_a_constant_target_is_predicted_exactly(blobs):

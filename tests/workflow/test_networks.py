@@ -115,7 +115,7 @@ def test_regression_from_a_table_of_files(tmp_path):
 
 def test_mlp_on_a_table(make_shop):
     train, test = (make_shop(400, seed).drop(columns="bought") for seed in (0, 1))
-    model = wingspan.fit(train, "spend", model="mlp", set={"width": 32, "epochs": 15})
+    model = wingspan.fit(train, "spend", model="mlp", set={"width": 32, "epochs": 15}, jobs=1)
     noise = 10 * np.pi / np.sqrt(3) / 2
     assert model.evaluate(test)["metrics"]["rmse"]["value"] < 1.25 * noise
 

@@ -72,7 +72,7 @@ class Augment:
         for axis, side in enumerate(sides, 2):
             views = views.unfold(axis, side, 1)  # At last (batch, channels, *offsets, *sides).
         offsets = [torch.randint(2 * n + 1, (len(x),), device=x.device) for n in reach]
-        return views[(torch.arange(len(x), device=x.device), slice(None), *offsets)]
+        return views.movedim(1, 1 + len(sides))[(torch.arange(len(x), device=x.device), *offsets)]
 
     def _warp(self, x: Tensor) -> Tensor:
         count, dims = len(x), x.ndim - 2

@@ -163,7 +163,7 @@ class NetEstimator(BaseEstimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, share: float = 1) -> None:
         """Training gets `share` of `max_seconds`, and `_conclude` the rest."""
         start, given = time.monotonic(), self.get_params(deep=False)
-        vars(self).pop("network_", None)  # A fit that fails must not leave half of an older one.
+        self.__dict__.pop("network_", None)  # A fit that fails must not leave half of an older one.
         settings.check(given)
         device, seconds = choose_device(self.device), self.max_seconds or math.inf
         seed = int(check_random_state(self.random_state).randint(2**31))
@@ -206,7 +206,7 @@ class NetEstimator(BaseEstimator):
     ) -> Fold:
         """The rows to train on and to stop by. Rows that carry no weight are in neither."""
         rows = np.arange(len(y))
-        counts = weights.reshape(len(y), -1).any(axis=1)
+        counts = weights.reshape(len(y), -1).sum(axis=1) > 0
         strata = y if is_classifier(self) and y.ndim == 1 else None
         stops = self.early_stopping
         if stops is None:

@@ -59,6 +59,12 @@ class Builder:
                 )
         elif not self.is_table:
             sample = self._x.sample(task.train, rng)
+            # Batch normalisation would blow their rounding errors up into confident answers.
+            if all((block.numpy() == sample[0]).all() for block in self._x.blocks(task.train, 8)):
+                raise DataError(
+                    "Every training example is the same, so there is nothing to learn from. "
+                    "Check how they were read."
+                )
             self._scaler: nn.Module = self.blueprint.scaler(self._layout, sample)
         elif self._start is None:
             sample = self._x.sample(task.train, rng)

@@ -80,7 +80,7 @@ def _linear(layer: Any, graph: Graph, x: str) -> str:
     return product if layer.bias is None else graph.op("Add", product, _array(layer.bias))
 
 
-def _window(layer: Any) -> dict[str, list[int]]:
+def _window(layer: Any) -> dict[str, Any]:
     return {
         "kernel_shape": list(layer.kernel_size),
         "strides": list(layer.stride),

@@ -13,7 +13,7 @@ from wingspan.nets.architectures.transformer import TokenSummary
 from wingspan.nets.blueprint import Blueprint, example_shape
 from wingspan.nets.export import score_graph
 from wingspan.nets.inputs import check_rows, choose_layout
-from wingspan.nets.isolation import Randomness, choose_device, threads
+from wingspan.nets.isolation import Randomness, choose_device, kept_memory, threads
 
 
 class PretrainedFeatures(TransformerMixin, BaseEstimator):
@@ -64,7 +64,7 @@ class PretrainedFeatures(TransformerMixin, BaseEstimator):
         x = check_rows(self, X, reset=False)
         network = self.network_.to(choose_device(self.device))
         try:
-            with threads(self.n_jobs):
+            with threads(self.n_jobs), kept_memory():
                 return network.scores(x, np.arange(len(x))).numpy()
         finally:
             network.cpu()

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from rich.console import Console
 from rich.progress import Progress
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from wingspan.errors import OptionError, WingspanError
 from wingspan.nets.inputs import Index, Rows
@@ -128,6 +130,7 @@ class Trainer:
         # Predicting a row costs about 0.4 of training on it.
         closing = 0.4 * self._batches * len(task.valid) / len(task.train)
         pace = Pace(plan.epochs * self._batches, deadline, closing)
+        self._prime_norms()
         step, run, best, ceiling = self._stepper(), Run(rate), None, math.inf
         while not pace.finished and len(run.history) - run.best_epoch < plan.patience:
             losses = []
@@ -158,6 +161,19 @@ class Trainer:
             self.network.load_state_dict(best)
         self.network.zero_grad()
         return run if run.loss < math.inf and self._is_sound() else None
+
+    def _prime_norms(self) -> None:
+        """Start new batch norms from one batch. A short run would not forget their 0 and 1."""
+        norms: list[Any] = [m for m in self.network.modules() if isinstance(m, _BatchNorm)]
+        if not norms or any(norm.num_batches_tracked for norm in norms):
+            return
+        momenta, rows = [norm.momentum for norm in norms], self.task.train[:: self._batches]
+        for norm in norms:
+            norm.momentum = 1.0
+        with Randomness(0, self._device), _explained(len(rows)), torch.no_grad():
+            self.network.train()(self.task.x.take(rows).to(self._device))
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
 
     def _epoch(self) -> Iterator[Index]:
         self.network.train()

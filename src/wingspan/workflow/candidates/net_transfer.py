@@ -6,7 +6,7 @@ Cost grows with the square of the side, so the side is fitted to the budget at a
 import logging
 import math
 import re
-import time
+import timeit
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ TO_TUNE = "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k"  # The best that a CP
 
 _PENALTIES = [1e4, 1e3, 100, 10, 1, 0.1]
 _LEAST_SIDE = 96  # Below this a backbone recognises little.
-_PASSES = 4  # That fine-tuning should have time for.
+_PASSES = 2.5  # That fine-tuning should have time for. Beyond them, a longer side gains more.
 _TRAINING_COST = 3.2  # Of an example, in predictions.
 
 
@@ -114,10 +114,9 @@ class _Backbone:
             pretrained.download(name)
         features = _features(context, name, None)
         few = subset(context.problem.x, np.arange(4))
-        features.transform(few)  # The first call prepares kernels.
-        start = time.monotonic()
-        features.transform(few)
-        return cls(context, name, features, (time.monotonic() - start) / 4)
+        # The first call prepares kernels, and any may be held up by something else.
+        seconds = min(timeit.repeat(lambda: features.transform(few), number=1, repeat=4))
+        return cls(context, name, features, seconds / 4)
 
     @property
     def side(self) -> int:
@@ -143,7 +142,8 @@ class _Backbone:
         )
 
     def tuned(self, label: str, share: float = 1) -> Candidate:
-        side, _ = self._usable(self.side_to_tune(share))
+        least = math.ceil(_LEAST_SIDE / self._step) * self._step  # Fewer passes do less harm.
+        side, _ = self._usable(max(self.side_to_tune(share), least))
         side = self.context.options.set.get("image_size", side)
         log.info(f"Fine-tuning {self.name}, at {side} pixels.")
         settings = {"architecture": self.name, "image_size": side, "epochs": 10}
@@ -153,17 +153,22 @@ class _Backbone:
         )
         return net_recipes.trained(self.context, label, settings, reserve, share)
 
+    @property
+    def _step(self) -> int:
+        """Of which a side should be a multiple."""
+        patch = re.search(r"patch(\d+)", self.name)
+        return int(patch[1]) if patch else 32
+
     def _side_for(self, predictions: float) -> int:
         """The longest side, in whole patches, at which that many and the test rows fit in time."""
         left = max(self.context.clock.left - self._reserve(0, 0), 0)
         room = left / (self.seconds * (predictions + self.context.test_rows))
-        patch = re.search(r"patch(\d+)", self.name)
-        step = int(patch[1]) if patch else 32
+        step = self._step
         return self.side if room >= 1 else step * round(self.side * math.sqrt(room) / step - 0.25)
 
     def _usable(self, side: int) -> tuple[int, PretrainedFeatures]:
         """That side or, where the backbone needs more, the nearest at which it runs."""
-        side = max(side, 70 if "patch14" in self.name else 64)
+        side = max(side, math.ceil(64 / self._step) * self._step)
         if side < self.side:
             try:
                 return side, _features(self.context, self.name, side)
