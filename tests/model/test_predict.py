@@ -129,7 +129,7 @@ def test_text_stays_text_in_a_spreadsheet():
     frame = pd.DataFrame(
         {"x": np.arange(80) // 20 + 0.5, "y": labels.repeat(20), "=note": "-a\r=b"}
     )
-    model = wingspan.fit(frame, "y", model="trees", jobs=1)
+    model = wingspan.fit(frame, "y", model="trees", set={"n_estimators": 30}, jobs=1)
     header, *rows = written(model, frame[::20], keep=["=note"])
     assert header == ["'=note", "prediction", "proba_-1", "proba_+", "proba_=1+1", "proba_@x"]
     assert [row[:2] for row in rows] == [["'-a\n=b", text] for text in ("'=1+1", "-1", "'@x", "+")]

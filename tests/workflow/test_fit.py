@@ -9,7 +9,7 @@ from wingspan.trees import TreesClassifier
 
 
 def fit(data, target=None, **options):
-    return wingspan.fit(data, target, jobs=1, **options)
+    return wingspan.fit(data, target, **{"jobs": 1, "budget": 1000, **options})
 
 
 def test_auto_picks_what_suits_the_data():
@@ -27,7 +27,12 @@ def test_auto_picks_what_suits_the_data():
 def test_labels_come_back_verbatim(model, write):
     labels = ["NA", "None", "007", "7", "-1", "?", "1.50"]
     rows = "".join(f"{i % 7}.{i:03}1,{labels[i % 7]}\n" for i in range(140))
-    fitted = fit(write("x,y\n" + rows + "1.5,\n2.5, \n"), "y", model=model)
+    fitted = fit(
+        write("x,y\n" + rows + "1.5,\n2.5, \n"),
+        "y",
+        model=model,
+        set={"n_estimators": 30} if model == "trees" else {},
+    )
     assert sorted(fitted.classes) == sorted(labels)
     assert set(fitted.predict(pd.DataFrame({"x": np.arange(7) + 0.07}))) <= set(labels)
     assert fitted.summary["rows"] == 140
@@ -103,7 +108,7 @@ def test_weights_shift_the_fit():
 
 def test_the_seed_repeats_a_run_on_any_number_of_cores(shop):
     runs = [
-        wingspan.fit(shop, "bought", model="trees", seed=s, jobs=j)
+        wingspan.fit(shop, "bought", model="trees", seed=s, jobs=j, budget=1000)
         for s, j in [(1, 1), (1, 2), (2, 1)]
     ]
     assert runs[0].content.graph == runs[1].content.graph != runs[2].content.graph

@@ -128,7 +128,8 @@ class _Trees(BaseEstimator):
             "min_data_per_group": int(np.clip(rows // 50, 1, 50)),
             "cat_smooth": 10.0 if rows > 300 else 1.0,
             "feature_pre_filter": False,
-            "num_threads": self.n_jobs or os.cpu_count(),
+            # On a small table, threads spend longer waiting for each other than working.
+            "num_threads": 1 if X.size < 50_000 else self.n_jobs or os.cpu_count(),
             "seed": self.random_state,
             "deterministic": True,
             "force_col_wise": True,
