@@ -28,7 +28,7 @@ TO_TUNE = "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k"  # The best that a CP
 
 _PENALTIES = [1e4, 1e3, 100, 10, 1, 0.1]
 _LEAST_SIDE = 96  # Below this a backbone recognises little.
-_PASSES = 2.5  # That fine-tuning should have time for. Beyond them, a longer side gains more.
+_PASSES = 3  # That fine-tuning should have time for. Beyond them, a longer side gains more.
 _TRAINING_COST = 3.2  # Of an example, in predictions.
 
 
