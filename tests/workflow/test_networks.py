@@ -113,6 +113,15 @@ def test_regression_from_a_table_of_files(tmp_path):
     assert np.sqrt(np.mean(errors**2)) < 0.25 * table["lux"].std()
 
 
+def test_a_position_is_not_blurred_by_augmentation():
+    column = np.arange(120) % 30
+    images = np.zeros((120, 16, 32), np.uint8)
+    images[np.arange(120), :, column] = 255
+    settings = {"epochs": 40, "width": 32, "depth": 1}
+    model = wingspan.fit(images, column + 0.5, model="mlp", set=settings, jobs=1)
+    assert np.abs(model.predict(images) - column - 0.5).mean() < 0.5
+
+
 def test_mlp_on_a_table(make_shop):
     train, test = (make_shop(400, seed).drop(columns="bought") for seed in (0, 1))
     model = wingspan.fit(train, "spend", model="mlp", set={"width": 32, "epochs": 15}, jobs=1)

@@ -110,6 +110,8 @@ def make_plan(
         return default if settings[name] is None else settings[name]
 
     recipe = _recipe(blueprint, module, rows)
+    if "class_weight" not in settings:  # A quantity may be the very position, size or angle.
+        recipe = recipe._replace(augment=None)
     optimizer = given("optimizer", recipe.optimizer)
     rate = OPTIMISERS[optimizer][1] if isinstance(optimizer, str) else 1e-3
     decay = given("weight_decay", DECAYS.get(optimizer, 0.0))
