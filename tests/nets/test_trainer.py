@@ -12,7 +12,7 @@ from torch import nn
 
 from wingspan.errors import DataError, OptionError
 from wingspan.nets import DivergenceError, NetClassifier, NetRegressor, schedules
-from wingspan.nets.optimisers import OPTIMISERS, orthogonalise
+from wingspan.nets.optimisers import OPTIMISERS, AdamW, orthogonalise
 
 TO_OPTIMUM = {"optimizer": "momentum", "learning_rate": 0.5, "batch_size": "full", "epochs": 400}
 
@@ -259,3 +259,18 @@ def test_the_progress_bar_goes_to_standard_error(blobs, capsys):
     NetClassifier(width=4, epochs=2, verbose=True).fit(*blobs)
     out, err = capsys.readouterr()
     assert (out, "epoch 2, loss" in err, "100%" in err) == ("", True, True)
+
+
+def test_the_quick_adamw_step_is_torchs_own():
+    start = torch.linspace(-1, 1, 12).reshape(2, 6)
+    ours, theirs = ([row.clone().requires_grad_() for row in start] for _ in range(2))
+    quick = AdamW([{"params": ours, "weight_decay": 0.1}], lr=0.05)
+    plain = torch.optim.AdamW(theirs, 0.05, (0.9, 0.98), weight_decay=0.1)
+    for i in range(8):
+        for weights, optimiser in [(ours, quick), (theirs, plain)]:
+            optimiser.zero_grad()
+            optimiser.param_groups[0]["lr"] = 0.05 / (i + 1)
+            sum(weight.sin().sum() for weight in weights[: 1 if i == 4 else 2]).backward()
+        quick.quick_step()
+        plain.step()
+    torch.testing.assert_close(ours, theirs)

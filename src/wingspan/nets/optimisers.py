@@ -13,7 +13,48 @@ from wingspan.errors import OptionError
 
 Factory = Callable[..., optim.Optimizer]
 
-_adamw = partial(optim.AdamW, betas=(0.9, 0.98), fused=True)
+
+class AdamW(optim.AdamW):
+    """torch's fused AdamW, less its bookkeeping, which is a quarter of a small network's step."""
+
+    def __init__(self, groups: Iterable[dict[str, Any]], lr: float) -> None:
+        super().__init__(groups, lr, betas=(0.9, 0.98), fused=True)
+        self._ready: list[tuple[list[Tensor], ...]] = []
+
+    def quick_step(self) -> None:
+        """The same as `step`, to which it leaves whatever is unusual."""
+        grads = [[weight.grad for weight in group["params"]] for group in self.param_groups]
+        is_whole = all(grad is not None for each in grads for grad in each)
+        if not (is_whole and self._ready):
+            self.step()
+            self._ready = [self._moments(group) for group in self.param_groups if is_whole]
+            return
+        with torch.no_grad():
+            for group, each, (mean, square, count) in zip(
+                self.param_groups, grads, self._ready, strict=True
+            ):
+                (beta1, beta2), settings = (
+                    group["betas"],
+                    ("lr", "weight_decay", "eps", "amsgrad", "maximize"),
+                )
+                torch._foreach_add_(count, 1)
+                torch._fused_adamw_(
+                    group["params"],
+                    each,
+                    mean,
+                    square,
+                    [],
+                    count,
+                    beta1=beta1,
+                    beta2=beta2,
+                    **{name: group[name] for name in settings},
+                )
+
+    def _moments(self, group: Mapping[str, Any]) -> tuple[list[Tensor], ...]:
+        names = ("exp_avg", "exp_avg_sq", "step")
+        return tuple([self.state[weight][name] for weight in group["params"]] for name in names)
+
+
 # Each with a rate that suits it. Muon leaves to AdamW whatever is not a hidden layer's matrix.
 OPTIMISERS: dict[str, tuple[Factory, float]] = {
     "sgd": (partial(optim.SGD, fused=True), 0.1),
@@ -22,10 +63,10 @@ OPTIMISERS: dict[str, tuple[Factory, float]] = {
     "adagrad": (partial(optim.Adagrad, foreach=True), 0.02),
     "adadelta": (partial(optim.Adadelta, foreach=True), 1.0),
     "adam": (partial(optim.Adam, fused=True), 3e-3),
-    "adamw": (_adamw, 3e-3),
+    "adamw": (AdamW, 3e-3),
     "adamax": (partial(optim.Adamax, foreach=True), 5e-3),
     "nadam": (partial(optim.NAdam, foreach=True), 3e-3),
-    "muon": (_adamw, 1e-2),
+    "muon": (AdamW, 1e-2),
 }
 # These shrink the weights directly. The others add a penalty to the loss, and get none by default.
 DECAYS = {"adamw": 0.05, "muon": 0.1}

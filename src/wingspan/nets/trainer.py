@@ -22,7 +22,7 @@ from wingspan.nets.inputs import Index, Rows
 from wingspan.nets.isolation import Randomness, kept_memory
 from wingspan.nets.losses import Answers, Loss
 from wingspan.nets.network import Network
-from wingspan.nets.optimisers import Descent
+from wingspan.nets.optimisers import AdamW, Descent
 from wingspan.nets.schedules import Pace, Schedule
 
 _RETRIES = 3  # After divergence, each at a tenth of the rate before.
@@ -201,7 +201,10 @@ class Trainer:
             for group in groups:
                 group["lr"] = rate * group["factor"]
             for optimiser in optimisers:
-                scaler.step(optimiser)
+                if isinstance(optimiser, AdamW) and not self._needs_loss_scale:
+                    optimiser.quick_step()
+                else:
+                    scaler.step(optimiser)
             scaler.update()
             return loss.item()
 

@@ -133,7 +133,7 @@ def _build_network(name: str, encoder: Any, setup: Setup) -> Steps:
 def _statistics(setup: Setup) -> Steps:
     def make(folds: list[Fold]) -> Any:
         classify = isinstance(setup.problem.target, Classes)
-        learner = LogisticClassifier if classify else LeastSquaresRegressor
+        learner: Any = LogisticClassifier if classify else LeastSquaresRegressor
         choice = {"alpha": [1e4, 300, 30, 3], "cv": folds} if folds else {}
         return learner(**choice, n_jobs=setup.jobs)
 

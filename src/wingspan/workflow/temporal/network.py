@@ -180,15 +180,14 @@ class TemporalNet(TemporalLearner):
         finish = self.finish_
         if isinstance(finish, causal.Values):
             finish = causal.Values(finish.mean, finish.scale, list(self.fed_back))
-        return causal.Deployed(
-            self.network_, self.encoder and self.encoder.backbone.network_, finish
-        )
+        encoder = None if self.encoder is None else self.encoder.backbone.network_
+        return causal.Deployed(self.network_, encoder, finish)
 
     def example(self, window: int) -> Tensor:
         """Values like the data's own, since the compiler checks its work on such."""
         shape = self.encoder.backbone.input_shape_ if self.encoder else self.frame_shape_
         values = torch.rand(1, window, *shape, generator=torch.Generator())
-        return 255 * values if len(shape) > 1 else self.network_.mean + self.network_.scale * values  # type: ignore[no-any-return]
+        return 255 * values if len(shape) > 1 else self.network_.mean + self.network_.scale * values
 
     def _seen(self, x: Timeline) -> Timeline:
         return replace(x, frames=self.encoder.features_) if self.encoder else x
