@@ -70,6 +70,7 @@ def test_a_dose_in_a_small_table_is_no_identifier(shop):
     [
         (np.array([b"a", b"b"] * 5), ["a", "b"]),
         (np.array([0.1, 0.2] * 5, np.float32), ["0.1", "0.2"]),
+        (["caf\u00e9", "cafe\u0301", "tea"] * 3 + ["tea"], ["caf\u00e9", "tea"]),
         (pd.cut([1, 3] * 5, [0, 2, 4]), ["(0, 2]", "(2, 4]"]),
         (np.eye(3)[np.arange(10) % 3], ["0", "1", "2"]),
     ],

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -97,7 +98,10 @@ def learn_classes(
     table: Table, name: str, positive: object, from_file: bool
 ) -> tuple[Classes, NDArray[np.intp]]:
     """The classes of a column without gaps, and each row's."""
-    index, texts = table.levels(name)
+    index, written = table.levels(name)
+    # An accent may be stored in its letter or after it. That is one text, not two spellings.
+    forms = {normalize("NFC", text): text for text in sorted(written)}
+    texts = list(forms.values())
     if len(texts) < 2:
         raise DataError(
             f"{table.source}: column {name!r} has only one class, {listing(texts)}. "
@@ -110,7 +114,9 @@ def learn_classes(
         )
     labels = sorted(texts, key=_natural)
     position = {label: code for code, label in enumerate(labels)}
-    y = np.array([position[text] for text in texts], dtype=np.intp)[index]
+    y = np.array([position[forms[normalize("NFC", text)]] for text in written], dtype=np.intp)[
+        index
+    ]
     dtype = _dtype(table.columns[name].type, labels, from_file)
     counts = np.bincount(y)
     chosen = None if len(labels) > 2 else int(counts[1] <= counts[0])

@@ -8,7 +8,7 @@ import numpy as np
 
 from wingspan.data.labels import Classes
 from wingspan.data.schema import canonical
-from wingspan.data.table import Table, counted, listing
+from wingspan.data.table import Table, counted, fold, listing
 from wingspan.errors import DataError
 
 _RARE = 5  # A class with fewer rows cannot appear in every fold.
@@ -34,7 +34,7 @@ def unlabelled(table: Table, columns: Sequence[str], has_label: np.ndarray) -> l
 
 
 def similar_labels(classes: Classes) -> list[Finding]:
-    keys = [canonical(label).casefold().rstrip(".") for label in classes.labels]
+    keys = [fold(canonical(label)).rstrip(".") for label in classes.labels]
     counts = Counter(keys)
     alike = [label for label, key in zip(classes.labels, keys, strict=True) if counts[key] > 1]
     if not alike or all(len(label) == 1 for label in alike):  # Such as the letters a and A.
