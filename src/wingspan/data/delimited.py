@@ -59,7 +59,9 @@ def detect_encoding(path: Path, earlier: str | None = None) -> str:
 
 def guess_encoding(sample: bytes, source: str, earlier: str | None = None) -> str:
     """A few rows say little about a legacy encoding, so the training file's, `earlier`, stands."""
-    is_legacy = earlier and not earlier.lower().startswith("utf") and not sample.isascii()
+    if sample.isascii() and b"\0" not in sample:
+        return "utf-8"  # Later rows of a live feed may be more than ASCII.
+    is_legacy = earlier and not earlier.lower().startswith("utf")
     among = [earlier or "", "utf-8", "utf-8-sig", "utf-16"] if is_legacy else None
     encoding = chardet.detect(sample, prefer_superset=True, include_encodings=among)["encoding"]
     if encoding is None:
@@ -67,7 +69,7 @@ def guess_encoding(sample: bytes, source: str, earlier: str | None = None) -> st
             f"{source} is not a text table. Tables are CSV, TSV or JSON Lines (or .gz of these), "
             "Parquet or Excel, with the matching file extension."
         )
-    return "utf-8" if sample.isascii() and b"\0" not in sample else encoding
+    return encoding
 
 
 def choose_separator(lines: Iterable[str]) -> str:
