@@ -13,7 +13,7 @@ from typing import IO, Any, TypeVar
 from urllib.request import urlopen
 
 from wingspan.data import delimited
-from wingspan.data.grid import Expected, body_chunks, locate_table
+from wingspan.data.grid import MAX_TITLES, Expected, body_chunks, locate_table
 from wingspan.data.read import is_separated_text, read_chunks
 from wingspan.data.table import ReadOptions, Table, column_names, fold
 from wingspan.errors import DataError
@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _BLOCK = 2**16
-_MAX_TITLES = 50
 
 
 def feed(
@@ -114,10 +113,10 @@ def _head(
     head: list[tuple[int, str]] = []
     for batch in batches:
         head += [(number, line) for number, line in batch if line.strip()]
-        text = fold(" ".join(line for _, line in head[:_MAX_TITLES]))
+        text = fold(" ".join(line for _, line in head[:MAX_TITLES]))
         found = sum(fold(column) in text for column in expected.names)
         by_position = expected.headless or options.header is False
-        if head and (by_position or 2 * found > len(expected.names) or len(head) > _MAX_TITLES):
+        if head and (by_position or 2 * found > len(expected.names) or len(head) > MAX_TITLES):
             break
     if not head:
         raise DataError(f"{name} is empty.")

@@ -19,7 +19,7 @@ from wingspan.errors import DataError
 log = logging.getLogger(__name__)
 
 _HEAD_ROWS = 300
-_MAX_TITLES = 50
+MAX_TITLES = 50
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|合计|合計|итого):?")
 _MEAN = re.compile(r"(average|mean|median):?")
 _FOOTER_ROWS = 6
@@ -105,11 +105,11 @@ def locate_table(
     sizes = [sum(map(bool, row)) for row in rows]
     # A title is a short row, or one that leaves most of its cells empty.
     full = (i for i, row in enumerate(rows) if len(row) >= width and 2 * sizes[i] > width)
-    start = next((i for i in full if i < _MAX_TITLES), 0)
+    start = next((i for i in full if i < MAX_TITLES), 0)
 
     if header is not False:
         known = set(map(fold, expected.names))
-        matches = [len(known & set(map(fold, row))) for row in rows[:_MAX_TITLES]]
+        matches = [len(known & set(map(fold, row))) for row in rows[:MAX_TITLES]]
         for i, count in enumerate(matches):
             plausible = count == max(matches) > 0 and 2 * sizes[i] >= min(width, 2 * len(known) + 1)
             if plausible and (i <= start or _is_header(rows[i:]) is not False):

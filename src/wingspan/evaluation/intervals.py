@@ -3,12 +3,10 @@
 from typing import TypedDict
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from wingspan.data.numbers import Floats
 from wingspan.evaluation.dependence import Index
-
-Floats = NDArray[np.float64]
 
 _Z = 1.959964
 _RESAMPLES = 2000

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from wingspan.data.numbers import Floats
 from wingspan.evaluation.decisions import Costs, decide
 from wingspan.evaluation.dependence import Index, dense
-from wingspan.evaluation.intervals import Bootstrap, Estimate, Floats, wilson
+from wingspan.evaluation.intervals import Bootstrap, Estimate, wilson
 
 METRICS = {
     "classification": (

@@ -107,36 +107,32 @@ class LiveSeries(Live):
 
     def _push(self, key: object, values: np.ndarray, time: float | None, source: str) -> np.ndarray:
         start, recording, sampling = perf_counter(), self._recording(key), self._schema.sampling
-        if sampling and time is not None and recording.time is not None:
-            self._watch_rate(sampling, recording, time, source)
-            if sampling.breaks(time - recording.time):
+        earlier, recording.time = recording.time, time
+        if sampling and time is not None and earlier is not None:
+            self._watch_rate(sampling, recording, time - earlier, source)
+            if sampling.breaks(time - earlier):
                 recording.runner.reset()
                 recording.values = self._fill
                 self.restarts += 1
-        recording.values, recording.time = (
-            np.where(np.isnan(values), recording.values, values),
-            time,
-        )
+        recording.values = np.where(np.isnan(values), recording.values, values)
         output = recording.runner.push(recording.values)
         self.busy_seconds += perf_counter() - start
         return output
 
     def _watch_rate(
-        self, sampling: Sampling, recording: _Recording, time: float, source: str
+        self, sampling: Sampling, recording: _Recording, step: float, source: str
     ) -> None:
         """Another rate at the start is refused. Later it is more likely a bad patch, to outlive."""
-        assert recording.time is not None
-        if time < recording.time:
+        if step < 0:
             self._warn(
                 "Time goes backwards, which starts the stream afresh. Are the rows in order?"
             )
             return
-        recording.steps.append(time - recording.time)
+        recording.steps.append(step)
         if len(recording.steps) >= (BLOCK if recording.confirmed else _FIRST_CHECK):
             steps, recording.steps = np.array(recording.steps), []
-            earlier, recording.time = recording.time, time  # After a refusal, judge anew.
             sampling.check(steps, source, refuse=not recording.confirmed)
-            recording.time, recording.confirmed = earlier, True
+            recording.confirmed = True
 
     def _warn(self, message: str) -> None:
         if message not in self._said:
