@@ -20,11 +20,16 @@ MAX_UNPACKED_BYTES = 2 * 2**30
 MAX_MANIFEST_BYTES = 256 * 2**20
 
 
+def is_replaceable(path: StrPath) -> bool:
+    """False for a pipe, a device or an open stream."""
+    is_open = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
+    return not is_open and (Path(path).is_file() or not Path(path).exists())
+
+
 @contextmanager
 def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once the block has ended without an error."""
-    is_open = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
-    if is_open or (Path(path).exists() and not Path(path).is_file()):  # These cannot be replaced.
+    if not is_replaceable(path):
         with Path(path).open("ab") as stream:
             yield stream
         return

@@ -4,6 +4,7 @@ A learner's `to_onnx()` gives a graph with one input, `x`, whose first axis is t
 output, `y`, of shape (batch, classes) for probabilities or (batch, targets) for a regression.
 """
 
+from array import array
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from itertools import count
@@ -41,6 +42,14 @@ def _add_prefix(graph: onnx.GraphProto, prefix: str) -> None:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 _add_prefix(attribute.g, prefix)
+
+
+def _attribute(name: str, value: Any) -> onnx.AttributeProto:
+    if isinstance(value, np.ndarray):
+        value = numpy_helper.from_array(value)
+    elif isinstance(value, array):  # Whole numbers. ONNX's helper would inspect each in Python.
+        return onnx.AttributeProto(name=name, type=onnx.AttributeProto.INTS, ints=value.tolist())
+    return helper.make_attribute(name, value)
 
 
 class Graph:
@@ -84,11 +93,9 @@ class Graph:
         """Add a node with several outputs."""
         names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
         outputs = [self._fresh(kind) for _ in range(n_outputs)]
-        attributes = {
-            key: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-            for key, value in attributes.items()
-        }
-        self._graph.node.append(helper.make_node(kind, names, outputs, domain=domain, **attributes))
+        node = self._graph.node.add(op_type=kind, input=names, output=outputs, domain=domain)
+        given = sorted((key, value) for key, value in attributes.items() if value is not None)
+        node.attribute.extend(_attribute(key, value) for key, value in given)
         return outputs
 
     def cast(self, value: str, dtype: DTypeLike) -> str:

@@ -160,7 +160,13 @@ def test_auto_carries_on_offline_and_says_so(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(hub, "HF_HUB_CACHE", str(tmp_path / "empty"))
     monkeypatch.setattr(logging.getLogger("wingspan"), "propagate", True)
     train = write_folders(tmp_path / "train", ["across", "down"], 3, side=32)
-    context = Context(prepare(train, Options()), Options(), Clock(300, time.monotonic()), 0)
+    context = Context(
+        prepare(train, Options()),
+        Options(),
+        Clock(300, time.monotonic()),
+        0,
+        lambda name, measure: measure(),
+    )
     assert [candidate.name for candidate in choose_candidates(context)] == ["cnn"]
     assert "Carrying on without a pretrained backbone" in caplog.text
     with pytest.raises(WingspanError, match="not cached"):

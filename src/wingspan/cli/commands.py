@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Annotated, Any
@@ -109,6 +110,18 @@ def fit(
     ] = "auto",
     seed: Annotated[int, Option(metavar="N", help="The seed of splits and learners.")] = 0,
     jobs: Annotated[int | None, Option(metavar="N", help="Cores to use; all by default.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask cluster.")
+    ] = None,
+    simplest: Annotated[
+        bool, Option("--simplest", help="Keep the simplest model that is as good within noise.")
+    ] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with a run that was killed or interrupted.")
+    ] = False,
+    report: Annotated[
+        bool, Option("--report/--no-report", help="Whether to write MODEL.html.")
+    ] = True,
     relabel: p.Relabel = None,
     encoding: p.Encoding = None,
     separator: p.Separator = None,
@@ -119,12 +132,16 @@ def fit(
     skip_unreadable: p.Skip = False,
     as_json: p.Json = False,
 ) -> None:
-    """Try candidates on labelled data, and save the best."""
+    """Try candidates on labelled data, and save the best with a report."""
     started = monotonic()
     from wingspan.cli import display
 
     p.check_output(output, data, test)
-    own = ("data", "output", "types", "settings", "as_json")
+    if report and output.suffix.lower() == ".html":
+        raise OptionError(f"-o {output}: the report gets that name. End the model's in .wing.")
+    if report:
+        p.check_output(output.with_suffix(".html"), data, test, option="The report")
+    own = ("data", "types", "settings", "as_json")
     options = {name: value for name, value in context.params.items() if name not in own}
     options["type"], options["relabel"] = p.pairs(types, "--type"), p.pairs(relabel, "--relabel")
     for name, items in [("set", settings), ("cost", cost)]:
@@ -132,9 +149,9 @@ def fit(
     options["threshold"] = threshold and p.setting(threshold)
     with display.progress_bar() as progress, p.rereadable(data) as path:
         fitted = wingspan.fit(path, progress=progress, started=started, **options)
-    fitted.save(output)
     _show(fitted.summary, as_json, display.summary)
-    log.info(f"Saved {output}.")
+    if fitted.summary["interrupted"]:
+        raise Exit(130)  # As a shell expects, so that a script does not go on to deploy it.
 
 
 @app.command()
@@ -170,6 +187,9 @@ def evaluate(
     context: Context,
     model: p.ModelPath,
     data: p.DataPath,
+    report: Annotated[
+        Path | None, Option(metavar="OUT.html", help="Also write a report of these scores.")
+    ] = None,
     relabel: p.Relabel = None,
     encoding: p.Encoding = None,
     separator: p.Separator = None,
@@ -183,9 +203,12 @@ def evaluate(
     """Score a model on labelled data, with 95% intervals."""
     from wingspan.cli import display
 
+    if report:
+        p.check_output(report, model, data, option="--report")
     loaded, pairs = wingspan.load(model), p.pairs(relabel, "--relabel")
+    evaluate = partial(wingspan.report.evaluate, loaded, to=report) if report else loaded.evaluate
     with p.rereadable(data) as path:
-        scores = loaded.evaluate(path, relabel=pairs, **_reading(context))
+        scores = evaluate(path, relabel=pairs, **_reading(context))
     _show(scores, as_json, display.scores)
 
 
@@ -237,12 +260,15 @@ def export(
         bool, Option("--streaming", help="One step, with its state as inputs and outputs.")
     ] = False,
 ) -> None:
-    """Write a temporal model's step as a plain ONNX graph."""
-    if not streaming:
-        raise OptionError("Only the step of a temporal model can be exported. Pass --streaming.")
+    """Write one ONNX file, with the preprocessing inside, for any runtime."""
     p.check_output(output, model)
-    wingspan.load(model).export_streaming(output)
-    log.info(f"Saved {output}. Its metadata describes the frames and how to warm it up.")
+    loaded = wingspan.load(model)
+    if streaming:
+        loaded.export_streaming(output)
+        notes = ["Its metadata describes the frames and how to warm it up."]
+    else:
+        notes = loaded.export(output)
+    log.info("\n".join([f"Saved {output}.", *notes]))
 
 
 @app.command()

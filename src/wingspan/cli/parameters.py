@@ -83,13 +83,13 @@ def rereadable(data: Path) -> Iterator[Path]:
         yield copy
 
 
-def check_output(output: Path, *inputs: Path | None) -> None:
+def check_output(output: Path, *inputs: Path | None, option: str = "-o") -> None:
     """Refuse, before any work is done, an output that cannot be written or would replace data."""
     if output.is_dir():
-        raise OptionError(f"-o {output} is a folder. Name a file.")
+        raise OptionError(f"{option} {output} is a folder. Name a file.")
     if not output.parent.is_dir():
-        raise OptionError(f"-o {output}: the folder {output.parent} does not exist.")
+        raise OptionError(f"{option} {output}: the folder {output.parent} does not exist.")
     if not output.exists() and not os.access(output.parent, os.W_OK):
-        raise OptionError(f"-o {output}: the folder {output.parent} is not writable.")
+        raise OptionError(f"{option} {output}: the folder {output.parent} is not writable.")
     if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-        raise OptionError(f"-o {output} would replace an input. Name another file.")
+        raise OptionError(f"{option} {output} would replace an input. Name another file.")

@@ -22,16 +22,17 @@ class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.max_levels = max_levels  # Per column; rarer levels share the all-zero code.
 
     def fit(self, X: Floats, y: object = None) -> Self:
-        is_number = np.array(self.kinds) == "number"
+        is_number = np.isin(self.kinds, ["number", "ramp"])
         self.numbers_ = np.flatnonzero(is_number)
         statistics, gappy = [], []
-        for j in self.numbers_:
+        for j in self.numbers_.tolist():
             present = X[~np.isnan(X[:, j]), j]
-            if len(present) < len(X):
+            is_ramp = self.kinds[j] == "ramp"  # Its number shows the gap, and sets no scale.
+            if len(present) < len(X) and not is_ramp:
                 gappy.append(j)
             present = present if len(present) else np.zeros(1)
             spread = present.std() if np.ptp(present) else np.inf  # A constant becomes zero.
-            statistics.append((np.median(present), present.mean(), spread))
+            statistics.append((np.median(present), present.mean(), 1 if is_ramp else spread))
         self.fill_, self.mean_, self.scale_ = np.array(statistics).reshape(-1, 3).T.copy()
         self.gappy_ = np.array(gappy, dtype=np.int64)
 

@@ -20,6 +20,11 @@ class Finding(TypedDict):
     message: str
 
 
+def is_doubtful(findings: Sequence[Finding]) -> bool:
+    """Whether a suspected leak makes the score better than new data will bear out."""
+    return any(finding["code"] == "leak" for finding in findings)
+
+
 def unlabelled(table: Table, columns: Sequence[str], has_label: np.ndarray) -> list[Finding]:
     if not has_label.any():
         raise DataError(f"{table.source}: no row has a label in {listing(columns)}.")

@@ -1,6 +1,7 @@
 """95% intervals for statistics that are functions of sums over rows."""
 
-from typing import TypedDict
+import copy
+from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 from scipy.special import stdtrit
@@ -18,6 +19,15 @@ class Estimate(TypedDict):
     high: float
 
 
+class Statistic(NamedTuple):
+    """A metric on the data and on each resample, before it has an interval."""
+
+    values: Floats
+    low: float = 0  # Its range.
+    high: float = np.inf
+    trials: float | None = None  # Of a share: how many it is a share of.
+
+
 class Bootstrap:
     """Resamples whole units of rows. Only each unit's sums are touched, so rows cost little."""
 
@@ -31,6 +41,12 @@ class Bootstrap:
         # Percentiles are too narrow with few units; Student's t says by how much.
         freedom = max(1, self._count - 1)
         self._widen = stdtrit(freedom, 0.975) / _Z * np.sqrt(self._count / freedom)
+
+    def left_out(self) -> Self:
+        """The same resamples, each holding the units that it did not draw."""
+        other = copy.copy(self)
+        other._draws = np.vstack([self._draws[0], self._draws[1:] == 0])
+        return other
 
     def sums(self, values: np.ndarray | float, by: Index | None = None, width: int = 1) -> Floats:
         """Weighted sums for each value of `by`, of shape (1 + resamples, width).
@@ -46,29 +62,18 @@ class Bootstrap:
         percentiles = np.quantile(statistic[1:], [0.025, 0.975], axis=0)
         return np.asarray(statistic[0] + self._widen * (percentiles - statistic[0]))
 
-    def estimate(self, statistic: Floats, low: float = 0, high: float = np.inf) -> Estimate | None:
-        """A statistic of `sums` with its interval, within its range. None if it is undefined."""
-        defined = np.isfinite(statistic)
+    def estimate(self, statistic: Statistic) -> Estimate | None:
+        """The value with its interval, within its range. None if it is undefined."""
+        defined = np.isfinite(statistic.values)
         if not (defined[0] and defined[1:].any()):
             return None
-        value, ends = float(statistic[0]), self.ends(statistic[defined])
-        return {
-            "value": value,
-            "low": min(value, max(low, float(ends[0]))),
-            "high": max(value, min(high, float(ends[1]))),
-        }
-
-    def proportion(self, statistic: Floats, trials: float) -> Estimate | None:
-        """The same for a share of `trials`.
-
-        Resampling a run without errors never makes one, so Wilson's interval is the floor.
-        """
-        estimate = self.estimate(statistic, 0, 1)
-        if estimate is not None:
-            low, high = wilson(estimate["value"], trials / np.mean(self.weights**2))
-            estimate["low"] = min(estimate["low"], float(low))
-            estimate["high"] = max(estimate["high"], float(high))
-        return estimate
+        value = float(np.clip(statistic.values[0], statistic.low, statistic.high))
+        low, high = np.clip(self.ends(statistic.values[defined]), statistic.low, statistic.high)
+        if statistic.trials is not None:
+            # Resampling a run without errors never makes one, so Wilson's interval is the floor.
+            floor, ceiling = wilson(value, statistic.trials / np.mean(self.weights**2))
+            low, high = min(low, floor), max(high, ceiling)
+        return {"value": value, "low": min(value, float(low)), "high": max(value, float(high))}
 
 
 def wilson(share: Floats | float, trials: float) -> tuple[Floats, Floats]:

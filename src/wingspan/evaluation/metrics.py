@@ -5,7 +5,7 @@ precision, recall and F1 are the positive class's; with more, or with several ta
 is the plain mean over them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from wingspan.data.numbers import Floats
 from wingspan.evaluation.decisions import Costs, decide
 from wingspan.evaluation.dependence import Index, dense
-from wingspan.evaluation.intervals import Bootstrap, Estimate, wilson
+from wingspan.evaluation.intervals import Bootstrap, Estimate, Statistic, wilson
 
 METRICS = {
     "classification": (
@@ -33,6 +33,13 @@ LOSSES = frozenset({"log_loss", "rmse", "mae"})  # Lower is better.
 _MAX_CONFUSION = 200  # Classes.
 
 
+def row_losses(y: np.ndarray, predicted: Floats) -> Floats:
+    """Each row's log loss, or its mean squared error."""
+    if y.ndim > 1:
+        return np.asarray(np.mean((predicted - y) ** 2, axis=1))
+    return np.asarray(-np.log(np.maximum(predicted[np.arange(len(y)), y], np.finfo(float).eps)))
+
+
 @dataclass(frozen=True)
 class Scorer:
     """Scores predictions against one set of true answers."""
@@ -42,25 +49,43 @@ class Scorer:
     positive: int | None = None
     costs: Costs | None = None
 
-    def metrics(self, predicted: Floats, said: Index | None = None) -> dict[str, Estimate]:
-        """Every metric that these rows define. `said` overrides the classes that `costs` picks."""
+    def statistics(
+        self, predicted: Floats, said: Index | None = None, with_auc: bool = True
+    ) -> dict[str, Statistic]:
+        """Every metric, on each resample. `said` overrides the classes that `costs` picks."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            found = self._classes(predicted, said) if self.y.ndim == 1 else self._values(predicted)
+            if self.y.ndim > 1:
+                return self._values(predicted)
+            return self._classes(predicted, said, with_auc)
+
+    def metrics(self, predicted: Floats, said: Index | None = None) -> dict[str, Estimate]:
+        """Every metric that these rows define."""
+        return self.estimates(self.statistics(predicted, said))
+
+    def estimates(self, statistics: Mapping[str, Statistic]) -> dict[str, Estimate]:
+        found = {name: self.bootstrap.estimate(each) for name, each in statistics.items()}
         return {name: estimate for name, estimate in found.items() if estimate is not None}
 
     def report(
         self, predicted: Floats, constant: Floats, said: Index | None = None
     ) -> dict[str, dict[str, float]]:
         """The metrics, each beside its `baseline`: the score of the constant prediction."""
-        baseline = self.metrics(np.broadcast_to(constant, predicted.shape))
+        return self.beside(
+            self.metrics(predicted, said), np.broadcast_to(constant, predicted.shape)
+        )
+
+    def beside(
+        self, estimates: Mapping[str, Estimate], baseline: Floats
+    ) -> dict[str, dict[str, float]]:
+        plain = self.statistics(baseline)
         return {
             name: {
                 "value": estimate["value"],
                 "low": estimate["low"],
                 "high": estimate["high"],
-                "baseline": baseline[name]["value"],
+                "baseline": float(plain[name].values[0]),
             }
-            for name, estimate in self.metrics(predicted, said).items()
+            for name, estimate in estimates.items()
         }
 
     def confusion(
@@ -89,7 +114,7 @@ class Scorer:
     def _said(self, proba: Floats, given: Index | None) -> Index:
         return decide(proba, self.costs) if given is None else given
 
-    def _classes(self, proba: Floats, given: Index | None) -> dict[str, Estimate | None]:
+    def _classes(self, proba: Floats, given: Index | None, with_auc: bool) -> dict[str, Statistic]:
         boot, y, width, said = self.bootstrap, self.y, proba.shape[1], self._said(proba, given)
         true, hits = boot.sums(1.0, y, width), boot.sums(y == said, y, width)
         called = boot.sums(1.0, said, width)
@@ -104,22 +129,18 @@ class Scorer:
             shares = np.where(whole > 0, part / whole, np.nan_to_num(part[0] / whole[0]))
             return shares.mean(axis=1), len(classes) ** 2 / np.sum(1 / np.maximum(whole[0], 1))
 
-        losses = -np.log(np.maximum(proba[np.arange(len(y)), y], np.finfo(float).eps))
-        f1, f1_trials = mean_share(2 * hits, true + called, chosen)
-        return {
-            "accuracy": boot.proportion(hits.sum(axis=1) / total, len(y)),
-            "balanced_accuracy": boot.proportion(*mean_share(hits, true, present)),
-            "precision": boot.proportion(*mean_share(hits, called, chosen)),
-            "recall": boot.proportion(*mean_share(hits, true, chosen)),
-            "f1": boot.proportion(f1, f1_trials),
-            "roc_auc": self._roc_auc(proba, present),
-            "log_loss": boot.estimate(boot.sums(losses)[:, 0] / total),
-        }
+        found = {"accuracy": (hits.sum(axis=1) / total, float(len(y)))}
+        found["balanced_accuracy"] = mean_share(hits, true, present)
+        found["precision"] = mean_share(hits, called, chosen)
+        found["recall"] = mean_share(hits, true, chosen)
+        found["f1"] = mean_share(2 * hits, true + called, chosen)
+        statistics = {name: Statistic(share, 0, 1, n) for name, (share, n) in found.items()}
+        if with_auc and len(present) > 1:
+            statistics["roc_auc"] = self._roc_auc(proba, present)
+        return statistics | {"log_loss": Statistic(boot.sums(row_losses(y, proba))[:, 0] / total)}
 
-    def _roc_auc(self, proba: Floats, present: Index) -> Estimate | None:
+    def _roc_auc(self, proba: Floats, present: Index) -> Statistic:
         """One against the rest. It is resampled through each row's share of the pairs it wins."""
-        if len(present) < 2:
-            return None
         boot, areas = self.bootstrap, []
         for k in present[1:] if proba.shape[1] == 2 else present:
             side, rank = (self.y == k).astype(np.intp), dense(proba[:, k])
@@ -129,13 +150,11 @@ class Scorer:
             means = boot.sums(wins, side, 2) / boot.sums(1.0, side, 2)
             area = means[0, 1]
             areas.append(np.where(np.isnan(means), area, means).sum(axis=1) - area)
-        rarer = len(self.y) - np.bincount(self.y).max()
-        estimate = boot.estimate(np.mean(areas, axis=0), 0, 1)
-        if estimate and estimate["value"] == 1:  # No resample of a perfect ranking is imperfect.
-            estimate["low"] = float(wilson(1.0, 2 * rarer)[0])
-        return estimate
+        mean, rarer = np.mean(areas, axis=0), len(self.y) - np.bincount(self.y).max()
+        # No resample of a perfect ranking is imperfect.
+        return Statistic(mean, 0, 1, 2 * rarer if mean[0] >= 1 - 1e-12 else None)
 
-    def _values(self, predicted: Floats) -> dict[str, Estimate | None]:
+    def _values(self, predicted: Floats) -> dict[str, Statistic]:
         boot = self.bootstrap
         total = boot.sums(1.0)
 
@@ -147,7 +166,7 @@ class Scorer:
         variance = mean(centred**2) - mean(centred) ** 2
         variance[variance <= 1e-12 * variance[0]] = np.nan
         return {
-            "rmse": boot.estimate(np.sqrt(squared).mean(axis=1)),
-            "mae": boot.estimate(mean(np.abs(errors)).mean(axis=1)),
-            "r2": boot.estimate((1 - squared / variance).mean(axis=1), -np.inf, 1),
+            "rmse": Statistic(np.sqrt(squared).mean(axis=1)),
+            "mae": Statistic(mean(np.abs(errors)).mean(axis=1)),
+            "r2": Statistic((1 - squared / variance).mean(axis=1), -np.inf, 1),
         }

@@ -17,6 +17,7 @@ from wingspan.data.numbers import Floats
 from wingspan.data.table import ReadOptions
 from wingspan.errors import ModelFileError, OptionError
 from wingspan.evaluation.decisions import decide
+from wingspan.evaluation.findings import is_doubtful
 from wingspan.model import content as wing
 from wingspan.model.live import Live
 from wingspan.model.output import prediction_columns, write_csv
@@ -54,8 +55,15 @@ class Model:
         low, high = summary["interval"]
         return (
             f"<Model {summary['model']}: {summary['metric']} {summary['score']:.4g} "
-            f"(95% interval {low:.4g} to {high:.4g}; baseline {summary['baseline']:.4g})>"
+            f"(95% interval {low:.4g} to {high:.4g}; baseline {summary['baseline']:.4g})"
+            + ", doubtful: a leak is suspected" * is_doubtful(summary["findings"])
+            + ">"
         )
+
+    def _repr_html_(self) -> str:
+        from wingspan.model.notebook import summary_html
+
+        return summary_html(self.summary)
 
     def __reduce__(self) -> tuple[type["Model"], tuple[wing.Content]]:
         return Model, (self.content,)  # A session cannot be sent to another process.

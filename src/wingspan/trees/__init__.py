@@ -1,5 +1,6 @@
-"""Gradient-boosted trees through LightGBM, with early stopping and an exact ONNX form."""
+"""Gradient-boosted trees and randomised forests, each with an exact ONNX form."""
 
 from wingspan.trees.estimators import TreesClassifier, TreesRegressor
+from wingspan.trees.forests import ForestClassifier, ForestRegressor
 
-__all__ = ["TreesClassifier", "TreesRegressor"]
+__all__ = ["ForestClassifier", "ForestRegressor", "TreesClassifier", "TreesRegressor"]

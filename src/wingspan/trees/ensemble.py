@@ -1,10 +1,11 @@
-"""LightGBM's trees as one ONNX `TreeEnsemble` node, in double precision.
+"""Trees as one ONNX `TreeEnsemble` node, in double precision.
 
-The trees are read from LightGBM's text form, which is many times quicker to get than its JSON.
+LightGBM's are read from its text form, which is many times quicker to get than its JSON.
 """
 
-from collections import defaultdict
+from array import array
 from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,42 +27,95 @@ _STUMP = {
 }
 
 
+class Nodes(NamedTuple):
+    """One tree. The first six have an entry for each split, and the next two for each leaf."""
+
+    features: np.ndarray
+    thresholds: np.ndarray
+    is_set: np.ndarray  # Whether it tests for categories.
+    gaps_left: np.ndarray
+    left: np.ndarray  # A split's number, or the complement of a leaf's.
+    right: np.ndarray
+    values: np.ndarray
+    outputs: np.ndarray  # To which each value is added.
+    members: np.ndarray  # The categories of each set, ended by NaN.
+
+
 def parse_trees(text: str) -> Iterator[Tree]:
     for block in text.partition("\nend of trees")[0].split("\nTree=")[1:]:
         tree = dict(line.split("=", 1) for line in block.splitlines() if "=" in line)
         yield tree | _STUMP if tree["num_leaves"] == "1" else tree
 
 
-def add_ensemble(graph: Graph, x: str, trees: Iterable[tuple[int, Tree]], n_outputs: int) -> str:
-    """Add the sums of `trees`, each given with the output that it adds to."""
-    fields: dict[str, list[np.ndarray]] = defaultdict(list)
-    roots, n_nodes, n_leaves = [], 0, 0
-    for output, tree in trees:
-        threshold, value = _array(tree["threshold"], float), _array(tree["leaf_value"], float)
-        decision = _array(tree["decision_type"], int)
-        is_set = decision & _CATEGORICAL > 0
-        # LightGBM reads a gap as zero where it saw none, and sends a category's gap right.
-        gaps_left = np.where(decision & _HAS_GAPS, decision & _GAPS_GO_LEFT > 0, threshold >= 0)
-        fields["nodes_missing_value_tracks_true"].append((gaps_left & ~is_set).astype(int))
-        fields["nodes_featureids"].append(_array(tree["split_feature"], int))
-        fields["nodes_splits"].append(threshold)
-        fields["nodes_modes"].append(np.where(is_set, _MEMBER, _LESS_OR_EQUAL).astype(np.uint8))
-        for branch, name in [("true", "left_child"), ("false", "right_child")]:
-            child = _array(tree[name], int)  # A leaf is the complement of its number.
-            place = np.where(child < 0, ~child + n_leaves, child + n_nodes)
-            fields[f"nodes_{branch}nodeids"].append(place)
-            fields[f"nodes_{branch}leafs"].append((child < 0).astype(int))
-        fields["leaf_weights"].append(value)
-        fields["leaf_targetids"].append(np.full(len(value), output))
-        if is_set.any():
-            fields["membership_values"].extend(_members(tree, threshold[is_set].astype(int)))
-        roots.append(n_nodes)
-        n_nodes, n_leaves = n_nodes + len(threshold), n_leaves + len(value)
-
-    joined = {name: np.concatenate(parts) for name, parts in fields.items()}
-    attributes = {k: v.tolist() if v.dtype.kind == "i" else v for k, v in joined.items()}
+def add_ensemble(graph: Graph, x: str, trees: Iterable[Nodes], n_outputs: int) -> str:
+    """Add the sums of `trees`."""
+    every = list(trees)
+    joined = Nodes(*map(np.concatenate, zip(*every, strict=True)))
+    sizes = np.array([(len(tree.features), len(tree.values)) for tree in every])
+    starts = np.cumsum(sizes, axis=0) - sizes
+    first_node, first_leaf = np.repeat(starts, sizes[:, 0], axis=0).T
+    whole = {
+        "tree_roots": starts[:, 0],
+        "nodes_featureids": joined.features,
+        "nodes_missing_value_tracks_true": joined.gaps_left,
+        "leaf_targetids": joined.outputs,
+    }
+    for branch, child in [("true", joined.left), ("false", joined.right)]:
+        whole[f"nodes_{branch}nodeids"] = np.where(
+            child < 0, ~child + first_leaf, child + first_node
+        )
+        whole[f"nodes_{branch}leafs"] = child < 0
+    attributes: dict[str, Any] = {
+        name: array("q", each.astype(np.int64).tobytes()) for name, each in whole.items()
+    }
+    attributes |= {"membership_values": joined.members} if len(joined.members) else {}
     return graph.op(
-        "TreeEnsemble", x, domain="ai.onnx.ml", tree_roots=roots, n_targets=n_outputs, **attributes
+        "TreeEnsemble",
+        x,
+        domain="ai.onnx.ml",
+        n_targets=n_outputs,
+        nodes_splits=joined.thresholds,
+        nodes_modes=np.where(joined.is_set, _MEMBER, _LESS_OR_EQUAL).astype(np.uint8),
+        leaf_weights=joined.values,
+        **attributes,
+    )
+
+
+def from_lightgbm(tree: Tree, output: int) -> Nodes:
+    threshold, value = _array(tree["threshold"], float), _array(tree["leaf_value"], float)
+    decision = _array(tree["decision_type"], int)
+    is_set = decision & _CATEGORICAL > 0
+    # LightGBM reads a gap as zero where it saw none, and sends a category's gap right.
+    gaps_left = np.where(decision & _HAS_GAPS, decision & _GAPS_GO_LEFT > 0, threshold >= 0)
+    members = _members(tree, threshold[is_set].astype(int)) if is_set.any() else []
+    return Nodes(
+        features=_array(tree["split_feature"], int),
+        thresholds=threshold,
+        is_set=is_set,
+        gaps_left=gaps_left & ~is_set,
+        left=_array(tree["left_child"], int),
+        right=_array(tree["right_child"], int),
+        values=value,
+        outputs=np.full(len(value), output),
+        members=np.concatenate([np.empty(0), *members]),
+    )
+
+
+def from_scikit_learn(tree: Any, values: np.ndarray, outputs: np.ndarray) -> Nodes:
+    """`values` and `outputs` have an entry for each of the tree's nodes."""
+    is_leaf = tree.children_left < 0
+    place = np.where(is_leaf, ~(np.cumsum(is_leaf) - 1), np.cumsum(~is_leaf) - 1)
+    splits = np.flatnonzero(~is_leaf) if len(is_leaf) > 1 else [0]  # See `_STUMP`.
+    return Nodes(
+        features=np.maximum(tree.feature[splits], 0),
+        thresholds=tree.threshold[splits],
+        is_set=np.zeros(len(splits), bool),
+        gaps_left=tree.missing_go_to_left[splits] > 0,
+        left=place[tree.children_left[splits]],
+        right=place[tree.children_right[splits]],
+        values=values[is_leaf],
+        outputs=outputs[is_leaf],
+        members=np.empty(0),
     )
 
 

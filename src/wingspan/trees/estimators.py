@@ -1,8 +1,10 @@
 """The scikit-learn estimators for boosted trees."""
 
+import copy
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import lightgbm
@@ -15,8 +17,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from wingspan.graph import Graph
-from wingspan.trees.boosting import Booster
-from wingspan.trees.ensemble import add_ensemble, parse_trees
+from wingspan.trees.boosting import Booster, Rows, Stopped
+from wingspan.trees.ensemble import add_ensemble, from_lightgbm, parse_trees
 
 _MAX_TREES = 12_000  # By default. Larger forests gain little and load slowly.
 
@@ -29,11 +31,15 @@ class _Trees(BaseEstimator):
     n_estimators : the most rounds; by default 3,000, or fewer with many classes.
     learning_rate, num_leaves, min_child_samples : by default, scaled to the number of rows.
     max_depth, colsample_bytree, subsample, reg_lambda, extra_trees : as in LightGBM.
+    log_link : for regression on amounts or counts, whether the trees multiply rather than add.
     categorical : positions of the columns that hold category codes from 0.
     early_stopping : whether to choose the rounds on the folds of `cv`.
     cv : a scikit-learn splitter or a list of folds. By default, a fifth of the rows or groups.
     refit : whether to grow the chosen rounds again on all rows, or keep the first fold's trees.
     max_seconds : stop growing after this long.
+
+    `fit` also takes `watch`, a list of (X, y, weights or None) to stop by in place of `cv`.
+    `history_` holds the training and validation loss at some of the rounds.
     """
 
     def __init__(
@@ -48,6 +54,7 @@ class _Trees(BaseEstimator):
         subsample: float = 0.8,
         reg_lambda: float = 1.0,
         extra_trees: bool = False,
+        log_link: bool = False,
         categorical: Sequence[int] = (),
         early_stopping: bool = True,
         cv: Any = None,
@@ -65,6 +72,7 @@ class _Trees(BaseEstimator):
         self.subsample = subsample
         self.reg_lambda = reg_lambda
         self.extra_trees = extra_trees
+        self.log_link = log_link
         self.categorical = categorical
         self.early_stopping = early_stopping
         self.cv = cv
@@ -78,37 +86,53 @@ class _Trees(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    def stopped_by(self, part: int) -> Self:
+        """The model that one part of `watch` would have chosen alone.
+
+        It has learned nothing from the other parts, so it can be scored on them.
+        """
+        model = copy.copy(self)
+        model.rounds_ = [stopped.rounds_by_part[part] for stopped in self.stops_]
+        return model
+
     def _boost(
-        self, X: np.ndarray, Y: np.ndarray, weights: Any, groups: Any, objective: dict[str, Any]
+        self, data: Rows, groups: Any, watch: Sequence[Rows], objective: dict[str, Any]
     ) -> None:
-        """Fit one booster per column of `Y`."""
-        start = time.monotonic()
-        weights = None if weights is None else _check_sample_weight(weights, X)
+        """Fit one booster per column of the answers."""
+        start, (X, Y, weights) = time.monotonic(), data
+        data = X, Y, None if weights is None else _check_sample_weight(weights, X)
         # Where training saw no gap, LightGBM would read one as zero. The median is a better guess.
         self.fill_ = np.array([np.median(column) for column in X.T])
         self.fill_[list(self.categorical)] = np.nan
         self.trees_per_round_ = objective.get("num_class", 1)
         self.params_ = self._params(X) | objective
         most = self.n_estimators or int(np.clip(_MAX_TREES // self.trees_per_round_, 50, 3000))
-        folds = self._folds(X, Y[:, 0], groups) if self.early_stopping else []
+        watch = watch if self.early_stopping else ()
+        splits = self._folds(X, Y[:, 0], groups) if self.early_stopping and not watch else []
+        refit, booster = self.refit and not watch, Booster(self.params_, list(self.categorical))
 
-        self.boosters_, rounds_grown = [], []
-        for i, y in enumerate(Y.T):
-            problem = Booster(self.params_, X, y, weights, list(self.categorical))
+        self.boosters_: list[lightgbm.Booster] = []
+        self.stops_: list[Stopped] = []
+        self.rounds_: list[int] = []
+        for i in range(Y.shape[1]):
+            folds = [(_take(data, i, a), [_take(data, i, b)]) for a, b in splits]
+            folds += [(_take(data, i), [_take(part, i) for part in watch])] if watch else []
             deadline = start + (self.max_seconds or np.inf) * (i + 1) / Y.shape[1]
             rounds, text = most, None
             try:
                 if folds:
-                    now = time.monotonic()
-                    share = len(folds) / (len(folds) + 1.3) if self.refit else 1
-                    rounds, text = problem.stop_early(folds, most, now + (deadline - now) * share)
-                if text is None or self.refit:
-                    text = problem.grow(rounds, deadline)
+                    now, share = time.monotonic(), len(folds) / (len(folds) + 1.3 * refit)
+                    stopped = booster.stop_early(folds, most, now + (deadline - now) * share)
+                    rounds, text = stopped.rounds, stopped.text
+                    self.stops_.append(replace(stopped, text=""))
+                if text is None or refit:
+                    text = booster.grow(_take(data, i), rounds, deadline)
             except lightgbm.basic.LightGBMError as error:
                 raise ValueError(str(error).strip()) from error
             self.boosters_.append(lightgbm.Booster(model_str=text))
-            rounds_grown.append(self.boosters_[-1].current_iteration())
-        self.n_estimators_ = max(rounds_grown)
+            self.rounds_.append(min(rounds, self.boosters_[-1].current_iteration()))
+        self.n_estimators_ = max(self.rounds_)
+        self.history_ = self.stops_[0].history if self.stops_ else []
 
     def _params(self, X: np.ndarray) -> dict[str, Any]:
         rows = len(X)
@@ -152,7 +176,10 @@ class _Trees(BaseEstimator):
         X = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite="allow-nan")
         X = np.where(np.isnan(X), self.fill_, X)
         threads = self.params_["num_threads"]
-        scores = [b.predict(X, raw_score=True, num_threads=threads) for b in self.boosters_]
+        scores = [
+            booster.predict(X, num_iteration=rounds, raw_score=True, num_threads=threads)
+            for booster, rounds in zip(self.boosters_, self.rounds_, strict=True)
+        ]
         return np.column_stack(scores)
 
     def _raw_graph(self) -> tuple[Graph, str]:
@@ -161,17 +188,29 @@ class _Trees(BaseEstimator):
         x = graph.input("x", np.float64, ["batch", self.n_features_in_])
         x = graph.op("Where", graph.op("IsNaN", x), self.fill_, x)
         trees = (
-            (b * width + t % width, tree)
+            from_lightgbm(tree, b * width + t % width)
             for b, booster in enumerate(self.boosters_)
-            for t, tree in enumerate(parse_trees(booster.model_to_string()))
+            for t, tree in enumerate(parse_trees(booster.model_to_string(self.rounds_[b])))
         )
         return graph, add_ensemble(graph, x, trees, len(self.boosters_) * width)
+
+
+def _take(data: Rows, target: int, rows: Any = slice(None)) -> Rows:
+    X, Y, weights = data
+    return X[rows], Y[rows, target], None if weights is None else weights[rows]
 
 
 class TreesClassifier(ClassifierMixin, _Trees):
     __doc__ = _Trees.__doc__
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        watch: Sequence[Rows] = (),
+    ) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -180,7 +219,8 @@ class TreesClassifier(ClassifierMixin, _Trees):
         objective: dict[str, Any] = {"objective": "binary"}
         if len(self.classes_) > 2:
             objective = {"objective": "multiclass", "num_class": len(self.classes_)}
-        self._boost(X, codes[:, None], sample_weight, groups, objective)
+        parts = [(x, np.searchsorted(self.classes_, each)[:, None], w) for x, each, w in watch]
+        self._boost((X, codes[:, None], sample_weight), groups, parts, objective)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -203,7 +243,14 @@ class TreesClassifier(ClassifierMixin, _Trees):
 class TreesRegressor(RegressorMixin, _Trees):
     __doc__ = _Trees.__doc__
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        watch: Sequence[Rows] = (),
+    ) -> Self:
         X, y = validate_data(
             self, X, y, dtype=np.float64, ensure_all_finite="allow-nan", multi_output=True
         )
@@ -211,16 +258,27 @@ class TreesRegressor(RegressorMixin, _Trees):
         Y = np.asarray(y, dtype=np.float64).reshape(len(y), -1)
         # LightGBM holds labels in single precision, which a large offset would use up.
         self.mean_, self.scale_ = Y.mean(axis=0), np.where(np.ptp(Y, axis=0), Y.std(axis=0), 1)
-        objective = {"objective": "regression", "metric": "rmse"}
-        self._boost(X, (Y - self.mean_) / self.scale_, sample_weight, groups, objective)
+        objective: dict[str, Any] = {"objective": "regression", "metric": "rmse"}
+        if self.log_link:
+            if Y.min() < 0 or not self.mean_.all():
+                raise ValueError("log_link needs targets of zero or more, and not all zero.")
+            self.mean_, self.scale_ = 0 * self.mean_, self.mean_
+            objective |= {"objective": "tweedie", "tweedie_variance_power": 1.2}
+        data, *parts = (
+            (x, (np.reshape(each, (len(x), -1)) - self.mean_) / self.scale_, w)
+            for x, each, w in [(X, Y, sample_weight), *watch]
+        )
+        self._boost(data, groups, parts, objective)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        values = self._raw(X) * self.scale_ + self.mean_
+        raw = self._raw(X)
+        values = (np.exp(raw) if self.log_link else raw) * self.scale_ + self.mean_
         return np.asarray(values[:, 0] if self.flat_ else values)
 
     def to_onnx(self) -> onnx.ModelProto:
         graph, raw = self._raw_graph()
+        raw = graph.op("Exp", raw) if self.log_link else raw
         values = graph.op("Add", graph.op("Mul", raw, self.scale_), self.mean_)
         graph.output("y", values, np.float64, ["batch", len(self.boosters_)])
         return graph.model()

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import defaultdict
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -11,28 +10,35 @@ import numpy as np
 
 from wingspan.data.collection import held_out
 from wingspan.data.examples import Request
-from wingspan.data.labels import Classes
-from wingspan.data.table import RECORDING, counted, listing
-from wingspan.data.timeline import Timeline
-from wingspan.errors import DataError, WingspanError
+from wingspan.errors import DataError
+from wingspan.evaluation.intervals import prediction_margin
 from wingspan.evaluation.splits import Fold, make_folds
 from wingspan.model import Model
 from wingspan.model.content import Content
 from wingspan.model.scoring import read_answers
+from wingspan.workflow import chunked, curves
 from wingspan.workflow.candidates import choose_candidates
-from wingspan.workflow.candidates.base import Context
+from wingspan.workflow.candidates.base import Candidate, Context
 from wingspan.workflow.clock import Clock
-from wingspan.workflow.deciding import make_decider
+from wingspan.workflow.deciding import Decider, make_decider
+from wingspan.workflow.finishing import finish
+from wingspan.workflow.jobs import Study
+from wingspan.workflow.journal import Journal
+from wingspan.workflow.lab import Lab, Progress
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem, prepare
+from wingspan.workflow.race import Race
 from wingspan.workflow.ranking import Outcome, rank
-from wingspan.workflow.search import Progress, search
-from wingspan.workflow.training import Fitted, Trainer
+from wingspan.workflow.reporting import write_report
+from wingspan.workflow.search import in_turn
+from wingspan.workflow.summary import announce, split_rule, summarise
+from wingspan.workflow.workers import start_workers
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_METRIC = {"classification": "log_loss", "regression": "rmse"}
 _LIBRARIES = ("wingspan", "lightgbm", "numpy", "onnx", "onnxruntime", "scikit-learn")
+_REPORT_SECONDS = 2.0
 
 
 def fit(
@@ -43,10 +49,13 @@ def fit(
     started: float | None = None,
     **keywords: Any,
 ) -> Model:
-    """Cross-validate the candidates on `data`, refit the best, and return it.
+    """Cross-validate the candidates on `data`, and return the best, or an ensemble of them.
 
     `data` is a path, a DataFrame or `(X, y)`. The keywords are the command's options, such as
     `model="trees"`, `budget=60`, `group="patient"`, `drop=["a", "b"]` or `set={"alpha": 1}`.
+    With `output="m.wing"`, the model is saved there with its report beside it, and a killed run can
+    `resume`; `report` is another path for the report, or False.
+    Ctrl-C returns the best model so far.
     `progress` is called with the share of the work that is done and the name of the present step.
     The budget counts from `started`, a `time.monotonic()`; by default from now.
     """
@@ -55,40 +64,89 @@ def fit(
         data, target = (data, target), None
     options = Options.from_keywords({"target": target, **keywords})
     progress(0, "reading")
+    if chunked.applies(data, options):
+        return chunked.fit(data, options, progress, started)
     problem = prepare(data, options)
     decider = make_decider(problem, options)
-    _announce(problem, options)
-    content, folds = _unfitted(problem, options), _outer_folds(problem, options)
+    announce(problem, options)
+    content, study = (
+        _unfitted(problem, options),
+        Study(problem, options, _outer_folds(problem, options)),
+    )
     test, test_rows = _test_data(content, data, options)
 
-    clock = Clock(options.budget or (60 if problem.kind == "table" else 300), started)
-    candidates = choose_candidates(Context(problem, options, clock, test_rows))
-    trials = search(
-        [Trainer(problem, each, options) for each in candidates], folds, clock, progress
-    )
-    metric = options.metric or _DEFAULT_METRIC[problem.target.task]
-    outcome = rank(trials, folds, metric, decider)
-
-    progress(0.9, f"finishing {outcome.winner.trainer.candidate.name}")
-    summary = _summary(problem, outcome, metric)
-    content = replace(content, margin=outcome.margin, costs=outcome.costs, summary=summary)
-    model = _freeze(outcome.winner.finish(clock), content)
-    if test is not None:
-        summary["test"] = model.evaluate(test, relabel=options.relabel, **vars(options.reading))
-    summary["seconds"] = round(time.monotonic() - started, 2)
+    budget = options.budget or (60 if problem.kind == "table" else 300)
+    closing = min(_REPORT_SECONDS, 0.1 * budget) * bool(options.report_file)
+    clock = Clock(budget * (1 if study.is_race else 0.95) - closing, started)
+    journal = Journal.open(problem, options, clock)
+    with journal.kept_if_useful():
+        candidates = choose_candidates(
+            Context(problem, options, clock, test_rows, journal.remember)
+        )
+        with start_workers(study) as workers, clock.running():
+            lab = Lab(study, workers, clock, journal, progress)
+            _search(lab, candidates, test_rows)
+            progress(0.95, "finishing")
+            outcome, model = _choose(lab, content, decider)
+            summary = model.content.summary
+            assert isinstance(summary, dict)
+            if test is not None:
+                summary["test"] = model.evaluate(
+                    test, relabel=options.relabel, **vars(options.reading)
+                )
+            if options.report_file:
+                spare = max(clock.left, 0.02 * budget * (problem.kind == "table"))
+                is_stopped = clock.stop.is_set()
+                summary["learning_curve"] = (
+                    None if is_stopped else curves.learning_curve(lab, spare)
+                )
+            summary["seconds"] = round(time.monotonic() - started, 2)
+            if options.output:
+                model.save(options.output)
+                log.info(f"Saved {options.output}.")
+            if options.report_file:
+                write_report(options.report_file, model, lab, outcome, data)
     progress(1, "done")
     return model
 
 
+def _search(lab: Lab, candidates: list[Candidate], test_rows: int) -> None:
+    trials = [lab.enrol(candidate) for candidate in candidates]
+    if lab.study.is_race:
+        Race(lab, test_rows).run(trials)
+    else:
+        in_turn(lab, trials)
+
+
+def _choose(lab: Lab, content: Content, decider: Decider) -> tuple[Outcome, Model]:
+    """The best that can be finished."""
+    problem, trials = lab.study.problem, list(lab.trials.values())
+    metric = lab.study.options.metric or _DEFAULT_METRIC[problem.target.task]
+    while True:
+        outcome = rank(lab.study, trials, metric, decider)
+        summary = summarise(problem, outcome, trials, metric)
+        summary["training_curve"] = curves.training_curve(outcome.winner)
+        content = replace(content, summary=summary)
+        if problem.y.ndim == 1:
+            content = replace(content, costs=decider.learn(outcome.rows, outcome.predicted))
+        else:
+            errors = outcome.predicted - problem.y[outcome.rows]
+            content = replace(content, margin=prediction_margin(errors).tolist())
+        if model := finish(lab, outcome.winner, content):
+            summary["interrupted"] = lab.clock.stop.is_set()
+            for finding in summary["findings"][len(problem.findings) :]:
+                log.warning(finding["message"])
+            return outcome, model
+
+
 def _outer_folds(problem: Problem, options: Options) -> list[Fold]:
-    # A network has time for one fold, and should not lose more rows to it than a score needs.
-    count = (
-        5 if problem.kind in ("table", "series") else int(np.clip(len(problem.y) // 2500, 5, 20))
-    )
+    # With many rows there is time for few folds, which should not lose more than a score needs.
+    per_fold = {"table": 10_000, "series": len(problem.y)}.get(problem.kind, 2500)
+    count = int(np.clip(len(problem.y) // per_fold, 5, 20))
     folds = make_folds(problem.dependence, problem.strata(slice(None)), count, options.seed)
     if not folds:
         raise DataError(
-            f"The rows cannot be split {_split_rule(problem)}: validation needs at least two "
+            f"The rows cannot be split {split_rule(problem)}: validation needs at least two "
             "groups, and two different times"
             + ", further apart than --window plus --horizon" * bool(problem.dependence.gap)
             + "."
@@ -114,46 +172,6 @@ def _test_data(content: Content, data: Any, options: Options) -> tuple[Any, int]
     return test, len(answers.predicted)
 
 
-def _announce(problem: Problem, options: Options) -> None:
-    target = problem.target
-    what = f"Task: {target.task} of {listing(target.columns)}"
-    if isinstance(target, Classes):
-        what += f" into {listing(target.labels)}"
-        what += (
-            "" if target.positive is None else f"; {target.labels[target.positive]!r} is positive"
-        )
-    log.info(what + ("." if options.stated_task else ". It was inferred; --task overrides it."))
-    if problem.kind != "table":
-        log.info(f"Kind: {', '.join(problem.schema.describe()[0])}.")
-    by_reason = defaultdict(list)
-    for name, use in problem.schema.describe():
-        if use.startswith("left out"):
-            by_reason[use.capitalize()].append(name)
-    for reason, names in by_reason.items():
-        hint = " --type COL=number, category or date keeps one." if "identifier" in reason else ""
-        log.info(f"{reason}: {listing(names, 20)}.{hint}")
-    log.info(f"Learning from {counted(len(problem.y), 'row')}, split {_split_rule(problem)}.")
-    for finding in problem.findings:
-        log.warning(finding["message"])
-
-
-def _split_rule(problem: Problem) -> str:
-    roles, dependence = problem.roles, problem.dependence
-    rules = (
-        ["by recording" if roles.group == RECORDING else f"by {roles.group!r}"]
-        if roles.group
-        else []
-    )
-    if dependence.times is not None:
-        rules.append(
-            f"in the order of {roles.time!r}" if roles.time else "in the order of the rows"
-        )
-    if rules:
-        return " and ".join(rules)
-    random = "at random within each class" if isinstance(problem.target, Classes) else "at random"
-    return random + ("" if dependence.groups is None else ", with identical rows kept together")
-
-
 def _unfitted(problem: Problem, options: Options) -> Content:
     return Content(
         kind=problem.kind,
@@ -167,47 +185,3 @@ def _unfitted(problem: Problem, options: Options) -> Content:
         options=options.to_json(),
         versions={name: version(name) for name in _LIBRARIES},
     )
-
-
-def _summary(problem: Problem, outcome: Outcome, metric: str) -> dict[str, Any]:
-    best = outcome.leaderboard[0]
-    return {
-        "task": problem.target.task,
-        "kind": problem.kind,
-        "model": best["model"],
-        "metric": metric,
-        "score": best["score"],
-        "interval": best["interval"],
-        "baseline": outcome.scores["metrics"][metric]["baseline"],
-        "baseline_rule": "same as now" if getattr(problem.schema, "horizon", 0) else "constant",
-        "rows": len(problem.y),
-        "seconds": 0.0,
-        "leaderboard": outcome.leaderboard,
-        "findings": problem.findings,
-        "split": {"rule": _split_rule(problem), "folds": outcome.folds},
-        **outcome.scores,
-    }
-
-
-def _freeze(fitted: Fitted, content: Content) -> Model:
-    """The graph is what gets saved, so it must agree with the learner that was scored."""
-    problem, candidate = fitted.trainer.problem, fitted.trainer.candidate
-    network, weights = candidate.checkpoint(fitted.steps) if candidate.checkpoint else (None, None)
-    if isinstance(problem.x, Timeline):
-        model = Model(replace(content, program=fitted.learner.to_program()))
-        span = 4 if problem.x.has_clips else 1000  # A sample needs all those before it to be run.
-    else:
-        model = Model(replace(content, graph=fitted.graph(), network=network, weights=weights))
-        span = len(problem.y)
-    count = 500 if problem.kind == "table" else 8
-    rows = np.unique(np.linspace(0, min(span, len(problem.y)) - 1, count).astype(np.intp))
-    expected, got = fitted.predict(rows), model.run(problem.x[rows])
-    scale = 1 if model.classes is not None else np.std(problem.y, axis=0)
-    rounding = 4e-7 * np.abs(expected)  # Single precision, on a target far from zero.
-    gap = np.max((np.abs(got - expected) - rounding) / scale)
-    if not gap <= candidate.tolerance:
-        raise WingspanError(
-            f"The ONNX form of {candidate.name} differs from the fitted learner by {gap:.2g}, "
-            "so it cannot be saved. Please report this, and choose another --model."
-        )
-    return model

@@ -5,14 +5,23 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 from wingspan.data.table import ReadOptions
 from wingspan.errors import OptionError, unknown
 from wingspan.evaluation.metrics import METRICS
+from wingspan.files import StrPath, is_replaceable
 
 Name = str | int  # Of a column; a number counts from 1.
 
+_UNRECORDED = (
+    "reading",
+    "output",
+    "report",
+    "resume",
+    "scheduler",
+)
 _RANGES = {"size": (1, 4096), "window": (2, 2**16), "horizon": (1, 2**20), "seed": (0, 2**31 - 1)}
 
 
@@ -44,6 +53,11 @@ class Options:
     device: str = "auto"
     seed: int = 0
     jobs: int | None = None
+    scheduler: str | None = None
+    simplest: bool = False
+    output: StrPath | None = None  # Where to save the model, and beside it the report.
+    report: StrPath | bool = True  # Another place for the report, or False for none.
+    resume: bool = False
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     @classmethod
@@ -85,6 +99,19 @@ class Options:
                 )
         if self.set and self.model == "auto":
             raise OptionError("--set passes a setting to one learner. Name it with --model.")
+        if self.resume and not self.output_file:
+            raise OptionError("--resume needs the `output` file of the run that it goes on with.")
+
+    @property
+    def output_file(self) -> Path | None:
+        """`output`, unless it is a pipe or a device, which can have nothing beside it."""
+        return Path(self.output) if self.output and is_replaceable(self.output) else None
+
+    @property
+    def report_file(self) -> Path | None:
+        if not isinstance(self.report, bool):
+            return Path(self.report)
+        return self.output_file.with_suffix(".html") if self.report and self.output_file else None
 
     @property
     def stated_task(self) -> str | None:
@@ -108,7 +135,7 @@ class Options:
 
     def to_json(self) -> dict[str, Any]:
         """A record of the run. Data that was passed as an option is only named."""
-        record = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "reading"}
+        record = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _UNRECORDED}
         return {name: _plain(value) for name, value in (record | asdict(self.reading)).items()} | {
             name: "(values)"
             for name in ("test", "group", "time", "weight")

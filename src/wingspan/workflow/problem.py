@@ -22,6 +22,7 @@ from wingspan.data.pixels import learn_pixels
 from wingspan.data.schema import Schema
 from wingspan.data.series import SeriesSchema
 from wingspan.data.table import Table, counted, listing
+from wingspan.data.timeline import Timeline
 from wingspan.data.video import learn_video
 from wingspan.errors import DataError, OptionError
 from wingspan.evaluation.dependence import Dependence, Index, copy_groups, twin_groups
@@ -52,6 +53,21 @@ class Problem:
     weights: Floats | None
     dependence: Dependence
     findings: list[Finding]
+    table: Table | None = None  # A row for each example, as it was read. Workers lack it.
+
+    @property
+    def outputs(self) -> int:
+        return len(self.target.labels) if isinstance(self.target, Classes) else self.y.shape[1]
+
+    @property
+    def probe(self) -> Index:
+        """Some rows on which a graph is checked against its learner."""
+        span = len(self.y)
+        if isinstance(self.x, Timeline):  # A sample needs all those before it to be run.
+            span = min(span, 4 if self.x.has_clips else 1000)
+        return np.unique(
+            np.linspace(0, span - 1, 200 if self.kind == "table" else 8).astype(np.intp)
+        )
 
     @property
     def kinds(self) -> list[str]:
@@ -122,7 +138,7 @@ def prepare(data: Any, options: Options) -> Problem:
         rare_classes(target, y) + similar_labels(target) if isinstance(target, Classes) else []
     )
     weights = roles.weights(table, notation)
-    return Problem(found.kind, schema, target, roles, x, y, weights, dependence, findings)
+    return Problem(found.kind, schema, target, roles, x, y, weights, dependence, findings, table)
 
 
 def _collect(data: Any, options: Options) -> Collection:

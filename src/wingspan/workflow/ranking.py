@@ -7,73 +7,195 @@ from typing import Any
 import numpy as np
 
 from wingspan.data.labels import Classes
+from wingspan.data.numbers import Floats
 from wingspan.errors import DataError
-from wingspan.evaluation.decisions import Costs
-from wingspan.evaluation.intervals import Bootstrap, prediction_margin
+from wingspan.evaluation.dependence import Index
+from wingspan.evaluation.intervals import Bootstrap
 from wingspan.evaluation.metrics import LOSSES, Scorer
-from wingspan.evaluation.splits import Fold
+from wingspan.evaluation.selection import Predictions, corrected, is_ahead, losses
+from wingspan.workflow.blending import Blend, OutOfFold
 from wingspan.workflow.deciding import Decider
-from wingspan.workflow.search import Trial
+from wingspan.workflow.jobs import Study
+from wingspan.workflow.trials import Trial
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    """One candidate, or a blend of one or more."""
+
+    name: str
+    trials: Sequence[Trial]
+    depth: int
+    predicted: Floats  # For the validation rows of the first `depth` folds.
+    blend: Blend | None = None
+
+    @property
+    def complexity(self) -> float:
+        own = max(trial.candidate.complexity for trial in self.trials)
+        return own + (0 if self.blend is None else 0.5 if len(self.trials) == 1 else 10)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    winner: Trial
+    winner: Contender
     leaderboard: list[dict[str, Any]]
-    scores: dict[str, Any]  # The winner's metrics and confusion matrix.
+    simpler: dict[str, Any] | None  # The entry of a simpler contender that is as good.
+    metrics: dict[str, dict[str, float]]  # The winner's, corrected for the choice.
+    has_signal: bool  # Whether it beats the baseline beyond noise.
     folds: int
-    margin: list[float]
-    costs: Costs | None
+    rows: Index  # That it was scored on.
+    predicted: Floats
+    said: Index | None
+    baseline: Floats
+    scorer: Scorer
 
 
-def rank(trials: Sequence[Trial], folds: Sequence[Fold], metric: str, decider: Decider) -> Outcome:
-    """Compare on the folds that all trials ran. Those that ran more go on, if the best is one."""
-    outcome = _rank(trials, folds, metric, decider)
-    further = [trial for trial in trials if len(trial.predictions) > outcome.folds]
-    if not any(trial is outcome.winner for trial in further):
-        return outcome
-    final = rank(further, folds, metric, decider)
-    names = {entry["model"] for entry in final.leaderboard}
-    beaten = [entry for entry in outcome.leaderboard if entry["model"] not in names]
-    return replace(final, leaderboard=final.leaderboard + beaten)
+def rank(study: Study, trials: Sequence[Trial], metric: str, decider: Decider) -> Outcome:
+    """Compare on the folds that all ran. Those that ran more go on, if the best is one."""
+    singles = [_single(trial) for trial in trials if trial.depth]
+    if not singles:
+        raise next(trial.failure for trial in trials if trial.failure)
+    field = [each for each in singles if not each.trials[0].is_dropped] or singles
+    if study.is_race:
+        field = [*field, *_blended(study, [each.trials[0] for each in field])]
+    everyone = dict.fromkeys([*field, *singles])
+    boards = {n: _Board(study, n, metric, decider) for n in {each.depth for each in everyone}}
+    entries = {each: boards[each.depth].entry(each) for each in everyone if each not in field}
+    while True:
+        board = boards[min(each.depth for each in field)]
+        field = board.order(field)
+        entries |= {each: board.entry(each) for each in field}
+        if field[0].depth == board.depth:
+            break
+        field = [each for each in field if each.depth > board.depth]
+
+    simpler = board.simpler(field)
+    if simpler and study.options.simplest:
+        field, simpler = [each for each in field if each.complexity <= simpler.complexity], None
+    sign = 1 if metric in LOSSES else -1
+    ordered = sorted(entries.values(), key=lambda entry: (-entry["folds"], sign * entry["score"]))
+    first = entries[field[0]]
+    leaderboard = [first, *(entry for entry in ordered if entry is not first)]
+    return board.outcome(field, leaderboard, entries[simpler] if simpler else None)
 
 
-def _rank(trials: Sequence[Trial], folds: Sequence[Fold], metric: str, decider: Decider) -> Outcome:
-    problem, target = decider.problem, decider.problem.target
-    folds = folds[: min(len(trial.predictions) for trial in trials)]
-    rows = np.concatenate([valid for _, valid in folds])
-    weights = None if problem.weights is None else problem.weights[rows]
-    positive = target.positive if isinstance(target, Classes) else None
-    bootstrap = Bootstrap(problem.dependence.take(rows).units(), weights)
-    scorer = Scorer(problem.y[rows], bootstrap, positive, decider.costs)
-    constant = np.vstack([problem.baseline(train, valid) for train, valid in folds])
+def _single(trial: Trial) -> Contender:
+    predicted = np.vstack([trial.results[fold].predicted for fold in range(trial.depth)])
+    return Contender(trial.name, [trial], trial.depth, predicted)
 
-    scored = []
-    for trial in trials:
-        predicted = np.vstack(trial.predictions[: len(folds)])
-        said = decider.out_of_fold(folds, predicted)
-        metrics = scorer.report(predicted, constant, said)
-        if metric not in metrics:
+
+def _blended(study: Study, trials: Sequence[Trial]) -> list[Contender]:
+    """The ensemble, on as many folds as all of its members ran."""
+    if not all(trial.fits for trial in trials):
+        return []
+    while True:
+        depth = min(trial.depth for trial in trials)
+        seen = OutOfFold.of(study, trials, depth)
+        blend = seen.learn()
+        used = np.flatnonzero(blend.weights) if blend.weights.any() else np.arange(1)
+        members = [trials[i] for i in used.tolist()]
+        if min(trial.depth for trial in members) == depth:
+            break
+        trials = [trial for trial in trials if trial.depth > depth]
+    if len(members) == 1 and abs(blend.weights.sum() - 1) < 0.1:  # It needs no calibrating.
+        return []
+    name = "ensemble" if len(members) > 1 else f"{members[0].name}, calibrated"
+    blend = replace(blend, weights=blend.weights[used])
+    return [Contender(name, members, depth, seen.cross_fit(), blend)]
+
+
+class _Board:
+    """Scores on the validation rows of the first `depth` folds."""
+
+    def __init__(self, study: Study, depth: int, metric: str, decider: Decider) -> None:
+        problem, self.depth = study.problem, depth
+        self._study, self._metric, self._decider = study, metric, decider
+        self._folds = study.folds[:depth]
+        rows = self._rows = np.concatenate([valid for _, valid in self._folds])
+        weights = None if problem.weights is None else problem.weights[rows]
+        positive = problem.target.positive if isinstance(problem.target, Classes) else None
+        bootstrap = Bootstrap(problem.dependence.take(rows).units(), weights)
+        self._scorer = Scorer(problem.y[rows], bootstrap, positive, decider.costs)
+        self._baseline = np.vstack([problem.baseline(train, valid) for train, valid in self._folds])
+        self._losses: dict[Contender, Floats] = {}
+
+    def order(self, field: Sequence[Contender]) -> list[Contender]:
+        """The best first. A tie goes to the simpler."""
+        return sorted(field, key=lambda each: (self._loss(each)[0], each.complexity))
+
+    def entry(self, contender: Contender) -> dict[str, Any]:
+        statistics = self._scorer.statistics(*self._answers(contender), self._metric == "roc_auc")
+        estimate = self._scorer.estimates(statistics).get(self._metric)
+        if estimate is None:
             raise DataError(
-                f"{metric} is undefined, because every validation row has the same answer. "
+                f"{self._metric} is undefined, because every validation row has the same answer. "
                 "Choose another --metric."
             )
-        scored.append((metrics, trial, predicted, said))
-    # Sorting is stable, so a tie goes to the cheaper candidate.
-    scored.sort(key=lambda entry: entry[0][metric]["value"] * (1 if metric in LOSSES else -1))
-    leaderboard = [
-        {
-            "model": trial.trainer.candidate.name,
-            "score": metrics[metric]["value"],
-            "interval": [metrics[metric]["low"], metrics[metric]["high"]],
-            "folds": len(folds),
-            "seconds": round(trial.seconds, 2),
+        bags = self._study.bags
+        row_seconds = sum(
+            result.row_seconds
+            for trial in contender.trials
+            for result in trial.fits[: None if bags(trial.candidate) else 1]
+        )
+        return {
+            "model": contender.name,
+            "score": estimate["value"],
+            "interval": [estimate["low"], estimate["high"]],
+            "folds": self.depth,
+            "seconds": round(sum(trial.seconds for trial in contender.trials), 2),
+            "predict_seconds": float(f"{row_seconds:.2g}"),
+            "dropped": contender.trials[0].is_dropped,
         }
-        for metrics, trial, *_ in scored
-    ]
-    metrics, winner, predicted, said = scored[0]
-    if not isinstance(target, Classes):
-        margin = prediction_margin(predicted - scorer.y).tolist()
-        return Outcome(winner, leaderboard, {"metrics": metrics}, len(folds), margin, None)
-    scores = {"metrics": metrics, "confusion": scorer.confusion(predicted, target.labels, said)}
-    return Outcome(winner, leaderboard, scores, len(folds), [], decider.learn(rows, predicted))
+
+    def simpler(self, field: Sequence[Contender]) -> Contender | None:
+        """The simplest that the best is not ahead of. `field` is in order."""
+        best = field[0]
+        for each in sorted(field, key=lambda each: each.complexity):
+            if each.complexity >= best.complexity:
+                break
+            if not is_ahead(self._scorer, self._loss(best), self._loss(each)):
+                return each
+        return None
+
+    def outcome(
+        self, field: Sequence[Contender], leaderboard: list[dict[str, Any]], simpler: Any
+    ) -> Outcome:
+        scorer, answers = self._scorer, [self._answers(each) for each in field]
+        if len(field) > 1:
+            statistics = corrected(scorer, answers, np.array(list(map(self._loss, field))))
+            judge = replace(scorer, bootstrap=scorer.bootstrap.left_out())
+        else:
+            statistics, judge = scorer.statistics(*answers[0]), scorer
+        # A model may know much and still say the commonest class every time.
+        proper = "log_loss" if scorer.y.ndim == 1 else "rmse"
+        has_signal = any(
+            is_ahead(
+                scorer,
+                statistics[name].values * (1 if name in LOSSES else -1),
+                losses(judge, (self._baseline, None), name),
+            )
+            for name in {self._metric, proper}
+        )
+        metrics = scorer.beside(scorer.estimates(statistics), self._baseline)
+        return Outcome(
+            field[0],
+            leaderboard,
+            simpler,
+            metrics,
+            has_signal,
+            self.depth,
+            self._rows,
+            *answers[0],
+            self._baseline,
+            scorer,
+        )
+
+    def _answers(self, contender: Contender) -> Predictions:
+        predicted = contender.predicted[: len(self._rows)]
+        is_class = self._scorer.y.ndim == 1
+        return predicted, self._decider.out_of_fold(self._folds, predicted) if is_class else None
+
+    def _loss(self, contender: Contender) -> Floats:
+        if contender not in self._losses:
+            self._losses[contender] = losses(self._scorer, self._answers(contender), self._metric)
+        return self._losses[contender]

@@ -1,6 +1,6 @@
 """Fitting one candidate on some rows, and turning the result into a checked ONNX graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,29 +35,42 @@ class Trainer:
         return self.problem.x if fixed is None else fixed.transform(self.problem.x)
 
     def fit(
-        self, rows: Index, seconds: float, jobs: int, carried: Mapping[str, Any] | None = None
+        self, setup: Setup, carried: Mapping[str, Any], watched: Sequence[Index] = ()
     ) -> "Fitted":
-        """Everything that is learned, is learned from `rows` alone."""
-        problem, settings = self.problem, self.options.set
-        steps = self.candidate.build(Setup(problem, self.options, rows, seconds, jobs))
+        """Everything is learned from the setup's rows, but when to stop, if some are `watched`."""
+        problem, settings, rows = self.problem, self.options.set, setup.rows
+        steps = self.candidate.build(setup)
         *transformers, learner = steps
         settable = sorted(n for n in learner.get_params() if n.split("__")[-1] not in _RESERVED)
         for name in settings.keys() - settable:
             raise unknown(f"--set for {self.candidate.name}:", name, settable)
-        learner.set_params(**{**(carried or {}), **settings})
+        learner.set_params(**{**carried, **settings})
 
         x = self.x if len(rows) == len(problem.y) else subset(self.x, rows)
         for transformer in transformers:
-            x = transformer.fit_transform(x)
-        weights = {} if problem.weights is None else {"sample_weight": problem.weights[rows]}
+            x = transformer.fit_transform(x, problem.y[rows])
+        extra: dict[str, Any] = (
+            {} if problem.weights is None else {"sample_weight": problem.weights[rows]}
+        )
+        if watched:
+            extra["watch"] = [self._watch(transformers, rows, part) for part in watched]
         try:
-            learner.fit(x, problem.y[rows], **weights)
+            learner.fit(x, problem.y[rows], **extra)
         except (TypeError, ValueError) as error:
             if not settings or isinstance(error, WingspanError):
                 raise
             given = " ".join(f"{name}={value}" for name, value in settings.items())
             raise OptionError(f"{self.candidate.name} refuses --set {given}: {error}") from error
         return Fitted(self, steps)
+
+    def _watch(self, transformers: Steps, train: Index, rows: Index) -> tuple[Any, Any, Any]:
+        problem = self.problem
+        if isinstance(problem.target, Classes):  # The learner cannot score a class it never met.
+            rows = rows[np.isin(problem.y[rows], problem.y[train])]
+        x = subset(self.x, rows)
+        for transformer in transformers:
+            x = transformer.transform(x)
+        return x, problem.y[rows], None if problem.weights is None else problem.weights[rows]
 
 
 @dataclass(frozen=True)
@@ -71,11 +84,15 @@ class Fitted:
 
     def predict(self, rows: Index) -> Floats:
         """Probabilities for every class of the problem, or values for every target."""
-        x, problem = subset(self.trainer.x, rows), self.trainer.problem
+        return self.apply(subset(self.trainer.x, rows))
+
+    def apply(self, x: Any) -> Floats:
+        """The same for any inputs that have been through the candidate's fixed step."""
+        problem, count = self.trainer.problem, len(x)
         for step in self.steps[:-1]:
             x = step.transform(x)
         if not isinstance(problem.target, Classes):
-            return np.asarray(self.learner.predict(x), dtype=np.float64).reshape(len(rows), -1)
+            return np.asarray(self.learner.predict(x), dtype=np.float64).reshape(count, -1)
         return np.asarray(self.learner.predict_proba(x) @ self._spread(), dtype=np.float64)
 
     def graph(self) -> bytes:

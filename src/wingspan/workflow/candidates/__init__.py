@@ -4,15 +4,15 @@ from wingspan.errors import OptionError, unknown
 from wingspan.workflow.candidates import linear, networks, temporal, trees
 from wingspan.workflow.candidates.base import Candidate, Context
 
-_FAMILIES = (linear, trees, networks, temporal)  # Cheapest first.
+_FAMILIES = (linear, trees, networks, temporal)
 
 
 def choose_candidates(context: Context) -> list[Candidate]:
     name, problem = context.options.model, context.problem
     candidates = [candidate for family in _FAMILIES for candidate in family.plan(context)]
     if candidates:
-        return candidates
-    names = ["auto", *(name for family in _FAMILIES for name in family.NAMES)]
+        return sorted(candidates, key=lambda candidate: candidate.turn)
+    names = ["auto", *dict.fromkeys(name for family in _FAMILIES for name in family.NAMES)]
     if name not in names:
         raise unknown("--model", name, names)
     raise OptionError(

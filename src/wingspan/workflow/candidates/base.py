@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from wingspan.evaluation.dependence import Index
@@ -12,6 +13,8 @@ from wingspan.workflow.problem import Problem
 
 Steps = list[Any]  # Transformers, then a learner. Each has `to_onnx`.
 
+TOLERANCE = 2e-3  # Networks compute in single precision, and ONNX Runtime sums in another order.
+
 
 @dataclass(frozen=True)
 class Context:
@@ -21,6 +24,13 @@ class Context:
     options: Options
     clock: Clock
     test_rows: int  # They are predicted after the final fit, within the budget.
+    # Gives a measured figure that the plan depends on. A resumed run gets the first run's.
+    remember: Callable[[str, Callable[[], float]], float]
+
+    @property
+    def seconds(self) -> float:
+        """What was left of the budget when planning began."""
+        return self.remember("seconds", lambda: self.clock.left)
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,12 @@ class Setup:
     rows: Index  # Its training rows.
     seconds: float
     jobs: int
+    checkpoint: Path | None = None  # Where a long fit may keep its progress, and find it again.
+
+    @property
+    def seed(self) -> int:
+        """It differs between folds, so that their learners differ more and average better."""
+        return (self.options.seed + int(self.rows.sum())) % 2**31
 
     def split(self, count: int) -> list[Fold]:
         """Folds within the training rows, under the split rule. There may be none."""
@@ -46,17 +62,21 @@ class Setup:
         return self.split(5)[: 5 if len(self.rows) < 500 else 3 if len(self.rows) < 5_000 else 1]
 
 
-def _nothing(learners: Sequence[Any]) -> dict[str, Any]:
+def _nothing(_: Any) -> dict[str, Any]:
     return {}
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """For a table, its functions must be importable, so that it can be sent to a worker."""
+
     name: str
     build: Callable[[Setup], Steps]
-    # The settings that the folds' learners chose, so that the final fit need not choose again.
+    # From what the folds' learners chose to the final fit's settings, so it need not choose again.
     # With None there is no final fit: the first fold's learner is the model.
-    carry: Callable[[Sequence[Any]], Mapping[str, Any]] | None = _nothing
+    carry: Callable[[Sequence[Mapping[str, Any]]], Mapping[str, Any]] | None = _nothing
+    chosen: Callable[[Any], Mapping[str, Any]] = _nothing  # What a learner chose, as JSON.
+    warm: Callable[[Any], Mapping[str, Any]] = _nothing  # More settings, from the first learner.
     # A first step that learns nothing from the data, and so is run once for all folds.
     fixed: Any = None
     # A JSON description and safetensors weights from the fitted steps, for later fine-tuning.
@@ -67,3 +87,11 @@ class Candidate:
     parallel: bool = True  # Whether its folds may run side by side, in threads.
     reserve: float = 0  # Seconds for exporting, checking and saving it, and scoring test rows.
     tolerance: float = 1e-6  # Between its graph and itself.
+    complexity: int = 3  # 0 is linear, 1 linear in fixed features, 2 trees, 3 a network.
+    paced: bool = True  # Whether it keeps to its seconds. If not, it may get fewer rows.
+    watches: bool = False  # Whether its learner has `watch` and `stopped_by`, as boosted trees do.
+    # The rest are for a race.
+    turn: int = 0  # The earliest are tried first, and the latest only if time allows.
+    bagged: bool = False  # Whether its folds' learners are averaged, in place of a final fit.
+    stays: bool = False  # Whether it runs every fold even if it is losing.
+    variants: Callable[[Mapping[str, Any]], list["Candidate"]] | None = None  # Given its choices.

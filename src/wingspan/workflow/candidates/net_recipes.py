@@ -1,7 +1,8 @@
 """How a network spends the budget of `fit`. Importing this needs the `torch` extra."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,26 @@ from wingspan.data.labels import Classes
 from wingspan.nets import NetClassifier, NetRegressor
 from wingspan.nets.isolation import choose_device
 from wingspan.nets.settings import table_epochs
-from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps
+from wingspan.workflow.candidates.base import TOLERANCE, Candidate, Context, Setup, Steps
 
 LAYOUTS = {"table": "NC", "image": "NHWC", "volume": "NDHWC"}
-TOLERANCE = 2e-3  # Networks compute in single precision, and ONNX Runtime sums in another order.
 
 _MANY_ROWS = 20_000  # From here, the rows held out for the score are not worth a second fit.
 
 
-def for_table(context: Context) -> Candidate:
-    categorical = [i for i, kind in enumerate(context.problem.kinds) if kind == "category"]
+def for_table() -> Candidate:
+    return Candidate("mlp", _build_mlp, reserve=0.5, tolerance=TOLERANCE)
 
-    def build(setup: Setup) -> Steps:
-        net = _network(setup, "mlp")
-        stops = net.cv is not None and len(setup.rows) >= 50
-        epochs = table_epochs(len(setup.rows))
-        return [net.set_params(categorical=categorical, early_stopping=stops, epochs=epochs)]
 
-    return Candidate("mlp", build, reserve=0.5, tolerance=TOLERANCE)
+def _build_mlp(setup: Setup) -> Steps:
+    net = _network(setup, "mlp")
+    return [
+        net.set_params(
+            categorical=[i for i, kind in enumerate(setup.problem.kinds) if kind == "category"],
+            early_stopping=net.cv is not None and len(setup.rows) >= 50,
+            epochs=table_epochs(len(setup.rows)),
+        )
+    ]
 
 
 def from_scratch(context: Context, name: str, **settings: Any) -> Candidate:
@@ -36,7 +39,7 @@ def from_scratch(context: Context, name: str, **settings: Any) -> Candidate:
     # About what `cnn` takes to predict one example. Its stem strides further on larger ones.
     seconds = 8e-6 * math.prod(problem.x.shape[1:]) ** 0.6 / min(context.options.cores, 8)
     if name == "cnn" and not settings:
-        passes = context.clock.left / (3 * seconds * rows)
+        passes = context.seconds / (3 * seconds * rows)
         settings["width"] = 64 if cuda else 16 if passes < 1 else 32
     epochs = int(np.clip(10_000 / rows, 40, 100))
     reserve = 0.5 + seconds * (context.test_rows + rows / 10)
@@ -63,10 +66,10 @@ def trained(
             description["classes"] = [target.labels[code] for code in description["classes"]]
         return description, weights.data
 
-    return Candidate(
+    candidate = Candidate(
         name,
         build,
-        carry=None if once else _go_on,
+        warm=_go_on,
         checkpoint=checkpoint,
         share=share,
         fold_share=1 if once else 0.4,
@@ -75,6 +78,7 @@ def trained(
         reserve=reserve,
         tolerance=TOLERANCE,
     )
+    return replace(candidate, carry=None) if once else candidate
 
 
 def _network(setup: Setup, architecture: str) -> Any:
@@ -91,9 +95,8 @@ def _network(setup: Setup, architecture: str) -> Any:
     )
 
 
-def _go_on(learners: Sequence[Any]) -> dict[str, Any]:
+def _go_on(first: Any) -> dict[str, Any]:
     """A network that ran short of time goes on learning from all rows. Any other starts anew."""
-    first = learners[0]
     if len(first.history_) >= first.epochs:
         return {}
     afresh = first.start_from is None and not first.blueprint_.is_pretrained

@@ -19,7 +19,7 @@ from wingspan.linear import LeastSquaresRegressor, LogisticClassifier
 from wingspan.model import load
 from wingspan.nets import PretrainedFeatures, Weights, pretrained
 from wingspan.workflow.candidates import net_recipes
-from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps
+from wingspan.workflow.candidates.base import TOLERANCE, Candidate, Context, Setup, Steps
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def suits_a_backbone(context: Context) -> bool:
     least = {1: 64, 3: 32}.get(channels, math.inf)
     if len(sides) != 2 or min(sides) < least:
         return False
-    if context.clock.left < 12:
+    if context.seconds < 12:
         log.info("The budget is too short to load and save a pretrained backbone.")
         return False
     return True
@@ -115,7 +115,9 @@ class _Backbone:
         features = _features(context, name, None)
         few = subset(context.problem.x, np.arange(4))
         # The first call prepares kernels, and any may be held up by something else.
-        seconds = min(timeit.repeat(lambda: features.transform(few), number=1, repeat=4))
+        seconds = context.remember(
+            name, lambda: min(timeit.repeat(lambda: features.transform(few), number=1, repeat=4))
+        )
         return cls(context, name, features, seconds / 4)
 
     @property
@@ -136,9 +138,10 @@ class _Backbone:
             self.name,
             _linear_head,
             fixed=features,
+            complexity=1,
             share=share,
             reserve=self._reserve(side, 0),
-            tolerance=net_recipes.TOLERANCE,
+            tolerance=TOLERANCE,
         )
 
     def tuned(self, label: str, share: float = 1) -> Candidate:
@@ -161,7 +164,9 @@ class _Backbone:
 
     def _side_for(self, predictions: float) -> int:
         """The longest side, in whole patches, at which that many and the test rows fit in time."""
-        left = max(self.context.clock.left - self._reserve(0, 0), 0)
+        context = self.context  # Loading the backbone took some of the time.
+        left = context.remember(f"left for {self.name}", lambda: context.clock.left)
+        left = max(left - self._reserve(0, 0), 0)
         room = left / (self.seconds * (predictions + self.context.test_rows))
         step = self._step
         return self.side if room >= 1 else step * round(self.side * math.sqrt(room) / step - 0.25)

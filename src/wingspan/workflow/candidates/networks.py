@@ -18,7 +18,7 @@ def plan(context: Context) -> list[Candidate]:
     if kind == "table" and asked == "mlp":
         from wingspan.workflow.candidates.net_recipes import for_table
 
-        return [for_table(context)]
+        return [for_table()]
     if kind not in ("image", "volume") or not (is_transfer or asked in ("auto", *NAMES)):
         return []
 

@@ -31,7 +31,9 @@ def plan(context: Context) -> list[Candidate]:
     problem, asked = context.problem, context.options.model
     if not isinstance(problem.schema, SeriesSchema | VideoSchema):
         return []
-    baseline = Candidate("statistics", _statistics, share=0.5, parallel=False, tolerance=1e-4)
+    baseline = Candidate(
+        "statistics", _statistics, share=0.5, parallel=False, tolerance=1e-4, complexity=1
+    )
     linear = "logistic" if isinstance(problem.target, Classes) else "least-squares"
     if asked in ("statistics", linear):
         return [baseline]
@@ -55,7 +57,7 @@ def plan(context: Context) -> list[Candidate]:
 def _affordable(context: Context, names: list[str]) -> list[Candidate]:
     from wingspan.nets.pretrained import DownloadError
 
-    frames, seconds = len(context.problem.x.frames), context.clock.left
+    frames, seconds = len(context.problem.x.frames), context.seconds
     if context.problem.kind == "series":
         if frames > _SERIES_FRAMES * seconds:
             log.info(f"Left out for want of time: {', '.join(names[1:])}.")

@@ -1,21 +1,78 @@
-"""Boosted trees as a candidate."""
+"""Boosted trees and forests as candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps
 
-NAMES = ("trees",)
+NAMES = ("trees", "forest")
+
+_SHORT = {
+    "num_leaves": "leaves",
+    "min_child_samples": "leaf size",
+    "colsample_bytree": "columns",
+    "learning_rate": "rate",
+}
 
 
 def plan(context: Context) -> list[Candidate]:
-    wanted = context.problem.kind == "table" and context.options.model in ("auto", "trees")
-    return [Candidate("trees", _build, _carry_rounds, share=4)] if wanted else []
+    problem, asked = context.problem, context.options.model
+    if problem.kind != "table":
+        return []
+    forest = Candidate("forest", _build_forest, complexity=2, bagged=True, turn=3)
+    if asked != "auto":
+        return {"trees": [_boosted("trees", {})], "forest": [forest]}.get(asked, [])
+    rows = len(problem.y)
+    deep = {"num_leaves": int(np.clip(rows // 40, 16, 160)), "min_child_samples": 3}
+    portfolio = [
+        _boosted("trees", {}, turn=2, stays=True),
+        forest,
+        _boosted("trees, random splits", {"extra_trees": True, "colsample_bytree": 0.8}, turn=5),
+        _boosted("trees, shallow", {"num_leaves": 5, "colsample_bytree": 0.3}, turn=6),
+        _boosted("trees, deep", deep, turn=8),
+    ]
+    if problem.y.ndim > 1 and problem.y.min() >= 0:
+        portfolio.append(_boosted("trees, log link", {"log_link": True}, turn=7))
+    return portfolio if rows >= 100 else portfolio[:2]  # Few rows cannot tell settings apart.
 
 
-def _build(setup: Setup) -> Steps:
+def _boosted(name: str, settings: Mapping[str, Any], **more: Any) -> Candidate:
+    return Candidate(
+        name,
+        partial(_build, settings),
+        _carry_rounds,
+        _chosen,
+        complexity=2,
+        watches=True,
+        bagged=True,
+        variants=partial(_variants, name.partition(" (")[0], settings),
+        **more,
+    )
+
+
+def _variants(stem: str, settings: Mapping[str, Any], chosen: Mapping[str, Any]) -> list[Candidate]:
+    leaves = chosen["num_leaves"]
+    changes = [
+        {"learning_rate": round(chosen["learning_rate"] / 2.5, 4)},
+        {"num_leaves": max(3, leaves // 2)},
+        {"num_leaves": min(512, leaves * 2)},
+        {"colsample_bytree": 0.3 if settings.get("colsample_bytree", 1) > 0.3 else 0.9},
+        {"min_child_samples": 40 if settings.get("min_child_samples", 0) < 40 else 5},
+    ]
+    found = []
+    for change in changes:
+        merged = {**settings, **change}
+        shown = ", ".join(
+            f"{short} {merged[key]}" for key, short in _SHORT.items() if key in merged
+        )
+        found += [_boosted(f"{stem} ({shown})", merged)] * (merged != settings)
+    return found
+
+
+def _build(settings: Mapping[str, Any], setup: Setup) -> Steps:
     # Loaded only when it is used: on macOS, LightGBM and torch can crash in one process.
     from wingspan.trees import TreesClassifier, TreesRegressor
 
@@ -23,22 +80,36 @@ def _build(setup: Setup) -> Steps:
     learner = TreesClassifier if problem.target.task == "classification" else TreesRegressor
     trees = learner(
         categorical=[i for i, kind in enumerate(problem.kinds) if kind == "category"],
-        cv=folds,
+        cv=folds[:3],
         # The rows held out for stopping matter where rows are few, or where they are the latest.
         refit=len(problem.y) < 10_000 or problem.dependence.times is not None,
         max_seconds=setup.seconds,
         n_jobs=setup.jobs,
-        random_state=setup.options.seed,
+        random_state=setup.seed,
+        **settings,
     )
     return [trees if folds else trees.set_params(early_stopping=False, n_estimators=100)]
 
 
-def _carry_rounds(learners: Sequence[Any]) -> dict[str, Any]:
-    first = learners[0]
-    rounds = np.mean([learner.n_estimators_ for learner in learners])
+def _build_forest(setup: Setup) -> Steps:
+    from wingspan.trees import ForestClassifier, ForestRegressor
+
+    learner = ForestClassifier if setup.problem.y.ndim == 1 else ForestRegressor
+    # Alone, it is as large as the forests of five folds are together.
+    size = {} if setup.options.model == "auto" else {"n_estimators": 300, "max_leaves": 600_000}
+    return [learner(max_seconds=setup.seconds, random_state=setup.seed, **size)]
+
+
+def _chosen(trees: Any) -> dict[str, Any]:
+    kept = {name: trees.params_[name] for name in ("learning_rate", "num_leaves")}
+    return kept | {"rounds": trees.n_estimators_}
+
+
+def _carry_rounds(chosen: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    rounds = np.mean([each["rounds"] for each in chosen])
     return {
         "early_stopping": False,
         "n_estimators": round(1.15 * rounds),  # More rows support more rounds.
-        "learning_rate": first.params_["learning_rate"],
-        "num_leaves": first.params_["num_leaves"],
+        "learning_rate": chosen[0]["learning_rate"],
+        "num_leaves": chosen[0]["num_leaves"],
     }

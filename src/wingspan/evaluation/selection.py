@@ -1,0 +1,49 @@
+"""The score of a winner, corrected for having been picked from many.
+
+This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018): each
+resample picks its own winner, which is then scored on the units that the resample left out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from wingspan.data.numbers import Floats
+from wingspan.evaluation.dependence import Index
+from wingspan.evaluation.intervals import Statistic
+from wingspan.evaluation.metrics import LOSSES, Scorer
+
+Predictions = tuple[Floats, Index | None]  # Outputs, and the classes that were said.
+
+
+def losses(scorer: Scorer, predictions: Predictions, metric: str) -> Floats:
+    """The metric on the data and on each resample, signed so that less is better."""
+    found = scorer.statistics(*predictions, with_auc=metric == "roc_auc")
+    values = found[metric].values if metric in found else np.full(2, np.nan)
+    return values if metric in LOSSES else -values
+
+
+def corrected(
+    scorer: Scorer, contenders: Sequence[Predictions], resampled: Floats
+) -> dict[str, Statistic]:
+    """Every metric of the best contender. `resampled` holds the `losses` of each."""
+    picks = np.nan_to_num(resampled, nan=np.inf).argmin(axis=0)
+    unseen = replace(scorer, bootstrap=scorer.bootstrap.left_out())
+    picked = {int(i): unseen.statistics(*contenders[i]) for i in np.unique(picks)}
+    statistics = {}
+    for name, own in picked[picks[0]].items():
+        values = own.values.copy()
+        for i, other in picked.items():
+            values[picks == i] = other[name].values[picks == i]
+        # Paired with the winner's own, so that it is exactly zero where that always wins.
+        shifts = (values - own.values)[1:]
+        values[0] += np.mean(shifts[np.isfinite(shifts)]) if np.isfinite(shifts).any() else 0
+        statistics[name] = own._replace(values=values)
+    return statistics
+
+
+def is_ahead(scorer: Scorer, loss: Floats, other: Floats) -> bool:
+    """Whether `loss` is less than `other` beyond noise, both being over the same resamples."""
+    gain = scorer.bootstrap.estimate(Statistic(other - loss, -np.inf))
+    return gain is not None and gain["low"] > 0

@@ -1,0 +1,131 @@
+"""What a run says of itself: at its start, and in the model's summary."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from wingspan.data.labels import Classes
+from wingspan.data.table import RECORDING, counted, listing
+from wingspan.evaluation.findings import Finding, is_doubtful
+from wingspan.evaluation.metrics import row_losses
+from wingspan.workflow.options import Options
+from wingspan.workflow.problem import Problem
+from wingspan.workflow.ranking import Outcome
+from wingspan.workflow.trials import Trial, reason
+
+log = logging.getLogger(__name__)
+
+
+def announce(problem: Problem, options: Options) -> None:
+    target = problem.target
+    what = f"Task: {target.task} of {listing(target.columns)}"
+    if isinstance(target, Classes):
+        what += f" into {listing(target.labels)}"
+        what += (
+            "" if target.positive is None else f"; {target.labels[target.positive]!r} is positive"
+        )
+    log.info(what + ("." if options.stated_task else ". It was inferred; --task overrides it."))
+    if problem.kind != "table":
+        log.info(f"Kind: {', '.join(problem.schema.describe()[0])}.")
+    by_reason = defaultdict(list)
+    for name, use in problem.schema.describe():
+        if use.startswith("left out"):
+            by_reason[use.capitalize()].append(name)
+    for why, names in by_reason.items():
+        hint = " --type COL=number, category or date keeps one." if "identifier" in why else ""
+        log.info(f"{why}: {listing(names, 20)}.{hint}")
+    log.info(f"Learning from {counted(len(problem.y), 'row')}, split {split_rule(problem)}.")
+    for finding in problem.findings:
+        log.warning(finding["message"])
+
+
+def split_rule(problem: Problem) -> str:
+    roles, dependence = problem.roles, problem.dependence
+    rules = (
+        ["by recording" if roles.group == RECORDING else f"by {roles.group!r}"]
+        if roles.group
+        else []
+    )
+    if dependence.times is not None:
+        rules.append(
+            f"in the order of {roles.time!r}" if roles.time else "in the order of the rows"
+        )
+    if rules:
+        return " and ".join(rules)
+    random = "at random within each class" if isinstance(problem.target, Classes) else "at random"
+    return random + ("" if dependence.groups is None else ", with identical rows kept together")
+
+
+def summarise(
+    problem: Problem, outcome: Outcome, trials: Sequence[Trial], metric: str
+) -> dict[str, Any]:
+    winner, score = outcome.winner, outcome.metrics[metric]
+    findings = [*problem.findings, *_no_signal(problem, outcome), *_overfit(problem, outcome)]
+    weights = [] if winner.blend is None else winner.blend.weights.tolist()
+    summary = {
+        "task": problem.target.task,
+        "kind": problem.kind,
+        "model": winner.name,
+        "metric": metric,
+        "score": score["value"],
+        "interval": [score["low"], score["high"]],
+        "baseline": score["baseline"],
+        "baseline_rule": _baseline_rule(problem),
+        "rows": len(problem.y),
+        "seconds": 0.0,
+        "leaderboard": outcome.leaderboard,
+        "findings": findings,
+        "doubtful": is_doubtful(findings),
+        "members": {trial.name: w for trial, w in zip(winner.trials, weights, strict=False)},
+        "simpler": outcome.simpler and outcome.simpler["model"],
+        "failures": {trial.name: reason(trial.failure) for trial in trials if trial.failure},
+        "split": {"rule": split_rule(problem), "folds": outcome.folds, "rows": len(outcome.rows)},
+        "metrics": outcome.metrics,
+    }
+    if isinstance(problem.target, Classes):
+        labels = problem.target.labels
+        summary["confusion"] = outcome.scorer.confusion(outcome.predicted, labels, outcome.said)
+    return summary
+
+
+def _baseline_rule(problem: Problem) -> str:
+    return "same as now" if getattr(problem.schema, "horizon", 0) else "constant"
+
+
+def _no_signal(problem: Problem, outcome: Outcome) -> list[Finding]:
+    if outcome.has_signal:
+        return []
+    guess = {"constant": "a constant answer", "same as now": "repeating the present value"}
+    message = (
+        f"The model is not shown to beat {guess[_baseline_rule(problem)]} for "
+        f"{listing(problem.target.columns)}. Check that the labels belong to their rows, or add "
+        "more telling inputs or more rows."
+    )
+    return [{"code": "no-signal", "columns": list(problem.target.columns), "message": message}]
+
+
+def _overfit(problem: Problem, outcome: Outcome) -> list[Finding]:
+    """A lone learner that gains much over the baseline on its own rows, and little on others.
+
+    Averages of many, such as forests, fit their own rows closely by design.
+    """
+    [trial, *others], scorer = outcome.winner.trials, outcome.scorer
+    own = trial.results[0].training_loss
+    if others or own is None or trial.candidate.bagged:
+        return []
+    held_out, baseline = (
+        float(np.average(row_losses(scorer.y, each), weights=scorer.bootstrap.weights))
+        for each in (outcome.predicted, outcome.baseline)
+    )
+    if baseline - own < 0.6 * baseline or baseline - held_out > 0.25 * (baseline - own):
+        return []
+    name, power = ("log loss", 1) if scorer.y.ndim == 1 else ("RMSE", 0.5)
+    message = (
+        f"{trial.name} has learned its training rows by heart: its {name} is {own**power:.3g} on "
+        f"them and {held_out**power:.3g} on held-out rows, against {baseline**power:.3g} for the "
+        "baseline. Add rows, or choose a simpler model or a stronger penalty."
+    )
+    return [{"code": "overfit", "columns": list(problem.target.columns), "message": message}]
