@@ -92,6 +92,7 @@ class Study:
             constant = problem.baseline(train, valid)
             return Result(constant, constant[:0], len(train), 0)
         setup = Setup(problem, self.options, train, job.seconds, job.cores, job.checkpoint)
+        setup = replace(setup, monitored=valid) if job.fold == 0 and job.share == 1 else setup
         trainer, halves = self.trainer(candidate), self._halves(candidate, valid)
         if not candidate.paced:
             setup = _affordable(trainer, setup, job.carried)

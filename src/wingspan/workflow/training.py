@@ -19,7 +19,7 @@ from wingspan.workflow.problem import Problem
 
 # `fit` sets these itself, to keep to the split rule, the schema, the budget and its own options.
 _RESERVED = {"cv", "categorical", "max_seconds", "n_jobs", "random_state"}
-_RESERVED |= {"encoder", "fed_back", "make", "n_classes", "window"}
+_RESERVED |= {"encoder", "fed_back", "make", "n_classes", "window", "checkpoint", "monitor"}
 
 
 @dataclass(frozen=True)

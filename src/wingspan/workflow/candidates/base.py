@@ -1,9 +1,11 @@
 """What a candidate is: a recipe for a learner, and how the search should spend time on it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from wingspan.evaluation.dependence import Index
 from wingspan.evaluation.splits import Fold, make_folds
@@ -43,6 +45,8 @@ class Setup:
     seconds: float
     jobs: int
     checkpoint: Path | None = None  # Where a long fit may keep its progress, and find it again.
+    # Validation rows whose loss may be recorded for the report, and must steer nothing.
+    monitored: Index = field(default_factory=lambda: np.arange(0))
 
     @property
     def seed(self) -> int:
