@@ -22,7 +22,7 @@ RNG = np.random.default_rng(0)
     [
         ("c", ["x"] * 120, "left out: constant"),
         ("c", [""] * 120, "left out: empty"),
-        ("c", [f"user-{i}" for i in range(120)], "left out: identifier or free text"),
+        ("c", [f"user-{i}" for i in range(120)], "left out: identifier"),
         ("c", RNG.permutation(150)[:120] + 900, "left out: identifier"),
         ("customer_id", RNG.integers(0, 10**9, 120), "left out: identifier"),
         ("row_id", ["", 3, *range(3, 121)], "left out: identifier"),

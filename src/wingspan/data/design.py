@@ -1,4 +1,4 @@
-"""The design matrix for linear learners: scaled numbers, gap indicators and one-hot levels."""
+"""The design matrix for linear learners: scaled numbers, gaps, one-hot levels and n-grams."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -8,10 +8,13 @@ import onnx
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from wingspan.data.bag import Bag, add_dense
 from wingspan.data.numbers import Floats
+from wingspan.data.text import text_spans
 from wingspan.graph import Graph
 
 _BLOCK = 16_384
+_TEXT_LENGTH = 3.0  # Of a text's vector, so that the penalty that suits numbers suits n-grams too.
 
 
 class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -37,17 +40,19 @@ class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.gappy_ = np.array(gappy, dtype=np.int64)
 
         self.levels_ = {}
-        for j in np.flatnonzero(~is_number):
+        for j in np.flatnonzero(~is_number & (np.array(self.kinds) != "text")):
             counts = np.bincount(X[~np.isnan(X[:, j]), j].astype(np.intp))
             common = np.argsort(-counts, kind="stable")[: self.max_levels]
             self.levels_[j] = np.sort(common[counts[common] > 0]).astype(np.float64)
         self.width_ = len(self.numbers_) + len(gappy) + sum(map(len, self.levels_.values()))
+        self.bags_ = [(span, Bag.learn(X[:, span])) for span in text_spans(self.kinds)]
+        self.width_ += sum(bag.width for _, bag in self.bags_)
         return self
 
     def transform(self, X: Floats) -> Any:
         """A dense array, or a sparse one where most entries would be zero."""
         blocks = (slice(start, start + _BLOCK) for start in range(0, len(X), _BLOCK))
-        if self.width_ > 3 * (len(self.kinds) + len(self.gappy_)):
+        if self.bags_ or self.width_ > 3 * (len(self.kinds) + len(self.gappy_)):
             return sparse.vstack([self._sparse(X[block]) for block in blocks], format="csr")
         design = np.zeros((len(X), self.width_))
         for block in blocks:
@@ -72,6 +77,9 @@ class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             codes = graph.op("Gather", x, origin.astype(np.int64), axis=1)
             hot = graph.op("Equal", codes, np.concatenate(list(self.levels_.values())))
             parts.append(graph.cast(hot, np.float64))
+        for span, bag in self.bags_:
+            places, values = bag.add_entries(graph, x, span)
+            parts.append(add_dense(graph, places, graph.op("Mul", values, _TEXT_LENGTH), bag.width))
         graph.output("y", graph.op("Concat", *parts, axis=1), np.float64, ["batch", self.width_])
         return graph.model()
 
@@ -93,6 +101,7 @@ class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _sparse(self, X: Floats) -> Any:
         numbers, ones = self._numbers(X), self._ones(X)
-        shape = (len(X), self.width_ - numbers.shape[1])
+        shape = (len(X), sum(map(len, self.levels_.values())))
         hot = sparse.csr_array((np.ones(len(ones[0])), ones), shape=shape)
-        return sparse.hstack([sparse.csr_array(numbers), hot], format="csr")
+        bags = [_TEXT_LENGTH * bag.vectors(X[:, span]) for span, bag in self.bags_]
+        return sparse.hstack([sparse.csr_array(numbers), hot, *bags], format="csr")

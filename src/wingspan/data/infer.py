@@ -1,4 +1,4 @@
-"""Learning a table's schema: which columns are numbers, categories, dates, or of no use."""
+"""Learning a table's schema: which columns are numbers, categories, dates, text or of no use."""
 
 import logging
 import re
@@ -16,6 +16,7 @@ from wingspan.data.notation import Notation, Reading
 from wingspan.data.numbers import GAPS, Floats, common_unit, find_gaps
 from wingspan.data.schema import Column, Schema, canonical
 from wingspan.data.table import Table, cell_text, listing, shorten
+from wingspan.data.text import learn_ngrams, words_per_cell
 from wingspan.errors import DataError, OptionError
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,8 @@ def infer_schema(
     columns, left_out = {}, dict(withheld)
     for name, (column, _) in typed.items():
         columns[name] = _complete(column, table, parsed.get(name))
+        if column.type == "category" and name not in {*types, *table.categorical}:
+            columns[name] = _as_free_text(table, name) or columns[name]
         if reason := _useless(columns[name], table, parsed.get(name), name in types):
             left_out[name] = reason
     used = [column for name, column in columns.items() if name not in left_out]
@@ -60,6 +63,8 @@ def infer_schema(
         left_out.pop(column.name, None)
 
     def fingerprint(column: Column) -> int:
+        if column.type == "text":
+            return zlib.crc32("|".join(column.levels).encode())
         values = parsed[column.name] if column.name in parsed else column.codes(table)[0]
         return zlib.crc32(np.nan_to_num(values + 0.0).tobytes())
 
@@ -88,8 +93,10 @@ def has_leading_zeros(column: pa.Array) -> bool:
 def _type(
     table: Table, name: str, notation: Notation, forced: str | None
 ) -> tuple[Column, Reading | None]:
-    if forced not in (None, "number", "category", "date"):
-        raise OptionError(f"--type {name}: choose number, category or date, not {forced!r}.")
+    if forced not in (None, "number", "category", "date", "text"):
+        raise OptionError(f"--type {name}: choose number, category, date or text, not {forced!r}.")
+    if forced == "text":
+        return Column(name, "text"), None
     column, texts = table.columns[name], sample_texts(table, name)
     number = Column(name, "number", unit=common_unit(texts))
     declared = name in table.categorical or pa.types.is_boolean(column.type)
@@ -147,7 +154,10 @@ def _has_strays(table: Table, name: str, reading: Reading) -> bool:
 
 
 def _complete(column: Column, table: Table, values: Floats | None) -> Column:
-    """The column with its levels or date parts."""
+    """The column with its levels, n-grams or date parts."""
+    if column.type == "text":
+        ngrams, slots = learn_ngrams(table.strings(column.name))
+        return replace(column, levels=ngrams, slots=slots)
     if values is None:
         index, texts = table.levels(column.name)
         counts: Counter[str] = Counter()
@@ -162,6 +172,28 @@ def _complete(column: Column, table: Table, values: Floats | None) -> Column:
     return column
 
 
+def _as_free_text(table: Table, name: str) -> Column | None:
+    """The column as text, if it holds phrases that are too many for levels but share words."""
+    sample = pa.array(sample_texts(table, name), pa.large_string())
+    if len(sample) < 10 or _ID_NAME.search(name):
+        return None
+    filled = table.columns[name].filter(~find_gaps(table.columns[name]))
+    distinct = pc.count_distinct(filled).as_py()
+    # Each phrase counts once, since a stock reply such as "ok" may fill most rows.
+    sample = pc.unique(sample)
+    words = words_per_cell(sample)
+    seldom_repeat = distinct > min(MAX_LEVELS, max(20, len(filled) / 2), 0.95 * len(filled))
+    if np.mean(words > 1) < 0.5 or not (seldom_repeat or (distinct > 30 and words.mean() >= 4)):
+        return None
+    column = _complete(Column(name, "text"), table, None)
+    codes = column.ngrams(replace(table, columns={name: sample}))[:, 1:]
+    holders = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(column.levels))
+    # "Order 17" has one word in every cell and one in no other, and a telephone number has none.
+    is_word = np.array([ngram[0].isalpha() and " " not in ngram for ngram in column.levels], bool)
+    telling = np.flatnonzero(is_word & (holders < len(sample)))
+    return column if np.isin(codes, telling).any(axis=1).mean() >= 0.3 else None
+
+
 def _varies(values: Floats) -> bool:
     gaps = np.isnan(values)
     return bool(gaps.any() != gaps.all() or (not gaps.any() and values.min() < values.max()))
@@ -171,6 +203,10 @@ def _useless(column: Column, table: Table, values: Floats | None, forced: bool) 
     filled = table.columns[column.name].filter(~find_gaps(table.columns[column.name]))
     if len(filled) <= (len(table) >= 20) and len(column.levels) <= 1 + len(filled):
         return "empty but for one row" if len(filled) else "empty"
+    if column.type == "text":
+        if pc.count_distinct(table.columns[column.name]).as_py() == 1:
+            return "constant"
+        return None if column.levels else "text in which no word repeats"
     if len(column.levels) == 1 or (values is not None and not _varies(values)):
         return "constant"
     if forced or column.type == "date":
@@ -178,7 +214,7 @@ def _useless(column: Column, table: Table, values: Floats | None, forced: bool) 
     if values is not None:
         return "identifier" if _counts_rows(table, column.name, values) else None
     if len(filled) >= 10 and pc.count_distinct(filled).as_py() > 0.95 * len(filled):
-        return "identifier or free text"
+        return "identifier"
     return None
 
 

@@ -1,8 +1,9 @@
 """What a model expects of a table, and how its columns become a matrix of numbers.
 
 A number stays a number, a category becomes its position in a list of levels, and a date becomes
-several parts. A gap or an unknown level is NaN. Codes are only names: fills, scales and which
-levels matter are learned by each candidate, inside its fold.
+several parts. Free text becomes its length and slots that hold the codes of its n-grams. A gap,
+an unknown level or an empty slot is NaN. Codes are only names: fills, scales and which levels or
+n-grams matter are learned by each candidate, inside its fold.
 """
 
 import logging
@@ -15,6 +16,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
+import pyarrow as pa
 
 from wingspan.data.collection import Part, collect, part_to_read
 from wingspan.data.dates import CYCLES, PARTS
@@ -24,11 +26,14 @@ from wingspan.data.notation import Habits, Notation
 from wingspan.data.numbers import GAPS, Floats, find_gaps
 from wingspan.data.read import read_chunks
 from wingspan.data.table import IN_MEMORY, ReadOptions, Table, counted, fold, listing
+from wingspan.data.text import encode_texts
 from wingspan.errors import DataError
 
 log = logging.getLogger(__name__)
 
-ColumnType = Literal["number", "category", "date"]
+ColumnType = Literal["number", "category", "date", "text"]
+
+_MOST_CELLS = 4_000_000  # Of the matrix for one chunk, which text makes far wider than the table.
 
 
 def canonical(text: str) -> str:
@@ -56,12 +61,15 @@ class Column:
     name: str
     type: ColumnType
     unit: str = ""  # Of a number.
-    levels: Sequence[str] = ()  # Of a category.
+    levels: Sequence[str] = ()  # Of a category; or the n-grams of a text.
     parts: Sequence[str] = ()  # Of a date.
+    slots: int = 0  # Of a text.
 
     @property
     def kinds(self) -> list[str]:
-        """For each feature that the column gives: number, category, or cycle (such as a month)."""
+        """For each feature that the column gives: number, category, cycle (as months) or text."""
+        if self.type == "text":
+            return ["number", *["text"] * self.slots]
         if self.type == "date":
             return ["cycle" if part in CYCLES else "number" for part in self.parts]
         return [self.type]
@@ -73,6 +81,14 @@ class Column:
         codes = np.array([exact.get(canonical(t), loose.get(_loose(t), np.nan)) for t in texts])
         unknown = [t for t, code in zip(texts, codes, strict=True) if np.isnan(code) and _loose(t)]
         return codes[index].astype(np.float64), unknown
+
+    def ngrams(self, table: Table) -> Floats:
+        """The features of a text column."""
+        return encode_texts(table.strings(self.name), self._known_ngrams, self.slots)
+
+    @cached_property
+    def _known_ngrams(self) -> pa.Array:
+        return pa.array(self.levels, pa.large_string())
 
     @cached_property
     def _lookups(self) -> tuple[dict[str, int], dict[str, float]]:
@@ -118,15 +134,16 @@ class Schema:
         uses |= dict.fromkeys(self.targets, "target")
         for column in self.columns:
             detail = column.unit or ", ".join(column.parts).replace("_", " ")
-            detail = counted(len(column.levels), "level") if column.levels else detail
+            if column.levels:
+                detail = counted(len(column.levels), "n-gram" if column.slots else "level")
             uses[column.name] = f"{column.type} ({detail})" if detail else column.type
         return [(name, uses[name]) for name in self.layout]
 
     def read(self, data: Any, request: Request) -> Iterator[Examples]:
         notation = Notation(request.options, self.habits)
         warned: set[str] = set()
-        for table in self._tables(data, request):
-            x, unknown = self.encode(table, self.parse(table, notation))
+        for table, parsed in self._pieces(data, request, notation):
+            x, unknown = self.encode(table, parsed)
             for name in unknown.keys() - warned:
                 log.warning(
                     f"Column {name!r} has values that training never saw, read as unknown: "
@@ -144,11 +161,24 @@ class Schema:
             if column.type == "category":
                 codes, unknown[column.name] = column.codes(table)
                 features.append(codes)
+            elif column.type == "text":
+                features.append(column.ngrams(table))
             elif column.type == "date":
                 features.extend(PARTS[part](parsed[column.name]) for part in column.parts)
             else:
                 features.append(parsed[column.name])
         return np.column_stack(features), {name: new for name, new in unknown.items() if new}
+
+    def _pieces(
+        self, data: Any, request: Request, notation: Notation
+    ) -> Iterator[tuple[Table, dict[str, Floats]]]:
+        size = 1 + _MOST_CELLS // len(self.kinds)
+        for table in self._tables(data, request):
+            parsed = self.parse(table, notation)
+            for start in range(0, len(table), size):
+                rows = slice(start, start + size)
+                piece = table if len(table) <= size else table[rows]
+                yield piece, {name: values[rows] for name, values in parsed.items()}
 
     def _tables(self, data: Any, request: Request) -> Iterator[Table]:
         is_file = isinstance(data, str | os.PathLike)
@@ -176,7 +206,7 @@ class Schema:
             if column.type == "date"
             else notation.numbers(table, column.name, column.unit)
             for column in self.columns
-            if column.type != "category"
+            if column.type in ("number", "date")
         }
         return notation.settle(table, readings)
 

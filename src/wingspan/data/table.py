@@ -123,6 +123,11 @@ class Table:
     def texts(self, name: str) -> list[str]:
         return [cell_text(value) for value in _values(self.columns[name])]
 
+    def strings(self, name: str) -> pa.Array:
+        """As `texts`, in an array."""
+        column = self.columns[name]
+        return column if pa.types.is_large_string(column.type) else as_text(column)
+
     def place(self, position: int) -> str:
         file = f"/{self.columns['file'][position]}" if self.joined else ""
         return f"{self.source}{file}, row {self.rows[position]}"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from wingspan.streaming import Program
 
 FORMAT = "wingspan-model"
-VERSION = 1
+VERSION = 2  # It added text columns, so a manifest of version 1 is read as it is.
 _GRAPH, _WEIGHTS = "model.onnx", "weights.safetensors"
 # Imported when needed, so that a table's prediction does not wait for other kinds' libraries.
 _SCHEMAS = {
@@ -44,6 +44,7 @@ class Content:
     network: Mapping[str, Any] | None = None  # Describes `weights`.
     weights: bytes | None = None  # Safetensors, for fine-tuning.
     program: "Program | None" = None  # A temporal model has this in place of the graph.
+    version: int = VERSION  # Of the file that it was read from.
 
 
 def write(content: Content, path: files.StrPath) -> None:
@@ -90,4 +91,5 @@ def read(path: files.StrPath) -> Content:
         weights=parts[_WEIGHTS] if manifest["network"] else None,
         program=manifest["program"]
         and wingspan.streaming.Program.unpack(manifest["program"], parts),
+        version=int(manifest["format_version"]),
     )

@@ -49,6 +49,8 @@ class Model:
     def __init__(self, content: wing.Content) -> None:
         self.content = content
         self._session = None if content.program else open_session(content.graph)
+        # Batches bound the memory. A linear model spreads each text over thousands of columns.
+        self._table_batch = 64 if "text" in getattr(content.schema, "kinds", ()) else 1024
 
     def __repr__(self) -> str:
         summary = self.summary
@@ -88,7 +90,7 @@ class Model:
         content = self.content
         return {
             **content.summary,
-            "format_version": wing.VERSION,
+            "format_version": content.version,
             "target": list(content.target.columns),
             "classes": list(content.target.labels) if isinstance(content.target, Classes) else None,
             "inputs": dict(content.schema.describe()),
@@ -176,7 +178,7 @@ class Model:
             from wingspan.model.runner import Runner
 
             return Runner(self._program()).run(x)
-        size = 1024 if x.ndim == 2 else 32 if x[0].size <= 2**15 else 8  # Bounds the memory.
+        size = self._table_batch if x.ndim == 2 else 32 if x[0].size <= 2**15 else 8
         batches = (x[start : start + size] for start in range(0, len(x), size))
         try:
             outputs = [self._session.run(["y"], {"x": batch})[0] for batch in batches]
