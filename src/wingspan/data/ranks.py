@@ -17,24 +17,34 @@ class Ranks(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Cuts each number's range into `pieces` of about equal count, with a ramp from 0 to 1 on each.
 
     The number is replaced by the sum of its ramps. With `append`, it stays, and the ramps follow
-    the last column, so that a linear model can bend at every cut. `kinds` is the schema's.
+    the last column, so that a linear model can bend at every cut. `kinds` is the schema's,
+    and the numbers at the positions in `skip` are left as they are.
 
     >>> Ranks(["number"], pieces=2).fit_transform(np.array([[0.0], [1], [100]])).ravel()
     array([0., 1., 2.])
     """
 
-    def __init__(self, kinds: Sequence[str], pieces: int = 16, append: bool = False) -> None:
+    def __init__(
+        self,
+        kinds: Sequence[str],
+        pieces: int = 16,
+        append: bool = False,
+        skip: Sequence[int] = (),
+    ) -> None:
         self.kinds = kinds
         self.pieces = pieces
         self.append = append
+        self.skip = skip
 
     @property
     def kinds_out(self) -> list[str]:
-        added = self.append * self.pieces * list(self.kinds).count("number")
-        return [*self.kinds, *["ramp"] * added]
+        return [*self.kinds, *["ramp"] * (self.append * self.pieces * len(self._numbers()))]
+
+    def _numbers(self) -> np.ndarray:
+        return np.setdiff1d(np.flatnonzero(np.array(self.kinds) == "number"), self.skip).astype(int)
 
     def fit(self, X: Floats, y: object = None) -> Self:
-        self.numbers_ = np.flatnonzero(np.array(self.kinds) == "number")
+        self.numbers_ = self._numbers()
         self.starts_, self.slopes_ = np.zeros((2, len(self.numbers_), self.pieces))
         for i, column in enumerate(X[:: 1 + len(X) // _SAMPLE, self.numbers_].T):
             values = column[~np.isnan(column)]

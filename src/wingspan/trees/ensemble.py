@@ -28,20 +28,21 @@ _STUMP = {
 
 
 class Nodes(NamedTuple):
-    """One tree. The first six have an entry for each split, and the next two for each leaf."""
+    """Some trees. The first six have an entry for each split, and the next two for each leaf."""
 
     features: np.ndarray
     thresholds: np.ndarray
     is_set: np.ndarray  # Whether it tests for categories.
     gaps_left: np.ndarray
-    left: np.ndarray  # A split's number, or the complement of a leaf's.
+    left: np.ndarray  # Within its tree: a split's number, or the complement of a leaf's.
     right: np.ndarray
     values: np.ndarray
     outputs: np.ndarray  # To which each value is added.
     members: np.ndarray  # The categories of each set, ended by NaN.
+    leaves: np.ndarray  # How many each tree has.
 
 
-def parse_trees(text: str) -> Iterator[Tree]:
+def _parse(text: str) -> Iterator[Tree]:
     for block in text.partition("\nend of trees")[0].split("\nTree=")[1:]:
         tree = dict(line.split("=", 1) for line in block.splitlines() if "=" in line)
         yield tree | _STUMP if tree["num_leaves"] == "1" else tree
@@ -49,9 +50,8 @@ def parse_trees(text: str) -> Iterator[Tree]:
 
 def add_ensemble(graph: Graph, x: str, trees: Iterable[Nodes], n_outputs: int) -> str:
     """Add the sums of `trees`."""
-    every = list(trees)
-    joined = Nodes(*map(np.concatenate, zip(*every, strict=True)))
-    sizes = np.array([(len(tree.features), len(tree.values)) for tree in every])
+    joined = Nodes(*map(np.concatenate, zip(*trees, strict=True)))
+    sizes = np.column_stack([np.maximum(joined.leaves - 1, 1), joined.leaves])
     starts = np.cumsum(sizes, axis=0) - sizes
     first_node, first_leaf = np.repeat(starts, sizes[:, 0], axis=0).T
     whole = {
@@ -81,23 +81,28 @@ def add_ensemble(graph: Graph, x: str, trees: Iterable[Nodes], n_outputs: int) -
     )
 
 
-def from_lightgbm(tree: Tree, output: int) -> Nodes:
-    threshold, value = _array(tree["threshold"], float), _array(tree["leaf_value"], float)
-    decision = _array(tree["decision_type"], int)
-    is_set = decision & _CATEGORICAL > 0
+def from_lightgbm(text: str, first_output: int, per_round: int) -> Nodes:
+    trees = list(_parse(text))
+
+    def joined(name: str, dtype: type) -> np.ndarray:
+        return _array(" ".join(tree[name] for tree in trees), dtype)
+
+    leaves, decision = joined("num_leaves", int), joined("decision_type", int)
+    threshold, is_set = joined("threshold", float), decision & _CATEGORICAL > 0
     # LightGBM reads a gap as zero where it saw none, and sends a category's gap right.
     gaps_left = np.where(decision & _HAS_GAPS, decision & _GAPS_GO_LEFT > 0, threshold >= 0)
-    members = _members(tree, threshold[is_set].astype(int)) if is_set.any() else []
+    members = (each for tree in trees if "cat_threshold" in tree for each in _members(tree))
     return Nodes(
-        features=_array(tree["split_feature"], int),
+        features=joined("split_feature", int),
         thresholds=threshold,
         is_set=is_set,
         gaps_left=gaps_left & ~is_set,
-        left=_array(tree["left_child"], int),
-        right=_array(tree["right_child"], int),
-        values=value,
-        outputs=np.full(len(value), output),
+        left=joined("left_child", int),
+        right=joined("right_child", int),
+        values=joined("leaf_value", float),
+        outputs=np.repeat(first_output + np.arange(len(trees)) % per_round, leaves),
         members=np.concatenate([np.empty(0), *members]),
+        leaves=leaves,
     )
 
 
@@ -116,13 +121,15 @@ def from_scikit_learn(tree: Any, values: np.ndarray, outputs: np.ndarray) -> Nod
         values=values[is_leaf],
         outputs=outputs[is_leaf],
         members=np.empty(0),
+        leaves=np.array([is_leaf.sum()]),
     )
 
 
-def _members(tree: Tree, sets: np.ndarray) -> Iterator[np.ndarray]:
+def _members(tree: Tree) -> Iterator[np.ndarray]:
     """The categories in each of the tree's bit sets, ended by NaN."""
     bounds, words = _array(tree["cat_boundaries"], int), _array(tree["cat_threshold"], "<u4")
-    for i in sets:
+    is_set = _array(tree["decision_type"], int) & _CATEGORICAL > 0
+    for i in _array(tree["threshold"], float)[is_set].astype(int):
         bits = np.unpackbits(words[bounds[i] : bounds[i + 1]].view(np.uint8), bitorder="little")
         yield np.append(np.flatnonzero(bits), np.nan)
 

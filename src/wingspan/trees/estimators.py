@@ -18,7 +18,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from wingspan.graph import Graph
 from wingspan.trees.boosting import Booster, Rows, Stopped
-from wingspan.trees.ensemble import add_ensemble, from_lightgbm, parse_trees
+from wingspan.trees.ensemble import add_ensemble, from_lightgbm
 
 _MAX_TREES = 12_000  # By default. Larger forests gain little and load slowly.
 
@@ -29,8 +29,9 @@ class _Trees(BaseEstimator):
     Parameters
     ----------
     n_estimators : the most rounds; by default 3,000, or fewer with many classes.
-    learning_rate, num_leaves, min_child_samples : by default, scaled to the number of rows.
-    max_depth, colsample_bytree, subsample, reg_lambda, extra_trees : as in LightGBM.
+    learning_rate : by default, higher with more rows, and where `max_seconds` is short.
+    num_leaves, min_child_samples, subsample, reg_lambda : by default, suited to the number of rows.
+    max_depth, colsample_bytree, extra_trees, max_cat_to_onehot : as in LightGBM.
     log_link : for regression on amounts or counts, whether the trees multiply rather than add.
     categorical : positions of the columns that hold category codes from 0.
     early_stopping : whether to choose the rounds on the folds of `cv`.
@@ -51,9 +52,10 @@ class _Trees(BaseEstimator):
         min_child_samples: int | None = None,
         max_depth: int = -1,
         colsample_bytree: float = 0.6,
-        subsample: float = 0.8,
-        reg_lambda: float = 1.0,
+        subsample: float | None = None,
+        reg_lambda: float | None = None,
         extra_trees: bool = False,
+        max_cat_to_onehot: int = 4,
         log_link: bool = False,
         categorical: Sequence[int] = (),
         early_stopping: bool = True,
@@ -72,6 +74,7 @@ class _Trees(BaseEstimator):
         self.subsample = subsample
         self.reg_lambda = reg_lambda
         self.extra_trees = extra_trees
+        self.max_cat_to_onehot = max_cat_to_onehot
         self.log_link = log_link
         self.categorical = categorical
         self.early_stopping = early_stopping
@@ -135,18 +138,26 @@ class _Trees(BaseEstimator):
         self.history_ = self.stops_[0].history if self.stops_ else []
 
     def _params(self, X: np.ndarray) -> dict[str, Any]:
-        rows = len(X)
-        rate = 0.03 if rows < 5_000 else 0.06 if rows < 200_000 else 0.1
+        rows, is_many = len(X), len(X) >= 2000
+        rate = 0.03 if rows < 5_000 else 0.05 if rows < 200_000 else 0.1
+        # Small steps are of no use if there is time for too few. This is one core's rough speed.
+        round_seconds = self.trees_per_round_ * (5e-4 + 8e-9 * X.size / (self.n_jobs or 1))
+        rate = max(rate, min(0.25, round(15 * round_seconds / (self.max_seconds or np.inf), 2)))
+        subsample = self.subsample or (0.8 if rows < 15_000 else 1)
         return {
             "learning_rate": self.learning_rate or max(rate, 0.1 * (self.trees_per_round_ > 10)),
             "num_leaves": self.num_leaves or int(np.clip(rows // 100, 8, 40)),
-            "min_data_in_leaf": self.min_child_samples or int(np.clip(rows // 50, 1, 10)),
+            "min_data_in_leaf": self.min_child_samples
+            or (3 if is_many else int(np.clip(rows // 50, 1, 10))),
+            "path_smooth": 20 * is_many,  # A small leaf leans on its parent.
+            "max_bin": 1023 if is_many and X.shape[1] <= 100 else 255,
+            "max_cat_to_onehot": self.max_cat_to_onehot,
             "max_depth": self.max_depth,
             # With few columns, a tree that lacks one misses most interactions.
             "feature_fraction": max(self.colsample_bytree, min(1.0, 4 / X.shape[1])),
-            "bagging_fraction": self.subsample,
+            "bagging_fraction": subsample,
             "bagging_freq": int(rows >= 50),
-            "lambda_l2": self.reg_lambda,
+            "lambda_l2": (0.01 if is_many else 1) if self.reg_lambda is None else self.reg_lambda,
             "extra_trees": self.extra_trees,
             "min_data_in_bin": 3 if rows > 300 else 1,
             "min_data_per_group": int(np.clip(rows // 50, 1, 50)),
@@ -188,9 +199,8 @@ class _Trees(BaseEstimator):
         x = graph.input("x", np.float64, ["batch", self.n_features_in_])
         x = graph.op("Where", graph.op("IsNaN", x), self.fill_, x)
         trees = (
-            from_lightgbm(tree, b * width + t % width)
+            from_lightgbm(booster.model_to_string(self.rounds_[b]), b * width, width)
             for b, booster in enumerate(self.boosters_)
-            for t, tree in enumerate(parse_trees(booster.model_to_string(self.rounds_[b])))
         )
         return graph, add_ensemble(graph, x, trees, len(self.boosters_) * width)
 

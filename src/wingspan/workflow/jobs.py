@@ -91,6 +91,9 @@ class Study:
         if isinstance(problem.target, Classes) and not np.ptp(problem.y[train]):
             constant = problem.baseline(train, valid)
             return Result(constant, constant[:0], len(train), 0)
+        if candidate.most_rows and len(train) > candidate.most_rows:
+            rng = np.random.default_rng([self.options.seed, job.fold or 0])
+            train = np.sort(rng.choice(train, candidate.most_rows, replace=False))
         setup = Setup(problem, self.options, train, job.seconds, job.cores, job.checkpoint)
         setup = replace(setup, monitored=valid) if job.fold == 0 and job.share == 1 else setup
         trainer, halves = self.trainer(candidate), self._halves(candidate, valid)

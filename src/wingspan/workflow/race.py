@@ -6,6 +6,7 @@ the budget does not bind, neither the speed nor the number of cores changes the 
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from wingspan.workflow.lab import Lab
 from wingspan.workflow.trials import Trial
 
 _SCREENING = 0.5  # Of the time; no new candidate starts after it.
-_FIRST_FIT = 0.14  # Of the time of all slots together, for a candidate whose `share` is 1.
-_RANKING_SECONDS, _BYTES_A_SECOND = 0.8, 20e6
+_RANKING_SECONDS, _BYTES_A_SECOND = 0.8, 14e6
+_LONGEST_FIT = 0.12  # Of the time of all slots together.
+_SLOW = 0.06  # Likewise.
 _MOST_KEPT = 7
 _WAVES = 4  # Of tuning.
 _ROWS_TO_TUNE = 500  # With fewer, the differences between settings are noise.
@@ -32,7 +34,7 @@ class Race:
         self._weights: dict[Trial, float] = {}  # Of those still in the running.
 
     def run(self, trials: Sequence[Trial]) -> None:
-        self._screen(trials, (1 - _SCREENING) * self._seconds)
+        self._screen(trials, (1 - _SCREENING) * self._left)
         self._judge(trials)
         self._complete()
         loss = math.inf
@@ -44,9 +46,10 @@ class Race:
             blend = seen.learn()
             self._weights = dict(zip(kept, blend.shares, strict=True))
             before, loss = loss, seen.mean(seen.losses(blend.apply(seen.predictions)))
-            if loss > (1 - _GAIN) * before or not (variants := self._variants()):
+            leaders = self._leaders() if loss < (1 - _GAIN) * before else []
+            if not (variants := self._variants(leaders)):
                 return
-            self._screen(variants, 0)
+            self._screen(variants, 1.2 * max(t.seconds for t in leaders) / self._slots)
             self._judge(variants)
             self._complete()
             for (
@@ -76,12 +79,13 @@ class Race:
         lab = self._lab
 
         def wanted() -> list[tuple[Trial, int]]:
-            has_time = lab.clock.left > until_left and self._left > 0
+            has_time = self._left > until_left
             return [
                 (trial, fold)
                 for trial in trials
                 for fold in range(self._glance)
                 if lab.is_new(trial, fold)
+                and not self._is_slow(trial.candidate.after)
                 and (not lab.has_model or (self._fits(trial) if trial.depth else has_time))
             ]
 
@@ -93,7 +97,7 @@ class Race:
                     if cheapest and not any(map(lab.is_running, trials))
                     else None
                 )
-            if ready := wanted():
+            if ready := [pair for pair in wanted() if not self._awaits(pair[0].candidate.after)]:
                 return self._job(*ready[0])
             return self._next({trial: 1 for trial in trials if trial.candidate.stays})
 
@@ -103,6 +107,15 @@ class Race:
             )
 
         lab.drive(pick, is_done)
+
+    def _is_slow(self, name: str | None) -> bool:
+        most = _SLOW * self._seconds * self._slots / self._glance
+        return name in self._lab.trials and self._lab.trials[name].fit_seconds > most
+
+    def _awaits(self, name: str | None) -> bool:
+        """Whether that candidate may yet prove slow, and slots are too few to risk it."""
+        trial = self._lab.trials.get(name or "")
+        return bool(trial and not trial.fits and self._lab.is_running(trial) and self._slots < 4)
 
     def _judge(self, new: Sequence[Trial]) -> None:
         """Keep those that the ensemble wants, or that are within noise of the best."""
@@ -136,17 +149,22 @@ class Race:
         return trial.fit_seconds * (0.7 if trial.candidate.paced else 1) < self._left
 
     def _job(self, trial: Trial, fold: int) -> Job:
-        share = min(0.4, _FIRST_FIT * trial.candidate.share * self._slots / self._glance)
+        share = min(0.4, _LONGEST_FIT * self._slots / self._glance)
         seconds = min(share * self._seconds, 0.9 * self._left)
         return Job(trial.candidate, fold, max(seconds, 0.2), self._lab.workers.cores // self._slots)
 
-    def _variants(self) -> list[Trial]:
-        """New settings near those of the two heaviest members that have any."""
-        lab, found = self._lab, []
-        tunable = [t for t, weight in self._weights.items() if weight and t.candidate.variants]
-        for trial in sorted(tunable, key=lambda trial: -self._weights[trial])[:2]:
-            assert trial.candidate.variants
-            for candidate in trial.candidate.variants(trial.fits[0].chosen):
-                if candidate.name not in lab.trials and 1.5 * trial.seconds < self._left:
-                    found.append(lab.enrol(candidate))
-        return found
+    def _leaders(self) -> list[Trial]:
+        """The two heaviest members that can be tuned in the time that is left."""
+        tunable = [
+            trial
+            for trial, weight in self._weights.items()
+            if weight and trial.candidate.variants
+            if trial.fit_seconds + 1.2 * trial.seconds / self._slots < self._left
+        ]
+        return sorted(tunable, key=lambda trial: -self._weights[trial])[:2]
+
+    def _variants(self, leaders: Sequence[Trial]) -> list[Trial]:
+        """New settings near theirs, the most promising of each first."""
+        offers = [t.candidate.variants(t.fits[0].chosen) for t in leaders if t.candidate.variants]
+        mixed = (each for row in zip_longest(*offers) for each in row if each)
+        return [self._lab.enrol(each) for each in mixed if each.name not in self._lab.trials]

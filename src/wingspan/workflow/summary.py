@@ -35,7 +35,7 @@ def announce(problem: Problem, options: Options) -> None:
         if use.startswith("left out"):
             by_reason[use.capitalize()].append(name)
     for why, names in by_reason.items():
-        hint = " --type COL=number, category or date keeps one." if "identifier" in why else ""
+        hint = " --type COL=number, category, date or text keeps one." if "identifier" in why else ""
         log.info(f"{why}: {listing(names, 20)}.{hint}")
     log.info(f"Learning from {counted(len(problem.y), 'row')}, split {split_rule(problem)}.")
     for finding in problem.findings:

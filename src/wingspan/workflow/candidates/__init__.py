@@ -1,10 +1,10 @@
 """The learners that `fit` can try. Each family has a module with `NAMES` and `plan`."""
 
 from wingspan.errors import OptionError, unknown
-from wingspan.workflow.candidates import linear, networks, temporal, trees
+from wingspan.workflow.candidates import dense, linear, networks, temporal, trees
 from wingspan.workflow.candidates.base import Candidate, Context
 
-_FAMILIES = (linear, trees, networks, temporal)
+_FAMILIES = (linear, trees, dense, networks, temporal)
 
 
 def choose_candidates(context: Context) -> list[Candidate]:

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from wingspan.data.digest import Digest
+from wingspan.data.ranks import Ranks
+from wingspan.data.text import text_spans
 from wingspan.evaluation.dependence import Index
 from wingspan.evaluation.splits import Fold, make_folds
 from wingspan.workflow.clock import Clock
@@ -53,6 +56,21 @@ class Setup:
         """It differs between folds, so that their learners differ more and average better."""
         return (self.options.seed + int(self.rows.sum())) % 2**31
 
+    def digested(self) -> tuple[Steps, list[str]]:
+        """The step that turns any free text into a few numbers, and the kinds after it."""
+        kinds = self.problem.kinds
+        if "text" not in kinds:
+            return [], kinds
+        digest = Digest(kinds, self.problem.outputs, folds=self.split(5))
+        return [digest], digest.kinds_out
+
+    def ranks(self, kinds: Sequence[str], **settings: Any) -> Ranks:
+        """A step for the numbers among `kinds`, but for flags, which have nothing to bend."""
+        few = self.problem.x[self.rows[:: 1 + len(self.rows) // 2000]]
+        own = few.T if list(kinds) == self.problem.kinds else ()
+        flags = [j for j, values in enumerate(own) if len(np.unique(values)) < 3]
+        return Ranks(kinds, skip=flags, **settings)
+
     def split(self, count: int) -> list[Fold]:
         """Folds within the training rows, under the split rule. There may be none."""
         problem, seed = self.problem, self.options.seed + 1
@@ -93,9 +111,20 @@ class Candidate:
     tolerance: float = 1e-6  # Between its graph and itself.
     complexity: int = 3  # 0 is linear, 1 linear in fixed features, 2 trees, 3 a network.
     paced: bool = True  # Whether it keeps to its seconds. If not, it may get fewer rows.
+    most_rows: int | None = None  # Past this, its inputs would not fit in memory.
     watches: bool = False  # Whether its learner has `watch` and `stopped_by`, as boosted trees do.
     # The rest are for a race.
     turn: int = 0  # The earliest are tried first, and the latest only if time allows.
+    after: str | None = None  # A like candidate. If that one proves slow, this is not tried.
     bagged: bool = False  # Whether its folds' learners are averaged, in place of a final fit.
     stays: bool = False  # Whether it runs every fold even if it is losing.
     variants: Callable[[Mapping[str, Any]], list["Candidate"]] | None = None  # Given its choices.
+
+
+def dense_width(problem: Problem, levels: int) -> int:
+    """About how many columns a table has once its categories are spread and its text digested."""
+    few, width = problem.x[:: 1 + len(problem.y) // 2000], 40 * len(text_spans(problem.kinds))
+    for kind, values in zip(problem.kinds, few.T, strict=True):
+        if kind != "text":
+            width += 1 if kind == "number" else min(levels, len(np.unique(values)))
+    return width

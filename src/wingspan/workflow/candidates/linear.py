@@ -9,15 +9,21 @@ import numpy as np
 
 from wingspan import linear
 from wingspan.data.design import Design
-from wingspan.data.ranks import Ranks
 from wingspan.errors import OptionError
-from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps
+from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps, dense_width
 from wingspan.workflow.problem import Problem
 
 _LOGISTIC = [1e3, 1e2, 10, 1, 0.1, 0.01]
 _SQUARES = [1e4, 1e3, 300, 100, 30, 10, 1, 0.1, 1e-2, 1e-4, 1e-6]
 _SHRINKAGE = [1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9]
 _RAMPS = {"pieces": 12, "append": True}
+_SPARSE = (
+    linear.LeastSquaresClassifier,
+    linear.LeastSquaresRegressor,
+    linear.LogisticClassifier,
+    linear.MarginClassifier,
+    linear.Perceptron,
+)
 _CALIBRATED = {"probability": True}  # A saved model gives probabilities.
 
 
@@ -29,6 +35,11 @@ class _Recipe:
     tuned: str = "alpha"
     levels: int = 500  # Of each category.
     ranks: Mapping[str, Any] | None = None  # Settings of `Ranks`, if numbers pass through it.
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether a column for every n-gram would be too many."""
+        return self.learner not in _SPARSE
 
 
 _RECIPES = {
@@ -56,7 +67,7 @@ _RECIPES = {
 }
 _PLAIN = {"classification": "logistic", "regression": "least-squares"}
 _CURVED = ("piecewise", "additive", "polynomial", "radial-basis")
-_MOST_WORK = 3e10  # Rows times the square of the weights, for a feature map to be worth trying.
+_MOST_WORK = 1e10  # Rows times the square of the weights, for a feature map to be worth trying.
 
 NAMES = tuple(_RECIPES["classification"])
 
@@ -79,20 +90,20 @@ def _portfolio(problem: Problem) -> list[Candidate]:
     recipes, plain = _RECIPES[problem.target.task], _PLAIN[problem.target.task]
     found = [_candidate(plain, recipes[plain], turn=1, stays=True)]
     rows, numbers = len(problem.y), problem.kinds.count("number")
-    width = Design(problem.kinds, 12).fit(problem.x[:: 1 + rows // 5000]).width_
+    width = dense_width(problem, 12)
     sets = 1 if problem.y.ndim > 1 else problem.outputs - 1  # Of weights, fitted together.
-    centres = int(np.clip(rows // 4, 50, 600))
+    centres = int(np.clip(rows // 4, 50, 400))
     radial = replace(recipes["radial-basis"], settings={"basis": "radial", "n_centres": centres})
     for name, recipe, turn, features in [
-        ("additive", recipes["additive"], 4, (width + 12 * numbers) * bool(numbers)),
+        ("additive", recipes["additive"], 7, (width + 12 * numbers) * bool(numbers)),
         ("radial-basis", replace(radial, ranks={}), 9, centres),
-        ("polynomial", replace(recipes["polynomial"], ranks={}), 11, width**2 // 2 * (width <= 30)),
+        ("polynomial", replace(recipes["polynomial"], ranks={}), 13, width**2 // 2 * (width <= 30)),
     ]:
         if 0 < rows * (features * sets) ** 2 <= _MOST_WORK:
             found.append(_candidate(name, recipe, turn=turn))
     if problem.y.ndim == 1 and problem.outputs * width**2 <= 2e6:
         gaussian = replace(recipes["gaussian"], settings={"covariance": "per-class"}, levels=12)
-        found.append(replace(_candidate("gaussian", gaussian, turn=10), complexity=1))
+        found.append(replace(_candidate("gaussian", gaussian, turn=11), complexity=1))
     return found
 
 
@@ -113,10 +124,11 @@ def _build(recipe: _Recipe, setup: Setup) -> Steps:
             # Rows that cannot be split get the learner's own penalty, or a little shrinkage.
             offered[recipe.tuned] = list(recipe.candidates) if folds else known[recipe.tuned] or 0.1
     learner.set_params(**{name: value for name, value in offered.items() if name in known})
-    if recipe.ranks is None:
-        return [Design(setup.problem.kinds, recipe.levels), learner]
-    ranks = Ranks(setup.problem.kinds, **recipe.ranks)
-    return [ranks, Design(ranks.kinds_out, recipe.levels), learner]
+    steps, kinds = setup.digested() if recipe.is_dense else ([], setup.problem.kinds)
+    if recipe.ranks is not None:
+        steps.append(setup.ranks(kinds, **recipe.ranks))
+        kinds = steps[-1].kinds_out
+    return [*steps, Design(kinds, recipe.levels), learner]
 
 
 def _chosen(recipe: _Recipe, learner: Any) -> dict[str, float]:

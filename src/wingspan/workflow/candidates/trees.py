@@ -25,18 +25,26 @@ def plan(context: Context) -> list[Candidate]:
     forest = Candidate("forest", _build_forest, complexity=2, bagged=True, turn=3)
     if asked != "auto":
         return {"trees": [_boosted("trees", {})], "forest": [forest]}.get(asked, [])
-    rows = len(problem.y)
-    deep = {"num_leaves": int(np.clip(rows // 40, 16, 160)), "min_child_samples": 3}
-    portfolio = [
-        _boosted("trees", {}, turn=2, stays=True),
-        forest,
-        _boosted("trees, random splits", {"extra_trees": True, "colsample_bytree": 0.8}, turn=5),
-        _boosted("trees, shallow", {"num_leaves": 5, "colsample_bytree": 0.3}, turn=6),
-        _boosted("trees, deep", deep, turn=8),
-    ]
+    leaves = int(np.clip(len(problem.y) // 40, 16, 128))
+    others: dict[str, dict[str, Any]] = {
+        "shallow": {
+            "max_depth": 5,
+            "num_leaves": min(leaves // 2, 32),
+            "colsample_bytree": 0.4,
+            "max_cat_to_onehot": 100,
+        },
+        "random splits": {"extra_trees": True, "colsample_bytree": 1, "num_leaves": leaves // 2},
+        "deep": {"num_leaves": leaves, "subsample": 0.7, "colsample_bytree": 0.8},
+    }
     if problem.y.ndim > 1 and problem.y.min() >= 0:
-        portfolio.append(_boosted("trees, log link", {"log_link": True}, turn=7))
-    return portfolio if rows >= 100 else portfolio[:2]  # Few rows cannot tell settings apart.
+        others = {"log link": {"log_link": True}, **others}
+    portfolio = [_boosted("trees", {}, turn=2, stays=True), forest]
+    if len(problem.y) >= 100:  # Fewer rows cannot tell settings apart.
+        portfolio += [
+            _boosted(f"trees, {name}", settings, turn=6 + 2 * i, after="trees")
+            for i, (name, settings) in enumerate(others.items())
+        ]
+    return portfolio
 
 
 def _boosted(name: str, settings: Mapping[str, Any], **more: Any) -> Candidate:
@@ -76,19 +84,19 @@ def _build(settings: Mapping[str, Any], setup: Setup) -> Steps:
     # Loaded only when it is used: on macOS, LightGBM and torch can crash in one process.
     from wingspan.trees import TreesClassifier, TreesRegressor
 
-    problem, folds = setup.problem, setup.folds
+    problem, folds, (steps, kinds) = setup.problem, setup.folds, setup.digested()
     learner = TreesClassifier if problem.target.task == "classification" else TreesRegressor
     trees = learner(
-        categorical=[i for i, kind in enumerate(problem.kinds) if kind == "category"],
+        categorical=[i for i, kind in enumerate(kinds) if kind == "category"],
         cv=folds[:3],
         # The rows held out for stopping matter where rows are few, or where they are the latest.
         refit=len(problem.y) < 10_000 or problem.dependence.times is not None,
-        max_seconds=setup.seconds,
+        max_seconds=0.8 * setup.seconds,  # The rest is for predicting, and for the graph.
         n_jobs=setup.jobs,
         random_state=setup.seed,
         **settings,
     )
-    return [trees if folds else trees.set_params(early_stopping=False, n_estimators=100)]
+    return [*steps, trees if folds else trees.set_params(early_stopping=False, n_estimators=100)]
 
 
 def _build_forest(setup: Setup) -> Steps:
@@ -97,7 +105,10 @@ def _build_forest(setup: Setup) -> Steps:
     learner = ForestClassifier if setup.problem.y.ndim == 1 else ForestRegressor
     # Alone, it is as large as the forests of five folds are together.
     size = {} if setup.options.model == "auto" else {"n_estimators": 300, "max_leaves": 600_000}
-    return [learner(max_seconds=setup.seconds, random_state=setup.seed, **size)]
+    return [
+        *setup.digested()[0],
+        learner(max_seconds=setup.seconds, random_state=setup.seed, **size),
+    ]
 
 
 def _chosen(trees: Any) -> dict[str, Any]:
