@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.examples import Request
+from wingspan.data.examples import Examples, Request
 from wingspan.data.frames import join, value_columns
 from wingspan.data.labels import Classes, code_labels, labelled
 from wingspan.data.numbers import Floats
 from wingspan.data.table import POSITION, Table, concatenate, counted, listing
 from wingspan.errors import DataError
-from wingspan.evaluation.findings import Finding, unlabelled
+from wingspan.evaluation.dependence import Index
+from wingspan.evaluation.findings import Finding, is_doubtful, unlabelled
 from wingspan.evaluation.intervals import Bootstrap
 from wingspan.evaluation.metrics import Scorer
 from wingspan.evaluation.roles import Roles
@@ -30,6 +31,8 @@ class Answers:
     predicted: Floats
     unseen: list[str]  # Labels outside the model's classes.
     findings: list[Finding]
+    table: Table  # Their labels, roles and files.
+    rows: Index  # Their places among all that were read.
     baseline: Floats | None = None
 
 
@@ -43,20 +46,30 @@ def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
         log.warning(finding["message"])
     metrics = scorer.report(predicted, constant if answers.baseline is None else answers.baseline)
     extra["baseline_rule"] = "constant" if answers.baseline is None else "same as now"
-    return {"rows": len(predicted), "metrics": metrics, **extra, "findings": answers.findings}
+    # Test data with the same columns gives the answer away as the training data did.
+    leaks = [finding for finding in content.summary["findings"] if is_doubtful([finding])]
+    extra |= {"findings": [*leaks, *answers.findings], "doubtful": bool(leaks)}
+    return {"rows": len(predicted), "metrics": metrics, **extra}
 
 
 def read_answers(
-    content: Content, data: Any, request: Request, run: Callable[[Any], Floats]
+    content: Content,
+    data: Any,
+    request: Request,
+    run: Callable[[Any], Floats],
+    watch: Callable[[Examples], None] = lambda chunk: None,
 ) -> Answers:
-    """Read labelled data or `(X, y)`, keeping only what `run` makes of the inputs."""
+    """Read labelled data or `(X, y)`, keeping only what `run` makes of the inputs.
+
+    `watch` is shown each chunk before that.
+    """
     target = content.target
     data, y = data if isinstance(data, tuple) else (data, None)
-    wanted = {POSITION, *target.columns, *asdict(content.roles).values()}
-    parts = [
-        replace(chunk, x=run(chunk.x), table=_only(chunk.table, wanted))
-        for chunk in content.schema.read(data, request)
-    ]
+    wanted = {POSITION, "file", *target.columns, *asdict(content.roles).values()}
+    parts = []
+    for chunk in content.schema.read(data, request):
+        watch(chunk)
+        parts.append(replace(chunk, x=run(chunk.x), table=_only(chunk.table, wanted)))
     table, notation = concatenate([part.table for part in parts]), parts[0].notation
     if y is not None:
         given = value_columns(y, "y")
@@ -67,7 +80,8 @@ def read_answers(
         raise DataError(f"{table.source} lacks the column of true answers, {listing(missing)}.")
     has_label = labelled(table, target.columns, target.task)
     findings = unlabelled(table, target.columns, has_label)
-    table = table.take(np.flatnonzero(has_label))
+    rows = np.flatnonzero(has_label)
+    table = table.take(rows)
     predicted = np.concatenate([part.x for part in parts])[has_label]
 
     roles = _present(content.roles, table)
@@ -75,15 +89,13 @@ def read_answers(
     if not isinstance(target, Classes):
         own = [part.baseline for part in parts if part.baseline is not None]
         baseline = np.concatenate(own)[has_label] if own else None
-        return Answers(
-            Scorer(target.read(table, notation), bootstrap), predicted, [], findings, baseline
-        )
+        scorer = Scorer(target.read(table, notation), bootstrap)
+        return Answers(scorer, predicted, [], findings, table, rows, baseline)
     codes, unseen = code_labels(target, table, request.relabel)
     if unseen:
         findings.append(_unseen(target, table, unseen, int(np.sum(codes >= len(target.labels)))))
-    return Answers(
-        Scorer(codes, bootstrap, target.positive, content.costs), predicted, unseen, findings
-    )
+    scorer = Scorer(codes, bootstrap, target.positive, content.costs)
+    return Answers(scorer, predicted, unseen, findings, table, rows)
 
 
 def _only(table: Table, wanted: set[str]) -> Table:

@@ -1,0 +1,128 @@
+"""Charts. Matplotlib draws marks and numbers; the words are left to the browser and its fonts."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+from PIL import Image
+
+# The first six stay apart with the common kinds of colour blindness.
+COLOURS = (
+    *("#2463a6", "#e08214", "#1b9e77", "#c2589b", "#63b5e5", "#7a4f1d"),
+    *("#d9c22e", "#6a51a3", "#c0392b", "#8bbf4d", "#12404a", "#f0a3a3"),
+)
+BLUE, ORANGE, GREY = *COLOURS[:2], "#8b95a1"
+
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Marks:
+    x: ArrayLike
+    y: ArrayLike
+    style: Literal["line", "points", "dots", "guide", "bars"] = "line"  # Bars: y is (low, high).
+    colour: str = BLUE
+    name: str = ""  # In the legend.
+
+
+_STYLES = {
+    "line": {"linewidth": 1.7, "linestyle": "-", "marker": ""},
+    "points": {"linewidth": 1.7, "linestyle": "-", "marker": "o", "markersize": 4.5},
+    "dots": {"linestyle": "", "marker": "o", "markeredgewidth": 0},
+    "guide": {"linewidth": 1, "linestyle": (0, (4, 3)), "marker": "", "zorder": 3},
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    note: str
+    x_label: str
+    y_label: str
+    marks: Sequence[Marks]
+    limits: tuple[Span, Span] | None = None
+    ground: np.ndarray | None = None  # Colours that fill the limits, from the bottom row up.
+    whole_x: bool = False
+
+    @property
+    def legend(self) -> list[tuple[str, str]]:
+        return [(marks.colour, marks.name) for marks in self.marks if marks.name]
+
+    def draw(self) -> str:
+        """As a data URL."""
+        figure = Figure((4.3, 3.1))
+        axes = figure.add_axes((0.1, 0.085, 0.86, 0.895))
+        if self.ground is not None and self.limits:
+            extent = (*self.limits[0], *self.limits[1])
+            axes.imshow(
+                self.ground, origin="lower", extent=extent, aspect="auto", interpolation="none"
+            )
+        dots = sum(np.size(marks.x) for marks in self.marks if marks.style == "dots")
+        for marks in self.marks:
+            _add(axes, marks, is_crowded=dots > 300, has_ground=self.ground is not None)
+        if self.limits:
+            axes.set(xlim=self.limits[0], ylim=self.limits[1])
+        self._rule(axes)
+        out = io.BytesIO()
+        blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(out, format="svg", transparent=True, metadata=blank)
+        return _url("svg+xml", out.getvalue())
+
+    def _rule(self, axes: Axes) -> None:
+        """Ticks written in full, and as much room as they need."""
+        up, up_texts = _ticks(axes.get_ylim(), 6, False)
+        across, texts = _ticks(axes.get_xlim(), 6, self.whole_x)
+        if (longest := max(map(len, texts), default=0)) > 6:
+            across, texts = _ticks(axes.get_xlim(), max(2, 32 // longest), self.whole_x)
+        axes.set_xticks(across, texts)
+        axes.set_yticks(up, up_texts)
+        left = 0.025 + 0.021 * max([3, *map(len, up_texts)])
+        axes.set_position((left, 0.085, 0.985 - 0.009 * longest - left, 0.895))
+        axes.tick_params(length=0, pad=5, labelsize=9.5, labelcolor="#5b6673")
+        axes.spines[:].set_visible(False)
+        axes.grid(False)
+        if self.ground is None:
+            axes.grid(True, color="#e4e8ec", linewidth=0.7, linestyle="-")
+
+
+def _add(axes: Axes, marks: Marks, is_crowded: bool, has_ground: bool) -> None:
+    if marks.style == "bars":
+        axes.vlines(marks.x, *np.asarray(marks.y), color=marks.colour, alpha=0.4, linewidth=1.7)
+        return
+    [line] = axes.plot(marks.x, marks.y, color=marks.colour)
+    line.set(**_STYLES[marks.style])  # type: ignore[arg-type]
+    if marks.style == "dots":
+        line.set(markersize=3 if is_crowded else 4.5, alpha=0.35 if is_crowded else 0.65)
+    if has_ground:
+        line.set(markersize=4.5, alpha=1, markeredgewidth=0.5, markeredgecolor="white")
+
+
+def _ticks(span: Span, most: int, whole: bool) -> tuple[list[float], list[str]]:
+    found = MaxNLocator(most, steps=[1, 2, 2.5, 5, 10], integer=whole).tick_values(*span)
+    step = found[1] - found[0]
+    ticks = [round(tick / step, 6) * step + 0.0 for tick in found if span[0] <= tick <= span[1]]
+    return ticks, [f"{tick:,.12g}" for tick in ticks]
+
+
+def padded(values: np.ndarray) -> Span:
+    low, high = float(values.min()), float(values.max())
+    room = 0.04 * (high - low) or 0.04 * abs(high) or 1
+    return low - room, high + room
+
+
+def picture(pixels: np.ndarray, form: str = "png") -> str:
+    """Bytes of shape (height, width) or (height, width, 3), as a data URL."""
+    out = io.BytesIO()
+    Image.fromarray(pixels).save(out, form, quality=88)
+    return _url(form, out.getvalue())
+
+
+def _url(form: str, content: bytes) -> str:
+    return f"data:image/{form};base64,{base64.b64encode(content).decode()}"

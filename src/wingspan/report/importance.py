@@ -1,0 +1,168 @@
+"""Which inputs matter: how far the loss rises when one is taken from other examples."""
+
+import heapq
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from wingspan.data.numbers import Floats
+from wingspan.data.schema import Schema
+from wingspan.data.series import SeriesSchema
+from wingspan.data.timeline import Timeline
+from wingspan.evaluation.dependence import Index, dense
+from wingspan.evaluation.metrics import row_losses
+from wingspan.report.evidence import Probe, sample, spreads
+
+MOST_SHOWN = 15
+_BLOCKS = 40  # More inputs than this are first shuffled in blocks.
+_HALVINGS = 120  # Predictions that are planned for taking the blocks apart.
+_MOST_CELLS = 2_000_000  # Of the inputs or outputs of one prediction.
+
+
+class Effect(NamedTuple):
+    name: str
+    rise: float  # Of the log loss or the RMSE.
+    is_clear: bool  # Beyond noise.
+
+
+@dataclass(frozen=True)
+class Importance:
+    effects: list[Effect]  # The largest first.
+    inputs: int
+    examples: int
+    loss: float  # With nothing shuffled.
+
+
+@dataclass(frozen=True)
+class _Batch:
+    x: Any
+    rows: Index  # Each example's place in the probe.
+    units: Index  # Examples of one unit are not independent.
+    donors: Index  # For each row or frame, the one whose value it gets.
+
+    def shuffled(self, features: slice) -> Any:
+        values = (self.x.frames if isinstance(self.x, Timeline) else self.x).copy()
+        values[:, features] = values[self.donors, features]
+        return replace(self.x, frames=values) if isinstance(self.x, Timeline) else values
+
+
+def importance(probe: Probe, schema: Schema | SeriesSchema) -> Importance | None:
+    """None if the probe's time does not allow it."""
+    draw: Callable[[int], _Batch]
+    if isinstance(schema, SeriesSchema):
+        columns, least, most = schema.channels.columns, 4, 200
+        draw = partial(_stretches, probe.x, _pieces(probe.x, schema.window), schema.window)
+    else:
+        columns, least, most, draw = schema.columns, 32, 4000, partial(_rows, probe.x)
+    edges = np.cumsum([0, *(len(column.kinds) for column in columns)])
+    end, pilot = time.monotonic() + probe.seconds, draw(least)
+    seconds, outputs = pace(probe, pilot.x)
+    runs = 1 + min(len(columns), _BLOCKS) + _HALVINGS * (len(columns) > _BLOCKS)
+    affordable = least * (end - time.monotonic()) / (runs * seconds)
+    if affordable < least / 3:
+        return None
+    most = min(most, max(least, _MOST_CELLS // max(outputs, edges[-1])))
+    batch = draw(int(np.clip(affordable, least, most)))
+    if batch.units.max() < 1:
+        return None
+    base, effect = _measure(probe, batch)
+
+    def measured(start: int, stop: int) -> tuple[float, int, int, bool]:
+        rise, is_clear = effect(slice(edges[start], edges[stop]))
+        return -rise, start, stop, is_clear
+
+    # The block that matters most is halved, until it is one input.
+    blocks = np.array_split(np.arange(len(columns)), min(len(columns), _BLOCKS))
+    waiting = sorted(measured(int(block[0]), int(block[-1]) + 1) for block in blocks)
+    effects: list[Effect] = []
+    while waiting and len(effects) < MOST_SHOWN:
+        fall, start, stop, is_clear = heapq.heappop(waiting)
+        if stop - start == 1:
+            effects.append(Effect(columns[start].name, -fall, is_clear))
+        elif effects and time.monotonic() > end:
+            break
+        else:
+            for half in [(start, (start + stop) // 2), ((start + stop) // 2, stop)]:
+                heapq.heappush(waiting, measured(*half))
+    effects.sort(key=lambda effect: -effect.rise)
+    return Importance(effects, len(columns), len(np.unique(batch.rows)), base)
+
+
+def pace(probe: Probe, x: Any) -> tuple[float, int]:
+    """The seconds that predicting `x` takes, and the number of outputs."""
+    times = []
+    for _ in range(2):  # The first may be slowed by setting things up.
+        start = time.perf_counter()
+        outputs = probe.predict(x).shape[1]
+        times.append(time.perf_counter() - start)
+        if times[0] > probe.seconds / 2:
+            break
+    return max(min(times), 1e-6), outputs
+
+
+def _measure(probe: Probe, batch: _Batch) -> tuple[float, Callable[[slice], tuple[float, bool]]]:
+    """The loss, and a function from some features to its rise and whether that is clear."""
+    y, units = probe.y[batch.rows], batch.units
+    mass = np.ones(len(y)) if probe.weights is None else probe.weights[batch.rows]
+    mass = mass / (mass.sum() or 1)
+    scale, power = (spreads(probe.y), 0.5) if y.ndim > 1 else (None, 1)
+    count = int(units.max()) + 1
+
+    def losses(x: Any) -> Floats:
+        predicted = probe.predict(x)
+        return (
+            row_losses(y, predicted) if scale is None else row_losses(y / scale, predicted / scale)
+        )
+
+    before = losses(batch.x)
+    base = float(mass @ before)
+
+    def effect(features: slice) -> tuple[float, bool]:
+        rises = losses(batch.shuffled(features)) - before
+        mean = float(mass @ rises)
+        variance = np.sum(np.bincount(units, mass * (rises - mean)) ** 2) * count / (count - 1)
+        is_clear = mean > stdtrit(count - 1, 0.975) * variance**0.5 + 1e-9 * base
+        return max(base + mean, 0) ** power - base**power, bool(is_clear)
+
+    return base**power, effect
+
+
+def _rows(x: Floats, count: int) -> _Batch:
+    """Where rows are few, each is shuffled several times."""
+    rows, rng = sample(len(x), count), np.random.default_rng(0)
+    repeats = min(20, count // len(rows))
+    donors = np.concatenate([rng.permutation(len(rows)) for _ in range(repeats)])
+    units = np.tile(np.arange(len(rows)), repeats)
+    return _Batch(x[rows[units]], rows[units], units, donors)
+
+
+def _pieces(x: Timeline, window: int) -> Index:
+    """Numbers the examples that are run together: a recording, or a window's worth of samples."""
+    if x.has_clips:
+        return np.arange(len(x))
+    return dense(np.searchsorted(x.starts, x.last, side="right") + x.last // window)
+
+
+def _stretches(x: Timeline, pieces: Index, window: int, count: int) -> _Batch:
+    """Some pieces, each with its past. A channel comes from other pieces, and stays smooth."""
+    members = [np.flatnonzero(pieces == k) for k in sample(int(pieces.max()) + 1, count)]
+    frames, first, last, starts = [], [], [], [0]
+    for rows in members:
+        begin, stop = x.first[rows].min(), x.last[rows].max() + 1
+        segment = x.starts[np.searchsorted(x.starts, begin, side="right") - 1]
+        begin = max(segment, begin - window + 1, stop - max(1000, 2 * window))
+        frames.append(x.frames[begin:stop])
+        first.append(np.maximum(x.first[rows] - begin, 0) + starts[-1])
+        last.append(x.last[rows] - begin + starts[-1])
+        starts.append(starts[-1] + stop - begin)
+    timeline = Timeline(
+        np.concatenate(frames), np.array(starts[:-1]), np.concatenate(first), np.concatenate(last)
+    )
+    units = np.repeat(np.arange(len(members)), list(map(len, members)))
+    donors = np.roll(np.arange(starts[-1]), -starts[len(members) // 2])
+    return _Batch(timeline, np.concatenate(members), units, donors)

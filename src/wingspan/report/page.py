@@ -1,0 +1,116 @@
+"""From the evidence to one HTML file."""
+
+import re
+from pathlib import PurePath
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+import wingspan
+from wingspan import files
+from wingspan.data.schema import Schema
+from wingspan.data.series import SeriesSchema
+from wingspan.data.table import IN_MEMORY, counted
+from wingspan.evaluation.findings import is_doubtful
+from wingspan.evaluation.metrics import LOSSES
+from wingspan.model import wording
+from wingspan.report import classes, learning, mistakes, quantities, timelines
+from wingspan.report.charts import COLOURS
+from wingspan.report.evidence import Evidence
+from wingspan.report.importance import importance
+from wingspan.report.regions import regions
+
+# Control characters, and those that would turn the text after them around.
+_UNSHOWN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def write(path: files.StrPath, evidence: Evidence) -> None:
+    """Write the report. If that fails, an earlier file at `path` stays whole."""
+    environment = Environment(
+        loader=PackageLoader("wingspan.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "figure": wording.figure,
+        "percent": wording.percent,
+        "score": wording.score,
+        "whole": _whole,
+        "counted": counted,
+        "duration": _duration,
+        "short": _short,
+    }
+    environment.globals |= {"wording": wording, "COLOURS": COLOURS, "LOSSES": LOSSES}
+    html = environment.get_template("page.html").render(_facts(evidence) | _parts(evidence))
+    with files.atomic_write(path) as stream:
+        stream.write(_UNSHOWN.sub("\ufffd", html).encode())
+
+
+def _facts(evidence: Evidence) -> dict[str, Any]:
+    content, source = evidence.model.content, evidence.table.source
+    summary = content.summary
+    scores = evidence.scores or summary
+    return {
+        "content": content,
+        "summary": summary,
+        "scores": scores,
+        "is_test": evidence.scores is not None,
+        "doubtful": is_doubtful(scores["findings"]),
+        "source": "" if source == IN_MEMORY else PurePath(source).name,
+        "noun": evidence.noun,
+        "labels": evidence.labels,
+        "examples": len(evidence.y),
+        "is_weighted": bool((evidence.mass != 1).any()),
+        "command": evidence.command,
+        "version": wingspan.__version__,
+    }
+
+
+def _parts(evidence: Evidence) -> dict[str, Any]:
+    schema, summary = evidence.model.content.schema, evidence.model.summary
+    parts: dict[str, Any] = dict.fromkeys(["breakdown", "targets", "importance", "stretches"])
+    if evidence.labels:
+        found = parts["breakdown"] = classes.breakdown(evidence)
+        charts = [classes.roc(evidence, found.scores), classes.calibration(evidence)]
+    else:
+        parts["targets"] = quantities.target_scores(evidence)
+        charts = [*quantities.residual_charts(evidence)]
+    parts["charts"] = list(filter(None, [*charts, regions(evidence)]))
+
+    if evidence.probe and isinstance(schema, Schema | SeriesSchema):
+        parts["importance"] = importance(evidence.probe, schema)
+    ranked = [effect.name for effect in parts["importance"].effects] if parts["importance"] else []
+    names = (ranked or [c.name for c in schema.columns]) if isinstance(schema, Schema) else []
+    is_run = evidence.is_per_sample
+    parts["mistakes"] = [] if is_run else mistakes.worst(evidence, names)
+    parts["timelines"] = timelines.value_timelines(evidence) if is_run and parts["targets"] else []
+    if is_run and evidence.labels:
+        parts["stretches"], parts["class_colours"] = timelines.class_timelines(evidence)
+
+    curves = learning.training_chart(summary), learning.data_chart(summary, evidence.noun)
+    parts["curves"] = list(filter(None, curves))
+    parts["more_data"] = learning.more_data(summary, evidence.noun)
+    return parts
+
+
+def _whole(count: float) -> str:
+    """A weighted count that is not nothing is not shown as 0."""
+    return f"{count:.1g}" if 0 < count < 0.95 else f"{count:,.0f}"
+
+
+def _duration(seconds: float) -> str:
+    """
+    >>> [_duration(seconds) for seconds in (0.00042, 0.25, 12.34, 5400)]
+    ['0.42 ms', '250 ms', '12 s', '90 min']
+    """
+    scale, unit = (
+        (1e3, "ms") if seconds < 0.995 else (1, "s") if seconds < 99.5 else (1 / 60, "min")
+    )
+    return f"{float(f'{seconds * scale:.2g}'):,g} {unit}"
+
+
+def _short(name: str, most: int = 80) -> str:
+    """Long names often differ only at their ends, so the middle goes."""
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
