@@ -37,9 +37,14 @@ class Pace:
     """
 
     def __init__(self, steps: float, deadline: float, closing_steps: float = 0) -> None:
-        self.done = 0.0
+        self.reached, self.taken = 0.0, 0  # Where a later run would go on from.
+        self.is_stopped = False
         self._planned, self._deadline, self._closing = steps, deadline, closing_steps
-        self._taken, self._last, self._step_seconds = 0, 0.0, 0.0
+        self._timed, self._last, self._step_seconds = 0, 0.0, 0.0
+
+    @property
+    def done(self) -> float:
+        return 1.0 if self.is_stopped else self.reached
 
     @property
     def finished(self) -> bool:
@@ -47,14 +52,15 @@ class Pace:
 
     def advance(self) -> None:
         now = time.monotonic()
-        self._taken += 1
-        left = self._planned - self._taken
+        self.taken += 1
+        left = self._planned - self.taken
         # The first step prepares kernels, and says little about the rest.
-        if self._taken > 1 and self._deadline < math.inf:
+        if self._timed and self._deadline < math.inf:
             # The mean looks back less far as the end nears, to follow a change of speed in time.
-            window = max(1, (self._taken - 1) * (1 - self.done) / 2)
+            window = max(1, self._timed * (1 - self.done) / 2)
             self._step_seconds += (max(now - self._last, 1e-9) - self._step_seconds) / window
             left = min(left, (self._deadline - now) / self._step_seconds - self._closing)
-        self._last = now
-        ends = left < 1 or has_passed(self._deadline)
-        self.done = 1.0 if ends else self.done + (1 - self.done) / (left + 1)
+        self._last, self._timed = now, self._timed + 1
+        ends = left < 1 or now >= self._deadline
+        self.reached = 1.0 if ends else self.reached + (1 - self.reached) / (left + 1)
+        self.is_stopped = is_stopped() and not ends

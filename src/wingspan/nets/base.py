@@ -4,9 +4,12 @@ import copy
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.utils import check_consistent_length, check_random_state
@@ -14,16 +17,22 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from wingspan.errors import DataError
+from wingspan.files import StrPath
 from wingspan.graph import Graph
-from wingspan.nets import settings
+from wingspan.nets import ranks, settings
+from wingspan.nets.attention import attention_weights
 from wingspan.nets.blueprint import Weights
 from wingspan.nets.builder import Builder
+from wingspan.nets.checkpoint import Checkpoint, signature
 from wingspan.nets.export import score_graph
 from wingspan.nets.inputs import Index, Rows, check_rows
 from wingspan.nets.isolation import choose_device, threads
+from wingspan.nets.losses import Answers
 from wingspan.nets.network import Network
 from wingspan.nets.scaling import TableScaler
-from wingspan.nets.trainer import Run, Task, Trainer
+from wingspan.nets.task import Task
+from wingspan.nets.trainer import Run, Trainer
+from wingspan.pacing import is_stopped
 
 Fold = tuple[Index, Index]
 
@@ -58,13 +67,16 @@ class NetEstimator(BaseEstimator):
     cv : a splitter or a list of folds, of which the first is used.
     patience : the epochs without improvement after which training stops.
     restarts : train this many times from different seeds, and keep the best.
+    monitor : (X, y) or (X, y, sample_weight), on which the loss is recorded and steers nothing.
+    checkpoint : a file that keeps the progress, and from which the same fit goes on later.
     device : auto, cpu or cuda. The fitted network is kept on the CPU.
     verbose : whether to show a progress bar.
 
     Attributes
     ----------
     module_ : the trained module.
-    history_ : for each epoch, `loss`, `validation_loss`, `learning_rate` and `seconds`.
+    history_ : for each epoch, `loss`, `validation_loss`, `learning_rate` and `seconds`. With
+        `monitor`, for a dozen points instead, whose `epoch` may be a fraction.
     best_epoch_ : the epoch whose weights were kept.
     learning_rate_ : the peak rate that was used.
     rate_curve_ : the (rate, loss) pairs of the sweep, if there was one.
@@ -96,6 +108,8 @@ class NetEstimator(BaseEstimator):
         cv: Any = None,
         patience: int | None = None,
         restarts: int = 1,
+        monitor: tuple[Any, ...] | None = None,
+        checkpoint: StrPath | None = None,
         device: str = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -123,6 +137,8 @@ class NetEstimator(BaseEstimator):
         self.cv = cv
         self.patience = patience
         self.restarts = restarts
+        self.monitor = monitor
+        self.checkpoint = checkpoint
         self.device = device
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -146,8 +162,18 @@ class NetEstimator(BaseEstimator):
         check_is_fitted(self)
         return Weights.of(self.network_, self.blueprint_, self._labels())
 
+    def attention(self, X: Any) -> np.ndarray:
+        """A Transformer's attention weights, of shape (examples, layers, heads, tokens, tokens)."""
+        check_is_fitted(self)
+        with threads(self.n_jobs):
+            return attention_weights(self.network_, check_rows(self, X, reset=False))
+
     def _encode(self, y: Any, sample_weight: Any, per_step: bool) -> tuple[np.ndarray, np.ndarray]:
         """Class codes or values, and a weight for each, which is zero where there is no label."""
+        raise NotImplementedError
+
+    def _recode(self, y: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Other labels, as the task holds its own. One that cannot be predicted has no weight."""
         raise NotImplementedError
 
     def _task(self, x: Rows, y: np.ndarray, weights: np.ndarray, fold: Fold) -> Task:
@@ -165,8 +191,8 @@ class NetEstimator(BaseEstimator):
         start, given = time.monotonic(), self.get_params(deep=False)
         self.__dict__.pop("network_", None)  # A fit that fails must not leave half of an older one.
         settings.check(given)
-        device, seconds = choose_device(self.device), self.max_seconds or math.inf
-        seed = int(check_random_state(self.random_state).randint(2**31))
+        device, team = choose_device(self.device), ranks.present()
+        seed = team.agree(int(check_random_state(self.random_state).randint(2**31)))
         rng = np.random.default_rng(seed)
         x = check_rows(self, X, reset=True, gaps=self.architecture in ("auto", "mlp"))
         if y is None:
@@ -181,25 +207,65 @@ class NetEstimator(BaseEstimator):
             fold = self._split(y, weights, groups, builder.is_table, rng)
             task = self._task(x, y, weights, fold)
             builder.prepare(task, self._labels(), rng)
-            network = builder.build(0)
-            plan = settings.make_plan(given, builder.blueprint, network.module, len(task.train))
-
-            rate, best, self.restart_losses_ = plan.rate, None, []
-            for restart in range(self.restarts):
-                network = (builder.build(restart) if restart else network).to(device)
-                trainer = Trainer(network, task, plan, seed + restart)
-                if self.learning_rate == "find" and not restart:
-                    rate, self.rate_curve_ = trainer.sweep(start + 0.3 * seconds)
-                run = trainer.train(rate, start + share * seconds * (restart + 1) / self.restarts)
-                self.restart_losses_.append(run.loss)
-                if best is None or run.loss < best[1].loss:
-                    best = network, run
-            assert best is not None
-            network, run = best
+            checkpoint = Checkpoint(start, self.max_seconds or math.inf)
+            path = None if self.checkpoint is None else Path(self.checkpoint)
+            signed = signature(given | {"random_state": seed}, task) if path else 0
+            checkpoint.open(path, signed, team)
+            network, run = self._train(builder, task, device, seed, checkpoint, share)
             self.blueprint_ = builder.blueprint
-            self._conclude(network, task, run, start + seconds)
-        self.history_, self.best_epoch_, self.learning_rate_ = run.history, run.best_epoch, run.rate
+            self._conclude(network, task, run, checkpoint.start + checkpoint.seconds)
+        self.history_ = run.points or run.history
+        self.best_epoch_, self.learning_rate_ = run.best_epoch, run.rate
         self.network_: Network = builder.finish(network)
+
+    def _train(
+        self,
+        builder: Builder,
+        task: Task,
+        device: torch.device,
+        seed: int,
+        checkpoint: Checkpoint,
+        share: float,
+    ) -> tuple[Network, Run]:
+        """The best of the restarts."""
+        network, team, monitor = builder.build(0), ranks.present(), self._monitored(task)
+        given, start, seconds = self.get_params(deep=False), checkpoint.start, checkpoint.seconds
+        plan = settings.make_plan(given, builder.blueprint, network.module, len(task.train))
+        rate, best, self.restart_losses_ = plan.rate, None, []
+        for restart in range(self.restarts):
+            network = (builder.build(restart) if restart else network).to(device)
+            trainer = Trainer(network, task, plan, seed + restart, team, monitor)
+            if self.learning_rate == "find" and not restart:
+                if "sweep" not in checkpoint.sections:
+                    rate, curve = trainer.sweep(start + 0.3 * seconds)
+                    checkpoint.sections["sweep"] = rate, curve.tolist()
+                    if is_stopped():  # A later run must not take this rate for the sweep's.
+                        checkpoint.close()
+                rate, curve = checkpoint.sections["sweep"]
+                self.rate_curve_ = np.array(curve)
+            deadline = start + share * seconds * (restart + 1) / self.restarts
+            run = trainer.train(rate, deadline, checkpoint, f"restart {restart}")
+            self.restart_losses_.append(run.loss)
+            if best is None or run.loss < best[1].loss:
+                best = network, run
+            if run.is_stopped:
+                break
+        assert best is not None
+        return best
+
+    def _monitored(self, task: Task) -> Task | None:
+        if self.monitor is None:
+            return None
+        X, y, sample_weight = (*self.monitor, None)[:3]
+        x = check_rows(self, X, reset=False, gaps=self.architecture in ("auto", "mlp"))
+        y, shape = np.asarray(y), (len(x), *task.answers.y.shape[1:])
+        if y.size != math.prod(shape):
+            raise DataError(f"monitor has labels of shape {y.shape}, where {shape} is needed.")
+        y, weights = self._recode(y.reshape(shape), sample_weight)
+        rows = np.flatnonzero(weights.reshape(len(y), -1).any(axis=1))
+        if not len(rows):
+            return None
+        return replace(task, x=x, answers=Answers.of(y, weights, rows), valid=rows)
 
     def _split(
         self, y: np.ndarray, weights: np.ndarray, groups: Any, table: bool, rng: np.random.Generator

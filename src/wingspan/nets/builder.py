@@ -16,7 +16,7 @@ from wingspan.nets.isolation import Randomness
 from wingspan.nets.network import Network
 from wingspan.nets.scaling import Cast, TableScaler
 from wingspan.nets.settings import check
-from wingspan.nets.trainer import Task
+from wingspan.nets.task import Task
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # By the number of axes.
 

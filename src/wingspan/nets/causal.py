@@ -42,7 +42,8 @@ class Mirror(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The clips, and a matrix for each from features to the correction."""
-        chosen = torch.rand(len(x), 1, 1, device=x.device) < 0.5
+        # Drawn as dropout, which ranks that share a batch draw as one process would.
+        chosen = functional.dropout(x.new_ones(len(x), 1, 1), 0.5) > 0
         return torch.where(chosen[..., None, None], x.flip(3), x), chosen * self.correction
 
 

@@ -17,6 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from torch import nn
 
 from wingspan.errors import DataError, OptionError
+from wingspan.files import StrPath
 from wingspan.nets.base import Fold, NetEstimator
 from wingspan.nets.blueprint import Weights
 from wingspan.nets.inputs import Rows
@@ -28,7 +29,8 @@ from wingspan.nets.losses import (
     squared_error,
 )
 from wingspan.nets.network import Network
-from wingspan.nets.trainer import Run, Task
+from wingspan.nets.task import Task
+from wingspan.nets.trainer import Run
 
 UNLABELLED = -1  # In class labels for each time step.
 
@@ -70,6 +72,8 @@ class NetClassifier(ClassifierMixin, NetEstimator):
         cv: Any = None,
         patience: int | None = None,
         restarts: int = 1,
+        monitor: tuple[Any, ...] | None = None,
+        checkpoint: StrPath | None = None,
         device: str = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -137,6 +141,11 @@ class NetClassifier(ClassifierMixin, NetEstimator):
                 raise OptionError("class_weight must be finite and not negative.")
             weights = weights * by_class[codes]
         return codes, weights
+
+    def _recode(self, y: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
+        is_known = np.isin(y, self.classes_)
+        codes = np.where(is_known, np.searchsorted(self.classes_, y), 0)
+        return codes, check_weights(sample_weight, y.shape) * is_known
 
     def _task(self, x: Rows, y: np.ndarray, weights: np.ndarray, fold: Fold) -> Task:
         counts = [1, 2] if len(self.classes_) == 2 else [len(self.classes_)]
@@ -229,9 +238,13 @@ class NetRegressor(RegressorMixin, NetEstimator):
         spread = np.sqrt(np.average((seen - self.target_mean_) ** 2, axis=0, weights=mass))
         # A constant target is predicted by its mean alone. Its spread may hold rounding error.
         self.target_scale_ = np.where(spread > 1e-14 * np.abs(self.target_mean_), spread, 0)
-        standard = (y - self.target_mean_) / np.where(self.target_scale_, self.target_scale_, 1)
-        answers = Answers.of(np.where(weights, standard, 0), weights, fold[0])
+        answers = Answers.of(*self._recode(y, weights), fold[0])
         return Task(x, answers, *fold, squared_error, squared_error, [y.shape[1:]])
+
+    def _recode(self, y: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
+        weights = check_weights(sample_weight, y.shape) * ~np.isnan(y)
+        standard = (y - self.target_mean_) / np.where(self.target_scale_, self.target_scale_, 1)
+        return np.where(weights, standard, 0), weights
 
     def _conclude(self, network: Network, task: Task, run: Run, deadline: float) -> None:
         rows, scores = task.valid, run.valid_scores

@@ -10,6 +10,7 @@ from torch import nn
 
 from wingspan.nets import pretrained, settings
 from wingspan.nets.architectures.transformer import TokenSummary
+from wingspan.nets.attention import attention_weights
 from wingspan.nets.blueprint import Blueprint, example_shape
 from wingspan.nets.export import score_graph
 from wingspan.nets.inputs import check_rows, choose_layout
@@ -68,6 +69,12 @@ class PretrainedFeatures(TransformerMixin, BaseEstimator):
                 return network.scores(x, np.arange(len(x))).numpy()
         finally:
             network.cpu()
+
+    def attention(self, X: Any) -> np.ndarray:
+        """A Transformer's attention weights, of shape (examples, layers, heads, tokens, tokens)."""
+        check_is_fitted(self, "network_")
+        with threads(self.n_jobs):
+            return attention_weights(self.network_, check_rows(self, X, reset=False))
 
     def to_onnx(self) -> onnx.ModelProto:
         """A graph from `x`, as X was in `fit`, to float64 features `y`."""

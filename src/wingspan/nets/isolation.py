@@ -31,7 +31,7 @@ class Randomness:
             torch.cuda.init()
             index = torch.cuda.current_device() if device.index is None else device.index
             self._globals.append(torch.cuda.default_generators[index])
-        self._states = [
+        self.states = [
             torch.Generator(generator.device).manual_seed(seed).get_state()
             for generator in self._globals
         ]
@@ -47,8 +47,8 @@ class Randomness:
     def _swap(self) -> None:
         for i, generator in enumerate(self._globals):
             previous = generator.get_state()
-            generator.set_state(self._states[i])
-            self._states[i] = previous
+            generator.set_state(self.states[i])
+            self.states[i] = previous
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Checking an estimator's settings, and filling in those that were left to us."""
 
 import math
+import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from numbers import Integral, Real
@@ -14,7 +15,7 @@ from wingspan.nets.augment import Augment
 from wingspan.nets.blueprint import Blueprint, Weights
 from wingspan.nets.optimisers import DECAYS, OPTIMISERS, Descent
 from wingspan.nets.schedules import SCHEDULES
-from wingspan.nets.trainer import Plan
+from wingspan.nets.task import Plan
 
 _Check = tuple[Callable[[Any], bool], str]
 
@@ -75,6 +76,11 @@ _OPTIONAL: dict[str, _Check] = {
     ),
     "early_stopping": (lambda v: isinstance(v, bool), "True or False"),
     "patience": _COUNT,
+    "monitor": (
+        lambda v: isinstance(v, tuple) and len(v) in (2, 3),
+        "(X, y) or (X, y, sample_weight)",
+    ),
+    "checkpoint": (lambda v: isinstance(v, str | os.PathLike), "a file's path"),
     "n_jobs": (lambda v: isinstance(v, Integral) and v != 0, "a whole number other than 0"),
 }
 _REQUIRED: dict[str, _Check] = {

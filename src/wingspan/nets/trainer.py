@@ -17,59 +17,56 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from wingspan.errors import OptionError, WingspanError
-from wingspan.nets.inputs import Index, Rows
+from wingspan.errors import WingspanError
+from wingspan.nets.checkpoint import Checkpoint
+from wingspan.nets.inputs import Index
 from wingspan.nets.isolation import Randomness, kept_memory
-from wingspan.nets.losses import Answers, Loss
 from wingspan.nets.network import Network
-from wingspan.nets.optimisers import AdamW, Descent
-from wingspan.nets.schedules import Pace, Schedule
+from wingspan.nets.ranks import Solo
+from wingspan.nets.stepping import Stepper, explained
+from wingspan.nets.task import Plan, Task
+from wingspan.pacing import Pace
 
 _RETRIES = 3  # After divergence, each at a tenth of the rate before.
 _EXPLODED = 1e4  # Times the first loss.
 _SWEEP_STEPS = 100
+_POINTS = 12  # At which the monitored rows are scored.
+_MONITORED = 0.08  # Rows at each, for one that was trained on since the last. That costs 3%.
+_MOST_MONITORED = 1000
 
 
 class DivergenceError(WingspanError):
     """Training whose loss or weights did not stay finite."""
 
 
-@dataclass(frozen=True)
-class Task:
-    x: Rows
-    answers: Answers
-    train: Index
-    valid: Index  # Empty without early stopping.
-    loss: Loss
-    valid_loss: Loss  # The same, but for label smoothing.
-    shapes: list[tuple[int, ...]]  # That one example's scores may have. Ours get the first.
-
-
-@dataclass(frozen=True)
-class Plan:
-    descent: Descent
-    rate: float
-    schedule: Schedule
-    batch_size: int
-    epochs: float  # Infinite where only the time limits it.
-    patience: float
-    augment: Callable[[Tensor], Tensor] | None
-    augment_until: float  # A share of training.
-    verbose: bool
-
-
 @dataclass
 class Run:
+    """What an attempt has come to. It is plain data, for a checkpoint to hold."""
+
     rate: float
+    retries: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int = 0
     loss: float = math.inf  # Of the weights that were kept: in validation, or else in training.
     valid_scores: Tensor | None = None
+    best: dict[str, Tensor] | None = None  # The weights that gave them.
+    is_stopped: bool = False
+    losses: list[float] = field(default_factory=list)  # Of the present epoch's batches.
+    ceiling: float = math.inf  # A loss above it has diverged.
+    latest: dict[str, float] = field(default_factory=lambda: {"learning_rate": 0, "seconds": 0})
+    points: list[dict[str, float]] = field(default_factory=list)  # With the monitored loss.
+    recent: tuple[float, int] = (0, 0)  # The sum and count of the losses since the last point.
+    monitored: int = 0  # Rows.
 
 
 class Trainer:
-    def __init__(self, network: Network, task: Task, plan: Plan, seed: int) -> None:
+    """`monitor` is a task whose validation rows are scored for the record, and steer nothing."""
+
+    def __init__(
+        self, network: Network, task: Task, plan: Plan, seed: int, ranks: Solo, monitor: Task | None
+    ) -> None:
         self.network, self.task, self.plan = network, task, plan
+        self._ranks, self._forward, self._monitor = ranks, ranks.forward(network), monitor
         self._device = network.device
         self._rng = np.random.default_rng(seed)
         self._randomness = Randomness(seed, self._device)
@@ -77,28 +74,37 @@ class Trainer:
         rows = len(task.train)
         # Batches of nearly equal size leave no last one with a single row.
         self._batches = min(-(-rows // plan.batch_size), max(1, rows // min(2, plan.batch_size)))
-        cuda = self._device.type == "cuda"
-        half = torch.float16 if cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
-        self._autocast = torch.autocast(self._device.type, half, enabled=cuda)
-        self._needs_loss_scale = half == torch.float16
 
-    def train(self, rate: float, deadline: float) -> Run:
-        """Train in place, and leave the network with its best weights."""
-        for attempt in itertools.count():
-            with kept_memory(), _progress_bar(self.plan.verbose) as show:
-                run = self._attempt(rate, deadline, show)
-            if run is not None:
+    def train(self, rate: float, deadline: float, checkpoint: Checkpoint, name: str) -> Run:
+        """Train in place, from the checkpoint's section `name` on, and keep the best weights."""
+        run, midway = Run(rate), None
+        if saved := checkpoint.sections.get(name):
+            self.network.load_state_dict(saved["weights"])
+            run, midway = Run(**saved["run"]), saved["midway"]
+            if midway is None:
                 return run
-            if attempt == _RETRIES:
-                break
-            message = f"The loss diverged at a learning rate of {rate:g}. Trying {rate / 10:g}."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+        def save(midway: dict[str, Any] | None) -> None:
+            weights = self.network.state_dict()
+            checkpoint.save(name, {"run": vars(run), "weights": weights, "midway": midway})
+
+        while True:
+            with kept_memory(), _progress_bar(self.plan.verbose) as show:
+                if self._attempt(run, midway, deadline, checkpoint.is_due, save, show):
+                    break
+            if run.retries == _RETRIES:
+                raise DivergenceError(
+                    f"The loss diverged at every learning rate down to {run.rate:g}. Lower "
+                    "learning_rate, scale the inputs, or check the module for a division by zero "
+                    "or a logarithm of it."
+                )
+            message = f"The loss diverged at a learning rate of {run.rate:g}."
+            warnings.warn(f"{message} Trying {run.rate / 10:g}.", ConvergenceWarning, stacklevel=2)
             self.network.load_state_dict(self._initial)
-            rate /= 10
-        raise DivergenceError(
-            f"The loss diverged at every learning rate down to {rate:g}. Lower learning_rate, "
-            "scale the inputs, or check the module for a division by zero or a logarithm of it."
-        )
+            run, midway = Run(run.rate / 10, run.retries + 1), None
+        if not run.is_stopped:
+            save(None)
+        return run
 
     def sweep(self, deadline: float) -> tuple[float, np.ndarray]:
         """Raise the rate at every step until the loss climbs. The weights are put back.
@@ -111,12 +117,11 @@ class Trainer:
         curve: list[tuple[float, float]] = []
         while not pace.finished:
             rate = 10 ** (7 * pace.done - 6)  # From 1e-6 to 10.
-            mean = 0.8 * mean + 0.2 * step(next(batches), rate, True)
+            mean = 0.8 * mean + 0.2 * self._ranks.advance(pace, step(next(batches), rate, True))
             smoothed = mean / (1 - 0.8 ** (len(curve) + 1))
             if not smoothed < (4 * curve[10][1] if len(curve) > 10 else math.inf):
                 break
             curve.append((rate, smoothed))
-            pace.advance()
         self.network.load_state_dict(self._initial)
         if not curve:
             raise DivergenceError("The loss is not finite even before training. Check the module.")
@@ -124,43 +129,91 @@ class Trainer:
         rate, _ = min(curve[len(curve) // 5 :], key=lambda point: point[1])
         return rate / 10, np.array(curve)
 
-    def _attempt(self, rate: float, deadline: float, show: Callable[..., None]) -> Run | None:
-        """None if it diverged."""
-        plan, task, start = self.plan, self.task, time.monotonic()
+    def _attempt(
+        self,
+        run: Run,
+        midway: dict[str, Any] | None,
+        deadline: float,
+        is_due: Callable[[bool], bool],
+        save: Callable[[dict[str, Any]], None],
+        show: Callable[..., None],
+    ) -> bool:
+        """False if it diverged."""
+        plan, task, start = self.plan, self.task, time.monotonic() - run.latest["seconds"]
         # Predicting a row costs about 0.4 of training on it.
         closing = 0.4 * self._batches * len(task.valid) / len(task.train)
         pace = Pace(plan.epochs * self._batches, deadline, closing)
         self._prime_norms()
-        step, run, best, ceiling = self._stepper(), Run(rate), None, math.inf
+        step, shuffler = self._stepper(), self._rng.bit_generator
+        if midway:
+            step.restore(midway["step"])
+            (pace.reached, pace.taken), shuffler.state = midway["pace"], midway["shuffle"]
+
+        def keep(shuffle: Any) -> None:
+            save({"step": step.state(), "pace": (pace.reached, pace.taken), "shuffle": shuffle})
+
         while not pace.finished and len(run.history) - run.best_epoch < plan.patience:
-            losses = []
-            for rows in self._epoch():
-                current = rate * plan.schedule(pace.done)
-                losses.append(step(rows, current, pace.done < plan.augment_until))
-                if not losses[-1] < ceiling:
-                    return None
-                if ceiling == math.inf:
-                    ceiling = _EXPLODED * max(losses[0], 1) * self._batches
-                pace.advance()
-                show(pace.done, len(run.history) + 1, losses[-1])
+            shuffle = shuffler.state
+            for rows in itertools.islice(self._epoch(), len(run.losses), None):
+                rate = run.rate * plan.schedule(pace.done)
+                loss = self._ranks.advance(pace, step(rows, rate, pace.done < plan.augment_until))
+                if not loss < run.ceiling:
+                    return False
+                if run.ceiling == math.inf:
+                    run.ceiling = _EXPLODED * max(loss, 1) * self._batches
+                run.losses.append(loss)
+                run.recent = run.recent[0] + loss, run.recent[1] + 1
+                run.latest = {"learning_rate": rate, "seconds": time.monotonic() - start}
+                if pace.reached * _POINTS >= len(run.points) + 1:
+                    self._note_point(run, pace)
+                show(pace.done, len(run.history) + 1, loss)
+                if pace.is_stopped or is_due(True):
+                    keep(shuffle)
                 if pace.finished:
                     break
-            record = {"epoch": len(run.history) + 1, "loss": float(np.mean(losses))}
-            run.history.append(record)
-            if len(task.valid):
-                scores = self.network.scores(task.x, task.valid)
-                loss = task.answers.mean_loss(task.valid_loss, scores, task.valid)
-                record["validation_loss"] = loss
-                if loss < run.loss:
-                    run.loss, run.best_epoch, run.valid_scores = loss, len(run.history), scores
-                    best = _snapshot(self.network)
-            else:
-                run.loss, run.best_epoch = record["loss"], len(run.history)
-            record |= {"learning_rate": current, "seconds": time.monotonic() - start}
-        if best is not None:
-            self.network.load_state_dict(best)
+            self._close_epoch(run)
+            if not pace.finished and is_due(False):
+                keep(shuffler.state)
+        self._note_point(run, pace)
+        if run.best is not None:
+            self.network.load_state_dict(run.best)
+        run.best, run.is_stopped = None, pace.is_stopped
         self.network.zero_grad()
-        return run if run.loss < math.inf and self._is_sound() else None
+        return self._ranks.agree(run.loss < math.inf and self._is_sound())
+
+    def _close_epoch(self, run: Run) -> None:
+        task, epoch = self.task, len(run.history) + 1
+        record = {"epoch": epoch, "loss": float(np.mean(run.losses))}
+        if len(task.valid):
+            scores = self._ranks.scores(self.network, task.x, task.valid)
+            loss = self._ranks.agree(task.answers.mean_loss(task.valid_loss, scores, task.valid))
+            record["validation_loss"] = loss
+            if loss < run.loss:
+                run.loss, run.best_epoch, run.valid_scores = loss, epoch, scores
+                run.best = _snapshot(self.network)
+        else:
+            run.loss, run.best_epoch = record["loss"], epoch
+        run.history.append(record | run.latest)
+        run.losses = []
+
+    def _note_point(self, run: Run, pace: Pace) -> None:
+        """Score the same few monitored rows. The first point shows how many can be afforded."""
+        task, (total, steps) = self._monitor, run.recent
+        if task is None or not steps:
+            return
+        batch = len(self.task.train) / self._batches
+        affordable = np.clip(_MONITORED * steps * batch, min(batch, 64), _MOST_MONITORED)
+        run.monitored = run.monitored or min(math.ceil(affordable), len(task.valid))
+        rows = np.sort(np.random.default_rng(0).choice(task.valid, run.monitored, replace=False))
+        scores = self._ranks.scores(self.network, task.x, rows)
+        self.network.train()
+        point = {
+            "epoch": pace.taken / self._batches,
+            "loss": total / steps,
+            "validation_loss": task.answers.mean_loss(task.valid_loss, scores, rows),
+        }
+        run.points.append(point | run.latest)
+        run.recent = 0, 0
 
     def _prime_norms(self) -> None:
         """Start new batch norms from one batch. A short run would not forget their 0 and 1."""
@@ -170,7 +223,7 @@ class Trainer:
         momenta, rows = [norm.momentum for norm in norms], self.task.train[:: self._batches]
         for norm in norms:
             norm.momentum = 1.0
-        with Randomness(0, self._device), _explained(len(rows)), torch.no_grad():
+        with Randomness(0, self._device), explained(len(rows)), torch.no_grad():
             self.network.train()(self.task.x.take(rows).to(self._device))
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum
@@ -179,36 +232,8 @@ class Trainer:
         self.network.train()
         return map(np.sort, np.array_split(self._rng.permutation(self.task.train), self._batches))
 
-    def _stepper(self) -> Callable[[Index, float, bool], float]:
-        """A function that takes one step at a given rate, with fresh optimisers."""
-        network, task, augment = self.network, self.task, self.plan.augment
-        optimisers = self.plan.descent.start(network.module, self.plan.rate)
-        groups = [group for optimiser in optimisers for group in optimiser.param_groups]
-        weights = list(network.parameters())
-        scaler = torch.amp.GradScaler(self._device.type, enabled=self._needs_loss_scale)
-
-        @torch.enable_grad()
-        def step(rows: Index, rate: float, varied: bool) -> float:
-            x = network.scaler(task.x.take(rows).to(self._device))
-            with self._randomness, _explained(len(rows)):
-                x = augment(x) if varied and augment is not None else x
-                with self._autocast:
-                    scores = network.finish(x)
-            loss = task.answers.batch_loss(task.loss, scores.float(), rows)
-            for weight in weights:
-                weight.grad = None
-            scaler.scale(loss).backward()
-            for group in groups:
-                group["lr"] = rate * group["factor"]
-            for optimiser in optimisers:
-                if isinstance(optimiser, AdamW) and not self._needs_loss_scale:
-                    optimiser.quick_step()
-                else:
-                    scaler.step(optimiser)
-            scaler.update()
-            return loss.item()
-
-        return step
+    def _stepper(self) -> Stepper:
+        return Stepper(self.network, self._forward, self.task, self.plan, self._randomness)
 
     def _is_sound(self) -> bool:
         """No loss has been computed since the last step, which may have been the fatal one."""
@@ -218,19 +243,6 @@ class Trainer:
 
 def _snapshot(network: Network) -> dict[str, Tensor]:
     return {name: values.clone() for name, values in network.state_dict().items()}
-
-
-@contextmanager
-def _explained(batch_size: int) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        if batch_size == 1 and "more than 1 value per channel" in str(error):
-            raise OptionError(
-                "Batch normalisation cannot train on one example at a time. Use a batch_size of "
-                "2 or more, and at least two examples."
-            ) from error
-        raise
 
 
 @contextmanager

@@ -9,9 +9,11 @@ import numpy as np
 
 from wingspan.data.digest import Digest
 from wingspan.data.ranks import Ranks
+from wingspan.data.store import subset
 from wingspan.data.text import text_spans
 from wingspan.evaluation.dependence import Index
 from wingspan.evaluation.splits import Fold, make_folds
+from wingspan.launch import place
 from wingspan.workflow.clock import Clock
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
@@ -31,11 +33,19 @@ class Context:
     test_rows: int  # They are predicted after the final fit, within the budget.
     # Gives a measured figure that the plan depends on. A resumed run gets the first run's.
     remember: Callable[[str, Callable[[], float]], float]
+    keep: Callable[[str, Callable[[], Any]], Any] = lambda _, compute: (
+        compute()
+    )  # Likewise, arrays.
 
     @property
     def seconds(self) -> float:
         """What was left of the budget when planning began."""
         return self.remember("seconds", lambda: self.clock.left)
+
+    @property
+    def cores(self) -> float:
+        """Of all ranks together."""
+        return self.remember("cores", lambda: self.options.cores * place().ranks)
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,12 @@ class Setup:
     def seed(self) -> int:
         """It differs between folds, so that their learners differ more and average better."""
         return (self.options.seed + int(self.rows.sum())) % 2**31
+
+    def monitor(self) -> tuple[Any, ...] | None:
+        """The monitored rows, as a network takes them."""
+        problem, rows = self.problem, self.monitored
+        weights = None if problem.weights is None else problem.weights[rows]
+        return (subset(problem.x, rows), problem.y[rows], weights) if len(rows) else None
 
     def digested(self) -> tuple[Steps, list[str]]:
         """The step that turns any free text into a few numbers, and the kinds after it."""
@@ -110,6 +126,9 @@ class Candidate:
     reserve: float = 0  # Seconds for exporting, checking and saving it, and scoring test rows.
     tolerance: float = 1e-6  # Between its graph and itself.
     complexity: int = 3  # 0 is linear, 1 linear in fixed features, 2 trees, 3 a network.
+    is_network: bool = False  # Whether torch trains it, so that ranks can share the work.
+    memorises: bool = False  # Whether it fits its own rows closely by design, as a forest does.
+    refit_cost: float = 1.2  # Of the final fit, in fits of a fold.
     paced: bool = True  # Whether it keeps to its seconds. If not, it may get fewer rows.
     most_rows: int | None = None  # Past this, its inputs would not fit in memory.
     watches: bool = False  # Whether its learner has `watch` and `stopped_by`, as boosted trees do.

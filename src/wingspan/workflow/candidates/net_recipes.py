@@ -19,25 +19,26 @@ _MANY_ROWS = 20_000  # From here, the rows held out for the score are not worth 
 
 
 def for_table() -> Candidate:
-    return Candidate("mlp", _build_mlp, reserve=0.5, tolerance=TOLERANCE)
+    return Candidate("mlp", _build_mlp, reserve=0.5, is_network=True, tolerance=TOLERANCE)
 
 
 def _build_mlp(setup: Setup) -> Steps:
-    net = _network(setup, "mlp")
+    net, (steps, kinds) = _network(setup, "mlp"), setup.digested()
     return [
+        *steps,
         net.set_params(
-            categorical=[i for i, kind in enumerate(setup.problem.kinds) if kind == "category"],
+            categorical=[i for i, kind in enumerate(kinds) if kind == "category"],
             early_stopping=net.cv is not None and len(setup.rows) >= 50,
             epochs=table_epochs(len(setup.rows)),
-        )
+        ),
     ]
 
 
 def from_scratch(context: Context, name: str, **settings: Any) -> Candidate:
-    problem, cuda = context.problem, choose_device(context.options.device).type == "cuda"
-    rows = len(problem.y)
+    problem, rows = context.problem, len(context.problem.y)
+    cuda = context.remember("cuda", lambda: choose_device(context.options.device).type == "cuda")
     # About what `cnn` takes to predict one example. Its stem strides further on larger ones.
-    seconds = 8e-6 * math.prod(problem.x.shape[1:]) ** 0.6 / min(context.options.cores, 8)
+    seconds = 8e-6 * math.prod(problem.x.shape[1:]) ** 0.6 / min(context.cores, 8)
     if name == "cnn" and not settings:
         passes = context.seconds / (3 * seconds * rows)
         settings["width"] = 64 if cuda else 16 if passes < 1 else 32
@@ -54,6 +55,7 @@ def trained(
 
     def build(setup: Setup) -> Steps:
         net = _network(setup, "auto").set_params(early_stopping=False, **settings)
+        net.set_params(monitor=setup.monitor())
         if once and isinstance(target, Classes) and (fold := setup.split(50)[:1]):
             # Smoothing gains accuracy, and a few held-out rows calibrate its doubt away.
             net.set_params(label_smoothing=0.1, early_stopping=True, cv=fold)
@@ -75,6 +77,7 @@ def trained(
         fold_share=1 if once else 0.4,
         folds=1 if once else 5,
         parallel=False,
+        is_network=True,
         reserve=reserve,
         tolerance=TOLERANCE,
     )
@@ -89,6 +92,7 @@ def _network(setup: Setup, architecture: str) -> Any:
         layout=LAYOUTS[problem.kind],
         cv=setup.split(6 if len(setup.rows) < 10_000 else 10)[:1] or None,
         max_seconds=setup.seconds,
+        checkpoint=setup.checkpoint,
         device=options.device,
         n_jobs=setup.jobs,
         random_state=options.seed,
@@ -97,7 +101,7 @@ def _network(setup: Setup, architecture: str) -> Any:
 
 def _go_on(first: Any) -> dict[str, Any]:
     """A network that ran short of time goes on learning from all rows. Any other starts anew."""
-    if len(first.history_) >= first.epochs:
+    if first.history_[-1]["epoch"] > first.epochs - 1:
         return {}
     afresh = first.start_from is None and not first.blueprint_.is_pretrained
     return {"start_from": first.get_weights(), **({"body_rate": 1} if afresh else {})}

@@ -137,7 +137,7 @@ class _Backbone:
         return Candidate(
             self.name,
             _linear_head,
-            fixed=features,
+            fixed=_KeptFeatures(self.context, features),
             complexity=1,
             share=share,
             reserve=self._reserve(side, 0),
@@ -185,6 +185,20 @@ class _Backbone:
         parameters = sum(weight.numel() for weight in self.features.network_.parameters())
         each = self.seconds * (side / self.side) ** 2
         return _saving_seconds(self.name, parameters) + each * (self.context.test_rows + rows)
+
+
+@dataclass(frozen=True)
+class _KeptFeatures:
+    """The features of all examples, which a resumed run need not compute again."""
+
+    context: Context
+    features: PretrainedFeatures
+
+    def transform(self, x: Any) -> Any:
+        return self.context.keep("features", lambda: self.features.transform(x))
+
+    def to_onnx(self) -> Any:
+        return self.features.to_onnx()
 
 
 def _features(context: Context, name: str, side: int | None) -> PretrainedFeatures:

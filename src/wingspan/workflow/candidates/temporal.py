@@ -63,7 +63,7 @@ def _affordable(context: Context, names: list[str]) -> list[Candidate]:
             log.info(f"Left out for want of time: {', '.join(names[1:])}.")
             return [_network(names[0])]
         return list(map(_network, names))
-    if frames > 0.35 * seconds * _BACKBONE_FRAMES * context.options.cores:
+    if frames > 0.35 * seconds * _BACKBONE_FRAMES * context.cores:
         log.info("The pretrained backbone is left out for want of time.")
         return [_network("cnn")]
     try:
@@ -88,7 +88,9 @@ def _network(name: str, encoder: Any = None) -> Candidate:
     import wingspan.workflow.temporal.network  # noqa: F401  Its import is no fold's time.
 
     build = partial(_build_network, name, encoder)
-    return Candidate(name, build, share=3, fold_share=0.42, reserve=4, tolerance=1e-3)
+    return Candidate(
+        name, build, share=3, fold_share=0.42, reserve=4, is_network=True, tolerance=1e-3
+    )
 
 
 def _pretrained(context: Context, name: str) -> Candidate:
@@ -103,7 +105,7 @@ def _pretrained(context: Context, name: str) -> Candidate:
     backbone = PretrainedFeatures(
         plain, image_size=side, layout="NHWC", device=options.device, n_jobs=options.cores
     )
-    encoder = FrameFeatures(backbone.fit(context.problem.x.frames))
+    encoder = FrameFeatures(backbone.fit(context.problem.x.frames), context.keep)
     candidate = replace(_network("tcn", encoder), name=name, fixed=encoder, reserve=15)
     return candidate if name == plain else replace(candidate, build=partial(_build_pair, encoder))
 
@@ -112,6 +114,8 @@ def _build_pair(encoder: Any, setup: Setup) -> Steps:
     from wingspan.workflow.temporal.pair import Pair
 
     [head], [cnn] = _build_network("tcn", encoder, setup), _build_network("cnn", None, setup)
+    if path := setup.checkpoint:
+        cnn.set_params(checkpoint=path.with_stem(f"{path.stem}-cnn"))
     return [Pair(head, cnn, setup.seconds)]
 
 
@@ -124,6 +128,8 @@ def _build_network(name: str, encoder: Any, setup: Setup) -> Steps:
         **_timing(setup.problem),
         n_classes=len(target.labels) if isinstance(target, Classes) else 0,
         encoder=encoder,
+        monitor=setup.monitor(),
+        checkpoint=setup.checkpoint,
         device=setup.options.device,
         max_seconds=setup.seconds,
         n_jobs=setup.jobs,

@@ -1,6 +1,7 @@
 """Boosted trees and forests as candidates."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,7 @@ def plan(context: Context) -> list[Candidate]:
     problem, asked = context.problem, context.options.model
     if problem.kind != "table":
         return []
-    forest = Candidate("forest", _build_forest, complexity=2, bagged=True, turn=3)
+    forest = Candidate("forest", _build_forest, complexity=2, memorises=True, turn=3)
     if asked != "auto":
         return {"trees": [_boosted("trees", {})], "forest": [forest]}.get(asked, [])
     leaves = int(np.clip(len(problem.y) // 40, 16, 128))
@@ -38,6 +39,8 @@ def plan(context: Context) -> list[Candidate]:
     }
     if problem.y.ndim > 1 and problem.y.min() >= 0:
         others = {"log link": {"log_link": True}, **others}
+    # A forest leans on the nearest rows, so one of all rows beats the mean of the folds' forests.
+    forest = replace(forest, carry=_carry_forest, chosen=_chosen_forest, refit_cost=2.6)
     portfolio = [_boosted("trees", {}, turn=2, stays=True), forest]
     if len(problem.y) >= 100:  # Fewer rows cannot tell settings apart.
         portfolio += [
@@ -66,7 +69,7 @@ def _variants(stem: str, settings: Mapping[str, Any], chosen: Mapping[str, Any])
     changes = [
         {"learning_rate": round(chosen["learning_rate"] / 2.5, 4)},
         {"num_leaves": max(3, leaves // 2)},
-        {"num_leaves": min(512, leaves * 2)},
+        {"num_leaves": min(2 ** settings.get("max_depth", 9), leaves * 2)},
         {"colsample_bytree": 0.3 if settings.get("colsample_bytree", 1) > 0.3 else 0.9},
         {"min_child_samples": 40 if settings.get("min_child_samples", 0) < 40 else 5},
     ]
@@ -103,12 +106,21 @@ def _build_forest(setup: Setup) -> Steps:
     from wingspan.trees import ForestClassifier, ForestRegressor
 
     learner = ForestClassifier if setup.problem.y.ndim == 1 else ForestRegressor
-    # Alone, it is as large as the forests of five folds are together.
     size = {} if setup.options.model == "auto" else {"n_estimators": 300, "max_leaves": 600_000}
     return [
         *setup.digested()[0],
         learner(max_seconds=setup.seconds, random_state=setup.seed, **size),
     ]
+
+
+def _chosen_forest(forest: Any) -> dict[str, Any]:
+    smoothing = {"smoothing": forest.smoothing_} if hasattr(forest, "smoothing_") else {}
+    return {"n_estimators": len(forest.trees_), **smoothing}
+
+
+def _carry_forest(chosen: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Twice the trees, with the smoothing under which its weight in the ensemble was learned."""
+    return {**chosen[0], "n_estimators": 2 * chosen[0]["n_estimators"], "max_leaves": 300_000}
 
 
 def _chosen(trees: Any) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """A causal network as a learner: cutting a timeline into crops, training, and compiling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -42,7 +43,7 @@ class Crops:
         return np.asarray(self.frames[self.places[rows]])
 
 
-def cut(x: Timeline, window: int, stride: int) -> tuple[Crops, Index]:
+def cut(x: Timeline, window: int, stride: int, length: int = 0) -> tuple[Crops, Index]:
     """The crops, and for each of their steps the example that it is trained on, or -1.
 
     A sample is trained on only with its whole window in the crop. Any stretch of a clip is a clip.
@@ -53,7 +54,7 @@ def cut(x: Timeline, window: int, stride: int) -> tuple[Crops, Index]:
     wanted = (
         min(np.median(sizes), 2 * window) if x.has_clips else min(sizes.max(), max(3 * window, 64))
     )
-    length = int(np.ceil(wanted))
+    length = length or int(np.ceil(wanted))
     hop = max(1, (length - context) * 3 // 4)
     begins = [
         np.linspace(start, max(start, stop - length), -(-max(0, stop - start - length) // hop) + 1)
@@ -71,14 +72,15 @@ def cut(x: Timeline, window: int, stride: int) -> tuple[Crops, Index]:
 class FrameFeatures:
     """A frozen pretrained backbone, run once on each frame, whatever the folds."""
 
-    def __init__(self, backbone: PretrainedFeatures) -> None:
-        self.backbone = backbone
+    def __init__(self, backbone: PretrainedFeatures, keep: Callable[..., Any]) -> None:
+        self.backbone, self._keep = backbone, keep
 
     def transform(self, x: Timeline) -> Timeline:
         """Compute the features of all frames, and pass the timeline on as it is."""
         blocks = (x.frames[start : start + 256] for start in range(0, len(x.frames), 256))
         rows = (row for block in blocks for row in self.backbone.transform(block))
-        self.features_ = store(rows, len(x.frames), (self.backbone.n_features_out_,), np.float32)
+        shape = (self.backbone.n_features_out_,)
+        self.features_ = self._keep("features", lambda: store(rows, len(x.frames), shape, "f4"))
         return x
 
 
@@ -102,6 +104,8 @@ class TemporalNet(TemporalLearner):
         learning_rate: float | None = None,
         weight_decay: float = 0.1,
         augment: bool = True,
+        monitor: tuple[Any, ...] | None = None,
+        checkpoint: Path | None = None,
         device: str = "auto",
         max_seconds: float | None = None,
         n_jobs: int | None = None,
@@ -121,6 +125,8 @@ class TemporalNet(TemporalLearner):
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
         self.augment = augment
+        self.monitor = monitor
+        self.checkpoint = checkpoint
         self.device = device
         self.max_seconds = max_seconds
         self.n_jobs = n_jobs
@@ -135,8 +141,7 @@ class TemporalNet(TemporalLearner):
         if self.n_classes and len(set(y[owners[owners >= 0]])) < len(set(y)):
             self.stride_ = 1  # A class is so brief that the stride steps over it.
             crops, owners = cut(x, self.window, 1)
-        goals = self._goals(x, y)[owners]
-        goals[owners < 0] = -1 if self.n_classes else np.nan
+        goals, weights = self._step_goals(x, y, sample_weight, owners)
         if self.n_classes:
             self.classes_ = np.unique(goals[owners >= 0])
 
@@ -156,11 +161,13 @@ class TemporalNet(TemporalLearner):
             max_seconds=self.max_seconds,
             weight_decay=self.weight_decay,
             augment=self._augmentation(x) if self.augment and self.n_classes else None,
+            monitor=self._monitored(crops.shape[1]),
+            checkpoint=self.checkpoint,
             device=self.device,
             n_jobs=self.n_jobs,
             random_state=self.random_state,
         )
-        trainer.fit(crops, goals, None if sample_weight is None else sample_weight[owners])
+        trainer.fit(crops, goals, weights)
         self.network_: Any = trainer.module_
         self.history_ = trainer.history_
         self.finish_: nn.Module = causal.Probabilities()
@@ -170,6 +177,20 @@ class TemporalNet(TemporalLearner):
             )
             self.finish_ = causal.Values(mean, scale, [])
         return self
+
+    def _step_goals(
+        self, x: Timeline, y: np.ndarray, weights: np.ndarray | None, owners: Index
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        goals = self._goals(x, y)[owners]
+        goals[owners < 0] = -1 if self.n_classes else np.nan
+        return goals, None if weights is None else weights[owners]
+
+    def _monitored(self, length: int) -> tuple[Any, ...] | None:
+        if self.monitor is None:
+            return None
+        x, y, weights = self.monitor
+        crops, owners = cut(x := self._seen(x), self.window, self.stride_, length)
+        return (crops, *self._step_goals(x, y, weights, owners)) if len(crops) else None
 
     def to_program(self) -> streaming.Program:
         contract: streaming.Contract = "stream" if self.network_.is_recurrent else "window"

@@ -26,6 +26,7 @@ class Pair(TemporalLearner):
         end = time.monotonic() + self.max_seconds
         self.pretrained.set_params(max_seconds=0.2 * self.max_seconds).fit(x, y, sample_weight)
         self.cnn.set_params(max_seconds=max(end - time.monotonic(), 1)).fit(x, y, sample_weight)
+        self.history_ = self.cnn.history_
         if self.cnn.n_classes:
             self.classes_ = self.cnn.classes_
         return self

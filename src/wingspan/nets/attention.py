@@ -1,0 +1,43 @@
+"""Reading the attention weights that a network's fused kernels never show."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from wingspan.errors import OptionError
+from wingspan.nets.inputs import Rows
+from wingspan.nets.network import Network
+
+
+def attention_weights(network: Network, x: Rows) -> np.ndarray:
+    """Of shape (examples, layers, heads, queries, keys)."""
+    blocks = []
+    with _Recorder() as recorder:
+        for scores in network.score_blocks(x, np.arange(len(x))):
+            layers, recorder.layers = recorder.layers, []
+            if len({each.shape for each in layers}) != 1 or len(layers[0]) != len(scores):
+                raise OptionError(
+                    "attention needs a network whose layers attend over the same tokens through "
+                    "scaled_dot_product_attention, such as vit or timm's Vision Transformers."
+                )
+            blocks.append(torch.stack(layers, dim=1))
+    return torch.cat(blocks).float().numpy()
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers: list[Tensor] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is functional.scaled_dot_product_attention and len(args) >= 3:
+            # With the identity for values, the result is the weights, whatever the mask or scale.
+            query, key, _, *rest = args
+            identity = torch.eye(key.shape[-2], dtype=key.dtype).expand(*key.shape[:-1], -1)
+            self.layers.append(func(query, key, identity, *rest, **kwargs))
+        return func(*args, **kwargs)

@@ -1,0 +1,88 @@
+"""One step of training, and the state that it carries to the next."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from wingspan.errors import OptionError
+from wingspan.nets.inputs import Index
+from wingspan.nets.isolation import Randomness
+from wingspan.nets.network import Network
+from wingspan.nets.optimisers import AdamW
+from wingspan.nets.ranks import Forward
+from wingspan.nets.task import Plan, Task
+
+
+class Stepper:
+    """It starts with fresh optimisers."""
+
+    def __init__(
+        self, network: Network, forward: Forward, task: Task, plan: Plan, randomness: Randomness
+    ) -> None:
+        self._network, self._forward, self._task = network, forward, task
+        self._augment, self._randomness, self._device = plan.augment, randomness, network.device
+        self._weights = list(network.parameters())
+        self._optimisers = plan.descent.start(network.module, plan.rate)
+        cuda = self._device.type == "cuda"
+        half = torch.float16 if cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
+        self._autocast = torch.autocast(self._device.type, half, enabled=cuda)
+        self._scaler = torch.amp.GradScaler(self._device.type, enabled=half == torch.float16)
+
+    @torch.enable_grad()
+    def __call__(self, rows: Index, rate: float, varied: bool) -> float:
+        task, scaler = self._task, self._scaler
+        x = self._network.scaler(task.x.take(rows).to(self._device))
+        with self._randomness, explained(len(rows)):
+            x = self._augment(x) if varied and self._augment is not None else x
+            with self._autocast:
+                scores, part, factor = self._forward(x)
+        loss = task.answers.batch_loss(task.loss, scores.float(), rows[part])
+        loss = loss if factor == 1 else factor * loss
+        for weight in self._weights:
+            weight.grad = None
+        scaler.scale(loss).backward()
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = rate * group["factor"]
+            if isinstance(optimiser, AdamW) and not scaler.is_enabled():
+                optimiser.quick_step()
+            else:
+                scaler.step(optimiser)
+        scaler.update()
+        return loss.item()
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
+            "loss_scale": self._scaler.state_dict(),
+            "random": self._randomness.states,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(saved)
+            # A fused kernel takes a weight's moments to lie in memory as the weight does.
+            for weight, moments in optimiser.state.items():
+                for name, values in moments.items():
+                    if weight.ndim > 1 and getattr(values, "shape", None) == weight.shape:
+                        moments[name] = torch.empty_like(weight).copy_(values)
+        # The run may have begun on another kind of device.
+        if state["loss_scale"]:
+            self._scaler.load_state_dict(state["loss_scale"])
+        shared = min(len(self._randomness.states), len(state["random"]))
+        self._randomness.states[:shared] = state["random"][:shared]
+
+
+@contextmanager
+def explained(batch_size: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if batch_size == 1 and "more than 1 value per channel" in str(error):
+            raise OptionError(
+                "Batch normalisation cannot train on one example at a time. Use a batch_size of "
+                "2 or more, and at least two examples."
+            ) from error
+        raise
