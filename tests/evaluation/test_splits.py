@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from wingspan.evaluation.dependence import Dependence, restarts, twin_groups
+from wingspan.evaluation.copies import copy_groups
+from wingspan.evaluation.dependence import Dependence, restarts
 from wingspan.evaluation.splits import make_folds
 
 
@@ -45,8 +46,8 @@ def test_a_clock_that_restarts_is_told_from_a_calendar():
 def test_copied_rows_are_grouped_but_coarse_ones_are_not():
     rng = np.random.default_rng(0)
     fine = rng.normal(size=(200, 3))
-    groups = twin_groups(np.vstack([fine, fine[:10]]))
+    groups = copy_groups(np.vstack([fine, fine[:10]]))
     assert len(set(groups)) == 200
     assert (groups[200:] == groups[:10]).all()
-    assert twin_groups(fine) is None
-    assert twin_groups(rng.integers(0, 4, (2000, 3)).astype(float)) is None
+    assert copy_groups(fine) is None
+    assert copy_groups(rng.integers(0, 4, (2000, 3)).astype(float)) is None

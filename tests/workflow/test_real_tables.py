@@ -12,7 +12,7 @@ import wingspan
         ("bank-marketing/bank-additional.csv", "y", 4119, "classification", []),
         ("bank-marketing/bank-full.csv.gz", "y", 45210, "classification", []),
         ("credit-g/german.csv", "21", 1000, "classification", []),
-        ("titanic/titanic.csv", "Survived", 891, "classification", ["PassengerId", "Name"]),
+        ("titanic/titanic.csv", "Survived", 891, "classification", ["PassengerId"]),
         (
             "telco-churn/Telco-Customer-Churn.csv.gz",
             "Churn",

@@ -1,5 +1,6 @@
 """What a user should know about their data before trusting a score."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from typing import TypedDict
@@ -8,10 +9,12 @@ import numpy as np
 
 from wingspan.data.labels import Classes
 from wingspan.data.schema import canonical
-from wingspan.data.table import Table, counted, fold, listing
+from wingspan.data.table import Table, counted, fold, listing, shorten
 from wingspan.errors import DataError
 
 _RARE = 5  # A class with fewer rows cannot appear in every fold.
+_MINORITY = 0.15  # Where all classes but one hold less, accuracy hardly notices them.
+_TAIL = 0.05  # Likewise for the rarer half of many classes.
 
 
 class Finding(TypedDict):
@@ -20,9 +23,22 @@ class Finding(TypedDict):
     message: str
 
 
+def finding(code: str, columns: Sequence[str], message: str) -> Finding:
+    return {"code": code, "columns": list(columns), "message": message}
+
+
+def options(flag: str, columns: Sequence[str]) -> str:
+    """The options to type, safe to paste into a shell.
+
+    >>> options("--drop", ["a", "net $"])
+    "--drop a --drop 'net $'"
+    """
+    return " ".join(f"{flag} {shlex.quote(name)}" for name in columns)
+
+
 def is_doubtful(findings: Sequence[Finding]) -> bool:
     """Whether a suspected leak makes the score better than new data will bear out."""
-    return any(finding["code"] == "leak" for finding in findings)
+    return any(each["code"] == "leak" for each in findings)
 
 
 def unlabelled(table: Table, columns: Sequence[str], has_label: np.ndarray) -> list[Finding]:
@@ -35,7 +51,7 @@ def unlabelled(table: Table, columns: Sequence[str], has_label: np.ndarray) -> l
         f"Left out {counted(len(rows), 'row')} with no label in {listing(columns)}, "
         f"from row {rows[0]} of {table.source}."
     )
-    return [{"code": "unlabelled", "columns": list(columns), "message": message}]
+    return [finding("unlabelled", columns, message)]
 
 
 def similar_labels(classes: Classes) -> list[Finding]:
@@ -47,7 +63,7 @@ def similar_labels(classes: Classes) -> list[Finding]:
     message = (
         f"These are separate classes, though spelled much alike: {listing(alike)}. Is that meant?"
     )
-    return [{"code": "similar-labels", "columns": list(classes.columns), "message": message}]
+    return [finding("similar-labels", classes.columns, message)]
 
 
 def rare_classes(classes: Classes, y: np.ndarray) -> list[Finding]:
@@ -63,4 +79,28 @@ def rare_classes(classes: Classes, y: np.ndarray) -> list[Finding]:
         f"Too few rows to learn or score well for class {', '.join(rare[:8])}{more}. "
         "Check the spelling, merge with another class, or add rows."
     )
-    return [{"code": "rare-class", "columns": list(classes.columns), "message": message}]
+    return [finding("rare-class", classes.columns, message)]
+
+
+def imbalance(classes: Classes, y: np.ndarray, weights: np.ndarray | None) -> list[Finding]:
+    """Classes so uneven that a high accuracy says little."""
+    shares = np.bincount(y, weights)
+    shares = shares / shares.sum()
+    rarer = np.argsort(shares, kind="stable")[: len(shares) // 2]
+    if shares.max() >= 1 - _MINORITY:
+        effect = (
+            f"always answering {shorten(classes.labels[shares.argmax()])!r} has an accuracy of "
+            f"{shares.max():.1%}"
+        )
+    elif shares[rarer].sum() <= _TAIL:
+        effect = (
+            f"never answering {listing(classes.labels[k] for k in rarer)} costs at most "
+            f"{shares[rarer].sum():.1%} of accuracy"
+        )
+    else:
+        return []
+    message = (
+        f"The classes are very uneven: {effect}. Read balanced accuracy and each class's recall "
+        "instead, and pass --metric balanced_accuracy if the classes matter equally."
+    )
+    return [finding("imbalance", classes.columns, message)]

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,9 +24,11 @@ from wingspan.data.table import Table, counted, listing
 from wingspan.data.timeline import Timeline
 from wingspan.data.video import learn_video
 from wingspan.errors import DataError, OptionError
-from wingspan.evaluation.dependence import Dependence, Index, copy_groups, twin_groups
-from wingspan.evaluation.findings import Finding, rare_classes, similar_labels, unlabelled
+from wingspan.evaluation.copies import bind_copies, copy_groups
+from wingspan.evaluation.dependence import Dependence, Index
+from wingspan.evaluation.findings import Finding, unlabelled
 from wingspan.evaluation.roles import Roles
+from wingspan.workflow.checks import check
 from wingspan.workflow.options import Options
 from wingspan.workflow.recordings import arrange_series, keep_windows_apart
 
@@ -125,29 +126,23 @@ def prepare(data: Any, options: Options) -> Problem:
         schema, found, x = learn_pixels(found, targets, options.size, options.reading)
 
     table = found.table
-    dependence = roles.dependence(table, notation)
+    dependence, copies = roles.dependence(table, notation), None
     if isinstance(schema, SeriesSchema) and schema.per_sample:
         dependence = keep_windows_apart(dependence, schema)
-    elif not roles.group and not roles.time:
-        dependence = replace(
-            dependence, groups=twin_groups(x) if found.kind == "table" else copy_groups(x)
-        )
+    else:
+        copies = copy_groups(x)
+        dependence = bind_copies(dependence, copies)
     from_file = isinstance(data, str | os.PathLike) and answers is None
     target, y = _target(table, targets, task, options.positive, from_file, notation)
-    findings += (
-        rare_classes(target, y) + similar_labels(target) if isinstance(target, Classes) else []
-    )
     weights = roles.weights(table, notation)
-    return Problem(found.kind, schema, target, roles, x, y, weights, dependence, findings, table)
+    problem = Problem(found.kind, schema, target, roles, x, y, weights, dependence, findings, table)
+    return replace(problem, findings=findings + check(problem, copies, notation, options.metric))
 
 
 def _collect(data: Any, options: Options) -> Collection:
-    names = [
-        c for c in options.target if isinstance(c, str) and not re.fullmatch(r"last|\d{1,3}", c)
-    ]
     data = with_index(data, [options.group, options.time, options.sequence])
     part = parts_of(data).get("train", data)
-    found = collect(part, options.stated_kind, options.reading, Expected(names))
+    found = collect(part, options.stated_kind, options.reading, Expected(options.target_names))
     if options.window and found.kind == "table" and not options.kind:
         found = replace(found, kind="series")
     for name, kinds in _ONLY_FOR.items():

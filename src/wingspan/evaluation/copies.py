@@ -1,0 +1,147 @@
+"""Identical examples: telling them from chance, and keeping them on one side of every split."""
+
+import hashlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.special import pdtrc
+
+from wingspan.data.numbers import Floats
+from wingspan.data.table import counted
+from wingspan.data.timeline import Timeline
+from wingspan.evaluation.dependence import Dependence, Index, dense
+from wingspan.evaluation.findings import Finding, finding
+
+Hashes = NDArray[np.uint64]
+
+_FOLDS = 5
+_BLOCK = 2**16  # Cells that are hashed at once.
+_NOTABLE_SHARE = 0.02  # Of a table's rows. Fewer copies are kept together without a word.
+
+
+def as_rows(x: Any) -> Floats | None:
+    """The examples as rows of numbers, unless they are images, volumes or clips."""
+    if not isinstance(x, Timeline):
+        return x if x.ndim == 2 else None
+    return None if x.has_clips or x.frames.ndim > 2 else x.frames[x.last].astype(np.float64)
+
+
+def fingerprints(x: Any) -> Floats:
+    """A number for each example, equal for identical ones."""
+    if (rows := as_rows(x)) is not None:
+        hashes = _row_hashes(rows)
+    else:
+        examples = x.glimpses() if isinstance(x, Timeline) else (x[i] for i in range(len(x)))
+        digests = (hashlib.blake2b(each.tobytes(), digest_size=8).digest() for each in examples)
+        hashes = np.frombuffer(b"".join(digests), np.uint64)
+    return (hashes >> np.uint64(11)).astype(np.float64)
+
+
+def copy_groups(x: Any) -> Index | None:
+    """Groups of identical examples, unless chance explains them."""
+    groups = dense(fingerprints(x))
+    repeats = len(x) - (int(groups.max()) + 1)
+    if not repeats or groups.max() + 1 < _FOLDS:
+        return None
+    return groups if exceeds(repeats, chance_of_match(x) * len(x) * (len(x) - 1) / 2) else None
+
+
+def exceeds(count: int, expected: float) -> bool:
+    """Whether a count is well beyond a rough expectation."""
+    return bool(count and pdtrc(count - 1, 2 * expected) < 1e-3)
+
+
+def chance_of_match(x: Any) -> float:
+    """That two unrelated examples are identical, as they can be where columns are coarse.
+
+    The product of each column's chance is too low if columns depend on each other. So pairs that
+    differ in one column alone are counted too: chance makes many of those, and copying makes none.
+    """
+    rows = as_rows(x)
+    if rows is None:
+        return 0
+    sample = np.sort(_cells(rows[:: 1 + len(rows) // 5000, :500]), axis=0)
+    chances = np.array([_match_share(column) for column in sample.T])
+    hashes = _row_hashes(rows)
+    equal, estimates = _match_share(np.sort(hashes)), [chances.prod()]
+    varied = np.argsort(chances)[: np.sum(chances < 0.8)]
+    for j in varied[:: 1 + len(varied) // 6]:
+        near = _match_share(np.sort(hashes - _cells(rows[:, [j]], j)[:, 0])) - equal
+        estimates.append(near * chances[j] / (1 - chances[j]))
+    return float(max(estimates))
+
+
+def bind_copies(dependence: Dependence, copies: Index | None) -> Dependence:
+    """Lets no set of copies be split. Groups that share one are joined, if enough remain."""
+    if copies is None:
+        return dependence
+    if dependence.groups is None:
+        if dependence.times is not None and not _straddle(copies, dense(dependence.times)):
+            return dependence  # One moment is never cut in two.
+        return replace(dependence, groups=copies, only_copies=True)
+    groups = dense(dependence.groups)
+    count = int(groups.max()) + 1
+    size = count + int(copies.max()) + 1
+    links = coo_array((np.ones(len(groups)), (groups, count + copies)), shape=(size, size))
+    left, component = connected_components(links, directed=False)
+    joined = component[groups].astype(np.intp)
+    is_usable = left >= _FOLDS and np.bincount(joined).max() <= len(joined) / 2
+    return replace(dependence, groups=joined) if left < count and is_usable else dependence
+
+
+def duplicates(copies: Index | None, dependence: Dependence, is_table: bool) -> list[Finding]:
+    """`dependence` is what `bind_copies` gave."""
+    if copies is None:
+        return []
+    repeats = len(copies) - (int(copies.max()) + 1)
+    if is_table and repeats < max(2, _NOTABLE_SHARE * len(copies)):
+        return []
+    noun = "row" if is_table else "example"
+    message = f"Found {counted(repeats, noun)} of {len(copies):,} with the same inputs as another. "
+    if dependence.groups is not None and _straddle(copies, dependence.groups):
+        message += (
+            "They link so many groups that they cannot be kept in one fold, and so they flatter "
+            "the score. Remove them, or check that --group names the right column."
+        )
+    else:
+        message += (
+            "Copies are kept in one fold, so they do not flatter the score. If they are "
+            "accidents, remove them: each counts again in training and scoring."
+        )
+    return [finding("duplicates", [], message)]
+
+
+def _straddle(copies: Index, parts: Index) -> bool:
+    """Whether any set of copies lies in more than one part."""
+    part = np.empty(copies.max() + 1, np.intp)
+    part[copies] = parts
+    return bool((part[copies] != parts).any())
+
+
+def _match_share(ordered: Hashes) -> float:
+    """The share of all pairs that are equal."""
+    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    sizes = np.diff(starts, append=len(ordered)).astype(np.float64)
+    return float(sizes @ (sizes - 1)) / max(1, len(ordered) * (len(ordered) - 1))
+
+
+def _row_hashes(rows: Floats) -> Hashes:
+    """Sums over the cells, so that a column can be taken out again."""
+    step = 1 + _BLOCK // rows.shape[1]
+    blocks = (_cells(rows[start : start + step]) for start in range(0, len(rows), step))
+    return np.concatenate([block.sum(axis=1) for block in blocks])
+
+
+def _cells(block: Floats, first: int = 0) -> Hashes:
+    """A hash of each value and its column, counted from `first`. All gaps are alike."""
+    bits = np.where(np.isnan(block), np.inf, block + 0.0).view(np.uint64)
+    odd = np.uint64(0x9E3779B97F4A7C15)
+    bits += np.arange(first + 1, first + 1 + block.shape[1], dtype=np.uint64) * odd
+    for shift in (32, 29, 32):
+        bits ^= bits >> np.uint64(shift)
+        bits *= odd
+    return bits ^ (bits >> np.uint64(32))

@@ -1,0 +1,59 @@
+"""The finding `train-test-overlap`: test data that the model has met in training."""
+
+import logging
+
+import numpy as np
+
+from wingspan.data.numbers import Floats
+from wingspan.data.schema import canonical
+from wingspan.data.table import RECORDING, Table, counted, listing
+from wingspan.evaluation.copies import as_rows, chance_of_match, exceeds, fingerprints
+from wingspan.evaluation.findings import Finding, finding
+from wingspan.model.scoring import Answers
+from wingspan.workflow.problem import Problem
+
+log = logging.getLogger(__name__)
+
+_NOTABLE_SHARE = 0.005  # Of a table's test rows.
+
+
+def check_overlap(problem: Problem, test: Answers) -> None:
+    """Announces and records any overlap. `test` was read with `fingerprints` for a model."""
+    for found in _examples(problem, test.predicted) + _groups(problem, test.table):
+        log.warning(found["message"])
+        problem.findings.append(found)
+
+
+def _examples(problem: Problem, test: Floats) -> list[Finding]:
+    known, counts = np.unique(fingerprints(problem.x), return_counts=True)
+    shared, are_rows = int(np.isin(test, known).sum()), as_rows(problem.x) is not None
+    if shared < max(1, are_rows * _NOTABLE_SHARE * len(test)):
+        return []
+    # A new example meets its like in training no more often than training examples do.
+    twinned = (counts[counts > 1].sum() + 1) / counts.sum()
+    if not exceeds(shared, len(test) * min(twinned, chance_of_match(problem.x) * counts.sum())):
+        return []
+    message = (
+        f"The training data holds copies of {counted(shared, 'test example')} out of "
+        f"{len(test):,}, which flatters the test score. Remove them from one side, or pass other "
+        "data with --test."
+    )
+    return [finding("train-test-overlap", [], message)]
+
+
+def _groups(problem: Problem, test: Table) -> list[Finding]:
+    name = problem.roles.group
+    if name is None or name == RECORDING or name not in test.columns:
+        return []
+    assert problem.table is not None
+    known, held = (
+        set(map(canonical, table.levels(name)[1])) - {""} for table in (problem.table, test)
+    )
+    if not (shared := sorted(known & held)):
+        return []
+    message = (
+        f"The training data holds {counted(len(shared), 'test group')} out of {len(held):,} in "
+        f"{name!r} ({listing(shared, 3)}), so the test score is too good for new groups. Keep "
+        "each group on one side, or pass other data with --test."
+    )
+    return [finding("train-test-overlap", [name], message)]
