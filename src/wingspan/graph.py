@@ -5,7 +5,7 @@ output, `y`, of shape (batch, classes) for probabilities or (batch, targets) for
 """
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from itertools import count
 from typing import Any
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 IR_VERSION = 10
-OPSETS = {"": 21, "ai.onnx.ml": 5}
+OPSETS = {"": 21, "ai.onnx.ml": 5, "com.microsoft": 1}
 
 Shape = Sequence[int | str | None]
 
@@ -32,16 +32,20 @@ def _reads(node: onnx.NodeProto) -> list[str]:
     return [*node.input, *(name for child in inner for name in _reads(child))]
 
 
-def _add_prefix(graph: onnx.GraphProto, prefix: str) -> None:
-    """Rename everything. ONNX's own helper misses weights that only a branch reads."""
+def add_prefix(graph: onnx.GraphProto, prefix: str, given: Mapping[str, str] | None = None) -> None:
+    """Rename everything, to its `given` name if it has one.
+
+    ONNX's own helper misses weights that only a branch reads.
+    """
+    given = {"": "", **given} if given else {"": ""}
     for item in [*graph.input, *graph.output, *graph.initializer, *graph.value_info, *graph.node]:
-        item.name = item.name and prefix + item.name
+        item.name = given.get(item.name, prefix + item.name)
     for node in graph.node:
         for names in (node.input, node.output):
-            names[:] = [name and prefix + name for name in names]
+            names[:] = [given.get(name, prefix + name) for name in names]
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                _add_prefix(attribute.g, prefix)
+                add_prefix(attribute.g, prefix, given)
 
 
 def _attribute(name: str, value: Any) -> onnx.AttributeProto:
@@ -104,7 +108,7 @@ class Graph:
     def inline(self, model: onnx.ModelProto, *inputs: str) -> list[str]:
         """Copy in a whole graph of the same opsets, fed by `inputs`, and return its outputs."""
         part = deepcopy(model.graph)
-        _add_prefix(part, self._fresh("part") + "/")
+        add_prefix(part, self._fresh("part") + "/")
         for value, formal in zip(inputs, part.input, strict=True):
             self._graph.node.append(helper.make_node("Identity", [value], [formal.name]))
         self._graph.node.extend(part.node)

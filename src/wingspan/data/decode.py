@@ -12,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 MAX_VOXELS = 2**30
+PILLOW_CHANNELS = (1, 3)  # Images of bytes with these are resized by Pillow, as their files are.
 
 # What decoders raise for a file that is damaged, or is not what its name says.
 UNREADABLE = (EOFError, OSError, SyntaxError, ValueError, zlib.error, Image.DecompressionBombError)
@@ -48,6 +49,9 @@ def decode(item: Any, shape: tuple[int, ...], divisor: float = 257) -> np.ndarra
         raise ValueError("it holds NaN or infinite values")
     if array.dtype == np.uint16 and dims == 2:
         array = array / np.float32(divisor)
+    is_picture = array.dtype == np.uint8 and dims == 2 and array.shape[-1] in PILLOW_CHANNELS
+    if is_picture and array.shape[:-1] != shape[:-1]:
+        array = _scaled(Image.fromarray(array[..., 0] if array.shape[-1] == 1 else array), shape)
     array = resize(array, shape[:-1])
     if array.shape[-1] == 3 and shape[-1] == 1:
         return np.asarray(array @ _LUMA)[..., None]
@@ -114,8 +118,11 @@ def _pixels(item: Path | Image.Image, shape: tuple[int, ...]) -> np.ndarray:
         is_white = alpha.any() and grey[alpha > 0].min() > 200  # It would vanish on white.
         ground = Image.new("RGBA", image.size, "black" if is_white else "white")
         image = Image.alpha_composite(ground, image)
-    image = image.convert(mode).resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
-    return np.atleast_3d(np.asarray(image))
+    return _scaled(image.convert(mode), shape)
+
+
+def _scaled(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
+    return np.atleast_3d(np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)))
 
 
 def _array(item: Any, dims: int) -> np.ndarray:

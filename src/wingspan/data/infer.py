@@ -186,7 +186,7 @@ def _as_free_text(table: Table, name: str) -> Column | None:
     if np.mean(words > 1) < 0.5 or not (seldom_repeat or (distinct > 30 and words.mean() >= 4)):
         return None
     column = _complete(Column(name, "text"), table, None)
-    codes = column.ngrams(replace(table, columns={name: sample}))[:, 1:]
+    codes = column.ngrams(sample)[:, 1:]
     holders = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(column.levels))
     # "Order 17" has one word in every cell and one in no other, and a telephone number has none.
     is_word = np.array([ngram[0].isalpha() and " " not in ngram for ngram in column.levels], bool)

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
+LARGEST = 1e150  # A value whose square would overflow is as unusable as an infinite one.
+
 # What stands for "no value" among numbers or dates, in lower case.
 GAPS = frozenset(
     {"", "?", ".", "-", "--", "\u2013", "\u2014", "\\n", "<na>", "n.a.", "n/a", "na", "nan", "nat"}
@@ -114,6 +116,5 @@ def _read_decorated(column: pa.Array, unit: str) -> dict[str, Floats]:
 
 
 def _floats(column: pa.Array) -> Floats:
-    """A value whose square would overflow is as unusable as an infinite one."""
     values = np.asarray(pc.cast(column, pa.float64(), safe=False))
-    return np.where(np.abs(values) < 1e150, values, np.nan)
+    return np.where(np.abs(values) < LARGEST, values, np.nan)

@@ -74,17 +74,22 @@ class Column:
             return ["cycle" if part in CYCLES else "number" for part in self.parts]
         return [self.type]
 
+    def code(self, text: str) -> float:
+        """The position of the level that a trimmed text spells, or NaN."""
+        exact, loose = self._lookups
+        code = exact.get(canonical(text))
+        return loose.get(_loose(text), np.nan) if code is None else code
+
     def codes(self, table: Table) -> tuple[Floats, list[str]]:
         """Each row's level, and the texts that are none."""
         index, texts = table.levels(self.name)
-        exact, loose = self._lookups
-        codes = np.array([exact.get(canonical(t), loose.get(_loose(t), np.nan)) for t in texts])
+        codes = np.array(list(map(self.code, texts)))
         unknown = [t for t, code in zip(texts, codes, strict=True) if np.isnan(code) and _loose(t)]
         return codes[index].astype(np.float64), unknown
 
-    def ngrams(self, table: Table) -> Floats:
+    def ngrams(self, texts: pa.Array) -> Floats:
         """The features of a text column."""
-        return encode_texts(table.strings(self.name), self._known_ngrams, self.slots)
+        return encode_texts(texts, self._known_ngrams, self.slots)
 
     @cached_property
     def _known_ngrams(self) -> pa.Array:
@@ -162,7 +167,7 @@ class Schema:
                 codes, unknown[column.name] = column.codes(table)
                 features.append(codes)
             elif column.type == "text":
-                features.append(column.ngrams(table))
+                features.append(column.ngrams(table.strings(column.name)))
             elif column.type == "date":
                 features.extend(PARTS[part](parsed[column.name]) for part in column.parts)
             else:

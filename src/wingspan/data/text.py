@@ -7,7 +7,6 @@ Saved models depend on both, so neither ever changes.
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,7 @@ from wingspan.data.numbers import Floats
 
 MAX_NGRAMS = 20_000
 MAX_SLOTS = 256
-LONGEST_WORD = 32  # In characters. A longer run is a code, and is never known.
+LONGEST_WORD = 32  # In characters, and a power of two. A longer run is never known.
 
 # Scripts that are written without spaces. Each character is a word, as is each symbol.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\x{30fc}"
@@ -33,7 +32,6 @@ _BLOCK_BYTES = 1_000_000
 Index = NDArray[np.intp]
 
 
-@cache
 def fold_character(character: str) -> str:
     """Without case, width or ligatures, and with any accent after its letter."""
     folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from PIL import Image
 
 from wingspan.data.collection import Collection, collect, part_to_read
 from wingspan.data.decode import UNREADABLE, decode
@@ -62,8 +61,6 @@ class VideoSchema:
 
     def pixels(self, image: Any) -> np.ndarray:
         """A frame at the model's size. Files and arrays share this, so that their answers agree."""
-        if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,):
-            image = Image.fromarray(image)  # Pillow scales bytes several times faster.
         array = decode(image, tuple(self.shape))
         if array.dtype != np.uint8 and np.asarray(image).dtype.kind == "f" and 0 < array.max() <= 1:
             raise ValueError("its values run from 0 to 1, and frames are from 0 to 255")

@@ -14,6 +14,8 @@ from wingspan import files
 from wingspan.data.examples import Examples, Request
 from wingspan.data.labels import Classes
 from wingspan.data.numbers import Floats
+from wingspan.data.row import encode_row
+from wingspan.data.schema import Schema
 from wingspan.data.table import ReadOptions
 from wingspan.errors import ModelFileError, OptionError
 from wingspan.evaluation.decisions import decide
@@ -164,6 +166,15 @@ class Model:
 
         return LiveVideo(self.content)
 
+    def export(self, path: files.StrPath) -> list[str]:
+        """Write one ONNX file from raw inputs to predictions. Returns notes on what it lacks."""
+        from wingspan.model.export import whole_graph
+
+        graph, notes = whole_graph(self.content)
+        with files.atomic_write(path) as stream:
+            stream.write(graph)
+        return notes
+
     def export_streaming(self, path: files.StrPath) -> None:
         """Write the step as a plain ONNX graph with its state as inputs and outputs."""
         from wingspan.model.export import streaming_graph
@@ -198,6 +209,13 @@ class Model:
         return self.content.schema.read(data, Request(ReadOptions.of(reading)))
 
     def _outputs(self, data: Any, reading: Mapping[str, Any]) -> Floats:
+        schema = self.content.schema
+        if (
+            isinstance(schema, Schema)
+            and not reading
+            and (x := encode_row(schema, data)) is not None
+        ):
+            return self.run(x)
         return np.concatenate([self.run(examples.x) for examples in self._read(data, reading)])
 
 

@@ -1,0 +1,46 @@
+"""A graph whose inputs and outputs have names for users, and what is to be said of it."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike
+
+from wingspan.graph import Graph, Shape, add_prefix
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.inputs: list[dict[str, Any]] = []
+        self.outputs: list[dict[str, Any]] = []
+        self.notes: list[str] = []  # On what is not in the graph.
+
+    def input(self, name: str, dtype: DTypeLike, shape: Shape, meaning: str, **more: Any) -> str:
+        self.inputs.append(_described(name, dtype, shape, meaning) | more)
+        return self.graph.input(f"input{len(self.inputs)}", dtype, shape)
+
+    def output(self, name: str, value: str, dtype: DTypeLike, shape: Shape, meaning: str) -> None:
+        if any(item["name"] == name for item in self.inputs):
+            usual = name
+            while any(item["name"] == name for item in self.inputs):
+                name += "_"
+            self.notes.append(f"An input is called {usual!r}, so that output is called {name!r}.")
+        self.outputs.append(_described(name, dtype, shape, meaning))
+        self.graph.output(f"output{len(self.outputs)}", value, dtype, shape)
+
+    def model(self) -> onnx.ModelProto:
+        """A column may have any name, so the others move to where none can clash."""
+        model, prefix = self.graph.model(), "wingspan/"
+        while any(item["name"].startswith(prefix) for item in self.inputs):
+            prefix += "/"
+        ends = zip(
+            [*model.graph.input, *model.graph.output], self.inputs + self.outputs, strict=True
+        )
+        add_prefix(model.graph, prefix, {end.name: item["name"] for end, item in ends})
+        return model
+
+
+def _described(name: str, dtype: DTypeLike, shape: Shape, meaning: str) -> dict[str, Any]:
+    kind = "string" if np.dtype(dtype).kind == "O" else np.dtype(dtype).name
+    return {"name": name, "type": kind, "shape": list(shape), "meaning": meaning}
