@@ -37,7 +37,7 @@ def test_the_main_job(cli, make_shop, write):
 
 def test_regression_output(cli, make_shop, write):
     write(make_shop())
-    cli("fit table.csv --target spend --drop bought --time day --jobs 1 -o m.wing")
+    cli("fit table.csv --target spend --drop bought --time day --jobs 1 --budget 2 -o m.wing")
     assert cli("predict m.wing table.csv -o out.csv.gz")[:2] == (0, "")
     out = pd.read_csv("out.csv.gz")
     assert list(out) == ["prediction", "low", "high"]
@@ -71,11 +71,8 @@ def test_a_failed_prediction_leaves_the_earlier_output(cli, shop, write):
     write(shop.assign(price=[*shop.price[1:], "oops"]))
     assert cli("predict m.wing table.csv -o out.csv")[0] == 2
     assert earlier.read_text() == "earlier"
-    assert sorted(path.name for path in earlier.parent.iterdir()) == [
-        "m.wing",
-        "out.csv",
-        "table.csv",
-    ]
+    left = sorted(path.name for path in earlier.parent.iterdir())
+    assert left == ["m.html", "m.wing", "out.csv", "table.csv"]
 
 
 def test_labels_are_not_terminal_markup(cli, shop, write):

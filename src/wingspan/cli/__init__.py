@@ -9,6 +9,7 @@ import warnings
 
 from wingspan.cli.commands import app
 from wingspan.errors import WingspanError
+from wingspan.launch import place
 
 
 class _Messages(logging.Handler):
@@ -23,7 +24,7 @@ def _say(message: str) -> None:
 
 def main() -> None:
     log = logging.getLogger("wingspan")
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.ERROR if place().rank else logging.INFO)  # Rank 0 speaks for all.
     log.handlers = [_Messages()]
     warnings.showwarning = lambda message, *where: log.warning(message)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -33,8 +34,8 @@ def main() -> None:
     except WingspanError as error:
         _say(f"Error: {error}")
     except OSError as error:
-        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-        _say(f"Error: {place}{error.strerror or error}.")
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        _say(f"Error: {where}{error.strerror or error}.")
     except MemoryError:
         _say("Error: out of memory. Use fewer rows or columns.")
     sys.exit(2)

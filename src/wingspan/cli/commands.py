@@ -13,6 +13,7 @@ from typer import Argument, Context, Exit, Option, Typer
 import wingspan
 from wingspan.cli import parameters as p
 from wingspan.errors import OptionError
+from wingspan.launch import place
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +86,9 @@ def fit(
     drop: Annotated[list[str] | None, _column("Leave this column out. Repeatable.")] = None,
     types: Annotated[
         list[str] | None,
-        Option("--type", metavar="COL=TYPE", help="Read as number, category or date. Repeatable."),
+        Option(
+            "--type", metavar="COL=TYPE", help="Read as number, category, date or text. Repeatable."
+        ),
     ] = None,
     positive: Annotated[
         str | None, Option(metavar="CLASS", help="The positive class; the rarer by default.")
@@ -149,6 +152,8 @@ def fit(
     options["threshold"] = threshold and p.setting(threshold)
     with display.progress_bar() as progress, p.rereadable(data) as path:
         fitted = wingspan.fit(path, progress=progress, started=started, **options)
+    if place().rank:
+        return
     _show(fitted.summary, as_json, display.summary)
     if fitted.summary["interrupted"]:
         raise Exit(130)  # As a shell expects, so that a script does not go on to deploy it.

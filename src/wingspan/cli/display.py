@@ -10,14 +10,20 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from wingspan.launch import place
+
 Result = Mapping[str, Any]
 
+_MOST_ENTRIES = 12  # Of a printed leaderboard.
+_DOUBT = (
+    "These scores are doubtful: some columns seem to give the target away. See the leak finding."
+)
 _MOST_CLASSES = 12  # In a printed confusion matrix.
 
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[float, str], None] | None]:
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or place().rank:
         yield None
         return
     columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
@@ -27,6 +33,7 @@ def progress_bar() -> Iterator[Callable[[float, str], None] | None]:
 
 
 def summary(result: Result) -> None:
+    leaderboard, mark = result["leaderboard"], _mark(result)
     rows = [
         [
             entry["model"],
@@ -35,24 +42,49 @@ def summary(result: Result) -> None:
             str(entry["folds"]),
             f"{entry['seconds']:.1f}",
         ]
-        for entry in result["leaderboard"]
+        for entry in leaderboard[:_MOST_ENTRIES]
     ]
+    if more := len(leaderboard) - len(rows):
+        rows.append([f"({more} more)", "", "", "", ""])
     rows.append([result["baseline_rule"], _figure(result["baseline"]), "", "", ""])
-    _table(["model", result["metric"], "95% interval", "folds", "seconds"], rows)
-    folds = result["split"]["folds"]
-    _line(
-        f"\nChosen: {result['model']}, for {result['task']}, on {result['rows']:,} rows. "
-        f"Its scores on {folds} held-out fold{'s' * (folds > 1)}:"
-    )
+    _table(["model", result["metric"] + mark, "95% interval", "folds", "seconds"], rows)
+    _line("\n" + "\n".join(_choice(result)))
     _metrics(result)
     if "test" in result:
         _line("")
         scores(result["test"])
+    elif mark:
+        _line(f"\n{_DOUBT}")
+
+
+def _choice(result: Result) -> Iterator[str]:
+    for name, reason in result.get("failures", {}).items():
+        yield f"Failed: {name}. {reason}"
+    when = " when the search was interrupted" * result.get("interrupted", False)
+    yield f"Chosen{when}: {result['model']}, for {result['task']}, on {result['rows']:,} rows."
+    if len(members := result.get("members", {})) > 1:
+        total, heaviest = sum(members.values()), sorted(members, key=members.get, reverse=True)
+        yield f"It blends {'; '.join(f'{members[n] / total:.0%} {n}' for n in heaviest)}."
+    if simpler := result.get("simpler"):
+        yield f"A simpler model is as good within noise: {simpler}. --simplest picks it."
+    folds = result["split"]["folds"]
+    is_corrected = _figure(result["score"]) != _figure(result["leaderboard"][0]["score"])
+    yield (
+        f"Its scores on {folds} held-out fold{'s' * (folds > 1)}"
+        + ", corrected for the luck of being picked from many" * is_corrected
+        + ":"
+    )
 
 
 def scores(result: Result) -> None:
     _line(f"Scores on {result['rows']:,} test rows:")
     _metrics(result)
+    if _mark(result):
+        _line(f"\n{_DOUBT}")
+
+
+def _mark(result: Result) -> str:
+    return " (doubtful)" if result.get("doubtful") else ""
 
 
 def inspection(result: Result) -> None:
@@ -72,7 +104,7 @@ def _metrics(result: Result) -> None:
         [name, _figure(m["value"]), _range(m["low"], m["high"]), _figure(m["baseline"])]
         for name, m in result["metrics"].items()
     ]
-    _table(["metric", "score", "95% interval", result["baseline_rule"]], rows)
+    _table(["metric", "score" + _mark(result), "95% interval", result["baseline_rule"]], rows)
     matrix = result.get("confusion")
     if not matrix or len(matrix["classes"]) > _MOST_CLASSES:
         return

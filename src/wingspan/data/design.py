@@ -40,7 +40,7 @@ class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.gappy_ = np.array(gappy, dtype=np.int64)
 
         self.levels_ = {}
-        for j in np.flatnonzero(~is_number & (np.array(self.kinds) != "text")):
+        for j in np.flatnonzero(~is_number & (np.array(self.kinds) != "text")).tolist():
             counts = np.bincount(X[~np.isnan(X[:, j]), j].astype(np.intp))
             common = np.argsort(-counts, kind="stable")[: self.max_levels]
             self.levels_[j] = np.sort(common[counts[common] > 0]).astype(np.float64)

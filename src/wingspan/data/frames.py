@@ -64,7 +64,8 @@ def join(table: Table, extra: Table) -> Table:
     return replace(table, columns=columns, categorical=table.categorical | extra.categorical)
 
 
-def parquet_chunks(path: Path) -> Iterator[Table]:
+def parquet_chunks(path: Path, groups: range | None = None) -> Iterator[Table]:
+    """All rows, or those of some row groups."""
     import pyarrow.parquet as pq
 
     try:
@@ -72,10 +73,10 @@ def parquet_chunks(path: Path) -> Iterator[Table]:
             names = file.schema_arrow.names
             index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
             names = [name for name in names if not (name in index and name.startswith("__"))]
-            first = 1
-            for batch in file.iter_batches(
-                max(256, CHUNK_CELLS // max(1, len(names))), None, names
-            ):
+            skipped = range(groups.start if groups else 0)
+            first = 1 + sum(file.metadata.row_group(i).num_rows for i in skipped)
+            size = max(256, CHUNK_CELLS // max(1, len(names)))
+            for batch in file.iter_batches(size, groups, names):
                 rows = np.arange(first, first + len(batch))
                 yield _typed_table(str(path), batch.schema.names, batch.columns, rows, named=True)
                 first += len(batch)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow as pa
 from wingspan.data import delimited
 from wingspan.data.frames import frame_table, parquet_chunks
 from wingspan.data.grid import Expected, body_chunks, grid_chunks
-from wingspan.data.table import ReadOptions, Table, as_text, column_names, concatenate, fold
+from wingspan.data.table import ReadOptions, Table, column_names, concatenate, fold, stack
 from wingspan.data.workbook import workbook_chunks
 from wingspan.errors import DataError
 
@@ -21,6 +22,8 @@ MAX_TABLE_BYTES = 16 * 2**30  # Of a table that is read whole.
 _PARQUET = (".parquet", ".pq")
 _WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _JSON = (".jsonl", ".ndjson", ".json")
+_IN_FOLDERS = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", *_PARQUET)
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_table(data: Any, options: ReadOptions, expected: Expected) -> Table:
@@ -44,7 +47,12 @@ def read_table(data: Any, options: ReadOptions, expected: Expected) -> Table:
 def read_chunks(data: Any, options: ReadOptions, expected: Expected) -> Iterator[Table]:
     """The table's rows in order, in pieces of bounded size. There is at least one row."""
     is_path = isinstance(data, str | os.PathLike)
-    chunks = _file_chunks(Path(data), options, expected) if is_path else iter([frame_table(data)])
+    if not is_path:
+        chunks = iter([data if isinstance(data, Table) else frame_table(data)])
+    elif Path(data).is_dir():
+        chunks = folder_chunks(Path(data), table_files(Path(data)), options, expected)
+    else:
+        chunks = _file_chunks(Path(data), options, expected)
     first = next(chunks, None)
     if not first or not first.columns:
         raise DataError(f"{data if is_path else 'The data'} has no rows of data.")
@@ -65,15 +73,99 @@ def read_folder(
             has, lacks = (
                 tables[[bool(f) for f in found].index(flag)].source for flag in (True, False)
             )
-            raise DataError(f"{lacks} lacks the column {name!r}, which {has} has. They must agree.")
+            raise _disagreement(lacks, name, has)
         parts = [table.columns[str(own)] for table, own in zip(tables, found, strict=True)]
-        alike = len({part.type for part in parts}) == 1
-        columns[str(found[0])] = pa.concat_arrays(parts if alike else list(map(as_text, parts)))
+        columns[str(found[0])] = stack(parts)
     files = pa.array(names, pa.large_string())
     columns.pop("file", None)
     columns["file"] = files.take(np.repeat(np.arange(len(names)), list(map(len, tables))))
     rows = np.concatenate([table.rows for table in tables])
     return replace(tables[0], source=str(folder), columns=columns, rows=rows, joined=True)
+
+
+def folder_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Files at any depth, in order, but for hidden ones and such as Spark's `_SUCCESS`."""
+    if (real := folder.resolve()) in above:  # A link back up the tree.
+        return
+    for child in sorted(folder.iterdir()):
+        if not child.name.startswith((".", "_", "~$")) or "=" in child.name[1:]:
+            yield from folder_files(child, above | {real}) if child.is_dir() else [child]
+
+
+def table_files(folder: Path) -> list[Path]:
+    """The parts of a table. Writers leave files of no bytes for parts with no rows."""
+    return [p for p in folder_files(folder) if _suffix(p) in _IN_FOLDERS and p.stat().st_size]
+
+
+def folder_chunks(
+    folder: Path, files: Sequence[Path], options: ReadOptions, expected: Expected
+) -> Iterator[Table]:
+    """The rows of all files, under the column names of the first."""
+    top = folder_heading(folder, files, options, expected)
+    for path in files:
+        yield from part_chunks(folder, path, options, expected, top)
+
+
+def part_chunks(
+    folder: Path,
+    path: Path,
+    options: ReadOptions,
+    expected: Expected,
+    top: Table | None,
+    groups: range | None = None,
+) -> Iterator[Table]:
+    """One file of a table, with the columns of `top`. A folder such as `year=2024` is a column."""
+    pairs = (name.partition("=") for name in path.relative_to(folder).parts[:-1])
+    given = {unquote(name): unquote(value) for name, mark, value in pairs if name and mark}
+    if top is not None:
+        expected = Expected(list(top.columns) * top.named, not top.named, top.encoding)
+    chunks = parquet_chunks(path, groups) if groups else _file_chunks(path, options, expected)
+    for chunk in chunks:
+        added = {
+            name: pa.repeat(
+                pa.scalar(text * (text != _NO_PARTITION), pa.large_string()), len(chunk)
+            )
+            for name, text in given.items()
+            if not chunk.find(name)
+        }
+        chunk = replace(chunk, columns={**chunk.columns, **added})
+        yield chunk if top is None else _conform(chunk, top)
+
+
+def folder_heading(
+    folder: Path, files: Sequence[Path], options: ReadOptions, expected: Expected
+) -> Table:
+    """The first file's columns with no rows, and none for a separator at the end of each row."""
+    chunks = (c for path in files for c in part_chunks(folder, path, options, expected, None))
+    if (chunk := next(chunks, None)) is None:
+        raise DataError(f"{folder} " + ("has no rows of data." if files else "holds no tables."))
+    names = list(chunk.columns)
+    while chunk.named and len(names) > 1 and _is_padding(chunk, names[-1]):
+        names.pop()
+    return replace(chunk, columns={name: chunk.columns[name] for name in names})[:0]
+
+
+def _is_padding(chunk: Table, name: str) -> bool:
+    is_unnamed = chunk.separator and name == f"column{list(chunk.columns).index(name) + 1}"
+    return bool(is_unnamed) and not any(chunk.levels(name)[1])
+
+
+def _conform(chunk: Table, top: Table) -> Table:
+    found = {name: chunk.find(name) for name in top.columns}
+    for name in (name for name, own in found.items() if own is None):
+        raise _disagreement(chunk.source, name, top.source)
+    for name in chunk.columns.keys() - found.values():
+        if not _is_padding(chunk, name):
+            raise _disagreement(top.source, name, chunk.source)
+    return replace(chunk, columns={name: chunk.columns[str(own)] for name, own in found.items()})
+
+
+def _disagreement(lacks: str, name: str, has: str) -> DataError:
+    return DataError(f"{lacks} lacks the column {name!r}, which {has} has. They must agree.")
+
+
+def is_parquet(path: Path) -> bool:
+    return _suffix(path) in _PARQUET
 
 
 def is_separated_text(path: Path) -> bool:

@@ -149,11 +149,14 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def concatenate(chunks: Sequence[Table]) -> Table:
-    columns = {
-        name: pa.concat_arrays([chunk.columns[name] for chunk in chunks])
-        for name in chunks[0].columns
-    }
+    columns = {name: stack([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
     return replace(chunks[0], columns=columns, rows=np.concatenate([c.rows for c in chunks]))
+
+
+def stack(parts: Sequence[pa.Array]) -> pa.Array:
+    """One column of parts whose types may differ, as between files."""
+    alike = len({part.type for part in parts}) == 1
+    return pa.concat_arrays(parts if alike else list(map(as_text, parts)))
 
 
 def column_names(header: Sequence[str], source: str) -> list[str]:

@@ -95,7 +95,7 @@ class _Dense(BaseEstimator):
             for x, each, w in [(X, y, weights), *watch]
         )
         if not parts and self.cv:
-            data, *parts = (tuple(each[rows] for each in data) for rows in self.cv[0])  # type: ignore[assignment]
+            data, *parts = (tuple(each[rows] for each in data) for rows in self.cv[0])
         sample = tuple(each[:: 1 + len(each) // 1000] for each in data)
 
         # For all watched rows, and then for each part: the least loss, its check, its weights.
@@ -105,7 +105,7 @@ class _Dense(BaseEstimator):
             losses = [self._loss(layers, *part) for part in parts]
             self.history_.append({"epoch": epoch, "loss": self._loss(layers, *sample)})
             self.history_[-1] |= {"validation_loss": float(np.mean(losses))} if parts else {}
-            now = [(loss, check, layers) for loss in [np.mean(losses or -check), *losses]]
+            now = [(loss, check, layers) for loss in [float(np.mean(losses or -check)), *losses]]
             best = [
                 new if new[0] < old[0] and check - old[1] <= _PATIENCE else old
                 for old, new in zip(best or now, now, strict=True)

@@ -130,7 +130,7 @@ def check_labels(
     classes, labels = _encode(np.asarray(y))
     weight = check_weight(sample_weight, len(labels))
     if class_weight is not None:
-        factors = _class_factors(class_weight, classes.tolist(), class_totals(labels, weight))
+        factors = class_factors(class_weight, classes.tolist(), class_totals(labels, weight))
         weight = weight * factors[labels]
     unweighted = sample_weight is None and class_weight is None
     if (len(classes) if unweighted else np.count_nonzero(class_totals(labels, weight))) < 2:
@@ -138,11 +138,11 @@ def check_labels(
     return classes, labels, weight
 
 
-def class_totals(labels: Ints, weight: Floats) -> Floats:
-    return np.asarray(np.bincount(labels, weight), np.float64)
+def class_totals(labels: Ints, weight: Floats, classes: int = 0) -> Floats:
+    return np.asarray(np.bincount(labels, weight, classes), np.float64)
 
 
-def _class_factors(class_weight: Any, classes: list[Any], totals: Floats) -> Floats:
+def class_factors(class_weight: Any, classes: list[Any], totals: Floats) -> Floats:
     if isinstance(class_weight, str) and class_weight == "balanced":
         even = totals.sum() / np.count_nonzero(totals)
         return np.asarray(even / np.where(totals > 0, totals, np.inf))

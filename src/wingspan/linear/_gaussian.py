@@ -39,6 +39,46 @@ class _Moments:
 
 
 @dataclass(frozen=True)
+class Scatter:
+    """What some rows say of each class. Those of two sets of rows add up."""
+
+    kind: str  # Of covariance.
+    totals: Floats
+    means: Floats
+    squares: Floats  # About the means, and shaped like the covariance.
+
+    @classmethod
+    def of(cls, design: Design, labels: Ints, weight: Floats, classes: int, kind: str) -> "Scatter":
+        totals, d = class_totals(labels, weight, classes), design.n_features
+        shapes = {"shared": (1, d, d), "per-class": (classes, d, d), "diagonal": (classes, d)}
+        if kind != "diagonal" and np.prod(shapes[kind], dtype=float) > _MAX_CELLS:
+            raise OptionError(f"{d} columns are too many for covariance={kind!r}: use 'diagonal'.")
+        means, squares = np.zeros((classes, d)), np.zeros(shapes[kind])
+        for k in np.flatnonzero(totals):
+            rows = np.flatnonzero((labels == k) & (weight > 0))
+            means[k], own = _class_moments(design, rows, weight[rows], kind == "diagonal")
+            squares[0 if kind == "shared" else k] += own
+        return cls(kind, totals, means, squares)
+
+    def __add__(self, other: "Scatter") -> "Scatter":
+        totals, apart = self.totals + other.totals, other.means - self.means
+        share = (other.totals / np.where(totals > 0, totals, 1.0))[:, None]
+        form = {"shared": "ki,kj->ij", "per-class": "ki,kj->kij", "diagonal": "ki,ki->ki"}
+        between = np.einsum(form[self.kind], self.totals[:, None] * share * apart, apart)
+        squares = self.squares + other.squares + between
+        return Scatter(self.kind, totals, self.means + share * apart, squares)
+
+    def moments(self) -> _Moments:
+        totals, means, squares = self.totals, self.means, self.squares
+        within = squares.sum(axis=0) if self.kind == "diagonal" else np.einsum("kjj->j", squares)
+        apart = means - means[totals.argmax()]  # Exactly zero in a constant column.
+        between = totals @ (apart - totals @ apart / totals.sum()) ** 2
+        scale = np.sqrt((within + between) / totals.sum())
+        counts = totals.sum() if self.kind == "shared" else np.where(totals > 0, totals, 1.0)
+        return _Moments(totals, means, (squares.T / counts).T, np.where(scale > 0, scale, 1.0))
+
+
+@dataclass(frozen=True)
 class _Densities:
     """A class's score is `offset - ‖(x - mean) · whitener‖² / 2`."""
 
@@ -130,7 +170,10 @@ class GaussianClassifier(ScoringClassifier):
         self.shrinkage_ = best_candidate(
             shares, shares if self.cv_losses_ is None else self.cv_losses_
         )
-        moments = _moments(design, labels, weight, self.covariance)
+        return self._adopt(Scatter.of(design, labels, weight, len(self.classes_), self.covariance))
+
+    def _adopt(self, scatter: Scatter) -> Self:
+        moments = scatter.moments()
         self.priors_, self.means_ = self._priors(moments.totals), moments.means
         covariance = _shrunk(moments.covariance, self.shrinkage_)
         self.covariance_ = covariance[0] if self.covariance == "shared" else covariance
@@ -159,7 +202,7 @@ class GaussianClassifier(ScoringClassifier):
         totals, mass = np.zeros(len(shares)), 0.0
         for train, valid in self._folds(design.x, labels, weight, groups):
             own = weight * np.bincount(train, minlength=len(weight))
-            moments = _moments(design, labels, own, self.covariance)
+            moments = Scatter.of(design, labels, own, len(self.classes_), self.covariance).moments()
             priors = self._priors(moments.totals)
             if not len(valid := valid[priors[labels[valid]] > 0]):
                 continue
@@ -184,24 +227,6 @@ class GaussianClassifier(ScoringClassifier):
             lengths.append(graph.op("ReduceSumSquare", white, axis))
         halves = graph.op("Mul", graph.op("Concat", *lengths, axis=1), 0.5)
         return graph.op("Sub", densities.offsets, halves)
-
-
-def _moments(design: Design, labels: Ints, weight: Floats, kind: str) -> _Moments:
-    totals, d = class_totals(labels, weight), design.n_features
-    shapes = {"shared": (1, d, d), "per-class": (len(totals), d, d), "diagonal": (len(totals), d)}
-    if kind != "diagonal" and np.prod(shapes[kind], dtype=float) > _MAX_CELLS:
-        raise OptionError(f"{d} columns are too many for covariance={kind!r}: use 'diagonal'.")
-    means, scatter = np.zeros((len(totals), d)), np.zeros(shapes[kind])
-    for k in np.flatnonzero(totals):
-        rows = np.flatnonzero((labels == k) & (weight > 0))
-        means[k], own = _class_moments(design, rows, weight[rows], kind == "diagonal")
-        scatter[0 if kind == "shared" else k] += own
-    within = scatter.sum(axis=0) if kind == "diagonal" else np.einsum("kjj->j", scatter)
-    apart = means - means[totals.argmax()]  # Exactly zero in a constant column.
-    between = totals @ (apart - totals @ apart / totals.sum()) ** 2
-    scale = np.sqrt((within + between) / totals.sum())
-    counts = totals.sum() if kind == "shared" else np.where(totals > 0, totals, 1.0)
-    return _Moments(totals, means, (scatter.T / counts).T, np.where(scale > 0, scale, 1.0))
 
 
 def _class_moments(

@@ -162,7 +162,7 @@ class LeastSquaresClassifier(LinearClassifier):
             super()._fit(task, alphas, groups)
             return
         own = part.task(task)
-        targets = _targets(own.labels, own.outputs)
+        targets = class_targets(own.labels, own.outputs)
         self.cv_losses_, solve = _leave_one_out(
             own.design, targets, own.weight, alphas, own.workers
         )
@@ -174,15 +174,15 @@ class LeastSquaresClassifier(LinearClassifier):
         self._adopt(task, part.widen(solution.params), [solution], folds)
 
     def _solve(self, task: Task, alphas: Sequence[float]) -> Iterator[Solution]:
-        targets = _targets(task.labels, task.outputs)
+        targets = class_targets(task.labels, task.outputs)
         solve = _solver(task.design, targets, task.weight, np.array(alphas), task.workers)
         return (Solution(solve(alpha), 1, True) for alpha in alphas)
 
     def _loss(self, scores: Floats, labels: Ints) -> Floats:
-        return np.asarray(np.square(scores - _targets(labels, scores.shape[1])).mean(axis=1))
+        return np.asarray(np.square(scores - class_targets(labels, scores.shape[1])).mean(axis=1))
 
 
-def _targets(labels: Ints, outputs: int) -> Floats:
+def class_targets(labels: Ints, outputs: int) -> Floats:
     return np.where(labels[:, None] == (np.arange(outputs) if outputs > 1 else 1), 1.0, -1.0)
 
 

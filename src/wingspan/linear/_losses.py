@@ -44,19 +44,24 @@ class Task:
 
 @dataclass(frozen=True)
 class Point:
-    """The objective at `params`. `curvature` is the trace of each row's Hessian in its scores."""
+    """The objective at `params`. `curvature` is the trace of each row's Hessian in its scores.
+
+    Where rows are too many to hold, a pass may bring the unpenalised `hessian` with it.
+    `curvature` is then its diagonal.
+    """
 
     params: Floats
     value: float
     gradient: Floats
     curvature: Floats
+    hessian: Floats | None = None
 
     def penalised(self, alpha: float) -> "Point":
         """The same point under a penalty that is stronger by `alpha`."""
         coef, gradient = self.params[:-1], self.gradient.copy()
         gradient[:-1] += alpha * coef
         value = self.value + alpha / 2 * float(np.vdot(coef, coef))
-        return Point(self.params, value, gradient, self.curvature)
+        return Point(self.params, value, gradient, self.curvature, self.hessian)
 
 
 class Loss(ABC):

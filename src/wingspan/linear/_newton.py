@@ -51,7 +51,8 @@ class _InverseHessian:
 
     def _build(self, point: Point, alpha: float, n_iter: int, effort: float) -> None:
         loss = self._loss
-        kind = best_within(loss, max(100, 3 * n_iter) * loss.pass_cost + 10 * _NEGLIGIBLE_COST)
+        budget = max(100, 3 * n_iter) * loss.pass_cost + 10 * _NEGLIGIBLE_COST
+        kind = best_within(loss, budget) if point.hessian is None else Full
         self.base = kind(loss, point, alpha, effort)
         self.price = kind.cost(loss) / loss.pass_cost  # In passes over the data.
         self.free = kind is Full and kind.cost(loss) < _NEGLIGIBLE_COST
@@ -103,13 +104,15 @@ class _InverseHessian:
         return min(shrink * (2.0 if point.params.shape[1] == 1 else 10.0), 1e4)
 
 
-def minimise(loss: Loss, alphas: Sequence[float], tol: float, max_iter: int) -> Iterator[Solution]:
+def minimise(
+    loss: Loss, alphas: Sequence[float], tol: float, max_iter: int, start: Floats | None = None
+) -> Iterator[Solution]:
     """For each penalty, iterate until the objective is within a fraction `tol` of its minimum.
 
     Each starts from the last one's point and Hessian, so the strongest should come first.
     """
     previous = alphas[0]
-    start = _warm_start(loss, previous)
+    start = _warm_start(loss, previous) if start is None else start
     point = cold_start(loss, previous) if start is None else loss.evaluate(start, previous)
     require_finite(loss, point)
     model = _InverseHessian(loss, point, previous, _ROUGH_EFFORT if start is None else _WARM_EFFORT)
@@ -154,7 +157,8 @@ def _descend(
             continue
         if model.age == 0 and length < 0.5 and gap < 0.1 * point.value:
             effort *= 2  # A new Hessian that misleads this near the minimum had too few rows.
-        if model.free and gap > 1e-3 * point.value:  # This Hessian is about to be replaced.
+        is_outdated = model.free and gap > 1e-3 * point.value
+        if is_outdated or found.hessian is not None:
             model.rebuild(found, alpha, len(values), effort)
         else:
             model.learn(point, found)

@@ -143,6 +143,10 @@ class Full(Preconditioner):
 
     def __init__(self, loss: Loss, point: Point, alpha: float, effort: float) -> None:
         design = self._design = loss.design
+        if point.hessian is not None:
+            self._matrix, self._floor = point.hessian, -1.0
+            self.set_penalty(alpha)
+            return
         rows, boost = sample_rows(design, point.curvature, max(2048, effort * self._size(loss)))
         for dtype in _precisions(design) if self.cost(loss) > 1e6 else [np.float64]:
             if dtype == np.float32 and effort <= 1 and self._is_sketched(loss):

@@ -97,7 +97,7 @@ def _add(axes: Axes, marks: Marks, is_crowded: bool, has_ground: bool) -> None:
         axes.vlines(marks.x, *np.asarray(marks.y), color=marks.colour, alpha=0.4, linewidth=1.7)
         return
     [line] = axes.plot(marks.x, marks.y, color=marks.colour)
-    line.set(**_STYLES[marks.style])  # type: ignore[arg-type]
+    line.set(**_STYLES[marks.style])
     if marks.style == "dots":
         line.set(markersize=3 if is_crowded else 4.5, alpha=0.35 if is_crowded else 0.65)
     if has_ground:

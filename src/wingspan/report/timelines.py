@@ -40,7 +40,8 @@ def class_timelines(evidence: Evidence) -> tuple[list[Stretch], dict[int, str]]:
                 f"{_where(evidence, rows)} Wrong for {percent(is_wrong[rows].mean())} of them.",
                 stop - start,
                 traces(evidence.x.frames[start:stop]),
-                *(_runs(times - start, each[rows]) for each in (evidence.y, evidence.answers)),
+                _runs(times - start, evidence.y[rows]),
+                _runs(times - start, evidence.answers[rows]),
                 wrong,
             )
         )

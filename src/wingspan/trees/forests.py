@@ -109,9 +109,30 @@ class _Forest(BaseEstimator):
 
 class ForestClassifier(ClassifierMixin, _Forest):
     __doc__ = f"""{_Forest.__doc__}
-    With two classes a leaf gives their shares, and with more it votes for the commonest. One vote
-    is spread over all classes, so that none is impossible.
+    With two classes a leaf gives their shares, and with more it votes for the commonest. A share
+    `smoothing`, by default one vote's worth, is spread over all, so that none is impossible.
     """
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int = 100,
+        max_features: float = 0.5,
+        min_samples_leaf: int | None = None,
+        max_leaves: int = 120_000,
+        smoothing: float | None = None,
+        max_seconds: float | None = None,
+        random_state: int = 0,
+    ) -> None:
+        super().__init__(
+            n_estimators=n_estimators,
+            max_features=max_features,
+            min_samples_leaf=min_samples_leaf,
+            max_leaves=max_leaves,
+            max_seconds=max_seconds,
+            random_state=random_state,
+        )
+        self.smoothing = smoothing
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
@@ -119,10 +140,13 @@ class ForestClassifier(ClassifierMixin, _Forest):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("The labels hold only one class; at least two are needed.")
+        if not 0 <= (self.smoothing or 0) < 1:
+            raise ValueError("smoothing is a share, below 1.")
         self.n_sums_ = len(self.classes_) if len(self.classes_) > 2 else 1
         self._grow(
             ExtraTreeClassifier if self.n_sums_ > 1 else ExtraTreeRegressor, X, codes, sample_weight
         )
+        self.smoothing_ = self.smoothing or 1 / (len(self.trees_) + 1)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -141,7 +165,7 @@ class ForestClassifier(ClassifierMixin, _Forest):
         return graph.model()
 
     def _smoothing(self) -> tuple[np.ndarray, np.ndarray]:
-        kept = len(self.trees_) / (len(self.trees_) + 1)
+        kept = 1 - self.smoothing_
         slope, offset = np.array([[-1, 1], [1, 0]] if self.n_sums_ == 1 else [[1], [0]])
         return kept * slope, kept * offset + (1 - kept) / len(self.classes_)
 

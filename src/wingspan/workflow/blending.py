@@ -28,7 +28,7 @@ _FLOOR = 1e-6  # Of a member's probabilities, so that no member can veto a class
 _MOST_CELLS = 150_000  # Rows times outputs, that weights are learned from.
 _LEAST_SHARE = 0.04  # A lighter member is not worth its cost in predicting.
 # Penalties, against the summed log likelihood, so they matter only where rows are few.
-_TOWARDS_EQUAL, _TOWARDS_ONE = 10.0, 20.0
+_TOWARDS_EQUAL, _TOWARDS_ONE = 3.0, 20.0
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -11,8 +12,10 @@ import numpy as np
 from wingspan.data.collection import held_out
 from wingspan.data.examples import Request
 from wingspan.errors import DataError
+from wingspan.evaluation.copies import fingerprints
 from wingspan.evaluation.intervals import prediction_margin
 from wingspan.evaluation.splits import Fold, make_folds
+from wingspan.launch import place
 from wingspan.model import Model
 from wingspan.model.content import Content
 from wingspan.model.scoring import read_answers
@@ -26,12 +29,14 @@ from wingspan.workflow.jobs import Study
 from wingspan.workflow.journal import Journal
 from wingspan.workflow.lab import Lab, Progress
 from wingspan.workflow.options import Options
-from wingspan.workflow.problem import Problem, prepare
+from wingspan.workflow.overlap import check_overlap
+from wingspan.workflow.problem import Problem
 from wingspan.workflow.race import Race
 from wingspan.workflow.ranking import Outcome, rank
 from wingspan.workflow.reporting import write_report
 from wingspan.workflow.search import in_turn
 from wingspan.workflow.summary import announce, split_rule, summarise
+from wingspan.workflow.team import Team
 from wingspan.workflow.workers import start_workers
 
 log = logging.getLogger(__name__)
@@ -64,50 +69,55 @@ def fit(
         data, target = (data, target), None
     options = Options.from_keywords({"target": target, **keywords})
     progress(0, "reading")
-    if chunked.applies(data, options):
-        return chunked.fit(data, options, progress, started)
-    problem = prepare(data, options)
+    problem, large = chunked.prepare(data, options, progress)
     decider = make_decider(problem, options)
     announce(problem, options)
-    content, study = (
-        _unfitted(problem, options),
-        Study(problem, options, _outer_folds(problem, options)),
-    )
-    test, test_rows = _test_data(content, data, options)
+    study = Study(problem, options, large.folds if large else _outer_folds(problem, options))
+    content = _unfitted(problem, options)
+    test, test_rows = _test_data(problem, content, data, options)
 
     budget = options.budget or (60 if problem.kind == "table" else 300)
     closing = min(_REPORT_SECONDS, 0.1 * budget) * bool(options.report_file)
-    clock = Clock(budget * (1 if study.is_race else 0.95) - closing, started)
-    journal = Journal.open(problem, options, clock)
-    with journal.kept_if_useful():
-        candidates = choose_candidates(
-            Context(problem, options, clock, test_rows, journal.remember)
-        )
-        with start_workers(study) as workers, clock.running():
-            lab = Lab(study, workers, clock, journal, progress)
-            _search(lab, candidates, test_rows)
-            progress(0.95, "finishing")
-            outcome, model = _choose(lab, content, decider)
-            summary = model.content.summary
-            assert isinstance(summary, dict)
-            if test is not None:
-                summary["test"] = model.evaluate(
-                    test, relabel=options.relabel, **vars(options.reading)
-                )
-            if options.report_file:
-                spare = max(clock.left, 0.02 * budget * (problem.kind == "table"))
-                is_stopped = clock.stop.is_set()
-                summary["learning_curve"] = (
-                    None if is_stopped else curves.learning_curve(lab, spare)
-                )
-            summary["seconds"] = round(time.monotonic() - started, 2)
-            if options.output:
-                model.save(options.output)
-                log.info(f"Saved {options.output}.")
-            if options.report_file:
-                write_report(options.report_file, model, lab, outcome, data)
+    seconds = budget * (1 if study.is_race else 0.95) - closing + (large.unbudgeted if large else 0)
+    clock, team = Clock(seconds, started), Team(study) if place().ranks > 1 else None
+    if team and not team.leads:
+        return team.follow(clock, test_rows)
+
+    with ExitStack() as stack:
+        stack.enter_context(team.leading() if team else nullcontext())
+        journal = stack.enter_context(Journal.open(problem, options, clock).kept_if_useful())
+        context = Context(problem, options, clock, test_rows, journal.remember, journal.keep)
+        candidates = team.plan(context) if team else choose_candidates(context)
+        workers = team or stack.enter_context(start_workers(study))
+        stack.enter_context(clock.running())
+        lab = Lab(study, workers, clock, journal, progress)
+        _search(lab, large.learn(lab, candidates, progress) if large else candidates, test_rows)
+
+        progress(0.95, "finishing")
+        outcome, model = _choose(lab, content, decider)
+        summary = model.content.summary
+        assert isinstance(summary, dict)
+        summary |= large.describe(lab, outcome) if large else {}
+        if test is not None:
+            summary["test"] = model.evaluate(test, relabel=options.relabel, **vars(options.reading))
+        if options.report_file and not clock.stop.is_set():
+            spare = max(clock.left, 0.02 * budget * (problem.kind == "table"))
+            summary["learning_curve"] = curves.learning_curve(lab, spare)
+        summary["seconds"] = round(time.monotonic() - started, 2)
+        _write(model, lab, outcome, data)
+    if team:
+        team.hand_out(model)
     progress(1, "done")
     return model
+
+
+def _write(model: Model, lab: Lab, outcome: Outcome, data: Any) -> None:
+    options = lab.study.options
+    if options.output:
+        model.save(options.output)
+        log.info(f"Saved {options.output}.")
+    if options.report_file:
+        write_report(options.report_file, model, lab, outcome, data)
 
 
 def _search(lab: Lab, candidates: list[Candidate], test_rows: int) -> None:
@@ -154,7 +164,7 @@ def _outer_folds(problem: Problem, options: Options) -> list[Fold]:
     return folds
 
 
-def _test_data(content: Content, data: Any, options: Options) -> tuple[Any, int]:
+def _test_data(problem: Problem, content: Content, data: Any, options: Options) -> tuple[Any, int]:
     """The test data and its size. A fault in it should show now, not when the budget is spent."""
     test = held_out(data) if options.test is None else options.test
     if test is None:
@@ -163,12 +173,13 @@ def _test_data(content: Content, data: Any, options: Options) -> tuple[Any, int]
         log.info(f"Only the training part is learned from; {test} is for testing.")
     request = Request(options.reading, scoring=True, relabel=options.relabel)
     try:
-        answers = read_answers(content, test, request, lambda x: np.empty((len(x), 0)))
+        answers = read_answers(content, test, request, fingerprints)
     except DataError as error:
         if options.test is not None:
             raise
         log.warning(f"There will be no test score. {error}")  # Nobody asked for one.
         return None, 0
+    check_overlap(problem, answers)
     return test, len(answers.predicted)
 
 

@@ -85,22 +85,29 @@ class Study:
         """In time order, no fold has learned from the latest rows, so a final fit is needed."""
         return self.is_race and candidate.bagged and self.problem.dependence.times is None
 
-    def perform(self, job: Job) -> Result:
-        start, problem, candidate = time.monotonic(), self.problem, job.candidate
-        train, valid = self._rows(job)
+    def train(self, job: Job) -> tuple[Fitted | None, Index]:
+        """The learner, and the rows that it learned from. Rows of one class teach nothing."""
+        problem, candidate, (train, valid) = self.problem, job.candidate, self._rows(job)
         if isinstance(problem.target, Classes) and not np.ptp(problem.y[train]):
-            constant = problem.baseline(train, valid)
-            return Result(constant, constant[:0], len(train), 0)
+            return None, train
         if candidate.most_rows and len(train) > candidate.most_rows:
             rng = np.random.default_rng([self.options.seed, job.fold or 0])
             train = np.sort(rng.choice(train, candidate.most_rows, replace=False))
         setup = Setup(problem, self.options, train, job.seconds, job.cores, job.checkpoint)
         setup = replace(setup, monitored=valid) if job.fold == 0 and job.share == 1 else setup
-        trainer, halves = self.trainer(candidate), self._halves(candidate, valid)
+        trainer = self.trainer(candidate)
         if not candidate.paced:
             setup = _affordable(trainer, setup, job.carried)
-        fitted = trainer.fit(setup, job.carried, [valid[half] for half in halves])
+        watched = [valid[half] for half in self._halves(candidate, valid)]
+        return trainer.fit(setup, job.carried, watched), setup.rows
 
+    def perform(self, job: Job) -> Result:
+        start, problem, candidate = time.monotonic(), self.problem, job.candidate
+        (fitted, train), valid = self.train(job), self._rows(job)[1]
+        if fitted is None:
+            constant = problem.baseline(train, valid)
+            return Result(constant, constant[:0], len(train), 0)
+        halves = self._halves(candidate, valid)
         before = time.monotonic()
         predicted = _predict(fitted, valid, halves)
         row_seconds = (time.monotonic() - before) / max(len(valid), 1)
@@ -110,9 +117,9 @@ class Study:
         return Result(
             predicted=predicted,
             probed=fitted.predict(problem.probe) if is_table else predicted[:0],
-            rows=len(setup.rows),
+            rows=len(train),
             row_seconds=row_seconds,
-            training_loss=_training_loss(fitted, setup.rows, len(valid)) if job.fold == 0 else None,
+            training_loss=_training_loss(fitted, train, len(valid)) if job.fold == 0 else None,
             chosen=candidate.chosen(fitted.learner),
             history=getattr(fitted.learner, "history_", ()),
             graph=fitted.graph() if is_table else b"",

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _FORMAT, _RUN = "wingspan-progress", "run.json"
-_KINDS = ("fit", "epochs")
+_KINDS = ("fit", "epochs", "npy")
 _ARRAYS = ("predicted", "probed")
 _FREE = {"jobs", "device"}  # A run may go on with other hardware.
 
@@ -46,7 +46,7 @@ class Journal:
         if journal.folder is None:
             return journal
         settings = {name: value for name, value in options.to_json().items() if name not in _FREE}
-        run = {"version": wingspan.__version__, "data": _fingerprint(problem), "options": settings}
+        run = {"version": wingspan.__version__, "data": fingerprint(problem), "options": settings}
         if options.resume and (journal.folder / _RUN).exists():
             journal._go_on(run)
         else:
@@ -59,11 +59,11 @@ class Journal:
         return journal
 
     @contextmanager
-    def kept_if_useful(self) -> Iterator[None]:
+    def kept_if_useful(self) -> Iterator["Journal"]:
         """Forget a run that ends well, or that ends with nothing to go on from."""
         is_done = False
         try:
-            yield
+            yield self
             is_done = not self._clock.stop.is_set()
         finally:
             if self.folder and (is_done or len(list(self.folder.iterdir())) == 1):
@@ -74,7 +74,7 @@ class Journal:
         assert self.folder is not None
         for pattern in (
             _RUN,
-            *(f"{'[0-9a-f]' * 16}.{kind}" for kind in _KINDS),
+            *(f"{'[0-9a-f]' * 16}*.{kind}" for kind in _KINDS),
             ".wingspan-*.part",
         ):
             for path in self.folder.glob(pattern):
@@ -95,6 +95,18 @@ class Journal:
             self.note_time()
         figure: T = self._run["plans"][name]
         return figure
+
+    def keep(self, name: str, compute: Callable[[], Any]) -> Any:
+        """A costly array. A resumed run gets the first run's, if that fitted in memory."""
+        path = self.place(name, ".npy")
+        if path and path.exists():
+            return np.load(path)
+        array = compute()
+        if path and isinstance(array, np.ndarray):
+            with files.atomic_write(path) as stream:
+                np.save(stream, array)
+            self.note_time()
+        return array
 
     def place(self, key: str, suffix: str) -> Path | None:
         name = hashlib.blake2b(f"{self._run.get('id')}{key}".encode(), digest_size=8).hexdigest()
@@ -142,7 +154,7 @@ class Journal:
         log.info(f"Resuming, with {max(self._clock.left, 0):.0f} s of the budget left.")
 
 
-def _fingerprint(problem: Problem) -> int:
+def fingerprint(problem: Problem) -> int:
     x, dependence = problem.x, problem.dependence
     arrays = [x.frames, x.starts, x.first, x.last] if isinstance(x, Timeline) else [x]
     arrays += [problem.y, problem.weights, dependence.groups, dependence.times]

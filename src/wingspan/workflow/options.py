@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from numbers import Integral
@@ -12,16 +13,11 @@ from wingspan.data.table import ReadOptions
 from wingspan.errors import OptionError, unknown
 from wingspan.evaluation.metrics import METRICS
 from wingspan.files import StrPath, is_replaceable
+from wingspan.launch import place
 
 Name = str | int  # Of a column; a number counts from 1.
 
-_UNRECORDED = (
-    "reading",
-    "output",
-    "report",
-    "resume",
-    "scheduler",
-)
+_UNRECORDED = ("reading", "output", "report", "resume", "scheduler")
 _RANGES = {"size": (1, 4096), "window": (2, 2**16), "horizon": (1, 2**20), "seed": (0, 2**31 - 1)}
 
 
@@ -114,6 +110,12 @@ class Options:
         return self.output_file.with_suffix(".html") if self.report and self.output_file else None
 
     @property
+    def target_names(self) -> list[str]:
+        """The targets that are given by name, rather than by place."""
+        texts = (each for each in self.target if isinstance(each, str))
+        return [text for text in texts if not re.fullmatch(r"last|\d{1,3}", text)]
+
+    @property
     def stated_task(self) -> str | None:
         """The task, where an option gives or implies it."""
         by_metric = next((task for task, names in METRICS.items() if self.metric in names), None)
@@ -131,7 +133,8 @@ class Options:
         if self.jobs not in (None, -1):
             return self.jobs or 1
         affinity = getattr(os, "sched_getaffinity", None)
-        return len(affinity(0)) if affinity else os.cpu_count() or 1
+        cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+        return max(1, cores // place().ranks_here)
 
     def to_json(self) -> dict[str, Any]:
         """A record of the run. Data that was passed as an option is only named."""

@@ -21,8 +21,8 @@ _LONGEST_FIT = 0.12  # Of the time of all slots together.
 _SLOW = 0.06  # Likewise.
 _MOST_KEPT = 7
 _WAVES = 4  # Of tuning.
-_ROWS_TO_TUNE = 500  # With fewer, the differences between settings are noise.
-_GAIN = 1e-3  # Of the loss, for which another wave is worth while.
+_ROWS_TO_TUNE = 1000  # With fewer, the differences between settings are noise.
+_GAIN = 3e-3  # Of the loss, for which another wave is worth while.
 
 
 class Race:
@@ -52,9 +52,8 @@ class Race:
             self._screen(variants, 1.2 * max(t.seconds for t in leaders) / self._slots)
             self._judge(variants)
             self._complete()
-            for (
-                trial
-            ) in variants:  # One that ran out of time would narrow every score to its folds.
+            # One that ran out of time would narrow every score to its folds.
+            for trial in variants:
                 if trial.depth < self._folds:
                     trial.is_dropped = True
                     self._weights.pop(trial, None)

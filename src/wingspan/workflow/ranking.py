@@ -60,11 +60,9 @@ def rank(study: Study, trials: Sequence[Trial], metric: str, decider: Decider) -
         field = [*field, *_blended(study, [each.trials[0] for each in field])]
     everyone = dict.fromkeys([*field, *singles])
     boards = {n: _Board(study, n, metric, decider) for n in {each.depth for each in everyone}}
-    entries = {each: boards[each.depth].entry(each) for each in everyone if each not in field}
     while True:
         board = boards[min(each.depth for each in field)]
         field = board.order(field)
-        entries |= {each: board.entry(each) for each in field}
         if field[0].depth == board.depth:
             break
         field = [each for each in field if each.depth > board.depth]
@@ -72,10 +70,12 @@ def rank(study: Study, trials: Sequence[Trial], metric: str, decider: Decider) -
     simpler = board.simpler(field)
     if simpler and study.options.simplest:
         field, simpler = [each for each in field if each.complexity <= simpler.complexity], None
-    sign = 1 if metric in LOSSES else -1
-    ordered = sorted(entries.values(), key=lambda entry: (-entry["folds"], sign * entry["score"]))
-    first = entries[field[0]]
-    leaderboard = [first, *(entry for entry in ordered if entry is not first)]
+    entries = {}
+    for each in everyone:
+        shared = boards[min(each.depth, board.depth)]
+        entries[each] = shared.entry(each, shared.ease(field[0], board))
+    first, sign = entries.pop(field[0]), 1 if metric in LOSSES else -1
+    leaderboard = [first, *sorted(entries.values(), key=lambda entry: sign * entry["score"])]
     return board.outcome(field, leaderboard, entries[simpler] if simpler else None)
 
 
@@ -123,7 +123,15 @@ class _Board:
         """The best first. A tie goes to the simpler."""
         return sorted(field, key=lambda each: (self._loss(each)[0], each.complexity))
 
-    def entry(self, contender: Contender) -> dict[str, Any]:
+    def ease(self, winner: Contender, whole: "_Board") -> float:
+        """How much easier these folds were for the winner than all of its folds."""
+        here, there = (
+            board._loss(winner)[0] + (self._metric not in LOSSES) for board in (self, whole)
+        )
+        return float(there / here) if min(here, there) > 1e-9 else 1
+
+    def entry(self, contender: Contender, ease: float) -> dict[str, Any]:
+        """Its distance from a perfect score is scaled by `ease`, so that all entries compare."""
         statistics = self._scorer.statistics(*self._answers(contender), self._metric == "roc_auc")
         estimate = self._scorer.estimates(statistics).get(self._metric)
         if estimate is None:
@@ -131,6 +139,11 @@ class _Board:
                 f"{self._metric} is undefined, because every validation row has the same answer. "
                 "Choose another --metric."
             )
+        perfect, least = float(self._metric not in LOSSES), -np.inf if self._metric == "r2" else 0
+        value, low, high = (
+            each if ease == 1 else max(least, perfect + ease * (each - perfect))
+            for each in (estimate["value"], estimate["low"], estimate["high"])
+        )
         bags = self._study.bags
         row_seconds = sum(
             result.row_seconds
@@ -139,8 +152,8 @@ class _Board:
         )
         return {
             "model": contender.name,
-            "score": estimate["value"],
-            "interval": [estimate["low"], estimate["high"]],
+            "score": value,
+            "interval": [low, high],
             "folds": self.depth,
             "seconds": round(sum(trial.seconds for trial in contender.trials), 2),
             "predict_seconds": float(f"{row_seconds:.2g}"),

@@ -35,7 +35,9 @@ def announce(problem: Problem, options: Options) -> None:
         if use.startswith("left out"):
             by_reason[use.capitalize()].append(name)
     for why, names in by_reason.items():
-        hint = " --type COL=number, category, date or text keeps one." if "identifier" in why else ""
+        hint = (
+            " --type COL=number, category, date or text keeps one." if "identifier" in why else ""
+        )
         log.info(f"{why}: {listing(names, 20)}.{hint}")
     log.info(f"Learning from {counted(len(problem.y), 'row')}, split {split_rule(problem)}.")
     for finding in problem.findings:
@@ -108,13 +110,10 @@ def _no_signal(problem: Problem, outcome: Outcome) -> list[Finding]:
 
 
 def _overfit(problem: Problem, outcome: Outcome) -> list[Finding]:
-    """A lone learner that gains much over the baseline on its own rows, and little on others.
-
-    Averages of many, such as forests, fit their own rows closely by design.
-    """
+    """A lone learner that gains much over the baseline on its own rows, and little on others."""
     [trial, *others], scorer = outcome.winner.trials, outcome.scorer
     own = trial.results[0].training_loss
-    if others or own is None or trial.candidate.bagged:
+    if others or own is None or trial.candidate.memorises:
         return []
     held_out, baseline = (
         float(np.average(row_losses(scorer.y, each), weights=scorer.bootstrap.weights))

@@ -41,7 +41,7 @@ class Trial:
 
     @property
     def refit_seconds(self) -> float:
-        return 1.2 * self.fit_seconds if self.candidate.carry else 0
+        return self.candidate.refit_cost * self.fit_seconds if self.candidate.carry else 0
 
     def carried(self) -> dict[str, Any]:
         """The settings that its folds chose, so that another fit need not choose again."""

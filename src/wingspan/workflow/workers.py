@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from wingspan.workflow.cluster import connect
+from wingspan.errors import OptionError
+from wingspan.workflow.cluster import Cluster, join
 from wingspan.workflow.jobs import Job, Result, Study
 
 _CELLS_AT_ONCE = 20_000_000  # Each fit copies its rows, and a large one keeps all cores busy.
@@ -25,12 +26,23 @@ class Workers(Protocol):
 @contextmanager
 def start_workers(study: Study) -> Iterator[Workers]:
     if study.options.scheduler:
-        with connect(study.options.scheduler) as client:
-            yield _Cluster(client, study)
+        require_table(study.problem.kind)
+        with join(study.options.scheduler, study.portable(), _Local(study).slots) as cluster:
+            yield _Remote(cluster)
         return
     # Fits side by side would only be slowed by threads of their own.
     with threadpool_limits(1 if study.is_race else None, "blas"):
         yield _Local(study)
+
+
+def require_table(kind: str) -> None:
+    """Other kinds have one costly fit, rather than many that could run side by side."""
+    if kind != "table":
+        raise OptionError(
+            f"--scheduler spreads fits on tables, and this is {kind} data. Leave it out or, to "
+            "train a network on several machines, start `torchrun -m wingspan fit ...` on each. "
+            "If a folder holds the parts of one table, pass --kind table."
+        )
 
 
 class _Local:
@@ -44,26 +56,12 @@ class _Local:
         return self._study.perform(job)
 
 
-class _Cluster:
+class _Remote:
     is_local = False
 
-    def __init__(self, client: Any, study: Study) -> None:
-        self.slots = self.cores = sum(client.nthreads().values())
-        self._client = client
-        [self._study] = client.scatter([study.portable()], broadcast=True, hash=False)
+    def __init__(self, cluster: Cluster[Study]) -> None:
+        self.slots = self.cores = cluster.slots
+        self._cluster = cluster
 
     def run(self, job: Job) -> Result:
-        future = self._client.submit(_perform, self._study, _Sealed(job), pure=False)
-        result: Result = future.result()
-        return result
-
-
-class _Sealed:
-    """Dask would take a dataclass apart to look for tasks in it."""
-
-    def __init__(self, job: Job) -> None:
-        self.job = job
-
-
-def _perform(study: Study, sealed: _Sealed) -> Result:
-    return study.perform(sealed.job)
+        return self._cluster.run(Study.perform, job)

@@ -1,0 +1,124 @@
+"""Whether data is one table in several files, and how much of it can be held at once."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from wingspan.data.collection import SUFFIXES, parts_of
+from wingspan.data.grid import Expected
+from wingspan.data.read import MAX_TABLE_BYTES, folder_files, folder_heading, table_files
+from wingspan.data.source import Source, Stretch, measure
+from wingspan.data.survey import Survey
+from wingspan.data.table import counted, listing
+from wingspan.errors import OptionError
+from wingspan.linear.chunks import can_refit
+from wingspan.workflow.candidates import dense, linear, trees
+from wingspan.workflow.options import Options
+
+log = logging.getLogger(__name__)
+
+SUMMED = ("logistic", "least-squares", "gaussian")
+CELLS_TO_SUM = 20_000_000  # From here on, summing is worth while even where memory would do.
+SAMPLE_CELLS, SAMPLE_ROWS = 5_000_000, 250_000
+
+_CELL_BYTES = 40  # What a fit in memory needs, with the table, its matrix and a fold's copies.
+_OWN_BYTES = 600 * 2**20  # Of the libraries.
+_MEDIA = (*SUFFIXES["image"], *SUFFIXES["volume"], *SUFFIXES["video"], ".npz")
+_WHOLE = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", *_MEDIA)
+_PART = re.compile(r"part[-._]\d.*\.parquet")  # As Spark, Dask and Arrow name them.
+
+
+def is_summed(options: Options) -> bool:
+    """Whether the learner that is asked for can learn from all rows of any table."""
+    return options.model in SUMMED and can_refit(options.set)
+
+
+def plan_survey(data: Any, options: Options) -> Survey | None:
+    """None for data that is read in the ordinary way."""
+    is_table = options.stated_kind == "table" or not (options.stated_kind or options.window)
+    if not (isinstance(data, str | os.PathLike) and is_table and options.target):
+        return None
+    root = train.path if (train := parts_of(data).get("train")) else Path(data)
+    files = _files(root, options)
+    stretches = [stretch for path in files for stretch in measure(path.absolute())]
+    rate = _rate(stretches, options)
+    if not stretches or not (rate < 1 or (root.is_dir() and _is_one_table(files, options))):
+        return None
+    if root.is_dir():
+        names = listing((str(path.relative_to(root)) for path in files), 3)
+        hint = " --kind series reads them as recordings." * (options.model == "auto")
+        log.info(f"Reading {counted(len(files), 'file')} as one table: {names}.{hint}")
+
+    expected = Expected(options.target_names)
+    top = folder_heading(root, files, options.reading, expected)
+    source = Source(root.absolute(), stretches, options.reading, top, options.seed)
+    roles = {}
+    for role in ("group", "time", "weight"):
+        if isinstance(given := getattr(options, role), str | int):
+            roles[role] = top.pick(given, f"--{role}")
+        elif given is not None and rate < 1:
+            raise OptionError(
+                f"{root} is read in chunks, so `{role}` must name one of its columns."
+            )
+    targets = [top.pick(name, "--target") for name in options.target]
+    return Survey(source, rate, targets[0], roles.get("weight"))
+
+
+def _files(root: Path, options: Options) -> list[Path]:
+    if not root.is_dir():
+        return [root] if root.is_file() and not root.name.lower().endswith(_WHOLE) else []
+    # A picture beside the parts is only a picture, to a learner that takes none.
+    takes_media = not options.kind and (not _takes_only_tables(options) or options.model == "mlp")
+    if takes_media and any(path.name.lower().endswith(_MEDIA) for path in folder_files(root)):
+        return []
+    test = Path(options.test).resolve() if isinstance(options.test, str | os.PathLike) else None
+    # Test data that lies among the parts must not be learned from.
+    return [p for p in table_files(root) if not (test and p.resolve().is_relative_to(test))]
+
+
+def _takes_only_tables(options: Options) -> bool:
+    return options.model in (*linear.NAMES, *trees.NAMES, *dense.NAMES, "mlp")
+
+
+def _is_one_table(files: Sequence[Path], options: Options) -> bool:
+    """Otherwise the files of a folder are recordings."""
+    are_parts = options.model == "auto" and all(_PART.fullmatch(path.name) for path in files)
+    return options.kind == "table" or _takes_only_tables(options) or are_parts
+
+
+def _rate(stretches: Sequence[Stretch], options: Options) -> float:
+    """The share of the rows that the sample takes, or 1 if there is room for all."""
+    rows, cells = (sum(getattr(each, name) for each in stretches) for name in ("rows", "cells"))
+    if cells <= SAMPLE_CELLS or not (options.model == "auto" or _takes_only_tables(options)):
+        return 1.0
+    room = min(max(memory_limit() - _OWN_BYTES, 0) / _CELL_BYTES, MAX_TABLE_BYTES / 16)
+    if cells <= (min(room, CELLS_TO_SUM) if is_summed(options) else room):
+        return 1.0
+    # A learner that sees only the sample gets as many rows as it has time and room for.
+    times = 1 if is_summed(options) else min((options.budget or 60) / 30, room / 4 / SAMPLE_CELLS)
+    return float(min(0.99, max(times, 1) * min(SAMPLE_CELLS / cells, SAMPLE_ROWS / rows)))
+
+
+def memory_limit() -> int:
+    """The least of the machine's memory, its container's, and this process's limits."""
+    if sys.platform == "win32":
+        return 8 * 2**30
+    import resource
+
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    own, top = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+    for line in own.read_text().splitlines() if own.exists() else ():
+        group = Path(line.split(":", 2)[2].lstrip("/"))
+        for folder in (group, *group.parents):
+            for file in (
+                top / folder / "memory.max",
+                top / "memory" / folder / "memory.limit_in_bytes",
+            ):
+                text = file.read_text().strip() if os.access(file, os.R_OK) else ""
+                limits += [int(text)] if text.isdecimal() else []
+    return min(limit for limit in limits if limit > 0)

@@ -1,0 +1,138 @@
+"""The rows of a large table as numbers. Each piece is parsed once, and then kept on disk."""
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wingspan.data.labels import Classes, Target, code_labels, labelled
+from wingspan.data.notation import Notation
+from wingspan.data.numbers import Floats
+from wingspan.data.schema import Schema
+from wingspan.data.source import Source
+from wingspan.data.table import Table, listing
+from wingspan.errors import DataError, WingspanError
+from wingspan.workflow.chunked.holdout import Holdout
+from wingspan.workflow.chunked.passes import check_stop
+
+_BLOCK_CELLS = 1_000_000  # Text and classes make a block wider than its table.
+
+_Place = tuple[int, np.dtype[Any], tuple[int, ...]]  # Of an array in the file.
+
+
+class Block(NamedTuple):
+    x: Floats
+    y: np.ndarray
+    weight: Floats  # As written.
+    trains: np.ndarray  # See `Holdout.trains`.
+
+
+@dataclass(frozen=True)
+class Encoder:
+    source: Source
+    schema: Schema
+    target: Target
+    holdout: Holdout
+
+    def blocks(self, piece: range) -> Iterator[Block]:
+        """The rows that have a label and some weight."""
+        target = self.target
+        outputs = len(target.labels if isinstance(target, Classes) else target.columns)
+        size = 1 + _BLOCK_CELLS // (len(self.schema.kinds) + outputs)
+        for index in piece:
+            notation = Notation(self.source.options, self.schema.habits)
+            for chunk, draws in self.source.read(index):
+                rows = np.flatnonzero(labelled(chunk, target.columns, target.task))
+                weight = self._weight(_take(chunk, rows), notation)
+                rows, weight = rows[weight > 0], weight[weight > 0]
+                for run in (slice(start, start + size) for start in range(0, len(rows), size)):
+                    table = _take(chunk, rows[run])
+                    x = self.schema.encode(table, self.schema.parse(table, notation))[0]
+                    trains = self.holdout.trains(table, x, draws[rows[run]], notation)
+                    yield Block(x, self._answers(table, notation), weight[run], trains)
+
+    def _weight(self, table: Table, notation: Notation) -> Floats:
+        name = self.holdout.roles.weight
+        if not name or not len(table):
+            return np.ones(len(table))
+        values = notation.settle(table, {name: notation.numbers(table, name)})[name]
+        if not (values >= 0).all():
+            raise table.fault(name, int(np.argmin(values >= 0)), "is not a weight of 0 or more.")
+        return values
+
+    def _answers(self, table: Table, notation: Notation) -> np.ndarray:
+        if not isinstance(self.target, Classes):
+            return self.target.read(table, notation)
+        codes, new = code_labels(self.target, table, {})
+        if new:
+            raise DataError(f"{table.source} has changed during the fit: {listing(new)} is new.")
+        return codes
+
+
+def _take(table: Table, rows: np.ndarray) -> Table:
+    return table if len(rows) == len(table) else table.take(rows)
+
+
+class Store:
+    """One file with no name, which the system removes however the process ends.
+
+    A copy that is sent to a worker starts empty, in that worker's temporary folder.
+    """
+
+    def __init__(self, encoder: Encoder, folder: Path | None = None) -> None:
+        self._encoder, self._folder = encoder, folder or tempfile.gettempdir()
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._places: dict[range, list[list[_Place]]] = {}
+        weakref.finalize(self, self._file.close)
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[Encoder]]:
+        return Store, (self._encoder,)
+
+    def blocks(self, piece: range) -> Iterator[Block]:
+        if piece in self._places:
+            for places in self._places[piece]:
+                check_stop()
+                x, *rest = map(self._read, places)
+                yield Block(x.astype(np.float64, copy=False), *rest)
+            return
+        written = []
+        for block in self._encoder.blocks(piece):
+            check_stop()
+            written.append(self._write([_narrow(block.x), *block[1:]]))
+            yield block
+        self._places[piece] = written
+
+    def _write(self, arrays: Sequence[np.ndarray]) -> list[_Place]:
+        places = []
+        try:
+            with self._lock:
+                for array in arrays:
+                    places.append((self._file.seek(0, 2), array.dtype, array.shape))
+                    self._file.write(np.ascontiguousarray(array).data)
+                self._file.flush()
+        except OSError as error:
+            raise WingspanError(
+                f"The parsed rows, up to 8 bytes a cell, cannot be kept in {self._folder} "
+                f"({error.strerror}). Make room there, or put the output on another disk."
+            ) from error
+        return places
+
+    def _read(self, place: _Place) -> np.ndarray:
+        array = np.empty(place[2], place[1])
+        with self._lock:
+            self._file.seek(place[0])
+            self._file.readinto(array.data)
+        return array
+
+
+def _narrow(x: Floats) -> np.ndarray:
+    """In single precision, if that loses nothing."""
+    with np.errstate(over="ignore"):
+        single = x.astype(np.float32)
+    return single if ((single == x) | np.isnan(single)).all() else x
