@@ -150,7 +150,7 @@ class _Trees(BaseEstimator):
             "min_data_in_leaf": self.min_child_samples
             or (3 if is_many else int(np.clip(rows // 50, 1, 10))),
             "path_smooth": 20 * is_many,  # A small leaf leans on its parent.
-            "max_bin": 1023 if is_many and X.shape[1] <= 100 else 255,
+            "max_bin": 1023 if rows >= 18_000 and X.shape[1] <= 100 else 255,
             "max_cat_to_onehot": self.max_cat_to_onehot,
             "max_depth": self.max_depth,
             # With few columns, a tree that lacks one misses most interactions.

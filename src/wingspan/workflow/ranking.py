@@ -1,6 +1,6 @@
 """Scoring the candidates' out-of-fold predictions, and choosing the best."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -104,6 +104,14 @@ def _blended(study: Study, trials: Sequence[Trial]) -> list[Contender]:
     return [Contender(name, members, depth, seen.cross_fit(), blend)]
 
 
+def _beats_chance(metrics: Mapping[str, Mapping[str, float]], y: np.ndarray) -> bool:
+    """A few confident mistakes can blur the log loss. One more test needs a wider margin."""
+    found = metrics.get("balanced_accuracy")
+    if found is None:
+        return False
+    return found["value"] - 1.7 * (found["value"] - found["low"]) > 1 / len(np.unique(y))
+
+
 class _Board:
     """Scores on the validation rows of the first `depth` folds."""
 
@@ -179,9 +187,10 @@ class _Board:
             judge = replace(scorer, bootstrap=scorer.bootstrap.left_out())
         else:
             statistics, judge = scorer.statistics(*answers[0]), scorer
+        metrics = scorer.beside(scorer.estimates(statistics), self._baseline)
         # A model may know much and still say the commonest class every time.
         proper = "log_loss" if scorer.y.ndim == 1 else "rmse"
-        has_signal = any(
+        has_signal = _beats_chance(metrics, scorer.y) or any(
             is_ahead(
                 scorer,
                 statistics[name].values * (1 if name in LOSSES else -1),
@@ -189,7 +198,6 @@ class _Board:
             )
             for name in {self._metric, proper}
         )
-        metrics = scorer.beside(scorer.estimates(statistics), self._baseline)
         return Outcome(
             field[0],
             leaderboard,

@@ -101,7 +101,7 @@ def _portfolio(problem: Problem) -> list[Candidate]:
     ]:
         if 0 < rows * (features * sets) ** 2 <= _MOST_WORK:
             found.append(_candidate(name, recipe, turn=turn))
-    if problem.y.ndim == 1 and problem.outputs * width**2 <= 2e6:
+    if problem.y.ndim == 1 and problem.outputs * width**2 <= 2e6 and "text" not in problem.kinds:
         gaussian = replace(recipes["gaussian"], settings={"covariance": "per-class"}, levels=12)
         found.append(replace(_candidate("gaussian", gaussian, turn=11), complexity=1))
     return found

@@ -1,16 +1,17 @@
 """Boosted trees and forests as candidates."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps
+from wingspan.workflow.problem import Problem
 
 NAMES = ("trees", "forest")
 
+_PAIRS = "pairs"  # A setting of the candidate, not of its learner.
 _SHORT = {
     "num_leaves": "leaves",
     "min_child_samples": "leaf size",
@@ -23,9 +24,24 @@ def plan(context: Context) -> list[Candidate]:
     problem, asked = context.problem, context.options.model
     if problem.kind != "table":
         return []
-    forest = Candidate("forest", _build_forest, complexity=2, memorises=True, turn=3)
+    if asked == "forest":
+        build = partial(_build_forest, {"n_estimators": 300, "max_leaves": 600_000})
+        return [Candidate("forest", build, complexity=2, memorises=True)]
     if asked != "auto":
-        return {"trees": [_boosted("trees", {})], "forest": [forest]}.get(asked, [])
+        return [_boosted("trees", {})] * (asked == "trees")
+    portfolio = [_boosted("trees", {}, turn=2, stays=True), _forest("forest", {}, turn=3)]
+    if len(problem.y) >= 100:  # Fewer rows cannot tell settings apart.
+        portfolio += [
+            _boosted(f"trees, {name}", settings, turn=6 + 2 * i, after="trees")
+            for i, (name, settings) in enumerate(_other_settings(problem).items())
+        ]
+    if _has_pairs(problem):
+        portfolio.append(_boosted("trees, pairs", {_PAIRS: True}, turn=4))
+        portfolio.append(_forest("forest, pairs", {_PAIRS: True}, turn=5, after="forest"))
+    return portfolio
+
+
+def _other_settings(problem: Problem) -> dict[str, dict[str, Any]]:
     leaves = int(np.clip(len(problem.y) // 40, 16, 128))
     others: dict[str, dict[str, Any]] = {
         "shallow": {
@@ -37,17 +53,29 @@ def plan(context: Context) -> list[Candidate]:
         "random splits": {"extra_trees": True, "colsample_bytree": 1, "num_leaves": leaves // 2},
         "deep": {"num_leaves": leaves, "subsample": 0.7, "colsample_bytree": 0.8},
     }
-    if problem.y.ndim > 1 and problem.y.min() >= 0:
-        others = {"log link": {"log_link": True}, **others}
-    # A forest leans on the nearest rows, so one of all rows beats the mean of the folds' forests.
-    forest = replace(forest, carry=_carry_forest, chosen=_chosen_forest, refit_cost=2.6)
-    portfolio = [_boosted("trees", {}, turn=2, stays=True), forest]
-    if len(problem.y) >= 100:  # Fewer rows cannot tell settings apart.
-        portfolio += [
-            _boosted(f"trees, {name}", settings, turn=6 + 2 * i, after="trees")
-            for i, (name, settings) in enumerate(others.items())
-        ]
-    return portfolio
+    is_amount = problem.y.ndim > 1 and problem.y.min() >= 0
+    return {"log link": {"log_link": True}, **others} if is_amount else others
+
+
+def _has_pairs(problem: Problem) -> bool:
+    from wingspan.trees.pairs import measurements
+
+    is_telling = len(problem.y) >= 1000 and problem.outputs <= 30
+    return is_telling and len(measurements(problem.x, problem.kinds)) >= 2
+
+
+def _forest(name: str, settings: Mapping[str, Any], **more: Any) -> Candidate:
+    """It leans on the nearest rows, so one forest of all rows beats the mean of the folds'."""
+    return Candidate(
+        name,
+        partial(_build_forest, settings),
+        _carry_forest,
+        _chosen_forest,
+        complexity=2,
+        memorises=True,
+        refit_cost=2.6,
+        **more,
+    )
 
 
 def _boosted(name: str, settings: Mapping[str, Any], **more: Any) -> Candidate:
@@ -87,7 +115,7 @@ def _build(settings: Mapping[str, Any], setup: Setup) -> Steps:
     # Loaded only when it is used: on macOS, LightGBM and torch can crash in one process.
     from wingspan.trees import TreesClassifier, TreesRegressor
 
-    problem, folds, (steps, kinds) = setup.problem, setup.folds, setup.digested()
+    problem, folds, (steps, kinds, own) = setup.problem, setup.folds, _first_steps(settings, setup)
     learner = TreesClassifier if problem.target.task == "classification" else TreesRegressor
     trees = learner(
         categorical=[i for i, kind in enumerate(kinds) if kind == "category"],
@@ -97,20 +125,25 @@ def _build(settings: Mapping[str, Any], setup: Setup) -> Steps:
         max_seconds=0.8 * setup.seconds,  # The rest is for predicting, and for the graph.
         n_jobs=setup.jobs,
         random_state=setup.seed,
-        **settings,
+        **own,
     )
     return [*steps, trees if folds else trees.set_params(early_stopping=False, n_estimators=100)]
 
 
-def _build_forest(setup: Setup) -> Steps:
+def _build_forest(settings: Mapping[str, Any], setup: Setup) -> Steps:
     from wingspan.trees import ForestClassifier, ForestRegressor
 
+    steps, _, own = _first_steps(settings, setup)
     learner = ForestClassifier if setup.problem.y.ndim == 1 else ForestRegressor
-    size = {} if setup.options.model == "auto" else {"n_estimators": 300, "max_leaves": 600_000}
-    return [
-        *setup.digested()[0],
-        learner(max_seconds=setup.seconds, random_state=setup.seed, **size),
-    ]
+    return [*steps, learner(max_seconds=setup.seconds, random_state=setup.seed, **own)]
+
+
+def _first_steps(settings: Mapping[str, Any], setup: Setup) -> tuple[Steps, list[str], Any]:
+    """Also the kinds of the columns before any pairs, and the learner's own settings."""
+    from wingspan.trees.pairs import Pairs
+
+    (steps, kinds), own = setup.digested(), dict(settings)
+    return steps + [Pairs(kinds, setup.seed)] * own.pop(_PAIRS, False), kinds, own
 
 
 def _chosen_forest(forest: Any) -> dict[str, Any]:
