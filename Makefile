@@ -23,5 +23,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[torch,dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[torch,dask,dev]"
 	touch $@

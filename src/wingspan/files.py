@@ -34,7 +34,7 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
             yield stream
         return
     target = Path(path).resolve()
-    draft = target.with_name(f".wingspan-{secrets.token_hex(6)}.part")
+    draft = target.with_name(_draft_name(target, secrets.token_hex(6)))
     try:
         with draft.open("xb") as stream:
             if target.exists():
@@ -49,6 +49,17 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(path: StrPath) -> None:
+    """What a process that was killed in `atomic_write` has left beside `path`."""
+    target = Path(path).resolve()
+    for draft in target.parent.glob(_draft_name(target, "*")):
+        draft.unlink(missing_ok=True)
+
+
+def _draft_name(target: Path, mark: str) -> str:
+    return f".wingspan-{zlib.crc32(os.fsencode(target.name)):08x}-{mark}.part"
 
 
 def write_archive(

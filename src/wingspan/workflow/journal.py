@@ -45,6 +45,8 @@ class Journal:
         journal = cls(output and output.with_name(output.name + ".resume"), clock)
         if journal.folder is None:
             return journal
+        for path in filter(None, [output, options.report_file]):
+            files.remove_drafts(path)
         settings = {name: value for name, value in options.to_json().items() if name not in _FREE}
         run = {"version": wingspan.__version__, "data": fingerprint(problem), "options": settings}
         if options.resume and (journal.folder / _RUN).exists():

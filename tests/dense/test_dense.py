@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from sklearn.utils.estimator_checks import check_estimator
+
+from wingspan.dense import DenseClassifier, DenseRegressor
+from wingspan.dense.layers import AdamW, Layers
+from wingspan.runtime import open_session
+
+
+def test_the_gradient_matches_finite_differences():
+    rng, sizes = np.random.default_rng(0), [3, 5, 4, 2]
+    layers = Layers(sizes, rng.normal(size=Layers(sizes).flat.size))
+    x, masks = rng.normal(size=(7, 3)), [(rng.random((7, n)) < 0.8) / 0.8 for n in (5, 4)]
+    values, gradient = layers.forward(x, masks), layers.copy()
+    layers.backward(values, values[-1], gradient, kept=0.8)
+
+    def loss(shift):
+        return np.sum(Layers(sizes, layers.flat + shift).forward(x, masks)[-1] ** 2) / 2
+
+    numeric = [(loss(h) - loss(-h)) / 2e-6 for h in 1e-6 * np.eye(layers.flat.size)]
+    np.testing.assert_allclose(gradient.flat, numeric, rtol=1e-5, atol=1e-6)
+
+
+def test_adamw_steps_as_torchs_does():
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=20).astype(np.float32)
+    theirs = torch.tensor(weights, requires_grad=True)
+    peer, ours = torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), 1e-8, 0.3), AdamW(weights, 0.3)
+    for gradient in rng.normal(size=(30, 20)).astype(np.float32):
+        theirs.grad = torch.tensor(gradient)
+        peer.step()
+        ours.step(gradient, 0.01)
+    np.testing.assert_allclose(weights, theirs.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("learner", [DenseClassifier, DenseRegressor])
+def test_it_learns_a_product_and_its_graph_agrees(learner):
+    x, new = np.random.default_rng(0).normal(size=(2, 600, 2))
+    y, truth = (np.prod(v, axis=1) for v in (x, new))
+    y, truth = (y > 0, truth > 0) if learner is DenseClassifier else (y + 1e6, truth + 1e6)
+    fitted = learner(width=32, depth=2, batch_size=32, learning_rate=0.02).fit(x, y)
+    assert fitted.score(new, truth) > 0.9
+    [got] = open_session(fitted.to_onnx().SerializeToString()).run(None, {"x": new})
+    expected = getattr(fitted, "predict_proba", fitted.predict)(new)
+    np.testing.assert_allclose(got, expected.reshape(600, -1), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("learner", [DenseClassifier, DenseRegressor])
+def test_scikit_learn_checks(learner):
+    reasons = {
+        f"check_sample_weight_equivalence_on_{form}_data": "Batches count rows."
+        for form in ("dense", "sparse")
+    }
+    small = learner(width=16, depth=1, batch_size=32, learning_rate=0.03)
+    check_estimator(small, expected_failed_checks=reasons)

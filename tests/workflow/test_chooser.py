@@ -1,0 +1,144 @@
+"""The search on tables: what it picks, and that its score holds."""
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax, softmax
+from sklearn.metrics import log_loss
+
+import wingspan
+from wingspan.dense import DenseClassifier
+from wingspan.evaluation.intervals import Bootstrap
+from wingspan.evaluation.metrics import Scorer
+from wingspan.evaluation.selection import corrected, losses
+from wingspan.evaluation.splits import make_folds
+from wingspan.trees import ForestClassifier, TreesClassifier
+from wingspan.workflow.blending import OutOfFold
+from wingspan.workflow.jobs import Study
+from wingspan.workflow.options import Options
+from wingspan.workflow.problem import prepare
+
+
+def fit(data, **options):
+    return wingspan.fit(data, **{"jobs": 1, "budget": 1000, **options})
+
+
+def codes(model):
+    return [finding["code"] for finding in model.summary["findings"]]
+
+
+def seen(y, predictions):
+    options = Options()
+    problem = prepare((np.random.default_rng(9).normal(size=(len(y), 1)), y), options)
+    folds = make_folds(problem.dependence, None, 5, 0)
+    return OutOfFold(Study(problem, options, folds), np.arange(len(y)), np.array(predictions))
+
+
+def test_the_blend_finds_the_likeliest_weights_and_so_calibrates():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(3, 20_000, 3))
+    y = np.argmax(0.5 * scores[0] + 1.5 * scores[1] + rng.gumbel(size=(20_000, 3)), axis=1)
+    members = seen(y, softmax(scores, axis=2))
+
+    def loss(weights):
+        return -log_softmax(np.tensordot(weights, scores, 1), axis=1)[np.arange(len(y)), y].mean()
+
+    best = minimize(loss, [0.3] * 3, bounds=[(0, None)] * 3).x
+    np.testing.assert_allclose(members.learn().weights, best, atol=0.02)
+    np.testing.assert_allclose(best, [0.5, 1.5, 0], atol=0.05)
+
+
+def test_the_blend_of_values_is_least_squares():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(3, 5000, 1))
+    y = (0.3 * values[0] + 0.7 * values[2] + rng.normal(0, 0.1, (5000, 1))).ravel()
+    np.testing.assert_allclose(seen(y, values).learn().weights, [0.3, 0, 0.7], atol=0.01)
+
+
+def test_the_best_of_many_guessers_is_corrected_to_chance():
+    rng, naive, honest = np.random.default_rng(0), [], []
+    for _ in range(12):
+        y = rng.integers(0, 2, 100)
+        scorer = Scorer(y, Bootstrap(np.arange(100), None), 1)
+        guessers = [(np.eye(2)[rng.integers(0, 2, 100)] * 0.8 + 0.1, None) for _ in range(30)]
+        resampled = np.array([losses(scorer, each, "accuracy") for each in guessers])
+        naive.append(-resampled[:, 0].min())
+        honest.append(corrected(scorer, guessers, resampled)["accuracy"].values[0])
+    assert np.mean(naive) > 0.58
+    assert np.mean(honest) == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("learner", [TreesClassifier(n_jobs=1), DenseClassifier(width=16)], ids=str)
+def test_a_half_that_is_scored_has_no_say_in_when_to_stop(learner):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3, 300, 4))
+    y = (x[..., 0] + rng.logistic(size=(3, 300)) > 0).astype(int)
+    answers = []
+    for other in (y[2], 1 - y[2]):
+        learner.fit(x[0], y[0], watch=[(x[1], y[1], None), (x[2], other, None)])
+        answers.append([learner.stopped_by(part).predict_proba(x[2]) for part in (0, 1)])
+    np.testing.assert_array_equal(answers[0][0], answers[1][0])
+    assert not np.array_equal(answers[0][1], answers[1][1])
+
+
+def curved(rows, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, 3))
+    return x, rng.random(rows) < expit(2 * x[:, 0] + 3 * (np.abs(x[:, 1]) > 0.7) - 1.5)
+
+
+def test_the_interval_holds_on_new_rows_and_cores_change_nothing():
+    (x, y), one, two = curved(20_000, 1), fit(curved(250, 0)), fit(curved(250, 0), jobs=2)
+    summary, (low, high) = one.summary, one.summary["interval"]
+    assert low < log_loss(y, one.predict_proba(x)) < high < summary["baseline"]
+    assert summary["score"] >= summary["leaderboard"][0]["score"] - 1e-3
+    assert {"logistic", "trees", "forest", "dense"} <= {e["model"] for e in summary["leaderboard"]}
+    assert any(entry["dropped"] and entry["folds"] < 5 for entry in summary["leaderboard"])
+    assert codes(one) == []
+    assert one.content.graph == two.content.graph
+
+
+def test_the_simplest_model_is_picked_if_it_is_as_good():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(90, 3))
+    data = x, x @ [1, 2, 3] + 0.5 * x[:, 0] ** 2 + rng.normal(0, 1, 90)
+    usual, simplest = fit(data).summary, fit(data, simplest=True).summary
+    assert usual["simpler"] == simplest["model"] == "least-squares"
+    assert simplest["simpler"] is None
+
+
+def test_a_failing_candidate_is_shown_and_the_rest_go_on(monkeypatch):
+    monkeypatch.setattr(ForestClassifier, "fit", lambda *_: 1 / 0)
+    summary = fit(curved(80, 0)).summary
+    assert summary["failures"] == {"forest": "ZeroDivisionError: division by zero"}
+    assert "forest" not in [entry["model"] for entry in summary["leaderboard"]]
+
+
+def test_shuffled_labels_show_no_signal():
+    x, y = curved(90, 0)
+    model = fit((x, np.random.default_rng(0).permutation(y)))
+    assert codes(model) == ["no-signal"]
+    assert model.summary["interval"][0] < model.summary["baseline"] < model.summary["interval"][1]
+
+
+def test_a_few_confident_mistakes_do_not_hide_a_clear_signal(shop):
+    model = fit(shop, target="bought", model="logistic")
+    assert model.summary["interval"][1] > model.summary["baseline"]
+    assert codes(model) == []
+
+
+def test_a_model_that_memorises_is_overfit():
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(80, 100)), rng.normal(size=80)
+    assert "overfit" in codes(fit(data, model="least-squares", set={"alpha": 1e-3}))
+    assert "overfit" not in codes(fit(data, model="forest", set={"n_estimators": 10}))
+
+
+def test_test_rows_that_were_trained_on_are_found(make_shop):
+    train, new = (make_shop(200, seed).drop(columns="spend") for seed in (0, 1))
+    options = {"target": "bought", "model": "logistic"}
+    assert codes(fit(train, test=new, **options)) == []
+    new.iloc[:20] = train.iloc[:20]
+    [finding] = fit(train, test=new, **options).summary["findings"]
+    assert finding["code"] == "train-test-overlap"
+    assert "20 test examples" in finding["message"]
