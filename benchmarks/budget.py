@@ -32,7 +32,8 @@ def main():
     for line, budget in RUNS:
         if sys.argv[1:] and not any(word in line for word in sys.argv[1:]):
             continue
-        words = [str(p) if (p := data_folder() / word).exists() else word for word in line.split()]
+        words = line.replace("--test ", f"--test {data_folder()}/").split()
+        words[0] = str(data_folder() / words[0])
         with tempfile.TemporaryDirectory() as folder:
             took, _ = run("-m", "wingspan", "fit", *words, f"--budget={budget}", f"-o{folder}/m")
         print(f"| `{line}` | {budget} | {took:.1f} | {1.1 * budget + 3:.1f} |", flush=True)

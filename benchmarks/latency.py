@@ -1,4 +1,4 @@
-"""The time to predict one row of Adult, beside a scikit-learn pipeline: python benchmarks/latency.py
+"""Predicting one row of Adult, beside a scikit-learn pipeline: python benchmarks/latency.py
 
 Both are given the same one-row DataFrames. The peer's trees are as many and as large as ours.
 """

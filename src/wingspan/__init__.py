@@ -14,7 +14,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `--help` and `predict` pay for none of the training libraries.
 _HOMES = {"Model": "model", "load": "model", "fit": "workflow"}
-_PACKAGES = {"linear", "nets", "report", "streaming", "trees"}
+_PACKAGES = {"dense", "linear", "nets", "report", "streaming", "trees"}
 
 
 def __getattr__(name: str) -> Any:

@@ -42,7 +42,8 @@ def test_a_saved_model_is_the_same_model(classifier, saved, shop):
 def test_released_files_keep_opening(path, tmp_path):
     """These files are never made again. A new format version adds its own."""
     model = wingspan.load(path)
-    model.write_predictions(SAVED / model.summary["kind"] / "new.csv", tmp_path / "out.csv")
+    own, usual = path.with_suffix(".new.csv"), SAVED / model.summary["kind"] / "new.csv"
+    model.write_predictions(own if own.exists() else usual, tmp_path / "out.csv")
     expected = pd.read_csv(path.with_suffix(".csv"))
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv"), expected, atol=1e-5)
 

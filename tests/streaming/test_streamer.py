@@ -176,14 +176,16 @@ def test_damaged_file(damage, programs, tmp_path):
         load(path)
 
 
-def test_portable_graph_under_its_example(streamer, tmp_path):
+def test_portable_graph_in_plain_onnx_runtime(streamer, tmp_path):
     streamer.export(tmp_path / "step.onnx")
     onnx.checker.check_model(tmp_path / "step.onnx", full_check=True)
-    np.save(tmp_path / "frames.npy", FRAMES)
-    example = HERE.parents[1] / "examples" / "streaming_portable.py"
-    command = [sys.executable, example, tmp_path / "step.onnx", tmp_path / "frames.npy"]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    found = {int(index): json.loads(y) for index, y in (line.split(" ", 1) for line in lines)}
+    session, found = onnxruntime.InferenceSession(tmp_path / "step.onnx"), {}
+    slots = session.get_inputs()[1:]
+    state = {s.name: np.zeros(s.shape, s.type[7:-1].replace("float", "float32")) for s in slots}
+    for index, frame in enumerate(FRAMES):
+        ready, y, *rest = session.run(None, {"frame": np.asarray(frame), **state})
+        state = dict(zip(state, rest[-len(state) :], strict=True))
+        found |= {index: y} if ready else {}
     expected = {index: out[0] for index, out in enumerate(streamer.steps(FRAMES)) if out}
     assert list(found) == list(expected)
     np.testing.assert_allclose(list(found.values()), list(expected.values()), atol=1e-6)

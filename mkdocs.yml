@@ -1,0 +1,37 @@
+site_name: Wingspan
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+extra_css: [manual.css]
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Start: index.md
+  - Jobs:
+      - tables.md
+      - images.md
+      - recordings.md
+      - streaming.md
+      - report.md
+      - deploying.md
+      - clusters.md
+      - examples.md
+  - Methods:
+      - methods.md
+      - search.md
+      - scores.md
+      - linear.md
+      - networks.md
+  - Reference:
+      - commands.md
+      - api.md
+      - format.md
+      - benchmarks.md
+      - architecture.md
