@@ -106,7 +106,7 @@ streamed, recomputed, times["Transformer"] = compare(reader, reader_streamer, co
 _, _, times["mc3_18"] = compare(network, video_streamer, video, 2, 3)
 print(f"The Transformer's answers differ by at most {abs(streamed - recomputed).max():.0e}")
 for name, took in times.items():
-    print(f"{name}: {took['streamed']:.3g} ms a step, against {took['recomputed']:.3g} ms")
+    print(f"{name}: {took['streamed']:,.2f} ms a step, against {took['recomputed']:,.2f} ms")
 
 # %%
 layout = [["ribbon", "Transformer"], ["answers", "Transformer"], ["answers", "mc3_18"]]

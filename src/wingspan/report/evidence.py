@@ -26,8 +26,8 @@ class Probe:
     predict: Callable[[Any], Floats]
     x: Any
     y: np.ndarray
-    weights: Floats | None = None
-    seconds: float = 0.5  # For all of its predictions.
+    weights: Floats | None
+    seconds: float  # For all of its predictions.
 
 
 @dataclass(frozen=True)

@@ -27,14 +27,14 @@ def training_curve(winner: Contender) -> dict[str, Any] | None:
 
 
 def _subject(lab: Lab, seconds: float) -> Trial | None:
-    """The best candidate that can be fitted on fewer rows within `seconds`."""
-    quick = [
-        trial
-        for trial in lab.trials.values()
-        if trial.depth and trial.results[0].seconds
-        if _cost(lab, trial) < seconds
-    ]
-    return min(quick, key=lambda trial: _validation_loss(lab, trial.results[0]), default=None)
+    """The best candidate that can be fitted on fewer rows in time, unless it is far from the best.
+
+    A much weaker one would gain little from rows that a strong one can use.
+    """
+    trials = [trial for trial in lab.trials.values() if trial.depth and trial.results[0].seconds]
+    losses = {trial: _validation_loss(lab, trial.results[0]) for trial in trials}
+    near = [trial for trial in trials if losses[trial] <= 1.3 * min(losses.values())]
+    return min((t for t in near if _cost(lab, t) < seconds), key=losses.__getitem__, default=None)
 
 
 def _cost(lab: Lab, trial: Trial) -> float:

@@ -101,7 +101,7 @@ def fit(
         if test is not None:
             summary["test"] = model.evaluate(test, relabel=options.relabel, **vars(options.reading))
         if options.report_file and not clock.stop.is_set():
-            spare = max(clock.left, 0.02 * budget * (problem.kind == "table"))
+            spare = max(clock.left, 0.03 * budget * (problem.kind == "table"))
             summary["learning_curve"] = curves.learning_curve(lab, spare)
         summary["seconds"] = round(time.monotonic() - started, 2)
         _write(model, lab, outcome, data)

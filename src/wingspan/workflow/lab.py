@@ -27,7 +27,7 @@ class Lab:
     ) -> None:
         self.study, self.workers, self.clock = study, workers, clock
         self.trials: dict[str, Trial] = {}
-        self._journal, self._progress, self._seconds = journal, progress, max(clock.left, 1)
+        self._journal, self._progress, self.seconds = journal, progress, max(clock.left, 1)
         self._results: dict[str, Result | None] = {}  # None once a job has ended without one.
         self._running: dict[str, Job] = {}
         self._ended: queue.SimpleQueue[tuple[Job, Result | Exception]] = queue.SimpleQueue()
@@ -95,7 +95,7 @@ class Lab:
 
     def _start(self, job: Job) -> None:
         job = self._running[job.key] = self._placed(job)
-        self._progress(min(0.95, 1 - self.clock.left / self._seconds), job.key)
+        self._progress(min(0.95, 1 - self.clock.left / self.seconds), job.key)
         if job.candidate.parallel:
             threading.Thread(target=self._work, args=[job], daemon=True).start()
         else:

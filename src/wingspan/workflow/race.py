@@ -30,7 +30,7 @@ class Race:
         self._lab, self._slots, self._test_rows = lab, lab.workers.slots, test_rows
         self._rows, self._folds = len(lab.study.problem.y), min(5, len(lab.study.folds))
         self._glance = min(self._folds, 1 if self._rows >= 5000 else 2)  # Folds before a verdict.
-        self._seconds = max(lab.clock.left, 1)
+        self._seconds = lab.seconds
         self._weights: dict[Trial, float] = {}  # Of those still in the running.
 
     def run(self, trials: Sequence[Trial]) -> None:

@@ -5,6 +5,8 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from wingspan.data.table import ReadOptions
 from wingspan.model import Model
 from wingspan.workflow.finishing import first_fold_model
@@ -31,6 +33,7 @@ def write_report(path: Path, model: Model, lab: Lab, outcome: Outcome, data: Any
             problem.x[unseen],
             problem.y[unseen],
             None if weights is None else weights[unseen],
+            float(np.clip(lab.clock.left + 0.03 * lab.seconds, 0.5, 2)),
         )
     evidence = report.Evidence(
         model,
