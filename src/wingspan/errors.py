@@ -1,7 +1,7 @@
-"""The errors users see. Each message names the cause and the remedy."""
+"""The errors users see, and help in wording them. Each names the cause and the remedy."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 class WingspanError(ValueError):
@@ -34,3 +34,18 @@ def unknown(what: str, given: str, choices: Sequence[str]) -> OptionError:
     close = difflib.get_close_matches(str(given), choices, n=1)
     hint = f"Did you mean {close[0]}? " if close else ""
     return OptionError(f"Unknown {what} {given!r}. {hint}Choose from: {', '.join(choices)}.")
+
+
+def shorten(text: str, length: int = 60) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def listing(items: Iterable[str], most: int = 8) -> str:
+    """Quoted items for a message, cut off after `most`."""
+    every = list(items)
+    shown = ", ".join(repr(shorten(item)) for item in every[:most])
+    return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")

@@ -16,6 +16,7 @@ from wingspan.errors import ModelFileError
 StrPath = str | os.PathLike[str]
 
 MANIFEST = "manifest.json"
+PROGRESS = ".resume"  # Ends the name of the folder in which a fit keeps what it has finished.
 MAX_UNPACKED_BYTES = 2 * 2**30
 MAX_MANIFEST_BYTES = 256 * 2**20
 

@@ -4,8 +4,11 @@ A learner's `to_onnx()` gives a graph with one input, `x`, whose first axis is t
 output, `y`, of shape (batch, classes) for probabilities or (batch, targets) for a regression.
 """
 
+import logging
+import warnings
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from itertools import count
 from typing import Any
@@ -54,6 +57,21 @@ def _attribute(name: str, value: Any) -> onnx.AttributeProto:
     elif isinstance(value, array):  # Whole numbers. ONNX's helper would inspect each in Python.
         return onnx.AttributeProto(name=name, type=onnx.AttributeProto.INTS, ints=value.tolist())
     return helper.make_attribute(name, value)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back torch's exporters' remarks on their own workings. Failures are still raised."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
 
 
 class Graph:

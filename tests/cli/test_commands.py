@@ -15,7 +15,7 @@ def test_the_main_job(cli, make_shop, write):
     summary = json.loads(out)
     assert status == 0
     assert "Task: classification" in messages
-    assert "identifier: 'id'" in messages
+    assert "Left out 'id': identifier" in messages
     assert summary["interval"][0] < summary["score"] < summary["interval"][1] < summary["baseline"]
     assert (summary["kind"], summary["metric"], summary["rows"]) == ("table", "log_loss", 600)
 

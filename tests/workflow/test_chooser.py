@@ -14,9 +14,9 @@ from wingspan.evaluation.selection import corrected, losses
 from wingspan.evaluation.splits import make_folds
 from wingspan.trees import ForestClassifier, TreesClassifier
 from wingspan.workflow.blending import OutOfFold
-from wingspan.workflow.jobs import Study
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
+from wingspan.workflow.study import Study
 
 
 def fit(data, **options):

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from wingspan.launch import place
+from wingspan.model.wording import figure
 
 Result = Mapping[str, Any]
 
@@ -37,7 +38,7 @@ def summary(result: Result) -> None:
     rows = [
         [
             entry["model"],
-            _figure(entry["score"]),
+            figure(entry["score"]),
             _range(*entry["interval"]),
             str(entry["folds"]),
             f"{entry['seconds']:.1f}",
@@ -46,7 +47,7 @@ def summary(result: Result) -> None:
     ]
     if more := len(leaderboard) - len(rows):
         rows.append([f"({more} more)", "", "", "", ""])
-    rows.append([result["baseline_rule"], _figure(result["baseline"]), "", "", ""])
+    rows.append([result["baseline_rule"], figure(result["baseline"]), "", "", ""])
     _table(["model", result["metric"] + mark, "95% interval", "folds", "seconds"], rows)
     _line("\n" + "\n".join(_choice(result)))
     _metrics(result)
@@ -68,7 +69,7 @@ def _choice(result: Result) -> Iterator[str]:
     if simpler := result.get("simpler"):
         yield f"A simpler model is as good within noise: {simpler}. --simplest picks it."
     folds = result["split"]["folds"]
-    is_corrected = _figure(result["score"]) != _figure(result["leaderboard"][0]["score"])
+    is_corrected = figure(result["score"]) != figure(result["leaderboard"][0]["score"])
     yield (
         f"Its scores on {folds} held-out fold{'s' * (folds > 1)}"
         + ", corrected for the luck of being picked from many" * is_corrected
@@ -101,7 +102,7 @@ def inspection(result: Result) -> None:
 
 def _metrics(result: Result) -> None:
     rows = [
-        [name, _figure(m["value"]), _range(m["low"], m["high"]), _figure(m["baseline"])]
+        [name, figure(m["value"]), _range(m["low"], m["high"]), figure(m["baseline"])]
         for name, m in result["metrics"].items()
     ]
     _table(["metric", "score" + _mark(result), "95% interval", result["baseline_rule"]], rows)
@@ -121,12 +122,8 @@ def _metrics(result: Result) -> None:
     _table(["true \\ predicted", *matrix["classes"]], rows)
 
 
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
-
-
 def _range(low: float, high: float) -> str:
-    return f"{_figure(low)} to {_figure(high)}"
+    return f"{figure(low)} to {figure(high)}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]], justify: Any = "right") -> None:

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from wingspan.data.store import MEMORY_BYTES, store
-from wingspan.data.table import listing
-from wingspan.errors import DataError
+from wingspan.errors import DataError, listing
 
 MAX_ARRAY_BYTES = 2**40
 

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -17,10 +17,10 @@ from wingspan.data.arrays import array_parts, read_arrays
 from wingspan.data.examples import Request
 from wingspan.data.frames import frame_table, join, value_columns
 from wingspan.data.grid import Expected
-from wingspan.data.read import read_folder, read_table
+from wingspan.data.read import read_folder, read_table, walk
 from wingspan.data.store import subset
-from wingspan.data.table import IN_MEMORY, ReadOptions, Table, counted, listing
-from wingspan.errors import DataError
+from wingspan.data.table import IN_MEMORY, ReadOptions, Table
+from wingspan.errors import DataError, counted, listing
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ def parts_of(data: Any) -> dict[str, Part]:
         parts = {}
         for folder in reversed(folders):
             names = (name for name, pattern in _PARTS.items() if re.fullmatch(pattern, folder.name))
-            if any(_walk(folder, set())):
+            if any(walk(folder, _shown)):
                 parts[next(names, "")] = Part(folder, "")
         # Beside "car" and "plane", "train" is a class.
         return parts if "train" in parts and ("" not in parts or len(parts) > 2) else {}
@@ -200,7 +200,7 @@ def _from_table(
 def _from_folder(
     folder: Path, kind: str | None, options: ReadOptions, expected: Expected
 ) -> Collection:
-    every = sorted(path.relative_to(folder).as_posix() for path in _walk(folder, set()))
+    every = sorted(path.relative_to(folder).as_posix() for path in walk(folder, _shown))
     inferred, kind = (
         kind is None,
         kind or _commonest(every, _MEDIA) or _commonest(every, ["series"]),
@@ -259,14 +259,6 @@ def _from_arrays(
 
 def _objects(items: Sequence[Any]) -> np.ndarray:
     return np.fromiter(items, dtype=object, count=len(items))
-
-
-def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:  # A link back up the tree.
-        return
-    for child in folder.iterdir():
-        if _shown(child.name):
-            yield from _walk(child, above | {real}) if child.is_dir() else [child]
 
 
 def _shown(name: str) -> bool:

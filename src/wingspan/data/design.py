@@ -42,12 +42,15 @@ class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.levels_ = {}
         for j in np.flatnonzero(~is_number & (np.array(self.kinds) != "text")).tolist():
             counts = np.bincount(X[~np.isnan(X[:, j]), j].astype(np.intp))
-            common = np.argsort(-counts, kind="stable")[: self.max_levels]
-            self.levels_[j] = np.sort(common[counts[common] > 0]).astype(np.float64)
+            self.levels_[j] = self._commonest(counts)
         self.width_ = len(self.numbers_) + len(gappy) + sum(map(len, self.levels_.values()))
         self.bags_ = [(span, Bag.learn(X[:, span])) for span in text_spans(self.kinds)]
         self.width_ += sum(bag.width for _, bag in self.bags_)
         return self
+
+    def _commonest(self, counts: np.ndarray) -> Floats:
+        common = np.argsort(-counts, kind="stable")[: self.max_levels]
+        return np.sort(common[counts[common] > 0]).astype(np.float64)
 
     def transform(self, X: Floats) -> Any:
         """A dense array, or a sparse one where most entries would be zero."""

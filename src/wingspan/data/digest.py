@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.linear_model import ridge_regression
 
 from wingspan.data.bag import Bag, add_dense, placing
-from wingspan.data.numbers import Floats
-from wingspan.data.text import Index, text_spans
+from wingspan.data.numbers import Floats, Index
+from wingspan.data.text import text_spans
 from wingspan.graph import Graph
 
 _MOST_SCORES = 12

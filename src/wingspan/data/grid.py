@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from wingspan.data.delimited import Row
 from wingspan.data.numbers import GAPS, is_number
-from wingspan.data.table import CHUNK_CELLS, Table, column_names, counted, fold, shorten
-from wingspan.errors import DataError
+from wingspan.data.table import CHUNK_CELLS, Table, column_names, fold
+from wingspan.errors import DataError, counted, shorten
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from wingspan.data.dates import PARTS
 from wingspan.data.notation import Notation, Reading
 from wingspan.data.numbers import GAPS, Floats, common_unit, find_gaps
 from wingspan.data.schema import Column, Schema, canonical
-from wingspan.data.table import Table, cell_text, listing, shorten
+from wingspan.data.table import Table, cell_text
 from wingspan.data.text import learn_ngrams, words_per_cell
-from wingspan.errors import DataError, OptionError
+from wingspan.errors import DataError, OptionError, shorten
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def infer_schema(
         lone = [name for name in parsed if left_out[name] == "identifier"]
         used = [columns[name] for name in lone if not _ID_NAME.search(name)]
     if not used:
-        reasons = listing(f"{name}: {reason}" for name, reason in left_out.items())
+        reasons = reasons_for(left_out)
         raise DataError(
             f"{table.source} has no column to learn from. Left out: {reasons or 'none'}."
         )
@@ -192,6 +192,11 @@ def _as_free_text(table: Table, name: str) -> Column | None:
     is_word = np.array([ngram[0].isalpha() and " " not in ngram for ngram in column.levels], bool)
     telling = np.flatnonzero(is_word & (holders < len(sample)))
     return column if np.isin(codes, telling).any(axis=1).mean() >= 0.3 else None
+
+
+def reasons_for(left_out: Mapping[str, str]) -> str:
+    shown = [f"{shorten(name)!r} ({reason})" for name, reason in left_out.items()]
+    return ", ".join(shown[:8]) + f" and {len(shown) - 8:,} more" * (len(shown) > 8)
 
 
 def _varies(values: Floats) -> bool:

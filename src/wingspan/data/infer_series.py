@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wingspan.data.collection import Collection
-from wingspan.data.infer import infer_schema
+from wingspan.data.infer import infer_schema, reasons_for
 from wingspan.data.notation import Habits, Notation
 from wingspan.data.numbers import Floats
 from wingspan.data.sampling import Sampling
 from wingspan.data.schema import Column, Schema
 from wingspan.data.series import Layout, SeriesSchema, as_recording, lay_out
-from wingspan.data.table import Table, listing
+from wingspan.data.table import Table
 from wingspan.errors import DataError, OptionError
 
 _LONGEST_DEFAULT = 512
@@ -31,9 +31,12 @@ class Brief:
     types: Mapping[str, str]
 
 
-def infer_series(found: Collection, brief: Brief, notation: Notation) -> SeriesSchema:
+def infer_series(
+    found: Collection, brief: Brief, notation: Notation
+) -> tuple[SeriesSchema, Layout | None]:
+    """Also how the rows lie, if the recordings are in a table."""
     if found.items is not None:
-        return _of_arrays(found, brief)
+        return _of_arrays(found, brief), None
     table = found.table
     is_date = bool(brief.clock and notation.is_date(table, brief.clock))
     times = notation.times(table, brief.clock, is_date) if brief.clock else None
@@ -62,7 +65,7 @@ def infer_series(found: Collection, brief: Brief, notation: Notation) -> SeriesS
         per_sample,
         brief.window or max(2, int(window)),
         brief.horizon,
-    )
+    ), layout
 
 
 def _of_arrays(found: Collection, brief: Brief) -> SeriesSchema:
@@ -100,7 +103,7 @@ def _channels(
     by_name = {column.name: column for column in schema.columns if column.name not in left_out}
     columns = [by_name[name] for name in table.columns if name in by_name]
     if not columns or fed_back.keys() - by_name.keys():
-        reasons = listing(f"{name}: {reason}" for name, reason in left_out.items())
+        reasons = reasons_for(left_out)
         raise DataError(f"{table.source} lacks channels to learn from. Left out: {reasons}.")
     layout_names = [name for name in table.own_names if name not in ("(group)", "(weight)")]
     values = np.column_stack([parsed[column.name] for column in columns])

@@ -14,8 +14,8 @@ from wingspan.data.infer import has_leading_zeros, sample_texts
 from wingspan.data.notation import Notation
 from wingspan.data.numbers import Floats, common_unit, find_gaps, is_number
 from wingspan.data.schema import canonical
-from wingspan.data.table import Table, listing
-from wingspan.errors import DataError, OptionError
+from wingspan.data.table import Table
+from wingspan.errors import DataError, OptionError, listing
 
 MAX_CLASSES = 5_000
 _MOST_GRADES = 20  # Whole numbers with more distinct values than this are taken for a quantity.

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Index = NDArray[np.intp]
 
 LARGEST = 1e150  # A value whose square would overflow is as unusable as an infinite one.
 

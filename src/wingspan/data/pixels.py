@@ -14,8 +14,9 @@ from wingspan.data.examples import Examples, Request
 from wingspan.data.grid import Expected
 from wingspan.data.notation import Notation
 from wingspan.data.store import store
-from wingspan.data.table import ReadOptions, counted
+from wingspan.data.table import ReadOptions
 from wingspan.data.unreadable import attempt_each, without_unreadable
+from wingspan.errors import counted
 
 _DIMS = {"image": 2, "volume": 3}
 _MOST_CELLS = {"image": 256**2, "volume": 64**3}  # Larger examples are shrunk, by default.

@@ -13,6 +13,17 @@ from wingspan.graph import Graph
 _SAMPLE = 20_000
 
 
+def cut_points(values: np.ndarray, pieces: int) -> np.ndarray:
+    """The ends of up to that many ranges, with about as many of the values in each."""
+    distinct = np.unique(values)
+    if len(distinct) <= pieces + 1:
+        return distinct
+    # Half follow the distinct values, or one common value would take them all.
+    shares = np.linspace(0, 1, pieces + 1)
+    by_row = np.quantile(values, shares[::2], method="nearest")
+    return np.union1d(by_row, np.quantile(distinct, shares[1::2], method="nearest"))
+
+
 class Ranks(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Cuts each number's range into `pieces` of about equal count, with a ramp from 0 to 1 on each.
 
@@ -47,13 +58,7 @@ class Ranks(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.numbers_ = self._numbers()
         self.starts_, self.slopes_ = np.zeros((2, len(self.numbers_), self.pieces))
         for i, column in enumerate(X[:: 1 + len(X) // _SAMPLE, self.numbers_].T):
-            values = column[~np.isnan(column)]
-            cuts = np.unique(values)
-            if len(cuts) > self.pieces + 1:
-                # Half follow the distinct values, or one common value would take them all.
-                shares = np.linspace(0, 1, self.pieces + 1)
-                by_row = np.quantile(values, shares[::2], method="nearest")
-                cuts = np.union1d(by_row, np.quantile(cuts, shares[1::2], method="nearest"))
+            cuts = cut_points(column[~np.isnan(column)], self.pieces)
             widths = np.diff(cuts)
             self.starts_[i, : len(widths)], self.slopes_[i, : len(widths)] = cuts[:-1], 1 / widths
         return self

@@ -1,7 +1,8 @@
 """Reading a table from any supported source, whole or in chunks."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,12 @@ from wingspan.data.grid import Expected, body_chunks, grid_chunks
 from wingspan.data.table import ReadOptions, Table, column_names, concatenate, fold, stack
 from wingspan.data.workbook import workbook_chunks
 from wingspan.errors import DataError
+from wingspan.files import PROGRESS
 
 MAX_TABLE_BYTES = 16 * 2**30  # Of a table that is read whole.
 
 _PARQUET = (".parquet", ".pq")
-_WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _JSON = (".jsonl", ".ndjson", ".json")
 _IN_FOLDERS = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", *_PARQUET)
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -83,13 +85,24 @@ def read_folder(
     return replace(tables[0], source=str(folder), columns=columns, rows=rows, joined=True)
 
 
-def folder_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Files at any depth, in order, but for hidden ones and such as Spark's `_SUCCESS`."""
+def walk(
+    folder: Path, is_shown: Callable[[str], bool], above: frozenset[Path] = frozenset()
+) -> Iterator[Path]:
+    """Files at any depth, with `part-2` before `part-10`. Hidden ones and our own are left out."""
     if (real := folder.resolve()) in above:  # A link back up the tree.
         return
-    for child in sorted(folder.iterdir()):
-        if not child.name.startswith((".", "_", "~$")) or "=" in child.name[1:]:
-            yield from folder_files(child, above | {real}) if child.is_dir() else [child]
+    for child in sorted(folder.iterdir(), key=_by_number):
+        if is_shown(child.name) and not child.name.startswith(".") and child.suffix != PROGRESS:
+            yield from walk(child, is_shown, above | {real}) if child.is_dir() else [child]
+
+
+def _by_number(path: Path) -> tuple[str, str]:
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), path.name), path.name
+
+
+def folder_files(folder: Path) -> Iterator[Path]:
+    """But for such as Spark's `_SUCCESS`."""
+    return walk(folder, lambda name: not name.startswith(("_", "~$")) or "=" in name)
 
 
 def table_files(folder: Path) -> list[Path]:
@@ -169,7 +182,7 @@ def is_parquet(path: Path) -> bool:
 
 
 def is_separated_text(path: Path) -> bool:
-    return _suffix(path) not in (*_PARQUET, *_WORKBOOK, *_JSON)
+    return _suffix(path) not in (*_PARQUET, *WORKBOOK, *_JSON)
 
 
 def _suffix(path: Path) -> str:
@@ -183,7 +196,7 @@ def _file_chunks(path: Path, options: ReadOptions, expected: Expected) -> Iterat
     source, suffix = str(path), _suffix(path)
     if suffix in _PARQUET:
         return parquet_chunks(path)
-    if suffix in _WORKBOOK:
+    if suffix in WORKBOOK:
         return iter(workbook_chunks(path, options, expected))
     encoding = options.encoding or delimited.detect_encoding(path, expected.encoding)
     if suffix in _JSON:

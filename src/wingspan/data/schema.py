@@ -25,9 +25,9 @@ from wingspan.data.grid import Expected
 from wingspan.data.notation import Habits, Notation
 from wingspan.data.numbers import GAPS, Floats, find_gaps
 from wingspan.data.read import read_chunks
-from wingspan.data.table import IN_MEMORY, ReadOptions, Table, counted, fold, listing
+from wingspan.data.table import IN_MEMORY, ReadOptions, Table, fold
 from wingspan.data.text import encode_texts
-from wingspan.errors import DataError
+from wingspan.errors import DataError, counted, listing
 
 log = logging.getLogger(__name__)
 

@@ -13,12 +13,12 @@ from wingspan.data.collection import Collection, collect, part_to_read
 from wingspan.data.examples import Examples, Request
 from wingspan.data.frames import with_index
 from wingspan.data.notation import Notation
-from wingspan.data.numbers import Floats
+from wingspan.data.numbers import Floats, Index
 from wingspan.data.sampling import BLOCK, Sampling
 from wingspan.data.schema import Schema
-from wingspan.data.table import POSITION, RECORDING, Table, counted, listing
-from wingspan.data.timeline import Index, Timeline, clips
-from wingspan.errors import DataError
+from wingspan.data.table import POSITION, RECORDING, Table
+from wingspan.data.timeline import Timeline, clips
+from wingspan.errors import DataError, counted, listing
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,7 @@ class Layout:
     order: Index  # The rows, recording after recording, each in the order of time.
     recording: Index  # In that order, as are the steps.
     steps: Floats | None  # The time since the row before; NaN where a recording begins.
+    times: Floats | None = None
 
     @property
     def begins(self) -> np.ndarray:
@@ -56,7 +57,7 @@ def lay_out(table: Table, keys: Sequence[str], times: Floats | None) -> Layout:
             order[start:stop] = rows[np.argsort(times[rows], kind="stable")]
     steps = np.diff(times[order], prepend=np.nan)
     begins |= steps < 0
-    return Layout(order, np.cumsum(begins) - 1, np.where(begins, np.nan, steps))
+    return Layout(order, np.cumsum(begins) - 1, np.where(begins, np.nan, steps), times[order])
 
 
 def _is_disordered(times: Floats) -> bool:
@@ -151,13 +152,15 @@ class SeriesSchema:
         """In a forecast, the prediction "same as now"."""
         return x.frames[x.last][:, self.fed_back].astype(np.float64) if self.horizon else None
 
-    def arrange(self, found: Collection, notation: Notation, scoring: bool) -> Collection:
+    def arrange(
+        self, found: Collection, notation: Notation, scoring: bool, layout: Layout | None = None
+    ) -> Collection:
         """A timeline as the items, and a table with a row for each of its examples."""
         if found.items is not None:
             return self._from_arrays(found)
         table = found.table
         values, times = self.parse(table, notation)
-        layout = lay_out(table, self.keys, times)
+        layout = layout or lay_out(table, self.keys, times)
         values, begins, breaks = values[layout.order], layout.begins, layout.begins
         if self.sampling and layout.steps is not None:
             breaks = begins | self.sampling.breaks(layout.steps)

@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wingspan.errors import DataError, OptionError, unknown
+from wingspan.errors import DataError, OptionError, listing, shorten, unknown
 
 MAX_COLUMNS = 100_000
 CHUNK_CELLS = 500_000
@@ -191,18 +191,3 @@ def cell_text(value: object) -> str:
 def fold(name: str) -> str:
     """A key under which differences of case, spacing and accent encoding vanish."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def shorten(text: str, length: int = 60) -> str:
-    return text if len(text) <= length else text[: length - 3] + "..."
-
-
-def listing(items: Iterable[str], most: int = 8) -> str:
-    """Quoted items for a message, cut off after `most`."""
-    every = list(items)
-    shown = ", ".join(repr(shorten(item)) for item in every[:most])
-    return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")

@@ -11,9 +11,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from wingspan.data.numbers import Floats
+from wingspan.data.numbers import Floats, Index
 
 MAX_NGRAMS = 20_000
 MAX_SLOTS = 256
@@ -28,8 +27,6 @@ WORD = rf"[{_ALONE}]\pM*|[^{_ALONE}{_BETWEEN}]+"  # In RE2's syntax.
 _MOST_CELLS = 32_000_000  # Of one column's slots, over all training rows.
 _SAMPLE_BYTES = 8_000_000
 _BLOCK_BYTES = 1_000_000
-
-Index = NDArray[np.intp]
 
 
 def fold_character(character: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Index = NDArray[np.intp]
+from wingspan.data.numbers import Index
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ class Timeline:
         return sums / mass
 
 
-def clips(frames: Any, lengths: Index, starts: Index | None = None, shown: Any = None) -> Timeline:
+def clips(frames: Any, lengths: Index, starts: Index | None = None) -> Timeline:
     """One example for each recording."""
     first = np.cumsum(lengths) - lengths
-    return Timeline(frames, first if starts is None else starts, first, first + lengths - 1, shown)
+    return Timeline(frames, first if starts is None else starts, first, first + lengths - 1)
 
 
 def hold(answers: np.ndarray, stride: int, length: int) -> np.ndarray:

@@ -10,8 +10,8 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from wingspan.data.grid import Expected, grid_chunks
-from wingspan.data.table import ReadOptions, Table, cell_text, concatenate, fold, listing
-from wingspan.errors import DataError
+from wingspan.data.table import ReadOptions, Table, cell_text, concatenate, fold
+from wingspan.errors import DataError, listing
 
 log = logging.getLogger(__name__)
 

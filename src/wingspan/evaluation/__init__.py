@@ -1,1 +1,1 @@
-"""Splits, metrics and intervals."""
+"""Splits, metrics, intervals, decision rules and findings."""

@@ -10,10 +10,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import pdtrc
 
-from wingspan.data.numbers import Floats
-from wingspan.data.table import counted
+from wingspan.data.numbers import Floats, Index
 from wingspan.data.timeline import Timeline
-from wingspan.evaluation.dependence import Dependence, Index, dense
+from wingspan.errors import counted
+from wingspan.evaluation.dependence import Dependence, dense
 from wingspan.evaluation.findings import Finding, finding
 
 Hashes = NDArray[np.uint64]
@@ -33,7 +33,7 @@ def as_rows(x: Any) -> Floats | None:
 def fingerprints(x: Any) -> Floats:
     """A number for each example, equal for identical ones."""
     if (rows := as_rows(x)) is not None:
-        hashes = _row_hashes(rows)
+        hashes = row_hashes(rows)
     else:
         examples = x.glimpses() if isinstance(x, Timeline) else (x[i] for i in range(len(x)))
         digests = (hashlib.blake2b(each.tobytes(), digest_size=8).digest() for each in examples)
@@ -66,7 +66,7 @@ def chance_of_match(x: Any) -> float:
         return 0
     sample = np.sort(_cells(rows[:: 1 + len(rows) // 5000, :500]), axis=0)
     chances = np.array([_match_share(column) for column in sample.T])
-    hashes = _row_hashes(rows)
+    hashes = row_hashes(rows)
     equal, estimates = _match_share(np.sort(hashes)), [chances.prod()]
     varied = np.argsort(chances)[: np.sum(chances < 0.8)]
     for j in varied[:: 1 + len(varied) // 6]:
@@ -129,7 +129,7 @@ def _match_share(ordered: Hashes) -> float:
     return float(sizes @ (sizes - 1)) / max(1, len(ordered) * (len(ordered) - 1))
 
 
-def _row_hashes(rows: Floats) -> Hashes:
+def row_hashes(rows: Floats) -> Hashes:
     """Sums over the cells, so that a column can be taken out again."""
     step = 1 + _BLOCK // rows.shape[1]
     blocks = (_cells(rows[start : start + step]) for start in range(0, len(rows), step))

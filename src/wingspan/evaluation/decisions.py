@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wingspan.data.numbers import Floats
-from wingspan.evaluation.dependence import Index
+from wingspan.data.numbers import Floats, Index
 
 Costs = Sequence[Sequence[float]]  # True classes down, predicted ones across.
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from wingspan.data.labels import Classes
 from wingspan.data.schema import canonical
-from wingspan.data.table import Table, counted, fold, listing, shorten
-from wingspan.errors import DataError
+from wingspan.data.table import Table, fold
+from wingspan.errors import DataError, counted, listing, shorten
 
 _RARE = 5  # A class with fewer rows cannot appear in every fold.
 _MINORITY = 0.15  # Where all classes but one hold less, accuracy hardly notices them.

@@ -9,8 +9,8 @@ import pandas as pd
 from scipy.special import bdtr
 from scipy.stats import hypergeom
 
-from wingspan.data.numbers import Floats
-from wingspan.evaluation.dependence import Index, dense
+from wingspan.data.numbers import Floats, Index
+from wingspan.evaluation.dependence import dense
 from wingspan.evaluation.formulas import ordinary
 from wingspan.evaluation.variables import neighbours, ranks, standardised
 

@@ -6,11 +6,11 @@ from typing import NamedTuple, Self, TypedDict
 import numpy as np
 from scipy.special import stdtrit
 
-from wingspan.data.numbers import Floats
-from wingspan.evaluation.dependence import Index
+from wingspan.data.numbers import Floats, Index
 
 _Z = 1.959964
 _RESAMPLES = 2000
+_COVERAGE = 0.9  # Of a prediction interval.
 
 
 class Estimate(TypedDict):
@@ -84,7 +84,7 @@ def wilson(share: Floats | float, trials: float) -> tuple[Floats, Floats]:
     return low, high
 
 
-def prediction_margin(errors: Floats, coverage: float = 0.9) -> Floats:
+def prediction_margin(errors: Floats) -> Floats:
     """For each target, the half-width that covers a new error: a split-conformal quantile."""
-    rank = min(len(errors), int(np.ceil((len(errors) + 1) * coverage)))
+    rank = min(len(errors), int(np.ceil((len(errors) + 1) * _COVERAGE)))
     return np.asarray(np.partition(np.abs(errors), rank - 1, axis=0)[rank - 1])

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from wingspan.data.labels import Classes, Target
-from wingspan.data.numbers import Floats
-from wingspan.data.table import listing
-from wingspan.evaluation.dependence import Index, dense
+from wingspan.data.numbers import Floats, Index
+from wingspan.errors import listing
+from wingspan.evaluation.dependence import dense
 from wingspan.evaluation.findings import Finding, finding, options
 from wingspan.evaluation.formulas import find_formula
 from wingspan.evaluation.giveaways import class_giveaways, quantity_giveaways
@@ -70,16 +70,16 @@ def _drift(y: Floats) -> float:
 
 
 def _formula(x: Floats, numbers: Index, y: Floats, is_curve: bool) -> dict[str, list[int]]:
-    attempts = [("a weighted sum", numbers, x[:, numbers], y)]
+    attempts = [("a weighted sum", x[:, numbers], y)]
     if (rows := y > 0).mean() > 0.9:
         parts = x[np.ix_(rows, numbers)]
         logs = np.log(np.where(parts > 0, parts, np.nan))
-        attempts.append(("a product or ratio", numbers, logs, np.log(y[rows])))
-    for what, columns, parts, values in attempts:
-        formula = find_formula(parts, values) if len(columns) > 1 else None
+        attempts.append(("a product or ratio", logs, np.log(y[rows])))
+    for what, parts, values in attempts:
+        formula = find_formula(parts, values) if len(numbers) > 1 else None
         # Where every input is needed, the formula is the very thing to be learned.
         if formula and (formula.is_total or not is_curve or len(formula.terms) < x.shape[1]):
-            return {f"it is {what}": sorted(columns[formula.terms].tolist())}
+            return {f"it is {what}": sorted(numbers[formula.terms].tolist())}
     return {}
 
 

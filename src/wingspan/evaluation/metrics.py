@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.numbers import Floats
+from wingspan.data.numbers import Floats, Index
 from wingspan.evaluation.decisions import Costs, decide
-from wingspan.evaluation.dependence import Index, dense
+from wingspan.evaluation.dependence import dense
 from wingspan.evaluation.intervals import Bootstrap, Estimate, Statistic, wilson
 
 METRICS = {
@@ -58,21 +58,17 @@ class Scorer:
                 return self._values(predicted)
             return self._classes(predicted, said, with_auc)
 
-    def metrics(self, predicted: Floats, said: Index | None = None) -> dict[str, Estimate]:
+    def metrics(self, predicted: Floats) -> dict[str, Estimate]:
         """Every metric that these rows define."""
-        return self.estimates(self.statistics(predicted, said))
+        return self.estimates(self.statistics(predicted))
 
     def estimates(self, statistics: Mapping[str, Statistic]) -> dict[str, Estimate]:
         found = {name: self.bootstrap.estimate(each) for name, each in statistics.items()}
         return {name: estimate for name, estimate in found.items() if estimate is not None}
 
-    def report(
-        self, predicted: Floats, constant: Floats, said: Index | None = None
-    ) -> dict[str, dict[str, float]]:
-        """The metrics, each beside its `baseline`: the score of the constant prediction."""
-        return self.beside(
-            self.metrics(predicted, said), np.broadcast_to(constant, predicted.shape)
-        )
+    def report(self, predicted: Floats, constant: Floats) -> dict[str, dict[str, float]]:
+        """The metrics, each beside its `baseline`: that of `constant`, for all rows or for each."""
+        return self.beside(self.metrics(predicted), np.broadcast_to(constant, predicted.shape))
 
     def beside(
         self, estimates: Mapping[str, Estimate], baseline: Floats

@@ -37,12 +37,16 @@ class Roles:
         """Scaled to a mean of one, so that their unit does not act as a penalty."""
         if not self.weight:
             return None
-        reading = notation.numbers(table, self.weight)
-        values = notation.settle(table, {self.weight: reading})[self.weight]
-        if not (values >= 0).all():
-            raise table.fault(
-                self.weight, int(np.argmin(values >= 0)), "is not a weight of 0 or more."
-            )
+        values = self.written_weights(table, notation)
         if not values.any():
             raise DataError(f"{table.source}: every weight in {self.weight!r} is zero.")
         return np.asarray(values / values.mean())
+
+    def written_weights(self, table: Table, notation: Notation) -> Floats:
+        if not (self.weight and len(table)):
+            return np.ones(len(table))
+        name = self.weight
+        values = notation.settle(table, {name: notation.numbers(table, name)})[name]
+        if not (values >= 0).all():
+            raise table.fault(name, int(np.argmin(values >= 0)), "is not a weight of 0 or more.")
+        return values

@@ -9,8 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wingspan.data.numbers import Floats
-from wingspan.evaluation.dependence import Index
+from wingspan.data.numbers import Floats, Index
 from wingspan.evaluation.intervals import Statistic
 from wingspan.evaluation.metrics import LOSSES, Scorer
 

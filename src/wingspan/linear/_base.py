@@ -80,9 +80,9 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise OptionError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise OptionError(f"{name} must be an integer of at least {least}, not {value!r}.")
+def check_count(name: str, value: Any) -> None:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise OptionError(f"{name} must be an integer of at least 1, not {value!r}.")
 
 
 def check_between(name: str, value: Any, low: float, high: float, ends: bool = False) -> None:

@@ -12,7 +12,7 @@ from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
 
-from joblib import cpu_count  # type: ignore[import-untyped]
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 from wingspan.errors import OptionError

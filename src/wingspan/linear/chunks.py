@@ -34,7 +34,7 @@ T = TypeVar("T")
 # Parameters up to which each pass also sums the Hessian, with two classes and with more.
 _BINARY_ORDER, _SOFTMAX_ORDER = 1500, 600
 _HESSIAN_WORK = 100**2  # Multiply-adds a row; a dearer Hessian comes from a share of the rows.
-_FIXED = {"l1_ratio": 0, "solver": "auto", "multi_class": "joint", "standard_errors": False}
+FIXED = {"l1_ratio": 0, "solver": "auto", "multi_class": "joint", "standard_errors": False}
 
 
 class Chunk(NamedTuple):
@@ -53,7 +53,7 @@ class Rows(Protocol):
 
 def can_refit(settings: Mapping[str, Any]) -> bool:
     """Whether these settings of an estimator leave an objective that is a plain sum over rows."""
-    return all(settings.get(name, value) == value for name, value in _FIXED.items())
+    return all(settings.get(name, value) == value for name, value in FIXED.items())
 
 
 def is_too_wide(estimator: Any) -> bool:

@@ -16,8 +16,8 @@ from wingspan.data.frames import frame_table
 from wingspan.data.notation import Notation
 from wingspan.data.sampling import BLOCK, Sampling
 from wingspan.data.series import SeriesSchema
-from wingspan.data.table import ReadOptions, Table, listing
-from wingspan.errors import DataError, OptionError
+from wingspan.data.table import ReadOptions, Table
+from wingspan.errors import DataError, OptionError, listing
 from wingspan.model.content import Content
 from wingspan.model.live import Answer, Answers, Live
 from wingspan.model.live import seconds as to_seconds

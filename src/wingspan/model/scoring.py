@@ -10,11 +10,10 @@ import numpy as np
 from wingspan.data.examples import Examples, Request
 from wingspan.data.frames import join, value_columns
 from wingspan.data.labels import Classes, code_labels, labelled
-from wingspan.data.numbers import Floats
-from wingspan.data.table import POSITION, Table, concatenate, counted, listing
-from wingspan.errors import DataError
-from wingspan.evaluation.dependence import Index
-from wingspan.evaluation.findings import Finding, is_doubtful, unlabelled
+from wingspan.data.numbers import Floats, Index
+from wingspan.data.table import POSITION, Table, concatenate
+from wingspan.errors import DataError, counted, listing
+from wingspan.evaluation.findings import Finding, finding, is_doubtful, unlabelled
 from wingspan.evaluation.intervals import Bootstrap
 from wingspan.evaluation.metrics import Scorer
 from wingspan.evaluation.roles import Roles
@@ -42,12 +41,12 @@ def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
     constant = np.pad(np.array(content.constant), (0, len(answers.unseen)))
     if isinstance(target, Classes):
         extra["confusion"] = scorer.confusion(predicted, [*target.labels, *answers.unseen])
-    for finding in answers.findings:
-        log.warning(finding["message"])
+    for found in answers.findings:
+        log.warning(found["message"])
     metrics = scorer.report(predicted, constant if answers.baseline is None else answers.baseline)
     extra["baseline_rule"] = "constant" if answers.baseline is None else "same as now"
     # Test data with the same columns gives the answer away as the training data did.
-    leaks = [finding for finding in content.summary["findings"] if is_doubtful([finding])]
+    leaks = [found for found in content.summary["findings"] if is_doubtful([found])]
     extra |= {"findings": [*leaks, *answers.findings], "doubtful": bool(leaks)}
     return {"rows": len(predicted), "metrics": metrics, **extra}
 
@@ -117,5 +116,5 @@ def _unseen(classes: Classes, table: Table, unseen: list[str], rows: int) -> Fin
     remedy = "If they are its classes under other names, pass --relabel OLD=NEW for each."
     if rows == len(table):
         raise DataError(f"{named} Its classes are {listing(classes.labels)}. {remedy}")
-    message = f"{named} It cannot predict them, so {counted(rows, 'row')} count as wrong. {remedy}"
-    return {"code": "unseen-label", "columns": list(classes.columns), "message": message}
+    message = f"{named} It cannot predict them, so it is wrong on {counted(rows, 'row')}. {remedy}"
+    return finding("unseen-label", classes.columns, message)

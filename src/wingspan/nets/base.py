@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from wingspan.errors import DataError
+from wingspan.evaluation.splits import Fold
 from wingspan.files import StrPath
 from wingspan.graph import Graph
 from wingspan.nets import ranks, settings
@@ -25,7 +26,7 @@ from wingspan.nets.blueprint import Weights
 from wingspan.nets.builder import Builder
 from wingspan.nets.checkpoint import Checkpoint, signature
 from wingspan.nets.export import score_graph
-from wingspan.nets.inputs import Index, Rows, check_rows
+from wingspan.nets.inputs import Rows, check_rows
 from wingspan.nets.isolation import choose_device, threads
 from wingspan.nets.losses import Answers
 from wingspan.nets.network import Network
@@ -33,8 +34,6 @@ from wingspan.nets.scaling import TableScaler
 from wingspan.nets.task import Task
 from wingspan.nets.trainer import Run, Trainer
 from wingspan.pacing import is_stopped
-
-Fold = tuple[Index, Index]
 
 _ROWS_TO_STOP_EARLY = 200  # With fewer, a held-out part costs much and says little.
 

@@ -17,8 +17,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from torch import nn
 
 from wingspan.errors import DataError, OptionError
+from wingspan.evaluation.splits import Fold
 from wingspan.files import StrPath
-from wingspan.nets.base import Fold, NetEstimator
+from wingspan.nets.base import NetEstimator
 from wingspan.nets.blueprint import Weights
 from wingspan.nets.inputs import Rows
 from wingspan.nets.losses import (

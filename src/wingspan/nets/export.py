@@ -4,10 +4,6 @@ Our own layers are written out directly, in milliseconds. Any other module goes 
 exporter, which takes from 4 to 12 seconds.
 """
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from wingspan.errors import WingspanError
-from wingspan.graph import OPSETS, Graph
+from wingspan.graph import OPSETS, Graph, quietly
 from wingspan.nets.architectures.transformer import ClassToken, Tokens, vit
 from wingspan.nets.emit import can_emit, emit
 from wingspan.nets.isolation import Randomness
@@ -46,7 +42,7 @@ def score_graph(
 
 def _trace(module: nn.Module, example: Tensor) -> onnx.ModelProto:
     try:
-        with _quiet():
+        with quietly():
             program = torch.onnx.export(
                 module,
                 (example,),
@@ -59,19 +55,6 @@ def _trace(module: nn.Module, example: Tensor) -> onnx.ModelProto:
         raise WingspanError(f"torch cannot export this module to ONNX: {cause}") from error
     assert program is not None
     return program.model_proto
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter reports its own deprecations and missing plug-ins, which no user can act on."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
 
 
 def _with_our_vit(net: Any, example: Tensor) -> nn.Module:

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
+from wingspan.data.numbers import Index
 from wingspan.errors import DataError, OptionError
-
-Index = NDArray[np.intp]
 
 # N is the example, C the channel or column, and the rest are sides.
 LAYOUTS = ("NC", "NT", "NTC", "NCT", "NHW", "NHWC", "NCHW", "NDHW", "NDHWC", "NCDHW")

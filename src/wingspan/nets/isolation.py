@@ -1,13 +1,13 @@
 """Using torch's process-wide state without disturbing the caller, or fits in other threads."""
 
 import ctypes
-import os
 import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from joblib import cpu_count
 
 from wingspan.errors import OptionError
 
@@ -61,7 +61,7 @@ def threads(n_jobs: int | None) -> Iterator[None]:
         # A new thread inherits the latest setting, which may be another fit's.
         current = torch.get_num_threads()
         _thread_counts.append(_thread_counts[0] if _thread_counts else current)
-        torch.set_num_threads(n_jobs if n_jobs > 0 else max(1, (os.cpu_count() or 1) + 1 + n_jobs))
+        torch.set_num_threads(n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
     try:
         yield
     finally:

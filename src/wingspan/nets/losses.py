@@ -13,8 +13,8 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
+from wingspan.data.numbers import Index
 from wingspan.errors import DataError
-from wingspan.nets.inputs import Index
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 

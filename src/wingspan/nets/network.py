@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from wingspan.data.numbers import Index
 from wingspan.errors import OptionError
-from wingspan.nets.inputs import Index, Rows
+from wingspan.nets.inputs import Rows
 
 _BLOCK_CELLS = 100_000  # Of input. The activations then stay near the cache.
 

@@ -19,7 +19,8 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
-from wingspan.nets.inputs import Index, Rows
+from wingspan.data.numbers import Index
+from wingspan.nets.inputs import Rows
 from wingspan.nets.network import Network
 from wingspan.pacing import Pace
 

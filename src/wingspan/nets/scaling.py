@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wingspan.data.ranks import cut_points
 from wingspan.errors import DataError, OptionError
 from wingspan.nets.architectures.perceptron import Columns
 
@@ -151,13 +152,8 @@ def _learn_numbers(table: np.ndarray) -> dict[str, np.ndarray]:
         low, centre[j], high = np.quantile(values, [0.25, 0.5, 0.75])
         inverse[j] = 1 / (high - low if high > low else np.ptp(values) / 2)
         z = np.clip((values - centre[j]) * inverse[j], -FARTHEST, FARTHEST).astype(np.float32)
-        distinct = np.unique(z)
-        if len(distinct) > 2:
-            # Half the edges follow the distinct values, or one common value would take them all.
-            shares = np.linspace(0, 1, bins + 1)
-            by_row = np.quantile(z, shares[::2], method="nearest")
-            by_value = np.quantile(distinct, shares[1::2], method="nearest")
-            edges[j] = distinct if len(distinct) <= bins + 1 else np.union1d(by_row, by_value)
+        if len(np.unique(z)) > 2:
+            edges[j] = cut_points(z, bins)
     edges = edges if len(edges) <= _MOST_BINNED else {}
     longest = max(map(len, edges.values()), default=1) - 1
     starts, steepness = np.zeros((2, len(edges), longest), np.float32)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from wingspan.data.numbers import Index
 from wingspan.errors import OptionError
-from wingspan.nets.inputs import Index
 from wingspan.nets.isolation import Randomness
 from wingspan.nets.network import Network
 from wingspan.nets.optimisers import AdamW

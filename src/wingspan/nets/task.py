@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from wingspan.nets.inputs import Index, Rows
+from wingspan.data.numbers import Index
+from wingspan.nets.inputs import Rows
 from wingspan.nets.losses import Answers, Loss
 from wingspan.nets.optimisers import Descent
 from wingspan.nets.schedules import Schedule

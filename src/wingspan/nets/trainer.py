@@ -17,9 +17,9 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from wingspan.data.numbers import Index
 from wingspan.errors import WingspanError
 from wingspan.nets.checkpoint import Checkpoint
-from wingspan.nets.inputs import Index
 from wingspan.nets.isolation import Randomness, kept_memory
 from wingspan.nets.network import Network
 from wingspan.nets.ranks import Solo

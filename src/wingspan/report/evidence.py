@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from wingspan.data.labels import Classes
-from wingspan.data.numbers import Floats
+from wingspan.data.numbers import Floats, Index
 from wingspan.data.series import SeriesSchema
 from wingspan.data.table import Table
 from wingspan.evaluation.decisions import decide
-from wingspan.evaluation.dependence import Index
 from wingspan.model import Model
 from wingspan.model.wording import Scores
 

@@ -10,7 +10,8 @@ import wingspan
 from wingspan import files
 from wingspan.data.schema import Schema
 from wingspan.data.series import SeriesSchema
-from wingspan.data.table import IN_MEMORY, counted
+from wingspan.data.table import IN_MEMORY
+from wingspan.errors import counted
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.evaluation.metrics import LOSSES
 from wingspan.model import wording

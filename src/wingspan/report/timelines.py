@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wingspan.data.table import shorten
-from wingspan.evaluation.dependence import Index, dense
+from wingspan.data.numbers import Index
+from wingspan.errors import shorten
+from wingspan.evaluation.dependence import dense
 from wingspan.model.wording import percent
 from wingspan.report.charts import BLUE, COLOURS, GREY, ORANGE, Chart, Marks
 from wingspan.report.evidence import Evidence

@@ -9,8 +9,14 @@ from numba.np.numpy_support import carray
 
 COPY, GEMM, ADD, SUB, MUL, RELU, SIGMOID, TANH = range(8)  # The order of `fused.OPERATIONS`.
 
-# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-_compiled: Any = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+def _compiled(function: Any) -> Any:
+    # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+    options: Any = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+    try:
+        return njit(cache=True, **options)(function)
+    except RuntimeError:  # No cache folder is writable.
+        return njit(**options)(function)
 
 
 def _pointer(typing_context: Any, address: Any) -> Any:
@@ -25,7 +31,7 @@ def _pointer(typing_context: Any, address: Any) -> Any:
 _floats: Any = intrinsic(_pointer)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def _product(out: Any, x: Any, columns: Any, bias: Any) -> None:
     blocked = len(out) - len(out) % 4
     for j in range(0, blocked, 4):  # Four at a time share each load of x.
@@ -45,7 +51,7 @@ def _product(out: Any, x: Any, columns: Any, bias: Any) -> None:
         out[j] += bias[j]
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def _binary(operation: int, out: Any, x: Any, y: Any) -> None:
     for i in range(len(out)):
         out[i] = (
@@ -53,7 +59,7 @@ def _binary(operation: int, out: Any, x: Any, y: Any) -> None:
         )
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def _unary(operation: int, out: Any, x: Any) -> None:
     if operation == COPY:
         for i in range(len(out)):
@@ -66,7 +72,7 @@ def _unary(operation: int, out: Any, x: Any) -> None:
             out[i] = np.tanh(x[i]) if operation == TANH else 1 / (1 + np.exp(-x[i]))
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def execute(table: Any) -> None:
     for row in table:
         operation, size, depth = row[0], row[1], row[2]

@@ -1,7 +1,6 @@
 """The scikit-learn estimators for boosted trees."""
 
 import copy
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any, Self
 import lightgbm
 import numpy as np
 import onnx
+from joblib import cpu_count
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.model_selection import GroupKFold, KFold, check_cv
@@ -164,7 +164,7 @@ class _Trees(BaseEstimator):
             "cat_smooth": 10.0 if rows > 300 else 1.0,
             "feature_pre_filter": False,
             # On a small table, threads spend longer waiting for each other than working.
-            "num_threads": 1 if X.size < 50_000 else self.n_jobs or os.cpu_count(),
+            "num_threads": 1 if X.size < 50_000 else self.n_jobs or cpu_count(),
             "seed": self.random_state,
             "deterministic": True,
             "force_col_wise": True,

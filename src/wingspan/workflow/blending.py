@@ -16,12 +16,11 @@ from scipy.optimize import nnls
 from scipy.special import log_softmax, softmax
 
 from wingspan.data.labels import Classes
-from wingspan.data.numbers import Floats
-from wingspan.evaluation.dependence import Index
+from wingspan.data.numbers import Floats, Index
 from wingspan.evaluation.metrics import row_losses
 from wingspan.evaluation.splits import make_folds
 from wingspan.graph import Graph
-from wingspan.workflow.jobs import Study
+from wingspan.workflow.study import Study
 from wingspan.workflow.trials import Trial
 
 _FLOOR = 1e-6  # Of a member's probabilities, so that no member can veto a class.

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 from wingspan.data.labels import Classes
 from wingspan.data.notation import Notation
+from wingspan.data.numbers import Index
 from wingspan.data.schema import Schema
 from wingspan.data.table import POSITION
 from wingspan.evaluation import structure, variables
 from wingspan.evaluation.copies import duplicates
-from wingspan.evaluation.dependence import Index
 from wingspan.evaluation.findings import Finding, imbalance, rare_classes, similar_labels
 from wingspan.evaluation.leaks import leaks
 

@@ -38,7 +38,7 @@ class Clock:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """For downloads, which fall outside the budget."""
+        """For work outside the budget: downloads, and passes over a large table."""
         self.pause(1)
         try:
             yield

@@ -66,5 +66,5 @@ def learning_curve(lab: Lab, seconds: float) -> dict[str, Any] | None:
 
 def _validation_loss(lab: Lab, result: Result) -> float:
     problem, rows = lab.study.problem, lab.study.folds[0][1]
-    weights = None if problem.weights is None else problem.weights[rows]
+    weights = problem.weights_of(rows)
     return float(np.average(row_losses(problem.y[rows], result.predicted), weights=weights))

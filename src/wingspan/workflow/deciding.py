@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from wingspan.data.labels import Classes
-from wingspan.data.numbers import Floats
-from wingspan.data.table import listing
-from wingspan.errors import OptionError
+from wingspan.data.numbers import Floats, Index
+from wingspan.errors import OptionError, listing
 from wingspan.evaluation.decisions import Costs, best_threshold, decide, threshold_costs
-from wingspan.evaluation.dependence import Index
 from wingspan.evaluation.splits import Fold
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem

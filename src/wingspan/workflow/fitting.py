@@ -25,7 +25,6 @@ from wingspan.workflow.candidates.base import Candidate, Context
 from wingspan.workflow.clock import Clock
 from wingspan.workflow.deciding import Decider, make_decider
 from wingspan.workflow.finishing import finish
-from wingspan.workflow.jobs import Study
 from wingspan.workflow.journal import Journal
 from wingspan.workflow.lab import Lab, Progress
 from wingspan.workflow.options import Options
@@ -35,6 +34,7 @@ from wingspan.workflow.race import Race
 from wingspan.workflow.ranking import Outcome, rank
 from wingspan.workflow.reporting import write_report
 from wingspan.workflow.search import in_turn
+from wingspan.workflow.study import Study
 from wingspan.workflow.summary import announce, split_rule, summarise
 from wingspan.workflow.team import Team
 from wingspan.workflow.workers import start_workers

@@ -9,8 +9,9 @@ from dataclasses import replace
 from wingspan import pacing
 from wingspan.workflow.candidates.base import Candidate
 from wingspan.workflow.clock import Clock
-from wingspan.workflow.jobs import Job, Result, Study, job_key
+from wingspan.workflow.jobs import Job, Result, job_key
 from wingspan.workflow.journal import Journal
+from wingspan.workflow.study import Study
 from wingspan.workflow.trials import Trial, reason
 from wingspan.workflow.workers import Workers
 
@@ -52,8 +53,8 @@ class Lab:
     def is_running(self, trial: Trial) -> bool:
         return any(job.candidate is trial.candidate for job in self._running.values())
 
-    def is_new(self, trial: Trial, fold: int | None, share: float = 1) -> bool:
-        key = job_key(trial.name, fold, share)
+    def is_new(self, trial: Trial, fold: int | None) -> bool:
+        key = job_key(trial.name, fold)
         return not trial.failure and key not in self._results and key not in self._running
 
     def has_room_for(self, candidate: Candidate) -> bool:

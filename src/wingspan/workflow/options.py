@@ -9,6 +9,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
+from joblib import cpu_count
+
 from wingspan.data.table import ReadOptions
 from wingspan.errors import OptionError, unknown
 from wingspan.evaluation.metrics import METRICS
@@ -132,9 +134,7 @@ class Options:
     def cores(self) -> int:
         if self.jobs not in (None, -1):
             return self.jobs or 1
-        affinity = getattr(os, "sched_getaffinity", None)
-        cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-        return max(1, cores // place().ranks_here)
+        return max(1, int(cpu_count()) // place().ranks_here)
 
     def to_json(self) -> dict[str, Any]:
         """A record of the run. Data that was passed as an option is only named."""

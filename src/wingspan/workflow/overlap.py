@@ -6,7 +6,8 @@ import numpy as np
 
 from wingspan.data.numbers import Floats
 from wingspan.data.schema import canonical
-from wingspan.data.table import RECORDING, Table, counted, listing
+from wingspan.data.table import RECORDING, Table
+from wingspan.errors import counted, listing
 from wingspan.evaluation.copies import as_rows, chance_of_match, exceeds, fingerprints
 from wingspan.evaluation.findings import Finding, finding
 from wingspan.model.scoring import Answers

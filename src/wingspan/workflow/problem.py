@@ -16,16 +16,16 @@ from wingspan.data.grid import Expected
 from wingspan.data.infer import infer_schema
 from wingspan.data.labels import Classes, Target
 from wingspan.data.notation import Notation
-from wingspan.data.numbers import Floats
+from wingspan.data.numbers import Floats, Index
 from wingspan.data.pixels import learn_pixels
 from wingspan.data.schema import Schema
 from wingspan.data.series import SeriesSchema
-from wingspan.data.table import Table, counted, listing
+from wingspan.data.table import Table
 from wingspan.data.timeline import Timeline
 from wingspan.data.video import learn_video
-from wingspan.errors import DataError, OptionError
+from wingspan.errors import DataError, OptionError, counted, listing
 from wingspan.evaluation.copies import bind_copies, copy_groups
-from wingspan.evaluation.dependence import Dependence, Index
+from wingspan.evaluation.dependence import Dependence
 from wingspan.evaluation.findings import Finding, unlabelled
 from wingspan.evaluation.roles import Roles
 from wingspan.workflow.checks import check
@@ -72,9 +72,12 @@ class Problem:
 
     @property
     def kinds(self) -> list[str]:
-        """Of a table: whether each feature is a number, a category or a cycle."""
+        """Of a table: whether each feature is a number, a category, a cycle or a slot of text."""
         assert isinstance(self.schema, Schema)
         return self.schema.kinds
+
+    def weights_of(self, rows: Index | slice) -> Floats | None:
+        return None if self.weights is None else self.weights[rows]
 
     def strata(self, rows: Index | slice) -> Index | None:
         return self.y[rows] if isinstance(self.target, Classes) else None
@@ -90,7 +93,7 @@ class Problem:
 
     def constant(self, rows: Index | slice) -> Floats:
         """The prediction that ignores the inputs: these rows' class shares, or their means."""
-        weights = None if self.weights is None else self.weights[rows]
+        weights = self.weights_of(rows)
         if not isinstance(self.target, Classes):
             return np.asarray(np.average(self.y[rows], axis=0, weights=weights))
         counts = np.bincount(self.y[rows], weights, len(self.target.labels))

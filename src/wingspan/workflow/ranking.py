@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from wingspan.data.labels import Classes
-from wingspan.data.numbers import Floats
+from wingspan.data.numbers import Floats, Index
 from wingspan.errors import DataError
-from wingspan.evaluation.dependence import Index
 from wingspan.evaluation.intervals import Bootstrap
 from wingspan.evaluation.metrics import LOSSES, Scorer
 from wingspan.evaluation.selection import Predictions, corrected, is_ahead, losses
 from wingspan.workflow.blending import Blend, OutOfFold
 from wingspan.workflow.deciding import Decider
-from wingspan.workflow.jobs import Study
+from wingspan.workflow.study import Study
 from wingspan.workflow.trials import Trial
 
 
@@ -120,7 +119,7 @@ class _Board:
         self._study, self._metric, self._decider = study, metric, decider
         self._folds = study.folds[:depth]
         rows = self._rows = np.concatenate([valid for _, valid in self._folds])
-        weights = None if problem.weights is None else problem.weights[rows]
+        weights = problem.weights_of(rows)
         positive = problem.target.positive if isinstance(problem.target, Classes) else None
         bootstrap = Bootstrap(problem.dependence.take(rows).units(), weights)
         self._scorer = Scorer(problem.y[rows], bootstrap, positive, decider.costs)

@@ -8,7 +8,7 @@ import numpy as np
 from wingspan.data.collection import Collection
 from wingspan.data.infer_series import Brief, infer_series
 from wingspan.data.notation import Notation
-from wingspan.data.series import SeriesSchema, lay_out
+from wingspan.data.series import SeriesSchema
 from wingspan.data.table import RECORDING
 from wingspan.errors import OptionError
 from wingspan.evaluation.dependence import Dependence, restarts
@@ -39,16 +39,14 @@ def arrange_series(
     types = {table.pick(name, "--type"): kind for name, kind in options.type.items()}
     clock = roles.time if is_table else None
     brief = Brief(targets, keys, clock, options.window, options.horizon or 0, withheld, types)
-    schema = infer_series(found, brief, notation)
-    if is_table:
-        times = notation.times(table, clock, schema.clock_is_date) if clock else None
-        layout = lay_out(table, keys, times)
+    schema, layout = infer_series(found, brief, notation)
+    if layout is not None:
         several = bool(layout.recording[-1])
-        if several and times is not None and restarts(times[layout.order], layout.recording):
+        if several and layout.times is not None and restarts(layout.times, layout.recording):
             roles = replace(roles, time=None)  # It only orders each recording's samples.
         if several and schema.per_sample:
             roles = replace(roles, group=roles.group or RECORDING)
-    return schema, schema.arrange(found, notation, scoring=True), roles
+    return schema, schema.arrange(found, notation, scoring=True, layout=layout), roles
 
 
 def keep_windows_apart(dependence: Dependence, schema: SeriesSchema) -> Dependence:

@@ -24,7 +24,7 @@ def write_report(path: Path, model: Model, lab: Lab, outcome: Outcome, data: Any
 
     problem, rows, unseen = lab.study.problem, outcome.rows, lab.study.folds[0][1]
     assert problem.table
-    weights, probe = problem.weights, None
+    probe = None
     # A first fold that met only one class has no model.
     has_first = all(trial.results[0].seconds for trial in outcome.winner.trials)
     if has_first and problem.kind in ("table", "series"):
@@ -32,7 +32,7 @@ def write_report(path: Path, model: Model, lab: Lab, outcome: Outcome, data: Any
             first_fold_model(lab, outcome.winner, model.content),
             problem.x[unseen],
             problem.y[unseen],
-            None if weights is None else weights[unseen],
+            problem.weights_of(unseen),
             float(np.clip(lab.clock.left + 0.03 * lab.seconds, 0.5, 2)),
         )
     evidence = report.Evidence(
@@ -44,7 +44,7 @@ def write_report(path: Path, model: Model, lab: Lab, outcome: Outcome, data: Any
         x=problem.x,
         rows=rows,
         said=outcome.said,
-        weights=None if weights is None else weights[rows],
+        weights=problem.weights_of(rows),
         probe=probe,
     )
     report.write(path, evidence)

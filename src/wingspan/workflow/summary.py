@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from wingspan.data.labels import Classes
-from wingspan.data.table import RECORDING, counted, listing
-from wingspan.evaluation.findings import Finding, is_doubtful
+from wingspan.data.table import RECORDING
+from wingspan.errors import counted, listing
+from wingspan.evaluation.findings import Finding, finding, is_doubtful
 from wingspan.evaluation.metrics import row_losses
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
@@ -32,16 +33,16 @@ def announce(problem: Problem, options: Options) -> None:
         log.info(f"Kind: {', '.join(problem.schema.describe()[0])}.")
     by_reason = defaultdict(list)
     for name, use in problem.schema.describe():
-        if use.startswith("left out"):
-            by_reason[use.capitalize()].append(name)
+        if use.startswith("left out: "):
+            by_reason[use.removeprefix("left out: ")].append(name)
     for why, names in by_reason.items():
         hint = (
             " --type COL=number, category, date or text keeps one." if "identifier" in why else ""
         )
-        log.info(f"{why}: {listing(names, 20)}.{hint}")
+        log.info(f"Left out {listing(names, 20)}: {why}.{hint}")
     log.info(f"Learning from {counted(len(problem.y), 'row')}, split {split_rule(problem)}.")
-    for finding in problem.findings:
-        log.warning(finding["message"])
+    for found in problem.findings:
+        log.warning(found["message"])
 
 
 def split_rule(problem: Problem) -> str:
@@ -106,7 +107,7 @@ def _no_signal(problem: Problem, outcome: Outcome) -> list[Finding]:
         f"{listing(problem.target.columns)}. Check that the labels belong to their rows, or add "
         "more telling inputs or more rows."
     )
-    return [{"code": "no-signal", "columns": list(problem.target.columns), "message": message}]
+    return [finding("no-signal", problem.target.columns, message)]
 
 
 def _overfit(problem: Problem, outcome: Outcome) -> list[Finding]:
@@ -127,4 +128,4 @@ def _overfit(problem: Problem, outcome: Outcome) -> list[Finding]:
         f"them and {held_out**power:.3g} on held-out rows, against {baseline**power:.3g} for the "
         "baseline. Add rows, or choose a simpler model or a stronger penalty."
     )
-    return [{"code": "overfit", "columns": list(problem.target.columns), "message": message}]
+    return [finding("overfit", problem.target.columns, message)]

@@ -15,8 +15,9 @@ from wingspan.model import Model
 from wingspan.workflow.candidates import choose_candidates
 from wingspan.workflow.candidates.base import Candidate, Context
 from wingspan.workflow.clock import Clock
-from wingspan.workflow.jobs import Job, Result, Study
+from wingspan.workflow.jobs import Job, Result
 from wingspan.workflow.journal import fingerprint
+from wingspan.workflow.study import Study
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Fitting one candidate on some rows, and turning the result into a checked ONNX graph."""
+"""Fitting one candidate on some rows, and turning the result into an ONNX graph."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from wingspan.data.labels import Classes
-from wingspan.data.numbers import Floats
+from wingspan.data.numbers import Floats, Index
 from wingspan.data.store import subset
 from wingspan.errors import OptionError, WingspanError, unknown
-from wingspan.evaluation.dependence import Index
 from wingspan.graph import Graph
 from wingspan.workflow.candidates.base import Candidate, Setup, Steps
 from wingspan.workflow.options import Options
@@ -70,7 +69,7 @@ class Trainer:
         x = subset(self.x, rows)
         for transformer in transformers:
             x = transformer.transform(x)
-        return x, problem.y[rows], None if problem.weights is None else problem.weights[rows]
+        return x, problem.y[rows], problem.weights_of(rows)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from wingspan.errors import OptionError
 from wingspan.workflow.cluster import Cluster, join
-from wingspan.workflow.jobs import Job, Result, Study
+from wingspan.workflow.jobs import Job, Result
+from wingspan.workflow.study import Study
 
 _CELLS_AT_ONCE = 20_000_000  # Each fit copies its rows, and a large one keeps all cores busy.
 

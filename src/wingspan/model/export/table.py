@@ -8,7 +8,7 @@ import numpy as np
 from wingspan.data.dates import DAY
 from wingspan.data.numbers import GAPS
 from wingspan.data.schema import Column, Schema
-from wingspan.data.table import listing
+from wingspan.errors import listing
 from wingspan.graph import Graph
 from wingspan.model.export.draft import Draft
 from wingspan.model.export.strings import add_lookup, add_text, add_trimmed

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from wingspan.data.digest import Digest
+from wingspan.data.numbers import Index
 from wingspan.data.ranks import Ranks
 from wingspan.data.store import subset
 from wingspan.data.text import text_spans
-from wingspan.evaluation.dependence import Index
 from wingspan.evaluation.splits import Fold, make_folds
 from wingspan.launch import place
 from wingspan.workflow.clock import Clock
@@ -69,7 +69,7 @@ class Setup:
     def monitor(self) -> tuple[Any, ...] | None:
         """The monitored rows, as a network takes them."""
         problem, rows = self.problem, self.monitored
-        weights = None if problem.weights is None else problem.weights[rows]
+        weights = problem.weights_of(rows)
         return (subset(problem.x, rows), problem.y[rows], weights) if len(rows) else None
 
     def digested(self) -> tuple[Steps, list[str]]:

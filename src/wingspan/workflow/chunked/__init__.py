@@ -12,7 +12,8 @@ from typing import Any
 from wingspan.data.labels import Classes, infer_task, learn_classes
 from wingspan.data.notation import Notation
 from wingspan.data.survey import Sample, Seen, Survey
-from wingspan.data.table import concatenate, counted
+from wingspan.data.table import concatenate
+from wingspan.errors import counted
 from wingspan.evaluation.findings import Finding
 from wingspan.workflow import problem as in_memory
 from wingspan.workflow.chunked.large import Large

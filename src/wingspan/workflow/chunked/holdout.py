@@ -5,18 +5,16 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from wingspan.data.notation import Notation
 from wingspan.data.numbers import Floats
 from wingspan.data.schema import canonical
 from wingspan.data.survey import Sample
 from wingspan.data.table import Table
+from wingspan.evaluation.copies import Hashes, row_hashes
 from wingspan.evaluation.roles import Roles
 from wingspan.evaluation.splits import Fold, make_folds
 from wingspan.workflow.problem import Problem
-
-Keys = NDArray[np.uint64]
 
 _MANY_GROUPS = 200  # With fewer, a single fold's score depends too much on which it got.
 
@@ -32,7 +30,7 @@ class Holdout:
     roles: Roles
     by_content: bool
     time_is_date: bool
-    barred: tuple[Keys, ...] = ()  # For each fold, in order.
+    barred: tuple[Hashes, ...] = ()  # For each fold, in order.
     latest: tuple[float, ...] = ()
 
     @classmethod
@@ -42,7 +40,7 @@ class Holdout:
         """The rule, and the folds of the sample under it. Only rows drawn at random are scored."""
         sample, roles, dependence = problem.table, problem.roles, problem.dependence
         assert isinstance(sample, Sample)
-        is_distinct = len(np.unique(_content(problem.x))) == len(sample)
+        is_distinct = len(np.unique(row_hashes(problem.x))) == len(sample)
         is_date = bool(roles.time and notation.is_date(sample, roles.time))
         rule = cls(roles, is_distinct or dependence.groups is not None, is_date)
 
@@ -66,25 +64,16 @@ class Holdout:
         times = notation.times(table, clock, self.time_is_date) if clock else np.zeros(len(x))
         return self._trains(self._keys(table, x, draws), times)
 
-    def _trains(self, keys: Keys, times: Floats) -> np.ndarray:
+    def _trains(self, keys: Hashes, times: Floats) -> np.ndarray:
         sides = [
             (barred[np.searchsorted(barred[:-1], keys)] != keys) & (times <= latest)
             for barred, latest in zip(self.barred, self.latest, strict=True)
         ]
         return np.array([*sides, np.ones(len(keys), bool)])
 
-    def _keys(self, table: Table, x: Floats, draws: Floats) -> Keys:
+    def _keys(self, table: Table, x: Floats, draws: Floats) -> Hashes:
         if self.roles.group:
             index, texts = table.levels(self.roles.group)
             names = np.array([canonical(text) for text in texts], dtype=object)
             return np.asarray(pd.util.hash_array(names)[index])
-        return _content(x) if self.by_content and not self.roles.time else draws.view(np.uint64)
-
-
-def _content(x: Floats) -> Keys:
-    """A hash of each row."""
-    bits = np.fmax(x, -np.inf)  # Gaps come with either sign, as zeros do.
-    bits += 0.0
-    words = bits.view(np.uint32)
-    factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
-    return np.asarray(np.einsum("ij,j->i", words, factors))
+        return row_hashes(x) if self.by_content and not self.roles.time else draws.view(np.uint64)

@@ -10,6 +10,7 @@ import numpy as np
 from wingspan.data.notation import Notation
 from wingspan.data.schema import Schema
 from wingspan.data.survey import Survey
+from wingspan.linear.chunks import FIXED
 from wingspan.workflow.candidates.base import Candidate
 from wingspan.workflow.chunked.holdout import Holdout
 from wingspan.workflow.chunked.passes import start_passes
@@ -50,7 +51,7 @@ class Large:
         if own is None:
             log.warning(
                 f"{options.model} learns from the sample alone. All rows can be learned from by "
-                f"{', '.join(SUMMED)}, unless --set gives l1_ratio, solver or multi_class."
+                f"{', '.join(SUMMED)}, unless --set gives {', '.join(FIXED)}."
             )
             return candidates
         log.info(f"Then {own.name} goes on to all rows, in chunks.")

@@ -10,11 +10,10 @@ from typing import Any
 
 from wingspan.data.collection import SUFFIXES, parts_of
 from wingspan.data.grid import Expected
-from wingspan.data.read import MAX_TABLE_BYTES, folder_files, folder_heading, table_files
+from wingspan.data.read import MAX_TABLE_BYTES, WORKBOOK, folder_files, folder_heading, table_files
 from wingspan.data.source import Source, Stretch, measure
 from wingspan.data.survey import Survey
-from wingspan.data.table import counted, listing
-from wingspan.errors import OptionError
+from wingspan.errors import OptionError, counted, listing
 from wingspan.linear.chunks import can_refit
 from wingspan.workflow.candidates import dense, linear, trees
 from wingspan.workflow.options import Options
@@ -28,7 +27,7 @@ SAMPLE_CELLS, SAMPLE_ROWS = 5_000_000, 250_000
 _CELL_BYTES = 40  # What a fit in memory needs, with the table, its matrix and a fold's copies.
 _OWN_BYTES = 600 * 2**20  # Of the libraries.
 _MEDIA = (*SUFFIXES["image"], *SUFFIXES["volume"], *SUFFIXES["video"], ".npz")
-_WHOLE = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", *_MEDIA)
+_WHOLE = (*WORKBOOK, *_MEDIA)
 _PART = re.compile(r"part[-._]\d.*\.parquet")  # As Spark, Dask and Arrow name them.
 
 

@@ -70,8 +70,7 @@ class WholeDesign(Design):
         self.scale_ = np.sqrt(np.where(variance > 1e-12 * shift**2, variance, np.inf))
         self.gappy_ = census.numbers[gaps > 0]
         for j, count in zip(census.levels, counts, strict=True):
-            common = np.argsort(-count, kind="stable")[: self.max_levels]
-            self.levels_[j] = np.sort(common[count[common] > 0]).astype(np.float64)
+            self.levels_[j] = self._commonest(count)
         self.width_ += self._marks()
         return self
 

@@ -15,8 +15,8 @@ from wingspan.data.notation import Notation
 from wingspan.data.numbers import Floats
 from wingspan.data.schema import Schema
 from wingspan.data.source import Source
-from wingspan.data.table import Table, listing
-from wingspan.errors import DataError, WingspanError
+from wingspan.data.table import Table
+from wingspan.errors import DataError, WingspanError, listing
 from wingspan.workflow.chunked.holdout import Holdout
 from wingspan.workflow.chunked.passes import check_stop
 
@@ -48,22 +48,13 @@ class Encoder:
             notation = Notation(self.source.options, self.schema.habits)
             for chunk, draws in self.source.read(index):
                 rows = np.flatnonzero(labelled(chunk, target.columns, target.task))
-                weight = self._weight(_take(chunk, rows), notation)
+                weight = self.holdout.roles.written_weights(_take(chunk, rows), notation)
                 rows, weight = rows[weight > 0], weight[weight > 0]
                 for run in (slice(start, start + size) for start in range(0, len(rows), size)):
                     table = _take(chunk, rows[run])
                     x = self.schema.encode(table, self.schema.parse(table, notation))[0]
                     trains = self.holdout.trains(table, x, draws[rows[run]], notation)
                     yield Block(x, self._answers(table, notation), weight[run], trains)
-
-    def _weight(self, table: Table, notation: Notation) -> Floats:
-        name = self.holdout.roles.weight
-        if not name or not len(table):
-            return np.ones(len(table))
-        values = notation.settle(table, {name: notation.numbers(table, name)})[name]
-        if not (values >= 0).all():
-            raise table.fault(name, int(np.argmin(values >= 0)), "is not a weight of 0 or more.")
-        return values
 
     def _answers(self, table: Table, notation: Notation) -> np.ndarray:
         if not isinstance(self.target, Classes):

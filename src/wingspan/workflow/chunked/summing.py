@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from wingspan.data.design import Design
-from wingspan.data.numbers import Floats
-from wingspan.evaluation.dependence import Index
+from wingspan.data.numbers import Floats, Index
 from wingspan.linear import chunks
 from wingspan.workflow.candidates.base import Candidate, Setup, Steps
 from wingspan.workflow.chunked.passes import Passes, StoppedError
 from wingspan.workflow.chunked.scales import Census, WholeDesign
 from wingspan.workflow.chunked.store import Block, Encoder, Store
-from wingspan.workflow.jobs import Job, Result, Study
+from wingspan.workflow.jobs import Job, Result
 from wingspan.workflow.lab import Lab, Progress
+from wingspan.workflow.study import Study
 from wingspan.workflow.training import Fitted, Trainer
 from wingspan.workflow.trials import Trial
 

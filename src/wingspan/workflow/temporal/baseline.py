@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 
 from wingspan.data.design import Design
+from wingspan.data.numbers import Index
 from wingspan.data.statistics import statistics_graph
-from wingspan.data.timeline import Index, Timeline
+from wingspan.data.timeline import Timeline
 from wingspan.evaluation.splits import Fold
 from wingspan.graph import Graph
 from wingspan.runtime import open_session

@@ -1,9 +1,6 @@
 """Operations that have no lowering: PyTorch's own exporter gives each its ONNX form."""
 
-import logging
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,7 +10,7 @@ import onnx
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from wingspan.graph import OPSETS
+from wingspan.graph import OPSETS, quietly
 from wingspan.runtime import GRAPH_ERRORS, open_session
 from wingspan.streaming.compiler.capture.axes import kept_axes
 from wingspan.streaming.compiler.network import AxisMap, Node, Origin, Shape
@@ -45,21 +42,6 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "median.default": lambda x: _median(x.flatten(), 0)[0],
     "median.dim": _median,
 }
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Hold back the exporters' remarks on their own workings. Failures are still raised."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
 
 
 class _OneCall(torch.nn.Module):

@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 import torch
 
+from wingspan.graph import quietly
 from wingspan.streaming.compiler.capture.copying import private_copy
-from wingspan.streaming.compiler.capture.foreign import quietly
 
 FAILURES = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
 """What a module raises for an input that it cannot take."""

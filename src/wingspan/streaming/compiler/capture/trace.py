@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from wingspan.errors import OptionError
+from wingspan.graph import quietly
 from wingspan.streaming.compiler.capture.copying import private_copy
 from wingspan.streaming.compiler.capture.decisions import Decisions
-from wingspan.streaming.compiler.capture.foreign import quietly
 from wingspan.streaming.compiler.capture.lower import lower_graph
 from wingspan.streaming.compiler.capture.running import (
     FAILURES,
