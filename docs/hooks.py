@@ -9,7 +9,7 @@ from typer.main import get_command
 from wingspan.cli.commands import app
 
 MODULES = ["", ".linear", ".trees", ".dense", ".nets", ".streaming", ".report"]
-INTERNAL = {"Contract", "Evidence", "Probe", "fit_command", "write"}
+INTERNAL = {"Contract", "Evidence", "Probe", "fit_command", "render"}
 
 
 def readme():

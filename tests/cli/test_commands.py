@@ -1,10 +1,15 @@
+import errno
 import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
+
+import wingspan
+from wingspan import files
 
 FIT = "fit table.csv --target bought --model logistic --jobs 1 -o m.wing"
 
@@ -54,6 +59,7 @@ def test_regression_output(cli, make_shop, write):
         ("fit table.csv --target bought --encoding klingon -o m.wing", "not a known encoding"),
         ("fit table.csv --target bought", "--output"),
         ("predict absent.wing table.csv", "absent.wing: No such file"),
+        ("predict table.csv m.wing", "The model comes first"),
         ("predict table.csv table.csv", "not a Wingspan model"),
     ],
 )
@@ -106,3 +112,49 @@ def test_demo(cli):
     assert status == 0
     assert "Scores on 143 test rows" in out
     assert "malignant,malignant" in out
+
+
+def test_no_output_replaces_or_joins_the_data(cli, shop, write, tmp_path):
+    (tmp_path / "parts").mkdir()
+    before = write(shop, "parts/part-0.csv").read_bytes()
+    assert cli("fit parts --target bought --model logistic -o parts/m.wing")[0] == 0
+    for name in ("part-0.csv", "predictions.csv"):
+        assert cli(f"predict parts/m.wing parts -o parts/{name}")[0] == 2
+    for option in ("output", "report"):
+        with pytest.raises(wingspan.WingspanError, match="would replace an input"):
+            wingspan.fit("parts/part-0.csv", "bought", **{option: "parts/part-0.csv"})
+    assert [path.read_bytes() for path in tmp_path.glob("parts/*.csv")] == [before]
+
+
+def test_the_report_replaces_only_a_report(cli, shop, write, tmp_path):
+    write(shop)
+    own = write("<p>Mine</p>", "m.html")
+    assert "Saved m.wing and m.wing.report.html." in cli(FIT)[2]
+    assert own.read_text() == "<p>Mine</p>"
+    (tmp_path / "m.wing.report.html").replace(own)
+    assert "Saved m.wing and m.html." in cli(FIT)[2]
+
+
+@pytest.mark.parametrize("failing", ["m.wing", "m.html"])
+def test_a_full_disk_leaves_the_earlier_model_and_report(failing, cli, shop, write, monkeypatch):
+    table, opened = write(shop), Path.open
+    cli(FIT)
+    earlier = {path: path.read_bytes() for path in table.parent.glob("m.*")}
+
+    def full(path, *arguments, **options):
+        if path.match(files._draft_name(Path(failing), "*")):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return opened(path, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", full)
+        status, _, messages = cli(f"{FIT} --seed 1")
+    assert (status, f"{failing}: No space left" in messages) == (2, True)
+    assert {path: path.read_bytes() for path in earlier} == earlier
+    assert cli(f"{FIT} --seed 1 --resume")[0] == 0
+
+
+def test_a_leak_is_marked_wherever_a_score_is_printed(cli, shop, write):
+    write(shop.assign(paid=shop.bought))
+    for line in (FIT, "evaluate m.wing table.csv", "inspect m.wing"):
+        assert "score (doubtful)" in cli(line)[1]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, roc_auc_score
 
 import wingspan
 from wingspan.dense import DenseClassifier
@@ -142,3 +142,43 @@ def test_test_rows_that_were_trained_on_are_found(make_shop):
     [finding] = fit(train, test=new, **options).summary["findings"]
     assert finding["code"] == "train-test-overlap"
     assert "20 test examples" in finding["message"]
+
+
+def test_in_time_order_the_ensemble_is_scored_by_weights_from_earlier_rows():
+    rng = np.random.default_rng(0)
+    y, options = rng.normal(size=2000), Options(time=np.arange(2000))
+    problem = prepare((rng.normal(size=(2000, 1)), y), options)
+    members = np.array([y + rng.normal(0, 0.1, 2000), y + rng.normal(0, 0.3, 2000), 0 * y])[
+        ..., None
+    ]
+    blend = OutOfFold(Study(problem, options, []), np.arange(2000), members)
+    before = blend.cross_fit()
+    assert np.std(before[:, 0] - y) < 0.105
+    problem.y[1000:] = 0
+    np.testing.assert_array_equal(blend.cross_fit()[:1500], before[:1500])
+
+
+def test_drifting_class_shares_are_no_skill_in_ranking():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2000, 3)), rng.random(2000) < np.linspace(0.9, 0.05, 2000)
+    auc = fit((x, y), model="logistic", time=np.arange(2000)).summary["metrics"]["roc_auc"]
+    assert auc["baseline"] == pytest.approx(0.5)
+    assert auc["low"] < 0.5 < auc["high"]
+
+
+def test_auc_within_folds_counts_each_folds_pairs():
+    rng = np.random.default_rng(0)
+    y, folds = rng.integers(0, 2, 300), rng.integers(0, 3, 300)
+    proba = softmax(np.eye(2)[y] + rng.integers(0, 3, (300, 2)) + folds[:, None] * [0, 1], axis=1)
+    scorer = Scorer(y, Bootstrap(np.arange(300), None), 1, folds=folds)
+    areas = [roc_auc_score(y[folds == k], proba[folds == k, 1]) for k in range(3)]
+    pairs = [np.prod(np.bincount(y[folds == k])) for k in range(3)]
+    expected = np.average(areas, weights=pairs)
+    assert scorer.metrics(proba)["roc_auc"]["value"] == pytest.approx(expected)
+
+
+def test_a_loser_whose_folds_lack_a_class_does_not_end_the_run():
+    x, y = curved(95, 0)
+    y[-22:] = False
+    summary = fit((x, y), time=np.arange(95), metric="roc_auc").summary
+    assert {entry["folds"] for entry in summary["leaderboard"]} == {5}

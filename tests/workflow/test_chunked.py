@@ -111,3 +111,16 @@ def test_a_partition_is_a_column(parts, tmp_path):
     options = {"model": "logistic", "drop": ["spend", "size"], "set": {"alpha": 1.0}}
     got, expected = (wingspan.fit(d, "bought", **options) for d in (tmp_path / "hive", frame))
     np.testing.assert_allclose(got.predict_proba(frame), expected.predict_proba(frame), atol=1e-3)
+
+
+def test_parts_keep_their_order_and_their_names(shop, tmp_path):
+    shop.loc[104, "bought"] = ""
+    for i in range(12):
+        shop[10 * i : 10 * i + 10].to_csv(tmp_path / f"part-{i}.csv", index=False)
+    (tmp_path / "m.wing.resume").mkdir()
+    shop.to_csv(tmp_path / "m.wing.resume" / "stray.csv")
+    model = wingspan.fit(tmp_path, "bought", budget=1e-3)
+    assert (model.summary["kind"], model.summary["rows"]) == ("table", 119)
+    np.testing.assert_allclose(model.predict_proba(tmp_path), model.predict_proba(shop))
+    for result in (model.summary, model.evaluate(tmp_path)):
+        assert "part-10.csv, row 6" in result["findings"][0]["message"]

@@ -262,3 +262,8 @@ def test_strong_honest_columns_raise_no_alarm(name):
 )
 def test_real_tables(real_data, file, target, expected):
     assert found(real_data / file, target=target) == expected
+
+
+def test_a_weighted_sum_survives_rounding():
+    frame = table("quantity")
+    assert found(frame.assign(y=0.3 * frame.a - 2.7 * frame.c).round(2)) == [("leak", ["a", "c"])]

@@ -15,10 +15,10 @@ def fit(data, target=None, **options):
 def test_auto_picks_what_suits_the_data():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 3))
-    linear = fit((X, X @ [1, 2, 3] + rng.normal(0, 0.1, 300)))
+    linear = fit((X[:90], X[:90] @ [1, 2, 3] + rng.normal(0, 0.1, 90)))
     assert "least-squares" in (linear.summary["model"], linear.summary["simpler"])
     assert linear.predict([[10, 10, 10]]) == pytest.approx([60], abs=0.3)
-    crossed = fit((X, X[:, 0] * X[:, 1] > 0), metric="accuracy")
+    crossed = fit((X[:190], X[:190, 0] * X[:190, 1] > 0), metric="accuracy")
     assert crossed.summary["score"] > 0.9
     assert crossed.predict([[1, 1, 0], [1, -1, 0]]).tolist() == [True, False]
 

@@ -120,3 +120,23 @@ def test_the_command_is_killed_then_interrupted_then_finishes(make_shop, write, 
         if status >= 0:
             assert wingspan.load(tmp_path / "m.wing").summary["interrupted"] == bool(status)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.html", "m.wing", "table.csv"]
+
+
+def test_a_damaged_fit_is_done_again(shop, tmp_path):
+    options = OPTIONS | {"model": "trees", "set": {"num_leaves": np.int64(4)}}
+    with pytest.raises(KilledError):
+        wingspan.fit(shop, output=tmp_path / "m.wing", progress=at_step(3, kill), **options)
+    next(tmp_path.glob("*/*.fit")).write_bytes(b"damaged")
+    resumed = wingspan.fit(shop, output=tmp_path / "m.wing", resume=True, **options)
+    assert resumed.content.graph == wingspan.fit(shop, **options).content.graph
+
+
+@pytest.mark.usefixtures("little_memory")
+def test_a_change_outside_the_sample_is_a_change(parts, tmp_path):
+    folder = parts("csv")[1]
+    options = OPTIONS | {"model": "logistic", "drop": ["spend", "size"], "output": tmp_path / "m"}
+    with pytest.raises(KilledError):
+        wingspan.fit(folder, progress=lambda _, step: step == "finishing" and kill(), **options)
+    (folder / "part-4.csv").touch()
+    with pytest.raises(OptionError, match="the data has changed"):
+        wingspan.fit(folder, resume=True, **options)

@@ -1,5 +1,6 @@
 """The `wingspan` command. Results go to standard output, messages to standard error."""
 
+import errno
 import io
 import logging
 import os
@@ -36,6 +37,8 @@ def main() -> None:
     except OSError as error:
         where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         _say(f"Error: {where}{error.strerror or error}.")
+        if error.errno == errno.ENOSPC and not where:
+            _say("Make room for the output, and in the temporary folder, which TMPDIR can move.")
     except MemoryError:
         _say("Error: out of memory. Use fewer rows or columns.")
     sys.exit(2)

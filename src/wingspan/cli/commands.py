@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -139,11 +140,6 @@ def fit(
     started = monotonic()
     from wingspan.cli import display
 
-    p.check_output(output, data, test)
-    if report and output.suffix.lower() == ".html":
-        raise OptionError(f"-o {output}: the report gets that name. End the model's in .wing.")
-    if report:
-        p.check_output(output.with_suffix(".html"), data, test, option="The report")
     own = ("data", "types", "settings", "as_json")
     options = {name: value for name, value in context.params.items() if name not in own}
     options["type"], options["relabel"] = p.pairs(types, "--type"), p.pairs(relabel, "--relabel")
@@ -154,7 +150,8 @@ def fit(
         fitted = wingspan.fit(path, progress=progress, started=started, **options)
     if place().rank:
         return
-    _show(fitted.summary, as_json, display.summary)
+    with redirect_stdout(sys.stderr if str(output) == "/dev/stdout" else sys.stdout):
+        _show(fitted.summary, as_json, display.summary)
     if fitted.summary["interrupted"]:
         raise Exit(130)  # As a shell expects, so that a script does not go on to deploy it.
 
@@ -179,9 +176,7 @@ def predict(
     skip_unreadable: p.Skip = False,
 ) -> None:
     """Write a prediction for each example, as CSV."""
-    if output:
-        p.check_output(output, model, data)
-    loaded = wingspan.load(model)
+    loaded = _load(model, data, output)
     with p.rereadable(data) as path:
         loaded.write_predictions(path, output or sys.stdout, keep or (), **_reading(context))
     sys.stdout.flush()
@@ -208,9 +203,7 @@ def evaluate(
     """Score a model on labelled data, with 95% intervals."""
     from wingspan.cli import display
 
-    if report:
-        p.check_output(report, model, data, option="--report")
-    loaded, pairs = wingspan.load(model), p.pairs(relabel, "--relabel")
+    loaded, pairs = _load(model, data, report, "--report"), p.pairs(relabel, "--relabel")
     evaluate = partial(wingspan.report.evaluate, loaded, to=report) if report else loaded.evaluate
     with p.rereadable(data) as path:
         scores = evaluate(path, relabel=pairs, **_reading(context))
@@ -248,9 +241,7 @@ def stream(
     """Answer each sample or frame as it arrives, as JSON Lines."""
     from wingspan.cli import live
 
-    if annotate:
-        p.check_output(annotate, model, Path(source))
-    loaded = wingspan.load(model)
+    loaded = _load(model, Path(source), annotate, "--annotate")
     if segments and loaded.classes is None:
         raise OptionError("--segments needs a model of classes.")
     running = loaded.stream()
@@ -266,8 +257,7 @@ def export(
     ] = False,
 ) -> None:
     """Write one ONNX file, with the preprocessing inside, for any runtime."""
-    p.check_output(output, model)
-    loaded = wingspan.load(model)
+    loaded = _load(model, None, output)
     if streaming:
         loaded.export_streaming(output)
         notes = ["Its metadata describes the frames and how to warm it up."]
@@ -295,6 +285,16 @@ def demo(
     display.summary({**model.summary, "test": scores})
     print(f"\nThe first predictions of the saved model:\n\n{predictions}")
     print("On your own data: wingspan fit data.csv --target COLUMN -o model.wing")
+
+
+def _load(model: Path, data: Path | None, output: Path | None, option: str = "-o") -> Any:
+    from wingspan.data.outputs import check_output
+
+    if data and data.suffix == ".wing" != model.suffix:
+        raise OptionError(f"The model comes first, and then the data: {data} {model}.")
+    if output:
+        check_output(output, model, data, option=option)
+    return wingspan.load(model)
 
 
 def _reading(context: Context) -> dict[str, Any]:

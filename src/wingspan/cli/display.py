@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from wingspan.errors import counted
 from wingspan.launch import place
 from wingspan.model.wording import figure
 
@@ -78,7 +79,7 @@ def _choice(result: Result) -> Iterator[str]:
 
 
 def scores(result: Result) -> None:
-    _line(f"Scores on {result['rows']:,} test rows:")
+    _line(f"Scores on {counted(result['rows'], 'test row')}:")
     _metrics(result)
     if _mark(result):
         _line(f"\n{_DOUBT}")

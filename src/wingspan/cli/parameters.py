@@ -1,7 +1,6 @@
 """The options that several commands share, and the checks on them."""
 
 import json
-import os
 import re
 import shutil
 import sys
@@ -81,15 +80,3 @@ def rereadable(data: Path) -> Iterator[Path]:
         ):
             shutil.copyfileobj(pipe, out)
         yield copy
-
-
-def check_output(output: Path, *inputs: Path | None, option: str = "-o") -> None:
-    """Refuse, before any work is done, an output that cannot be written or would replace data."""
-    if output.is_dir():
-        raise OptionError(f"{option} {output} is a folder. Name a file.")
-    if not output.parent.is_dir():
-        raise OptionError(f"{option} {output}: the folder {output.parent} does not exist.")
-    if not output.exists() and not os.access(output.parent, os.W_OK):
-        raise OptionError(f"{option} {output}: the folder {output.parent} is not writable.")
-    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-        raise OptionError(f"{option} {output} would replace an input. Name another file.")

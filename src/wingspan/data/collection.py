@@ -163,6 +163,14 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
     return _from_table(data, kind, options, expected)
 
 
+def would_read(folder: Path, name: str) -> bool:
+    """Whether a file of that name in the folder is of the kind that its data is."""
+    if not (kind := _kind_of(name)):
+        return False
+    every = [path.name for path in walk(folder, _shown)]
+    return kind == (_commonest(every, _MEDIA) or "series")
+
+
 def _list_kind(items: list[Any]) -> str:
     kinds = {array_kind(np.asarray(item)) for item in items[:20]}
     return "series" if "series" in kinds else min(kinds)

@@ -165,6 +165,10 @@ def _is_padding(chunk: Table, name: str) -> bool:
 
 def _conform(chunk: Table, top: Table) -> Table:
     found = {name: chunk.find(name) for name in top.columns}
+    if not any(found.values()):
+        raise DataError(
+            f"{chunk.source} has none of the columns of {top.source}. Give it the header."
+        )
     for name in (name for name, own in found.items() if own is None):
         raise _disagreement(chunk.source, name, top.source)
     for name in chunk.columns.keys() - found.values():

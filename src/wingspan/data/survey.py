@@ -18,7 +18,7 @@ from wingspan.data.numbers import Floats, read_numbers
 from wingspan.data.source import Source
 from wingspan.data.table import Table, concatenate
 
-_DRAW, _STRETCH = "(draw)", "(stretch)"
+_DRAW = "(draw)"
 _MOST_LEVELS = 1000  # A column with more is known from the random rows alone.
 _MOST_CELLS = 4_000_000  # Of all first rows.
 _ROWS_A_CLASS = 10
@@ -29,13 +29,9 @@ class Sample(Table):
     """Rows from several files, each with its draw."""
 
     draws: Floats = field(default_factory=lambda: np.empty(0))
-    files: NDArray[Any] = field(default_factory=lambda: np.empty(0))
 
     def take(self, keep: NDArray[Any]) -> Self:
-        return replace(super().take(keep), draws=self.draws[keep], files=self.files[keep])
-
-    def place(self, position: int) -> str:
-        return f"{self.files[position]}, row {self.rows[position]}"
+        return replace(super().take(keep), draws=self.draws[keep])
 
 
 @dataclass(frozen=True)
@@ -62,8 +58,7 @@ class Survey:
     def look(self, index: int) -> Iterator[Seen]:
         """At each chunk of a stretch. `merge` then thins out its `firsts`."""
         for chunk, draws in self.source.read(index):
-            marks = {_DRAW: pa.array(draws), _STRETCH: pa.repeat(index, len(chunk))}
-            chunk = replace(chunk, columns={**chunk.columns, **marks})
+            chunk = replace(chunk, columns={**chunk.columns, _DRAW: pa.array(draws)})
             drawn, useful = chunk.take(np.flatnonzero(draws < self.rate)), self._useful(chunk)
             useful &= draws >= self.rate
             yield Seen(len(chunk), [drawn], [chunk.take(np.flatnonzero(useful))], self.nothing.few)
@@ -82,12 +77,9 @@ class Survey:
         useful = np.flatnonzero(self._useful(table))
         few = seen.few - {self.target} if is_quantity else seen.few
         firsts = useful[self._first_rows(table.take(useful), few)[0]] if few else useful[:0]
-        paths = np.array([str(stretch.path) for stretch in self.source.stretches], dtype=object)
         own = {name: table.columns[name] for name in self.source.top.columns}
         whole = Sample(
-            **vars(replace(table, source=str(self.source.root), columns=own)),
-            draws=draws,
-            files=paths[np.asarray(table.columns[_STRETCH])],
+            **vars(replace(table, source=str(self.source.root), columns=own)), draws=draws
         )
         return whole.take(np.union1d(np.flatnonzero(draws < self.rate), firsts))
 

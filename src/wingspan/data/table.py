@@ -1,6 +1,7 @@
 """A table as it was read, before any column is given a meaning."""
 
 import difflib
+import os
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -69,6 +70,7 @@ class Table:
     encoding: str | None = None  # Where it was detected.
     categorical: frozenset[str] = field(default_factory=frozenset)  # As declared by the source.
     joined: bool = False  # From the files of a folder, which its column `file` names.
+    files: NDArray[Any] | None = None  # Each row's source, where they come from several.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -112,7 +114,8 @@ class Table:
         """The rows at the given positions."""
         index = pa.array(keep)
         columns = {name: column.take(index) for name, column in self.columns.items()}
-        return replace(self, columns=columns, rows=self.rows[keep])
+        files = None if self.files is None else self.files[keep]
+        return replace(self, columns=columns, rows=self.rows[keep], files=files)
 
     def levels(self, name: str) -> tuple[NDArray[np.intp], list[str]]:
         """A column as codes into its distinct texts."""
@@ -130,7 +133,8 @@ class Table:
 
     def place(self, position: int) -> str:
         file = f"/{self.columns['file'][position]}" if self.joined else ""
-        return f"{self.source}{file}, row {self.rows[position]}"
+        source = self.source if self.files is None else self.files[position]
+        return f"{source}{file}, row {self.rows[position]}"
 
     def fault(self, name: str, position: int, problem: str) -> DataError:
         """An error about one cell."""
@@ -150,7 +154,14 @@ def as_text(column: pa.Array) -> pa.Array:
 
 def concatenate(chunks: Sequence[Table]) -> Table:
     columns = {name: stack([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
-    return replace(chunks[0], columns=columns, rows=np.concatenate([c.rows for c in chunks]))
+    whole = replace(chunks[0], columns=columns, rows=np.concatenate([c.rows for c in chunks]))
+    if all(chunk.source == whole.source and chunk.files is None for chunk in chunks):
+        return whole
+    files = [
+        np.array([c.source], object).repeat(len(c)) if c.files is None else c.files for c in chunks
+    ]
+    folder = os.path.commonpath([chunk.source for chunk in chunks]) or "."
+    return replace(whole, source=folder, files=np.concatenate(files))
 
 
 def stack(parts: Sequence[pa.Array]) -> pa.Array:

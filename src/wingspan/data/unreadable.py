@@ -48,7 +48,9 @@ def without_unreadable(
     shown = sorted(failures)[: None if "file" in table.columns else 10]
     lines = "".join(f"\n  {names[i]}: {_reason(failures[i])}" for i in shown)
     message = f"{table.source}: {len(failures):,} of {len(table):,} cannot be read:{lines}\n"
-    if not options.skip_unreadable or len(failures) == len(table):
+    if len(failures) == len(table):
+        raise DataError(message + f"What is needed here is {found.kind} data.")
+    if not options.skip_unreadable:
         raise DataError(message + "Mend or remove them, or pass --skip-unreadable.")
     log.warning(message + "They are left out.")
     return found.take(np.setdiff1d(np.arange(len(table)), list(failures)))

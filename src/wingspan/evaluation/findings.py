@@ -49,7 +49,7 @@ def unlabelled(table: Table, columns: Sequence[str], has_label: np.ndarray) -> l
         return []
     message = (
         f"Left out {counted(len(rows), 'row')} with no label in {listing(columns)}, "
-        f"from row {rows[0]} of {table.source}."
+        f"starting at {table.place(int(has_label.argmin()))}."
     )
     return [finding("unlabelled", columns, message)]
 

@@ -45,7 +45,7 @@ def find_formula(x: Floats, y: Floats) -> Formula | None:
         rest = rest - new * (new @ rest)
         if np.median(np.abs(rest)) < 0.2 and _fit(x, y, terms).unexplained <= _EXACT_TOTAL:
             formula = _pruned(x, y, terms)
-            if formula.is_total or formula.unexplained <= _EXACT:
+            if formula.is_total or formula.unexplained <= _EXACT + 2 * _rounding(x, y, formula):
                 return formula
     return None
 
@@ -53,6 +53,19 @@ def find_formula(x: Floats, y: Floats) -> Formula | None:
 def ordinary(y: Floats) -> np.ndarray:
     """The rows but for the most extreme, any one of which could pass for the whole variance."""
     return np.argsort(np.abs(y - np.median(y)), kind="stable")[: len(y) - 1 - len(y) // 100]
+
+
+def _rounding(x: Floats, y: Floats, formula: Formula) -> float:
+    """The share of the variance that comes of writing the columns with few decimals."""
+    steps = [_last_place(y), *(formula.weights * [_last_place(x[:, j]) for j in formula.terms])]
+    return float(np.sum(np.square(steps)) / 12 / y.var())
+
+
+def _last_place(values: Floats) -> float:
+    """Whole numbers are taken to be exact."""
+    values = values[~np.isnan(values)]
+    places = next((k for k in range(7) if np.allclose(values, values.round(k), 0, 1e-9)), 0)
+    return 10.0**-places if places else 0
 
 
 def _pruned(x: Floats, y: Floats, terms: list[int]) -> Formula:

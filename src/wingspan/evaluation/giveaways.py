@@ -27,7 +27,7 @@ _EXACT = 2e-4
 
 _COPIED = "the values are a copy of it, or nearly"
 _TRANSFORMED = "the values rise and fall with it almost exactly"
-_NAMED = "each value goes with one answer"
+NAMED = "each value goes with one answer"
 _FILLED = "whether a cell is filled or set tells one class from the rest"
 
 
@@ -43,7 +43,7 @@ def class_giveaways(x: Floats, types: np.ndarray, y: Index, values: Floats) -> d
             continue
         column, is_number = x[rows, j], types[j] != "category"
         if _maps(column, y[rows], is_number, luck):
-            ways[j] = _NAMED
+            ways[j] = NAMED
         elif is_number and _separates(column, y[rows], luck):
             if _noise(column, values[rows]) <= 3 * _COPY:
                 ways[j] = _COPIED

@@ -14,7 +14,7 @@ from wingspan.errors import listing
 from wingspan.evaluation.dependence import dense
 from wingspan.evaluation.findings import Finding, finding, options
 from wingspan.evaluation.formulas import find_formula
-from wingspan.evaluation.giveaways import class_giveaways, quantity_giveaways
+from wingspan.evaluation.giveaways import NAMED, class_giveaways, quantity_giveaways
 from wingspan.evaluation.variables import Variable
 
 _LEAST_ROWS = 20
@@ -89,4 +89,6 @@ def _leak(columns: list[str], target: str, way: str) -> Finding:
         "The score is doubtful. Unless this is known at the time of a prediction, pass "
         f"{options('--drop', columns)}."
     )
+    if way == NAMED:
+        message += " If it names sets of related rows, such as sites, pass it as --group instead."
     return finding("leak", columns, message)

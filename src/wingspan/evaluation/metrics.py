@@ -48,6 +48,7 @@ class Scorer:
     bootstrap: Bootstrap
     positive: int | None = None
     costs: Costs | None = None
+    folds: Index | None = None  # Each row's, where each fold was predicted by its own model.
 
     def statistics(
         self, predicted: Floats, said: Index | None = None, with_auc: bool = True
@@ -136,14 +137,22 @@ class Scorer:
         return statistics | {"log_loss": Statistic(boot.sums(row_losses(y, proba))[:, 0] / total)}
 
     def _roc_auc(self, proba: Floats, present: Index) -> Statistic:
-        """One against the rest. It is resampled through each row's share of the pairs it wins."""
-        boot, areas = self.bootstrap, []
+        """One against the rest. It is resampled through each row's share of the pairs it wins.
+
+        Pairs lie within a fold, or each fold's own class shares would count as skill.
+        """
+        boot, areas, one = self.bootstrap, [], np.zeros(len(self.y), np.intp)
         for k in present[1:] if proba.shape[1] == 2 else present:
-            side, rank = (self.y == k).astype(np.intp), dense(proba[:, k])
-            mass = np.bincount(2 * rank + side, boot.weights, 2 * rank.max() + 2).reshape(-1, 2)
-            below = (np.cumsum(mass, axis=0) - mass / 2) / mass.sum(axis=0)
-            wins = np.where(side, below[rank, 0], 1 - below[rank, 1])
-            means = boot.sums(wins, side, 2) / boot.sums(1.0, side, 2)
+            side, fold = (self.y == k).astype(np.intp), one if self.folds is None else self.folds
+            totals = _by_side(fold, side, boot.weights)
+            if not totals.all(axis=1).any():
+                fold, totals = one, totals.sum(axis=0, keepdims=True)
+            rank = dense(fold * len(fold) + dense(proba[:, k]))
+            mass = _by_side(rank, side, boot.weights)
+            below = (np.cumsum(mass, axis=0) - mass / 2)[rank] - (totals.cumsum(0) - totals)[fold]
+            rivals = totals[fold, 1 - side]
+            wins = np.where(side, below[:, 0], rivals - below[:, 1])
+            means = boot.sums(wins, side, 2) / boot.sums(rivals, side, 2)
             area = means[0, 1]
             areas.append(np.where(np.isnan(means), area, means).sum(axis=1) - area)
         mean, rarer = np.mean(areas, axis=0), len(self.y) - np.bincount(self.y).max()
@@ -166,3 +175,10 @@ class Scorer:
             "mae": Statistic(mean(np.abs(errors)).mean(axis=1)),
             "r2": Statistic((1 - squared / variance).mean(axis=1), -np.inf, 1),
         }
+
+
+def _by_side(keys: Index, side: Index, weights: Floats) -> Floats:
+    """The weight of each key's negative rows, and of its positive ones."""
+    return np.asarray(np.bincount(2 * keys + side, weights, 2 * keys.max() + 2), float).reshape(
+        -1, 2
+    )

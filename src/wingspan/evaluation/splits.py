@@ -30,6 +30,19 @@ def make_folds(dependence: Dependence, classes: Index | None, count: int, seed: 
     return [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in sides if a.any() and b.any()]
 
 
+def growing_folds(dependence: Dependence) -> list[Fold]:
+    """In time order, folds that validate on nearly every row: small blocks first, then larger."""
+    times, groups = dependence.times, dependence.groups
+    assert times is not None
+    shares = [1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4]
+    starts, folds = np.unique(np.quantile(times, shares, method="higher")), []
+    for start, stop in zip(starts, [*starts[1:], np.inf], strict=True):
+        train, valid = times < start - dependence.gap, (start <= times) & (times < stop)
+        train = train if groups is None else train & ~np.isin(groups, groups[valid])
+        folds += [(np.flatnonzero(train), np.flatnonzero(valid))] * bool(train.any())
+    return folds
+
+
 def _partition(groups: Index, strata: Index, count: int, rng: np.random.Generator) -> Index:
     """Each row's fold."""
     n_groups = int(groups.max()) + 1

@@ -25,7 +25,9 @@ _CATEGORY = re.compile(
     r"|city|district|neighbou?rhood|zip|zipcode|postcode|occupation|job|industry|language|genre"
     rf"|brand|colou?r|gender|age|year|month|week|weekday|day|hour)( {_KEY})?"
 )
-_CLOCK = re.compile(r"(.* )?(time|timestamp|datetime|date|epoch|ts|year|week|day|period)( m?s)?")
+_CLOCK = re.compile(
+    r"(.* )?(time|timestamp|datetime|date|epoch|ts|year|week|day|period|step|\w+ed at)( m?s)?"
+)
 _BIRTH = re.compile(r"birth|born|\bdob\b")
 
 _MOST_CELLS = 3_000_000  # Of the columns that are tried as identifiers.

@@ -14,6 +14,7 @@ from wingspan import files
 from wingspan.data.examples import Examples, Request
 from wingspan.data.labels import Classes
 from wingspan.data.numbers import Floats
+from wingspan.data.outputs import check_output
 from wingspan.data.row import encode_row
 from wingspan.data.schema import Schema
 from wingspan.data.table import ReadOptions
@@ -133,6 +134,7 @@ class Model:
         )
         if hasattr(out, "write"):
             return write_csv(chunks, out)  # type: ignore[arg-type]
+        check_output(out, data, option="The output")
         with files.atomic_write(out) as raw:
             is_gzip = str(out).lower().endswith(".gz")
             with gzip.GzipFile("", "wb", 6, raw) if is_gzip else nullcontext(raw) as binary:

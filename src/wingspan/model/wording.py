@@ -60,6 +60,8 @@ def standing(scores: Scores, metric: str) -> Standing:
         return "doubtful"
     if "doubtful" in scores and "leaderboard" in scores:  # `fit` has made a paired comparison.
         return "unproven" if any(f["code"] == "no-signal" for f in scores["findings"]) else "better"
+    if scores["rows"] < 2:  # Its intervals have no width.
+        return "unproven"
     sides = set()
     for name in {metric, "log_loss", "rmse"} & scores["metrics"].keys():
         found = scores["metrics"][name]

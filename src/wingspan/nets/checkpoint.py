@@ -52,7 +52,12 @@ class Checkpoint:
     def open(self, path: Path | None, signed: int, ranks: Solo) -> None:
         """Rank 0 reads the file for all, and is the only one to write it."""
         self._path, self._signature = path, signed
-        saved = ranks.agree(_read(path, signed) if path and path.exists() else None)
+        try:
+            saved: Any = _read(path, signed) if path and path.exists() else None
+        except OptionError as error:
+            saved = error
+        if isinstance(saved := ranks.agree(saved), OptionError):
+            raise saved
         if saved:
             self.sections, self.start = saved["sections"], self.start - saved["spent"]
             # A fit that is given less time than before has been told what is left of it.

@@ -2,7 +2,7 @@
 
 from wingspan.report.command import fit_command
 from wingspan.report.evidence import Evidence, Probe
-from wingspan.report.page import write
+from wingspan.report.page import render
 from wingspan.report.testing import evaluate
 
-__all__ = ["Evidence", "Probe", "evaluate", "fit_command", "write"]
+__all__ = ["Evidence", "Probe", "evaluate", "fit_command", "render"]

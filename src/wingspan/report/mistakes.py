@@ -1,5 +1,6 @@
 """The examples that the model got most wrong."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -58,6 +59,8 @@ def _place(table: Table, n: int, evidence: Evidence) -> str:
     keys = [name for name in getattr(evidence.model.content.schema, "keys", ()) if table.find(name)]
     if keys and keys[0] in table.columns:
         return f"{keys[0]} {table.texts(keys[0])[n]}"
+    if table.files is not None:
+        return f"{os.path.relpath(table.files[n], table.source)}, row {table.rows[n]:,}"
     is_array = table.source == IN_MEMORY or table.source.lower().endswith((".npz", ".npy"))
     return f"{evidence.noun if is_array else 'row'} {table.rows[n]:,}"
 

@@ -7,7 +7,6 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import wingspan
-from wingspan import files
 from wingspan.data.schema import Schema
 from wingspan.data.series import SeriesSchema
 from wingspan.data.table import IN_MEMORY
@@ -25,8 +24,7 @@ from wingspan.report.regions import regions
 _UNSHOWN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def write(path: files.StrPath, evidence: Evidence) -> None:
-    """Write the report. If that fails, an earlier file at `path` stays whole."""
+def render(evidence: Evidence) -> bytes:
     environment = Environment(
         loader=PackageLoader("wingspan.report"),
         autoescape=True,
@@ -45,8 +43,7 @@ def write(path: files.StrPath, evidence: Evidence) -> None:
     }
     environment.globals |= {"wording": wording, "COLOURS": COLOURS, "LOSSES": LOSSES}
     html = environment.get_template("page.html").render(_facts(evidence) | _parts(evidence))
-    with files.atomic_write(path) as stream:
-        stream.write(_UNSHOWN.sub("\ufffd", html).encode())
+    return _UNSHOWN.sub("\ufffd", html).encode()
 
 
 def _facts(evidence: Evidence) -> dict[str, Any]:

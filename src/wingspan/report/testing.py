@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from wingspan.data.examples import Examples, Request
+from wingspan.data.outputs import check_output
 from wingspan.data.table import ReadOptions, Table, concatenate
-from wingspan.files import StrPath
+from wingspan.files import StrPath, atomic_write
 from wingspan.model import Model, scoring
 from wingspan.report.command import evaluate_command
 from wingspan.report.evidence import Evidence, Probe
-from wingspan.report.page import write
+from wingspan.report.page import render
 
 _MOST_CELLS = 10_000_000  # Of a table, that are kept for the report.
 _PROBE_SECONDS = 3.0
@@ -27,6 +28,7 @@ def evaluate(
     **reading: Any,
 ) -> dict[str, Any]:
     """Return what `model.evaluate` does, and write a report of it to the file `to`."""
+    check_output(to, data, option="The report")
     request = Request(ReadOptions.of(reading), scoring=True, relabel=relabel or {})
     data, kept = data if y is None else (data, y), _Kept(model.content.kind == "table")
     answers = scoring.read_answers(model.content, data, request, model.run, kept.add)
@@ -47,7 +49,8 @@ def evaluate(
         scores=scores,
         unseen=answers.unseen,
     )
-    write(to, evidence)
+    with atomic_write(to) as stream:
+        stream.write(render(evidence))
     return scores
 
 

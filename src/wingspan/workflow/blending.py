@@ -18,7 +18,7 @@ from scipy.special import log_softmax, softmax
 from wingspan.data.labels import Classes
 from wingspan.data.numbers import Floats, Index
 from wingspan.evaluation.metrics import row_losses
-from wingspan.evaluation.splits import make_folds
+from wingspan.evaluation.splits import growing_folds, make_folds
 from wingspan.graph import Graph
 from wingspan.workflow.study import Study
 from wingspan.workflow.trials import Trial
@@ -111,10 +111,14 @@ class OutOfFold:
 
     def cross_fit(self) -> Floats:
         """The ensemble's predictions, each by weights that were learned without its row."""
-        problem, predicted = self.study.problem, self._even().apply(self.predictions)
+        problem, seed = self.study.problem, self.study.options.seed
         dependence, strata = problem.dependence.take(self.rows), problem.strata(self.rows)
-        # In time order, the earliest rows have none before them, and keep equal weights.
-        for known, judged in make_folds(dependence, strata, 5, self.study.options.seed):
+        is_timed = dependence.times is not None
+        folds = growing_folds(dependence) if is_timed else make_folds(dependence, strata, 5, seed)
+        # For the few rows with none to learn from, such as the earliest, the members' median.
+        predicted: Floats = np.median(self.predictions, axis=0)
+        predicted = predicted if strata is None else softmax(np.log(predicted + _FLOOR), axis=1)
+        for known, judged in folds:
             predicted[judged] = self.take(known).learn().apply(self.predictions[:, judged])
         return predicted
 

@@ -5,16 +5,19 @@ import time
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wingspan.data.collection import held_out
 from wingspan.data.examples import Request
-from wingspan.errors import DataError
+from wingspan.data.outputs import check_output
+from wingspan.errors import DataError, OptionError
 from wingspan.evaluation.copies import fingerprints
 from wingspan.evaluation.intervals import prediction_margin
 from wingspan.evaluation.splits import Fold, make_folds
+from wingspan.files import atomic_write
 from wingspan.launch import place
 from wingspan.model import Model
 from wingspan.model.content import Content
@@ -32,7 +35,7 @@ from wingspan.workflow.overlap import check_overlap
 from wingspan.workflow.problem import Problem
 from wingspan.workflow.race import Race
 from wingspan.workflow.ranking import Outcome, rank
-from wingspan.workflow.reporting import write_report
+from wingspan.workflow.reporting import report_page
 from wingspan.workflow.search import in_turn
 from wingspan.workflow.study import Study
 from wingspan.workflow.summary import announce, split_rule, summarise
@@ -68,13 +71,14 @@ def fit(
     if hasattr(target, "shape") and np.ndim(target):  # fit(X, y), as in scikit-learn.
         data, target = (data, target), None
     options = Options.from_keywords({"target": target, **keywords})
+    _check_outputs(data, options)
     progress(0, "reading")
     problem, large = chunked.prepare(data, options, progress)
     decider = make_decider(problem, options)
     announce(problem, options)
     study = Study(problem, options, large.folds if large else _outer_folds(problem, options))
     content = _unfitted(problem, options)
-    test, test_rows = _test_data(problem, content, data, options)
+    test, test_rows = _test_data(problem, content, data, options, is_sample=bool(large))
 
     budget = options.budget or (60 if problem.kind == "table" else 300)
     closing = min(_REPORT_SECONDS, 0.1 * budget) * bool(options.report_file)
@@ -85,7 +89,8 @@ def fit(
 
     with ExitStack() as stack:
         stack.enter_context(team.leading() if team else nullcontext())
-        journal = stack.enter_context(Journal.open(problem, options, clock).kept_if_useful())
+        journal = Journal.open(problem, options, clock, large.stamps if large else [])
+        stack.enter_context(journal.kept_if_useful())
         context = Context(problem, options, clock, test_rows, journal.remember, journal.keep)
         candidates = team.plan(context) if team else choose_candidates(context)
         workers = team or stack.enter_context(start_workers(study))
@@ -111,13 +116,28 @@ def fit(
     return model
 
 
-def _write(model: Model, lab: Lab, outcome: Outcome, data: Any) -> None:
-    options = lab.study.options
+def _check_outputs(data: Any, options: Options) -> None:
     if options.output:
-        model.save(options.output)
-        log.info(f"Saved {options.output}.")
-    if options.report_file:
-        write_report(options.report_file, model, lab, outcome, data)
+        check_output(options.output, data, options.test)
+    if report := options.report_file:
+        check_output(report, data, options.test, option="The report")
+        if options.output and report.resolve() == Path(options.output).resolve():
+            raise OptionError(f"The report would replace the model, {report}. Name another file.")
+
+
+def _write(model: Model, lab: Lab, outcome: Outcome, data: Any) -> None:
+    """The report is drafted first, so that a full disk leaves the earlier pair as it was."""
+    output, report = lab.study.options.output, lab.study.options.report_file
+    with ExitStack() as stack:
+        if report:
+            page = report_page(model, lab, outcome, data)
+            draft = stack.enter_context(atomic_write(report))
+            draft.write(page)
+            draft.flush()
+        if output:
+            model.save(output)
+    if saved := [str(path) for path in (output, report) if path]:
+        log.info(f"Saved {' and '.join(saved)}.")
 
 
 def _search(lab: Lab, candidates: list[Candidate], test_rows: int) -> None:
@@ -164,7 +184,9 @@ def _outer_folds(problem: Problem, options: Options) -> list[Fold]:
     return folds
 
 
-def _test_data(problem: Problem, content: Content, data: Any, options: Options) -> tuple[Any, int]:
+def _test_data(
+    problem: Problem, content: Content, data: Any, options: Options, is_sample: bool
+) -> tuple[Any, int]:
     """The test data and its size. A fault in it should show now, not when the budget is spent."""
     test = held_out(data) if options.test is None else options.test
     if test is None:
@@ -179,7 +201,7 @@ def _test_data(problem: Problem, content: Content, data: Any, options: Options) 
             raise
         log.warning(f"There will be no test score. {error}")  # Nobody asked for one.
         return None, 0
-    check_overlap(problem, answers)
+    check_overlap(problem, answers, is_sample)
     return test, len(answers.predicted)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import wingspan
 from wingspan import files
 from wingspan.data.timeline import Timeline
-from wingspan.errors import OptionError
+from wingspan.errors import ModelFileError, OptionError
 from wingspan.workflow.clock import Clock
 from wingspan.workflow.jobs import Result
 from wingspan.workflow.options import Options
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FORMAT, _RUN = "wingspan-progress", "run.json"
+_FORMAT, _RUN = "wingspan-progress", "wingspan-run.json"
 _KINDS = ("fit", "epochs", "npy")
 _ARRAYS = ("predicted", "probed")
 _FREE = {"jobs", "device"}  # A run may go on with other hardware.
@@ -40,15 +40,21 @@ class Journal:
         self._run: dict[str, Any] = {"plans": {}}
 
     @classmethod
-    def open(cls, problem: Problem, options: Options, clock: Clock) -> "Journal":
+    def open(cls, problem: Problem, options: Options, clock: Clock, stamps: list[str]) -> "Journal":
         output = options.output_file
-        journal = cls(output and output.with_name(output.name + ".resume"), clock)
+        journal = cls(output and output.with_name(output.name + files.PROGRESS), clock)
         if journal.folder is None:
             return journal
+        if journal.folder.is_file():
+            raise OptionError(f"{journal.folder} is a file, where progress is kept. Move it away.")
         for path in filter(None, [output, options.report_file]):
             files.remove_drafts(path)
         settings = {name: value for name, value in options.to_json().items() if name not in _FREE}
-        run = {"version": wingspan.__version__, "data": fingerprint(problem), "options": settings}
+        run = {
+            "version": wingspan.__version__,
+            "data": [fingerprint(problem), *stamps],
+            "options": settings,
+        }
         if options.resume and (journal.folder / _RUN).exists():
             journal._go_on(run)
         else:
@@ -120,14 +126,21 @@ class Journal:
                 k: v for k, v in vars(result).items() if k not in (*_ARRAYS, "graph", "fitted")
             }
             parts = {name: getattr(result, name).tobytes() for name in _ARRAYS}
-            manifest = {"facts": json.dumps(facts), "width": result.predicted.shape[1]}
+            manifest = {
+                "facts": json.dumps(facts, default=np.generic.item),
+                "width": result.predicted.shape[1],
+            }
             files.write_archive(path, _FORMAT, 1, manifest, parts | {"graph": result.graph})
 
     def read(self, key: str) -> Result | None:
         path = self.place(key, ".fit")
         if path is None or not path.exists():
             return None
-        manifest, parts = files.read_archive(path, _FORMAT, 1)
+        try:
+            manifest, parts = files.read_archive(path, _FORMAT, 1)
+        except ModelFileError:
+            log.warning(f"What was kept of {key} is damaged, so it is fitted again.")
+            return None
         predicted, probed = (
             np.frombuffer(parts[n]).reshape(-1, manifest["width"]) for n in _ARRAYS
         )
@@ -138,6 +151,7 @@ class Journal:
         try:
             self._run = json.loads((self.folder / _RUN).read_bytes())
             before = {**self._run, **self._run["options"]}
+            left = float(self._run["left"])
         except (KeyError, TypeError, ValueError) as error:
             raise OptionError(f"--resume: {self.folder} is damaged. Run without it.") from error
         changed = [
@@ -152,7 +166,7 @@ class Journal:
                 f"--resume cannot go on, because {'; '.join(changed)}. "
                 "Repeat the first command, or leave out --resume to start afresh."
             )
-        self._clock.limit(self._run["left"])
+        self._clock.limit(left)
         log.info(f"Resuming, with {max(self._clock.left, 0):.0f} s of the budget left.")
 
 

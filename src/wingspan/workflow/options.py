@@ -109,7 +109,10 @@ class Options:
     def report_file(self) -> Path | None:
         if not isinstance(self.report, bool):
             return Path(self.report)
-        return self.output_file.with_suffix(".html") if self.report and self.output_file else None
+        if not (self.report and (output := self.output_file)):
+            return None
+        usual = output.with_name(output.name.removesuffix(".wing") + ".html")
+        return output.with_name(output.name + ".report.html") if _is_foreign(usual) else usual
 
     @property
     def target_names(self) -> list[str]:
@@ -144,6 +147,14 @@ class Options:
             for name in ("test", "group", "time", "weight")
             if not isinstance(record[name], str | int | os.PathLike | None)
         }
+
+
+def _is_foreign(page: Path) -> bool:
+    """Whether a file of the user's has the name that the report would get."""
+    if not page.is_file():
+        return page.exists()
+    with page.open("rb") as stream:
+        return b'<meta name="generator" content="Wingspan">' not in stream.read(500)
 
 
 def _plain(value: Any) -> Any:

@@ -18,9 +18,10 @@ log = logging.getLogger(__name__)
 _NOTABLE_SHARE = 0.005  # Of a table's test rows.
 
 
-def check_overlap(problem: Problem, test: Answers) -> None:
+def check_overlap(problem: Problem, test: Answers, is_sample: bool) -> None:
     """Announces and records any overlap. `test` was read with `fingerprints` for a model."""
     for found in _examples(problem, test.predicted) + _groups(problem, test.table):
+        found["message"] = "In the sample: " * is_sample + found["message"]
         log.warning(found["message"])
         problem.findings.append(found)
 

@@ -148,6 +148,10 @@ def _collect(data: Any, options: Options) -> Collection:
     found = collect(part, options.stated_kind, options.reading, Expected(options.target_names))
     if options.window and found.kind == "table" and not options.kind:
         found = replace(found, kind="series")
+    if found.table.joined and not (options.stated_kind or options.window or options.time):
+        log.info(
+            "Each file is read as a recording. If they are parts of one table, pass --kind table."
+        )
     for name, kinds in _ONLY_FOR.items():
         if getattr(options, name) is not None and found.kind not in kinds:
             raise OptionError(f"--{name} does not apply to {found.kind} data. See --kind.")
@@ -192,6 +196,9 @@ def _target(
 ) -> tuple[Target, np.ndarray]:
     if task == "classification":
         return labels.learn_classes(table, names[0], positive, from_file)
+    for name in (name for name in names if not notation.numbers(table[:200], name).share_read()):
+        problem = "is not a number. For classes, pass one --target, and no option of regression."
+        raise table.fault(name, 0, problem)
     target = labels.learn_quantities(table, names)
     y = target.read(table, notation)
     if not np.ptp(y, axis=0).all():

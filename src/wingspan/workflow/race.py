@@ -11,7 +11,7 @@ from itertools import zip_longest
 import numpy as np
 
 from wingspan.workflow.blending import OutOfFold
-from wingspan.workflow.jobs import Job
+from wingspan.workflow.jobs import Job, job_key
 from wingspan.workflow.lab import Lab
 from wingspan.workflow.trials import Trial
 
@@ -159,8 +159,17 @@ class Race:
             for trial, weight in self._weights.items()
             if weight and trial.candidate.variants
             if trial.fit_seconds + 1.2 * trial.seconds / self._slots < self._left
+            or self._was_tuned(trial)
         ]
         return sorted(tunable, key=lambda trial: -self._weights[trial])[:2]
+
+    def _was_tuned(self, trial: Trial) -> bool:
+        """By the run that this one resumes."""
+        variants = (
+            trial.candidate.variants(trial.fits[0].chosen) if trial.candidate.variants else []
+        )
+        fresh = (each.name for each in variants if each.name not in self._lab.trials)
+        return any(self._lab.result(job_key(name, 0)) for name in fresh)
 
     def _variants(self, leaders: Sequence[Trial]) -> list[Trial]:
         """New settings near theirs, the most promising of each first."""

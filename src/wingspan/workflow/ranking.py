@@ -9,7 +9,7 @@ import numpy as np
 from wingspan.data.labels import Classes
 from wingspan.data.numbers import Floats, Index
 from wingspan.errors import DataError
-from wingspan.evaluation.intervals import Bootstrap
+from wingspan.evaluation.intervals import Bootstrap, Statistic
 from wingspan.evaluation.metrics import LOSSES, Scorer
 from wingspan.evaluation.selection import Predictions, corrected, is_ahead, losses
 from wingspan.workflow.blending import Blend, OutOfFold
@@ -62,9 +62,15 @@ def rank(study: Study, trials: Sequence[Trial], metric: str, decider: Decider) -
     while True:
         board = boards[min(each.depth for each in field)]
         field = board.order(field)
-        if field[0].depth == board.depth:
+        deeper = [each for each in field if each.depth > board.depth]
+        if not deeper or (field[0].depth == board.depth and board.defines(field[0])):
             break
-        field = [each for each in field if each.depth > board.depth]
+        field = deeper
+    if not board.defines(field[0]):
+        raise DataError(
+            f"{metric} is undefined, because every validation row has the same answer. "
+            "Choose another --metric."
+        )
 
     simpler = board.simpler(field)
     if simpler and study.options.simplest:
@@ -72,7 +78,8 @@ def rank(study: Study, trials: Sequence[Trial], metric: str, decider: Decider) -
     entries = {}
     for each in everyone:
         shared = boards[min(each.depth, board.depth)]
-        entries[each] = shared.entry(each, shared.ease(field[0], board))
+        if shared.defines(each):
+            entries[each] = shared.entry(each, shared.ease(field[0], board))
     first, sign = entries.pop(field[0]), 1 if metric in LOSSES else -1
     leaderboard = [first, *sorted(entries.values(), key=lambda entry: sign * entry["score"])]
     return board.outcome(field, leaderboard, entries[simpler] if simpler else None)
@@ -122,7 +129,8 @@ class _Board:
         weights = problem.weights_of(rows)
         positive = problem.target.positive if isinstance(problem.target, Classes) else None
         bootstrap = Bootstrap(problem.dependence.take(rows).units(), weights)
-        self._scorer = Scorer(problem.y[rows], bootstrap, positive, decider.costs)
+        folds = np.repeat(np.arange(depth), [len(valid) for _, valid in self._folds])
+        self._scorer = Scorer(problem.y[rows], bootstrap, positive, decider.costs, folds)
         self._baseline = np.vstack([problem.baseline(train, valid) for train, valid in self._folds])
         self._losses: dict[Contender, Floats] = {}
 
@@ -130,22 +138,21 @@ class _Board:
         """The best first. A tie goes to the simpler."""
         return sorted(field, key=lambda each: (self._loss(each)[0], each.complexity))
 
+    def defines(self, contender: Contender) -> bool:
+        """Whether the metric has a value here. Few rows may all have the same answer."""
+        return self._scorer.bootstrap.estimate(Statistic(self._loss(contender))) is not None
+
     def ease(self, winner: Contender, whole: "_Board") -> float:
         """How much easier these folds were for the winner than all of its folds."""
         here, there = (
             board._loss(winner)[0] + (self._metric not in LOSSES) for board in (self, whole)
         )
-        return float(there / here) if min(here, there) > 1e-9 else 1
+        return float(np.clip(there / here, 0.5, 2)) if min(here, there) > 1e-9 else 1
 
     def entry(self, contender: Contender, ease: float) -> dict[str, Any]:
         """Its distance from a perfect score is scaled by `ease`, so that all entries compare."""
         statistics = self._scorer.statistics(*self._answers(contender), self._metric == "roc_auc")
-        estimate = self._scorer.estimates(statistics).get(self._metric)
-        if estimate is None:
-            raise DataError(
-                f"{self._metric} is undefined, because every validation row has the same answer. "
-                "Choose another --metric."
-            )
+        estimate = self._scorer.estimates(statistics)[self._metric]
         perfect, least = float(self._metric not in LOSSES), -np.inf if self._metric == "r2" else 0
         value, low, high = (
             each if ease == 1 else max(least, perfect + ease * (each - perfect))

@@ -1,8 +1,6 @@
 """What the report of a run is drawn from."""
 
-import logging
 from dataclasses import asdict, fields
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,12 +12,10 @@ from wingspan.workflow.lab import Lab
 from wingspan.workflow.options import Options
 from wingspan.workflow.ranking import Outcome
 
-log = logging.getLogger(__name__)
-
 _NOT_REPEATED = ("reading", "resume", "scheduler")
 
 
-def write_report(path: Path, model: Model, lab: Lab, outcome: Outcome, data: Any) -> None:
+def report_page(model: Model, lab: Lab, outcome: Outcome, data: Any) -> bytes:
     from wingspan import report  # A run without one need not wait for Matplotlib.
 
     problem, rows, unseen = lab.study.problem, outcome.rows, lab.study.folds[0][1]
@@ -47,8 +43,7 @@ def write_report(path: Path, model: Model, lab: Lab, outcome: Outcome, data: Any
         weights=problem.weights_of(rows),
         probe=probe,
     )
-    report.write(path, evidence)
-    log.info(f"Wrote the report, {path}.")
+    return report.render(evidence)
 
 
 def repeating(data: Any, options: Options) -> str:

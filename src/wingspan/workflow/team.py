@@ -58,7 +58,8 @@ class Team:
         candidates = choose_candidates(replace(context, remember=remember))
         if not any(candidate.is_network for candidate in candidates):
             log.warning("No network is to be trained, so rank 0 does all the work.")
-        return candidates
+        # A fit in a thread could be given up while the other ranks are still in it.
+        return [replace(each, parallel=False) for each in candidates]
 
     def run(self, job: Job) -> Result:
         if not job.candidate.is_network:

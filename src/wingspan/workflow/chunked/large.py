@@ -34,6 +34,9 @@ class Large:
     ) -> None:
         assert isinstance(problem.schema, Schema)
         self._rows, self._options = rows, options
+        # Rows outside the sample are known to be unchanged only by these.
+        found = ((each.path, each.path.stat()) for each in survey.source.stretches)
+        self.stamps = [f"{path} {stat.st_size} {stat.st_mtime_ns}" for path, stat in found]
         # The default budget is for the search, and one that is given is for the whole run.
         self.unbudgeted = 0.0 if options.budget else seconds
         # Where the table can well spare them, half of the sample's rows give a closer score.

@@ -28,7 +28,9 @@ _CELL_BYTES = 40  # What a fit in memory needs, with the table, its matrix and a
 _OWN_BYTES = 600 * 2**20  # Of the libraries.
 _MEDIA = (*SUFFIXES["image"], *SUFFIXES["volume"], *SUFFIXES["video"], ".npz")
 _WHOLE = (*WORKBOOK, *_MEDIA)
-_PART = re.compile(r"part[-._]\d.*\.parquet")  # As Spark, Dask and Arrow name them.
+_PART = re.compile(
+    r"part[-._]\d.*\.parquet|part-\d.*\.csv(\.gz)?"
+)  # As Spark, Dask and Arrow name them.
 
 
 def is_summed(options: Options) -> bool:
@@ -47,6 +49,11 @@ def plan_survey(data: Any, options: Options) -> Survey | None:
     rate = _rate(stretches, options)
     if not stretches or not (rate < 1 or (root.is_dir() and _is_one_table(files, options))):
         return None
+    if root.is_dir() and not _is_one_table(files, options):
+        raise OptionError(
+            f"{root} may be too large to hold as recordings. If its files are parts of one table, "
+            "pass --kind table, and otherwise --kind series."
+        )
     if root.is_dir():
         names = listing((str(path.relative_to(root)) for path in files), 3)
         hint = " --kind series reads them as recordings." * (options.model == "auto")
