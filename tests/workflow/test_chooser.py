@@ -1,10 +1,11 @@
 """The search on tables: what it picks, and that its score holds."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import log_loss, r2_score, roc_auc_score
 
 import wingspan
 from wingspan.dense import DenseClassifier
@@ -14,6 +15,9 @@ from wingspan.evaluation.selection import corrected, losses
 from wingspan.evaluation.splits import make_folds
 from wingspan.trees import ForestClassifier, TreesClassifier
 from wingspan.workflow.blending import OutOfFold
+from wingspan.workflow.candidates import choose_candidates
+from wingspan.workflow.candidates.base import Context
+from wingspan.workflow.jobs import Job
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
 from wingspan.workflow.study import Study
@@ -182,3 +186,19 @@ def test_a_loser_whose_folds_lack_a_class_does_not_end_the_run():
     y[-22:] = False
     summary = fit((x, y), time=np.arange(95), metric="roc_auc").summary
     assert {entry["folds"] for entry in summary["leaderboard"]} == {5}
+
+
+def test_a_wide_table_is_screened_within_each_fold():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(150, 1000))).add_prefix("x")
+    x["town"] = rng.choice(["a", "b"], 150)
+    scores = []
+    for y in (rng.normal(size=150), x.x500 + 2 * (x.town == "a")):
+        options = Options(task="regression")
+        problem = prepare((x, y), options)
+        context = Context(problem, options, None, 0, None)
+        [candidate] = (c for c in choose_candidates(context) if c.name == "least-squares, screened")
+        study = Study(problem, options, make_folds(problem.dependence, None, 2, 0))
+        predicted = study.perform(Job(candidate, 0, 100)).predicted
+        scores.append(r2_score(problem.y[study.folds[0][1]], predicted))
+    assert scores[0] < 0.05 < 0.5 < scores[1]

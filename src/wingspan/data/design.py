@@ -87,9 +87,11 @@ class Design(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return graph.model()
 
     def _numbers(self, X: Floats) -> Floats:
-        numbers = X[:, self.numbers_]
-        scaled = (np.where(np.isnan(numbers), self.fill_, numbers) - self.mean_) / self.scale_
-        return np.hstack([scaled, np.isnan(X[:, self.gappy_])])
+        numbers = X.take(self.numbers_, axis=1).astype(np.float64, copy=False)
+        np.copyto(numbers, self.fill_, where=np.isnan(numbers))
+        numbers -= self.mean_
+        numbers /= self.scale_
+        return np.hstack([numbers, np.isnan(X[:, self.gappy_])]) if len(self.gappy_) else numbers
 
     def _ones(self, X: Floats) -> tuple[np.ndarray, np.ndarray]:
         """The rows and columns of the ones in the one-hot part."""

@@ -139,6 +139,9 @@ class _Trees(BaseEstimator):
 
     def _params(self, X: np.ndarray) -> dict[str, Any]:
         rows, is_many = len(X), len(X) >= 2000
+        # Searching the bins of many columns would take longer than counting few rows into them.
+        bins = 31 if X.shape[1] > max(300, rows / 20) else 255
+        bins = 1023 if rows >= 18_000 and X.shape[1] <= 100 else bins
         rate = 0.03 if rows < 5_000 else 0.05 if rows < 200_000 else 0.1
         # Small steps are of no use if there is time for too few. This is one core's rough speed.
         round_seconds = self.trees_per_round_ * (5e-4 + 8e-9 * X.size / (self.n_jobs or 1))
@@ -150,7 +153,7 @@ class _Trees(BaseEstimator):
             "min_data_in_leaf": self.min_child_samples
             or (3 if is_many else int(np.clip(rows // 50, 1, 10))),
             "path_smooth": 20 * is_many,  # A small leaf leans on its parent.
-            "max_bin": 1023 if rows >= 18_000 and X.shape[1] <= 100 else 255,
+            "max_bin": bins,
             "max_cat_to_onehot": self.max_cat_to_onehot,
             "max_depth": self.max_depth,
             # With few columns, a tree that lacks one misses most interactions.

@@ -60,6 +60,7 @@ class Study:
             train = np.sort(rng.choice(train, candidate.most_rows, replace=False))
         setup = Setup(problem, self.options, train, job.seconds, job.cores, job.checkpoint)
         setup = replace(setup, monitored=valid) if job.fold == 0 and job.share == 1 else setup
+        setup = replace(setup, kinds=problem.kinds) if problem.kind == "table" else setup
         trainer = self.trainer(candidate)
         if not candidate.paced:
             setup = _affordable(trainer, setup, job.carried)

@@ -60,6 +60,7 @@ class Setup:
     checkpoint: Path | None = None  # Where a long fit may keep its progress, and find it again.
     # Validation rows whose loss may be recorded for the report, and must steer nothing.
     monitored: Index = field(default_factory=lambda: np.arange(0))
+    kinds: Sequence[str] = ()  # Of a table's features, as the first step gets them.
 
     @property
     def seed(self) -> int:
@@ -74,7 +75,7 @@ class Setup:
 
     def digested(self) -> tuple[Steps, list[str]]:
         """The step that turns any free text into a few numbers, and the kinds after it."""
-        kinds = self.problem.kinds
+        kinds = list(self.kinds)
         if "text" not in kinds:
             return [], kinds
         digest = Digest(kinds, self.problem.outputs, folds=self.split(5))

@@ -124,7 +124,7 @@ def _build(recipe: _Recipe, setup: Setup) -> Steps:
             # Rows that cannot be split get the learner's own penalty, or a little shrinkage.
             offered[recipe.tuned] = list(recipe.candidates) if folds else known[recipe.tuned] or 0.1
     learner.set_params(**{name: value for name, value in offered.items() if name in known})
-    steps, kinds = setup.digested() if recipe.is_dense else ([], setup.problem.kinds)
+    steps, kinds = setup.digested() if recipe.is_dense else ([], list(setup.kinds))
     if recipe.ranks is not None:
         steps.append(setup.ranks(kinds, **recipe.ranks))
         kinds = steps[-1].kinds_out

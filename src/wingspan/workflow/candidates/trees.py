@@ -119,7 +119,7 @@ def _build(settings: Mapping[str, Any], setup: Setup) -> Steps:
     learner = TreesClassifier if problem.target.task == "classification" else TreesRegressor
     trees = learner(
         categorical=[i for i, kind in enumerate(kinds) if kind == "category"],
-        cv=folds[:3],
+        cv=folds[: 3 if len(setup.rows) * len(kinds) < 500_000 else 1],  # Each is binned anew.
         # The rows held out for stopping matter where rows are few, or where they are the latest.
         refit=len(problem.y) < 10_000 or problem.dependence.times is not None,
         max_seconds=0.8 * setup.seconds,  # The rest is for predicting, and for the graph.
