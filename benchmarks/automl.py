@@ -1,9 +1,11 @@
 """Test loss of `wingspan fit` beside FLAML and AutoGluon, at equal time.
 
-    python -m venv peers
-    peers/bin/pip install "autogluon.tabular[lightgbm,catboost,xgboost,fastai]" "flaml[automl]"
-    python benchmarks/automl.py peers/bin/python [SET...]
+    python -m venv flaml && flaml/bin/pip install "flaml[automl]" pyarrow
+    python -m venv gluon
+    gluon/bin/pip install "autogluon.tabular[lightgbm,catboost,xgboost,fastai]"
+    python benchmarks/automl.py flaml/bin/python gluon/bin/python [SET...]
 
+Each peer needs its own environment: with FLAML's XGBoost, AutoGluon's XGBoost model fails.
 Wingspan's time is the whole command's: start-up, reading, saving and the report. A peer's limit
 covers its `fit` alone, and it gets dates already parsed.
 """
@@ -56,7 +58,8 @@ def theirs(python, peer, table, train, test, seconds, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("python", help="The interpreter of the peers' environment.")
+    for peer in PEERS:
+        parser.add_argument(peer, help="The interpreter of its environment.")
     parser.add_argument("sets", nargs="*")
     parser.add_argument("--seconds", type=float, default=30)
     given, ratios = parser.parse_args(), []
@@ -65,7 +68,7 @@ def main():
     for table in [t for t in TABLES if t.name in given.sets or not given.sets]:
         with tempfile.TemporaryDirectory() as name:
             job = table, *table.split(), given.seconds, Path(name)
-            results = [ours(*job), *(theirs(given.python, peer, *job) for peer in PEERS)]
+            results = [ours(*job), *(theirs(vars(given)[peer], peer, *job) for peer in PEERS)]
         losses, seconds = zip(*results, strict=True)
         ratios.append(losses[0] / min(losses[1:]))
         cells = [table.name, *(f"{value:.5g}" for value in losses), f"{ratios[-1]:.3f}"]

@@ -1,4 +1,4 @@
-"""One peer's predictions for one table. automl.py runs this in the peers' own environment."""
+"""One peer's predictions for one table. automl.py runs this in the peer's own environment."""
 
 import json
 import sys
