@@ -20,7 +20,7 @@ def readme():
 def commands():
     parts = []
     for name, command in get_command(app).commands.items():
-        context = command.context_class(command, info_name=f"wingspan {name}", terminal_width=100)
+        context = command.context_class(command, info_name=f"wingspan {name}", terminal_width=88)
         parts.append(f"## {name}\n\n```text\n{command.get_help(context)}\n```")
     return "\n\n".join(parts)
 
