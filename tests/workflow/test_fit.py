@@ -167,3 +167,13 @@ def test_a_graph_that_differs_from_its_learner_is_refused(shop, monkeypatch):
     monkeypatch.setattr(LogisticClassifier, "to_onnx", skewed)
     with pytest.raises(wingspan.WingspanError, match="differs from the fitted learner"):
         fit(shop, "bought", model="logistic")
+
+
+@pytest.mark.parametrize("form", ["${}", "{} kg", "{}%"])
+def test_a_target_may_be_written_with_a_unit(form, make_shop):
+    frame = make_shop().drop(columns="bought").query("spend > 0")
+    plain, written = (
+        fit(each, "spend", model="least-squares").summary["score"]
+        for each in (frame, frame.assign(spend=frame.spend.map(form.format)))
+    )
+    assert written == pytest.approx(plain)

@@ -196,10 +196,11 @@ def _target(
 ) -> tuple[Target, np.ndarray]:
     if task == "classification":
         return labels.learn_classes(table, names[0], positive, from_file)
-    for name in (name for name in names if not notation.numbers(table[:200], name).share_read()):
-        problem = "is not a number. For classes, pass one --target, and no option of regression."
-        raise table.fault(name, 0, problem)
     target = labels.learn_quantities(table, names)
+    for name, unit in zip(names, target.units, strict=True):
+        if not notation.numbers(table[:200], name, unit).share_read():
+            remedy = "For classes, pass one --target, and no option of regression."
+            raise table.fault(name, 0, f"is not a number. {remedy}")
     y = target.read(table, notation)
     if not np.ptp(y, axis=0).all():
         raise DataError(f"{table.source}: a target ({listing(names)}) is the same in every row.")
