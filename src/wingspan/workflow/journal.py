@@ -67,11 +67,11 @@ class Journal:
         return journal
 
     @contextmanager
-    def kept_if_useful(self) -> Iterator["Journal"]:
+    def kept_if_useful(self) -> Iterator[None]:
         """Forget a run that ends well, or that ends with nothing to go on from."""
         is_done = False
         try:
-            yield self
+            yield
             is_done = not self._clock.stop.is_set()
         finally:
             if self.folder and (is_done or len(list(self.folder.iterdir())) == 1):

@@ -165,14 +165,11 @@ class Race:
 
     def _was_tuned(self, trial: Trial) -> bool:
         """By the run that this one resumes."""
-        variants = (
-            trial.candidate.variants(trial.fits[0].chosen) if trial.candidate.variants else []
-        )
-        fresh = (each.name for each in variants if each.name not in self._lab.trials)
+        fresh = (each.name for each in trial.variants() if each.name not in self._lab.trials)
         return any(self._lab.result(job_key(name, 0)) for name in fresh)
 
     def _variants(self, leaders: Sequence[Trial]) -> list[Trial]:
         """New settings near theirs, the most promising of each first."""
-        offers = [t.candidate.variants(t.fits[0].chosen) for t in leaders if t.candidate.variants]
-        mixed = (each for row in zip_longest(*offers) for each in row if each)
+        rows = zip_longest(*(trial.variants() for trial in leaders))
+        mixed = (each for row in rows for each in row if each)
         return [self._lab.enrol(each) for each in mixed if each.name not in self._lab.trials]

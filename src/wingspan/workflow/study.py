@@ -50,11 +50,11 @@ class Study:
         """In time order, no fold has learned from the latest rows, so a final fit is needed."""
         return self.is_race and candidate.bagged and self.problem.dependence.times is None
 
-    def train(self, job: Job) -> tuple[Fitted | None, Index]:
-        """The learner, and the rows that it learned from. Rows of one class teach nothing."""
+    def train(self, job: Job) -> tuple[Fitted | None, Fold, list[Index]]:
+        """The learner, its rows, and the halves that it watched. One class teaches nothing."""
         problem, candidate, (train, valid) = self.problem, job.candidate, self._rows(job)
         if isinstance(problem.target, Classes) and not np.ptp(problem.y[train]):
-            return None, train
+            return None, (train, valid), []
         if candidate.most_rows and len(train) > candidate.most_rows:
             rng = np.random.default_rng([self.options.seed, job.fold or 0])
             train = np.sort(rng.choice(train, candidate.most_rows, replace=False))
@@ -64,16 +64,16 @@ class Study:
         trainer = self.trainer(candidate)
         if not candidate.paced:
             setup = _affordable(trainer, setup, job.carried)
-        watched = [valid[half] for half in self._halves(candidate, valid)]
-        return trainer.fit(setup, job.carried, watched), setup.rows
+        halves = self._halves(candidate, valid)
+        fitted = trainer.fit(setup, job.carried, [valid[half] for half in halves])
+        return fitted, (setup.rows, valid), halves
 
     def perform(self, job: Job) -> Result:
         start, problem, candidate = time.monotonic(), self.problem, job.candidate
-        (fitted, train), valid = self.train(job), self._rows(job)[1]
+        fitted, (train, valid), halves = self.train(job)
         if fitted is None:
             constant = problem.baseline(train, valid)
             return Result(constant, constant[:0], len(train), 0)
-        halves = self._halves(candidate, valid)
         before = time.monotonic()
         predicted = _predict(fitted, valid, halves)
         row_seconds = (time.monotonic() - before) / max(len(valid), 1)

@@ -43,6 +43,11 @@ class Trial:
     def refit_seconds(self) -> float:
         return self.candidate.refit_cost * self.fit_seconds if self.candidate.carry else 0
 
+    def variants(self) -> list[Candidate]:
+        """Candidates with settings near those that its first fold chose."""
+        vary = self.candidate.variants
+        return vary(self.fits[0].chosen) if vary else []
+
     def carried(self) -> dict[str, Any]:
         """The settings that its folds chose, so that another fit need not choose again."""
         carry, chosen = self.candidate.carry, [result.chosen for result in self.fits]

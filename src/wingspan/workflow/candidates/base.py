@@ -33,9 +33,8 @@ class Context:
     test_rows: int  # They are predicted after the final fit, within the budget.
     # Gives a measured figure that the plan depends on. A resumed run gets the first run's.
     remember: Callable[[str, Callable[[], float]], float]
-    keep: Callable[[str, Callable[[], Any]], Any] = lambda _, compute: (
-        compute()
-    )  # Likewise, arrays.
+    # Likewise for a costly array.
+    keep: Callable[[str, Callable[[], Any]], Any] = lambda _, compute: compute()
 
     @property
     def seconds(self) -> float:
