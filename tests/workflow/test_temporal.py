@@ -6,8 +6,8 @@ import torch
 import wingspan
 from wingspan.data.timeline import Timeline
 from wingspan.nets import causal
+from wingspan.temporal.network import cut
 from wingspan.workflow.candidates import temporal
-from wingspan.workflow.temporal.network import cut
 
 
 @pytest.mark.parametrize(("window", "stride"), [(2, 1), (7, 1), (20, 3), (64, 2)])

@@ -20,7 +20,7 @@ from wingspan.errors import DataError
 from wingspan.evaluation.splits import Fold
 from wingspan.files import StrPath
 from wingspan.graph import Graph
-from wingspan.nets import ranks, settings
+from wingspan.nets import distributed, settings
 from wingspan.nets.attention import attention_weights
 from wingspan.nets.blueprint import Weights
 from wingspan.nets.builder import Builder
@@ -190,7 +190,7 @@ class NetEstimator(BaseEstimator):
         start, given = time.monotonic(), self.get_params(deep=False)
         self.__dict__.pop("network_", None)  # A fit that fails must not leave half of an older one.
         settings.check(given)
-        device, team = choose_device(self.device), ranks.present()
+        device, team = choose_device(self.device), distributed.present()
         seed = team.agree(int(check_random_state(self.random_state).randint(2**31)))
         rng = np.random.default_rng(seed)
         x = check_rows(self, X, reset=True, gaps=self.architecture in ("auto", "mlp"))
@@ -227,7 +227,7 @@ class NetEstimator(BaseEstimator):
         share: float,
     ) -> tuple[Network, Run]:
         """The best of the restarts."""
-        network, team, monitor = builder.build(0), ranks.present(), self._monitored(task)
+        network, team, monitor = builder.build(0), distributed.present(), self._monitored(task)
         given, start, seconds = self.get_params(deep=False), checkpoint.start, checkpoint.seconds
         plan = settings.make_plan(given, builder.blueprint, network.module, len(task.train))
         rate, best, self.restart_losses_ = plan.rate, None, []

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from wingspan import files
 from wingspan.errors import OptionError
-from wingspan.nets.ranks import Solo
+from wingspan.nets.distributed import Solo
 from wingspan.nets.task import Task
 
 _KEY = "wingspan-checkpoint-1"

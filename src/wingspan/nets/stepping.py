@@ -8,10 +8,10 @@ import torch
 
 from wingspan.data.numbers import Index
 from wingspan.errors import OptionError
+from wingspan.nets.distributed import Forward
 from wingspan.nets.isolation import Randomness
 from wingspan.nets.network import Network
 from wingspan.nets.optimisers import AdamW
-from wingspan.nets.ranks import Forward
 from wingspan.nets.task import Plan, Task
 
 

@@ -20,9 +20,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from wingspan.data.numbers import Index
 from wingspan.errors import WingspanError
 from wingspan.nets.checkpoint import Checkpoint
+from wingspan.nets.distributed import Solo
 from wingspan.nets.isolation import Randomness, kept_memory
 from wingspan.nets.network import Network
-from wingspan.nets.ranks import Solo
 from wingspan.nets.stepping import Stepper, explained
 from wingspan.nets.task import Plan, Task
 from wingspan.pacing import Pace

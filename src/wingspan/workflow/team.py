@@ -32,7 +32,7 @@ class Team:
     slots, is_local = 1, True
 
     def __init__(self, study: Study) -> None:
-        from wingspan.nets.ranks import Ranks
+        from wingspan.nets.distributed import Ranks
 
         if study.options.scheduler:
             raise OptionError("Use either torchrun or --scheduler, not both.")

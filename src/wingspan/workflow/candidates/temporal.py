@@ -12,9 +12,9 @@ from wingspan.data.video import VideoSchema
 from wingspan.errors import MissingExtraError
 from wingspan.evaluation.splits import Fold
 from wingspan.linear import LeastSquaresRegressor, LogisticClassifier
+from wingspan.temporal.baseline import WindowStatistics
 from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps
 from wingspan.workflow.problem import Problem
-from wingspan.workflow.temporal.baseline import WindowStatistics
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ def _timed(context: Context, candidates: list[Candidate]) -> list[Candidate]:
 
 
 def _network(name: str, encoder: Any = None) -> Candidate:
-    import wingspan.workflow.temporal.network  # noqa: F401  Its import is no fold's time.
+    import wingspan.temporal.network  # noqa: F401  Its import is no fold's time.
 
     build = partial(_build_network, name, encoder)
     return Candidate(
@@ -96,7 +96,7 @@ def _network(name: str, encoder: Any = None) -> Candidate:
 def _pretrained(context: Context, name: str) -> Candidate:
     from wingspan.nets.features import PretrainedFeatures
     from wingspan.nets.pretrained import download
-    from wingspan.workflow.temporal.network import FrameFeatures
+    from wingspan.temporal.network import FrameFeatures
 
     with context.clock.paused():
         download(plain := name.removesuffix(_WITH_CNN))
@@ -111,7 +111,7 @@ def _pretrained(context: Context, name: str) -> Candidate:
 
 
 def _build_pair(encoder: Any, setup: Setup) -> Steps:
-    from wingspan.workflow.temporal.pair import Pair
+    from wingspan.temporal.pair import Pair
 
     [head], [cnn] = _build_network("tcn", encoder, setup), _build_network("cnn", None, setup)
     if path := setup.checkpoint:
@@ -120,7 +120,7 @@ def _build_pair(encoder: Any, setup: Setup) -> Steps:
 
 
 def _build_network(name: str, encoder: Any, setup: Setup) -> Steps:
-    from wingspan.workflow.temporal.network import TemporalNet
+    from wingspan.temporal.network import TemporalNet
 
     target = setup.problem.target
     network = TemporalNet(

@@ -8,8 +8,8 @@ import numpy as np
 from wingspan import streaming
 from wingspan.data.timeline import Timeline
 from wingspan.nets import causal
-from wingspan.workflow.temporal.base import TemporalLearner
-from wingspan.workflow.temporal.network import TemporalNet
+from wingspan.temporal.base import TemporalLearner
+from wingspan.temporal.network import TemporalNet
 
 
 class Pair(TemporalLearner):

@@ -16,7 +16,7 @@ from wingspan.graph import Graph
 from wingspan.runtime import open_session
 from wingspan.streaming import Layer, Plan, Program
 from wingspan.streaming.program import AGE, FRAMES, Answer, Buffer, Read, Tensor
-from wingspan.workflow.temporal.base import TemporalLearner
+from wingspan.temporal.base import TemporalLearner
 
 _MOST_CELLS = 2**28  # Of all the windows that are trained on.
 _MOST_WINDOWS = 30_000

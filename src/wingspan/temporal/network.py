@@ -16,7 +16,7 @@ from wingspan.data.timeline import Timeline
 from wingspan.nets import Augment, NetClassifier, NetRegressor, causal
 from wingspan.nets.features import PretrainedFeatures
 from wingspan.nets.isolation import Randomness, threads
-from wingspan.workflow.temporal.base import TemporalLearner
+from wingspan.temporal.base import TemporalLearner
 
 _BLOCK_CELLS = 2_000_000
 
