@@ -4,7 +4,7 @@ import torch
 
 from wingspan.errors import OptionError
 from wingspan.nets import NetClassifier
-from wingspan.nets.architectures.transformer import Attention
+from wingspan.nets.architectures.transformer import SelfAttention
 
 
 def test_the_weights_are_the_softmax_of_each_layers_queries_and_keys(make_bars):
@@ -12,7 +12,7 @@ def test_the_weights_are_the_softmax_of_each_layers_queries_and_keys(make_bars):
     net = NetClassifier("vit", width=8, depth=2, epochs=1).fit(x, y)
     weights, projected = net.attention(x), []
     for layer in net.module_.modules():
-        if isinstance(layer, Attention):
+        if isinstance(layer, SelfAttention):
             layer.qkv.register_forward_hook(lambda _, inputs, output: projected.append(output))
     net.predict(x)
     q, k, _ = torch.stack(projected, dim=1).unflatten(-1, (3, 4, 2)).unbind(-3)

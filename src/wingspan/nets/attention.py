@@ -9,11 +9,11 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from wingspan.errors import OptionError
-from wingspan.nets.inputs import Rows
-from wingspan.nets.network import Network
+from wingspan.nets.inputs import RowReader
+from wingspan.nets.network import ScaledNetwork
 
 
-def attention_weights(network: Network, x: Rows) -> np.ndarray:
+def attention_weights(network: ScaledNetwork, x: RowReader) -> np.ndarray:
     """Of shape (examples, layers, heads, queries, keys)."""
     blocks = []
     with _Recorder() as recorder:

@@ -23,16 +23,16 @@ from wingspan.graph import Graph
 from wingspan.nets import distributed, settings
 from wingspan.nets.attention import attention_weights
 from wingspan.nets.blueprint import Weights
-from wingspan.nets.builder import Builder
+from wingspan.nets.builder import NetworkBuilder
 from wingspan.nets.checkpoint import Checkpoint, signature
 from wingspan.nets.export import score_graph
-from wingspan.nets.inputs import Rows, check_rows
+from wingspan.nets.inputs import RowReader, check_examples
 from wingspan.nets.isolation import choose_device, threads
-from wingspan.nets.losses import Answers
-from wingspan.nets.network import Network
+from wingspan.nets.losses import WeightedLabels
+from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.plan import TrainingData
 from wingspan.nets.scaling import TableScaler
-from wingspan.nets.task import Task
-from wingspan.nets.trainer import Run, Trainer
+from wingspan.nets.trainer import Run, TrainingLoop
 from wingspan.pacing import is_stopped
 
 _ROWS_TO_STOP_EARLY = 200  # With fewer, a held-out part costs much and says little.
@@ -165,20 +165,24 @@ class NetEstimator(BaseEstimator):
         """A Transformer's attention weights, of shape (examples, layers, heads, tokens, tokens)."""
         check_is_fitted(self)
         with threads(self.n_jobs):
-            return attention_weights(self.network_, check_rows(self, X, reset=False))
+            return attention_weights(self.network_, check_examples(self, X, reset=False))
 
     def _encode(self, y: Any, sample_weight: Any, per_step: bool) -> tuple[np.ndarray, np.ndarray]:
         """Class codes or values, and a weight for each, which is zero where there is no label."""
         raise NotImplementedError
 
     def _recode(self, y: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Other labels, as the task holds its own. One that cannot be predicted has no weight."""
+        """Other labels, as the data holds its own. One that cannot be predicted has no weight."""
         raise NotImplementedError
 
-    def _task(self, x: Rows, y: np.ndarray, weights: np.ndarray, fold: Fold) -> Task:
+    def _training_data(
+        self, x: RowReader, y: np.ndarray, weights: np.ndarray, fold: Fold
+    ) -> TrainingData:
         raise NotImplementedError
 
-    def _conclude(self, network: Network, task: Task, run: Run, deadline: float) -> None:
+    def _conclude(
+        self, network: ScaledNetwork, data: TrainingData, run: Run, deadline: float
+    ) -> None:
         """Learn what only the trained network can tell."""
         raise NotImplementedError
 
@@ -193,47 +197,47 @@ class NetEstimator(BaseEstimator):
         device, team = choose_device(self.device), distributed.present()
         seed = team.agree(int(check_random_state(self.random_state).randint(2**31)))
         rng = np.random.default_rng(seed)
-        x = check_rows(self, X, reset=True, gaps=self.architecture in ("auto", "mlp"))
+        x = check_examples(self, X, reset=True, missing=self.architecture in ("auto", "mlp"))
         if y is None:
             raise DataError("This estimator requires y to be passed, but the target y is None.")
         y = y.detach().cpu().numpy() if isinstance(y, Tensor) else y
 
         with threads(self.n_jobs):
-            builder = Builder(x, given, seed)
+            builder = NetworkBuilder(x, given, seed)
             y, weights = self._encode(y, sample_weight, builder.per_step)
             check_consistent_length(range(len(x)), y)
             weights = np.broadcast_to(weights, y.shape)
             fold = self._split(y, weights, groups, builder.is_table, rng)
-            task = self._task(x, y, weights, fold)
-            builder.prepare(task, self._labels(), rng)
+            data = self._training_data(x, y, weights, fold)
+            builder.prepare(data, self._labels(), rng)
             checkpoint = Checkpoint(start, self.max_seconds or math.inf)
             path = None if self.checkpoint is None else Path(self.checkpoint)
-            signed = signature(given | {"random_state": seed}, task) if path else 0
+            signed = signature(given | {"random_state": seed}, data) if path else 0
             checkpoint.open(path, signed, team)
-            network, run = self._train(builder, task, device, seed, checkpoint, share)
+            network, run = self._train(builder, data, device, seed, checkpoint, share)
             self.blueprint_ = builder.blueprint
-            self._conclude(network, task, run, checkpoint.start + checkpoint.seconds)
+            self._conclude(network, data, run, checkpoint.start + checkpoint.seconds)
         self.history_ = run.points or run.history
         self.best_epoch_, self.learning_rate_ = run.best_epoch, run.rate
-        self.network_: Network = builder.finish(network)
+        self.network_: ScaledNetwork = builder.finish(network)
 
     def _train(
         self,
-        builder: Builder,
-        task: Task,
+        builder: NetworkBuilder,
+        data: TrainingData,
         device: torch.device,
         seed: int,
         checkpoint: Checkpoint,
         share: float,
-    ) -> tuple[Network, Run]:
+    ) -> tuple[ScaledNetwork, Run]:
         """The best of the restarts."""
-        network, team, monitor = builder.build(0), distributed.present(), self._monitored(task)
+        network, team, monitor = builder.build(0), distributed.present(), self._monitored(data)
         given, start, seconds = self.get_params(deep=False), checkpoint.start, checkpoint.seconds
-        plan = settings.make_plan(given, builder.blueprint, network.module, len(task.train))
+        plan = settings.make_plan(given, builder.blueprint, network.module, len(data.train))
         rate, best, self.restart_losses_ = plan.rate, None, []
         for restart in range(self.restarts):
             network = (builder.build(restart) if restart else network).to(device)
-            trainer = Trainer(network, task, plan, seed + restart, team, monitor)
+            trainer = TrainingLoop(network, data, plan, seed + restart, team, monitor)
             if self.learning_rate == "find" and not restart:
                 if "sweep" not in checkpoint.sections:
                     rate, curve = trainer.sweep(start + 0.3 * seconds)
@@ -252,19 +256,19 @@ class NetEstimator(BaseEstimator):
         assert best is not None
         return best
 
-    def _monitored(self, task: Task) -> Task | None:
+    def _monitored(self, data: TrainingData) -> TrainingData | None:
         if self.monitor is None:
             return None
         X, y, sample_weight = (*self.monitor, None)[:3]
-        x = check_rows(self, X, reset=False, gaps=self.architecture in ("auto", "mlp"))
-        y, shape = np.asarray(y), (len(x), *task.answers.y.shape[1:])
+        x = check_examples(self, X, reset=False, missing=self.architecture in ("auto", "mlp"))
+        y, shape = np.asarray(y), (len(x), *data.labels.y.shape[1:])
         if y.size != math.prod(shape):
             raise DataError(f"monitor has labels of shape {y.shape}, where {shape} is needed.")
         y, weights = self._recode(y.reshape(shape), sample_weight)
         rows = np.flatnonzero(weights.reshape(len(y), -1).any(axis=1))
         if not len(rows):
             return None
-        return replace(task, x=x, answers=Answers.of(y, weights, rows), valid=rows)
+        return replace(data, x=x, labels=WeightedLabels.of(y, weights, rows), valid=rows)
 
     def _split(
         self, y: np.ndarray, weights: np.ndarray, groups: Any, table: bool, rng: np.random.Generator
@@ -309,11 +313,11 @@ class NetEstimator(BaseEstimator):
         check_is_fitted(self)
         network, device = self.network_, choose_device(self.device)
         table = isinstance(network.scaler, TableScaler)
-        x = check_rows(self, X, reset=False, gaps=table)
+        x = check_examples(self, X, reset=False, missing=table)
         if device.type == "cuda":
             network = copy.deepcopy(network).to(device)
         elif table:  # Double precision is cheap here, and makes a row independent of its batch.
-            network = Network(network.scaler, copy.deepcopy(network.module).double())
+            network = ScaledNetwork(network.scaler, copy.deepcopy(network.module).double())
         with threads(self.n_jobs):
             return network.scores(x, np.arange(len(x))).double().numpy()
 

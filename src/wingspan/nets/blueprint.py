@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from wingspan.errors import DataError, ModelFileError, OptionError
 from wingspan.nets import pretrained
 from wingspan.nets.architectures import ARCHITECTURES
-from wingspan.nets.network import Network
+from wingspan.nets.network import ScaledNetwork
 from wingspan.nets.scaling import GridScaler, Resize, TableScaler, channels_first
 
 SHAPING = ("width", "depth", "activation", "dropout", "image_size")
@@ -67,23 +67,25 @@ class Blueprint:
             return pretrained.scaler(self.architecture, layout, sample)
         return GridScaler.learn(layout, sample)
 
-    def build(self, scaler: nn.Module, example: Tensor, outputs: int, load: bool = True) -> Network:
+    def build(
+        self, scaler: nn.Module, example: Tensor, outputs: int, load: bool = True
+    ) -> ScaledNetwork:
         """Without `load`, a backbone is not given its pretrained weights."""
         if isinstance(scaler, TableScaler):
             columns = scaler.columns
-            return Network(
+            return ScaledNetwork(
                 scaler, ARCHITECTURES["mlp"]((0,), outputs, columns=columns, **self.settings)
             )
         sides = scaler(example).shape[2:]
         if not self.is_pretrained:
             module = ARCHITECTURES[self.architecture](self.shape, outputs, **self.settings)
-            return Network(scaler, module, Resize(sides, self.shape[1:]))
+            return ScaledNetwork(scaler, module, Resize(sides, self.shape[1:]))
         name, dropout = self.architecture, self.settings.get("dropout", 0.0)
         module = pretrained.backbone(name, self.shape[1:], outputs, dropout, load)
         mode = (
             "bicubic" if pretrained.configuration(name).interpolation == "bicubic" else "bilinear"
         )
-        network = Network(scaler, module, Resize(sides, self.shape[1:], mode))
+        network = ScaledNetwork(scaler, module, Resize(sides, self.shape[1:], mode))
         network.block = max(4, 200_000 // (self.shape[1] * self.shape[2]))
         return network
 
@@ -101,7 +103,9 @@ class Weights:
     description: Mapping[str, Any]
 
     @classmethod
-    def of(cls, network: Network, blueprint: Blueprint | None, classes: list[Any] | None) -> Self:
+    def of(
+        cls, network: ScaledNetwork, blueprint: Blueprint | None, classes: list[Any] | None
+    ) -> Self:
         tensors = {
             name: values.clone().contiguous() for name, values in network.state_dict().items()
         }

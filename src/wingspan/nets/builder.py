@@ -11,24 +11,24 @@ from torch import nn
 from wingspan.errors import DataError, OptionError
 from wingspan.nets import pretrained
 from wingspan.nets.blueprint import SHAPING, Blueprint, Weights, example_shape
-from wingspan.nets.inputs import Rows, choose_layout
+from wingspan.nets.inputs import RowReader, choose_layout
 from wingspan.nets.isolation import Randomness
-from wingspan.nets.network import Network
+from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.plan import TrainingData
 from wingspan.nets.scaling import Cast, TableScaler
 from wingspan.nets.settings import check
-from wingspan.nets.task import Task
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # By the number of axes.
 
 
-class Builder:
+class NetworkBuilder:
     """Call `prepare` once the training rows are known, then `build` for each restart."""
 
-    def __init__(self, x: Rows, settings: Mapping[str, Any], seed: int) -> None:
+    def __init__(self, x: RowReader, settings: Mapping[str, Any], seed: int) -> None:
         self._x, self._settings, self._seed = x, settings, seed
         self._example = x.take(np.arange(min(2, len(x))))
         self._start: Weights | None = settings["start_from"]
-        self._own: Network | None = None
+        self._own: ScaledNetwork | None = None
         self._score_shape: tuple[int, ...] = ()
         self.blueprint: Blueprint | None = None
         if isinstance(settings["architecture"], nn.Module):
@@ -47,32 +47,34 @@ class Builder:
     def is_table(self) -> bool:
         return self.blueprint is not None and len(self.blueprint.shape) == 1
 
-    def prepare(self, task: Task, classes: list[Any] | None, rng: np.random.Generator) -> None:
+    def prepare(
+        self, data: TrainingData, classes: list[Any] | None, rng: np.random.Generator
+    ) -> None:
         """Learn the scaling from the training rows, or check that the module suits the labels."""
-        self._classes, self._outputs = classes, task.shapes[0][-1]
+        self._classes, self._outputs = classes, data.shapes[0][-1]
         if self.blueprint is None:
-            if self._score_shape not in task.shapes:
-                wanted = " or ".join(str(("batch", *shape)) for shape in task.shapes)
+            if self._score_shape not in data.shapes:
+                wanted = " or ".join(str(("batch", *shape)) for shape in data.shapes)
                 raise OptionError(
                     f"The module returns shape {('batch', *self._score_shape)}, but these labels "
                     f"need {wanted}.".replace("'", "")
                 )
         elif not self.is_table:
-            sample = self._x.sample(task.train, rng)
+            sample = self._x.sample(data.train, rng)
             # Batch normalisation would blow their rounding errors up into confident answers.
-            if all((block.numpy() == sample[0]).all() for block in self._x.blocks(task.train, 8)):
+            if all((block.numpy() == sample[0]).all() for block in self._x.blocks(data.train, 8)):
                 raise DataError(
                     "Every training example is the same, so there is nothing to learn from. "
                     "Check how they were read."
                 )
             self._scaler: nn.Module = self.blueprint.scaler(self._layout, sample)
         elif self._start is None:
-            sample = self._x.sample(task.train, rng)
+            sample = self._x.sample(data.train, rng)
             self._scaler = TableScaler.learn(sample, self._settings["categorical"])
         else:  # The embeddings mean something only with the bins and levels that they had.
             self._scaler = TableScaler(self._start.tensors("scaler"))
 
-    def build(self, restart: int) -> Network:
+    def build(self, restart: int) -> ScaledNetwork:
         with Randomness(self._seed + restart), torch.no_grad():
             if self.blueprint is not None:
                 load = self._start is None
@@ -92,7 +94,7 @@ class Builder:
                 _arrange(network, channels_last=False)
         return network
 
-    def finish(self, network: Network) -> Network:
+    def finish(self, network: ScaledNetwork) -> ScaledNetwork:
         network.cpu().eval()
         if self.blueprint is None:
             _arrange(network, channels_last=False)
@@ -132,7 +134,7 @@ class Builder:
             raise OptionError("The module has no parameters to train.")
         embeds = any(isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in module.modules())
         indices = embeds and self._x.dtype.kind in "iu"
-        self._own = Network(Cast(torch.int64 if indices else floats[0]), module).eval()
+        self._own = ScaledNetwork(Cast(torch.int64 if indices else floats[0]), module).eval()
         try:
             with Randomness(self._seed), torch.no_grad():  # This also sizes any lazy layers.
                 self._score_shape = tuple(self._own(self._example).shape[1:])
@@ -141,7 +143,7 @@ class Builder:
                 f"The module fails on a batch of shape {tuple(self._example.shape)}: {error}"
             ) from error
 
-    def _runs(self, network: Network) -> bool:
+    def _runs(self, network: ScaledNetwork) -> bool:
         """A module that calls `view` on its feature maps cannot take them channels-last."""
         try:
             network(self._example)
@@ -158,7 +160,7 @@ def _reset(module: nn.Module) -> None:
             reset()
 
 
-def _arrange(network: Network, channels_last: bool) -> None:
+def _arrange(network: ScaledNetwork, channels_last: bool) -> None:
     """Convolutions follow their weights' memory format, and are faster with channels last."""
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Conv3d) and isinstance(layer.weight, nn.Parameter):

@@ -83,7 +83,7 @@ class Causal(nn.Module):
         return twin
 
 
-class Residual(nn.Module):
+class CausalResidual(nn.Module):
     def __init__(self, *layers: nn.Module) -> None:
         super().__init__()
         self.branch = nn.Sequential(*layers)
@@ -133,7 +133,7 @@ class _Block(nn.Module):
         return result
 
 
-class Recurrent(nn.Module):
+class RecurrentLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.gru = nn.GRU(width, width, batch_first=True)
@@ -198,7 +198,7 @@ def series_body(
     layers = _convolution(channels, width, kernel, stride=stride)
     reach = (window - kernel) // stride
     if name == "gru":
-        return nn.Sequential(*layers, Recurrent(width)), kernel + stride
+        return nn.Sequential(*layers, RecurrentLayer(width)), kernel + stride
     pooled = reach // 2 if smooth else 0
     if name == "transformer":
         band = (reach - pooled) // 2 + 1
@@ -207,7 +207,7 @@ def series_body(
         reach = 2 * (band - 1) + pooled
     else:
         for size, dilation in _dilations(reach - pooled):
-            layers.append(Residual(*_convolution(width, width, size, dilation)))
+            layers.append(CausalResidual(*_convolution(width, width, size, dilation)))
     return nn.Sequential(*layers, *_smoothing(pooled)), kernel + stride * reach
 
 

@@ -15,23 +15,23 @@ from torch import Tensor
 
 from wingspan import files
 from wingspan.errors import OptionError
-from wingspan.nets.distributed import Solo
-from wingspan.nets.task import Task
+from wingspan.nets.distributed import SingleProcess
+from wingspan.nets.plan import TrainingData
 
 _KEY = "wingspan-checkpoint-1"
 _PATIENCE = 40  # Training goes on for this many times as long as the last save took.
 _SECONDS_WITHIN_EPOCH = 10.0
-# These may differ between the runs of one fit, or show in its task.
+# These may differ between the runs of one fit, or show in its data.
 _FREE = {"checkpoint", "cv", "device", "max_seconds", "monitor", "n_jobs", "verbose"}
 
 
-def signature(settings: Mapping[str, Any], task: Task) -> int:
+def signature(settings: Mapping[str, Any], data: TrainingData) -> int:
     """Tells one fit from another."""
     shown = repr([item for item in settings.items() if item[0] not in _FREE])
     check = zlib.crc32(re.sub(r" at 0x\w+", "", shown).encode())
     check = zlib.crc32(getattr(settings["start_from"], "data", b""), check)
-    parts = [task.train, task.valid, task.answers.y, task.answers.weights]
-    for source in (parts, task.x.blocks(np.arange(len(task.x)), 64)):
+    parts = [data.train, data.valid, data.labels.y, data.labels.weights]
+    for source in (parts, data.x.blocks(np.arange(len(data.x)), 64)):
         for part in source:
             check = check if part is None else zlib.crc32(np.ascontiguousarray(part).data, check)
     return check
@@ -49,7 +49,7 @@ class Checkpoint:
         self._path: Path | None = None
         self._signature, self._saved_at, self._cost = 0, start, 0.0
 
-    def open(self, path: Path | None, signed: int, ranks: Solo) -> None:
+    def open(self, path: Path | None, signed: int, ranks: SingleProcess) -> None:
         """Rank 0 reads the file for all, and is the only one to write it."""
         self._path, self._signature = path, signed
         try:

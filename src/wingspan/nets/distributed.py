@@ -20,8 +20,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
 from wingspan.data.numbers import Index
-from wingspan.nets.inputs import Rows
-from wingspan.nets.network import Network
+from wingspan.nets.inputs import RowReader
+from wingspan.nets.network import ScaledNetwork
 from wingspan.pacing import Pace
 
 T = TypeVar("T")
@@ -32,14 +32,14 @@ Forward = Callable[[Tensor], tuple[Tensor, slice, float]]
 _WAIT = timedelta(days=7)  # Rank 0 may search for long alone. One that dies closes its sockets.
 
 
-class Solo:
+class SingleProcess:
     """A process that trains alone."""
 
     def agree(self, value: T) -> T:
         """Rank 0's value."""
         return value
 
-    def forward(self, network: Network) -> Forward:
+    def forward(self, network: ScaledNetwork) -> Forward:
         return lambda x: (network.finish(x), slice(None), 1)
 
     def advance(self, pace: Pace, loss: float) -> float:
@@ -47,11 +47,11 @@ class Solo:
         pace.advance()
         return loss
 
-    def scores(self, network: Network, x: Rows, rows: Index) -> Tensor:
+    def scores(self, network: ScaledNetwork, x: RowReader, rows: Index) -> Tensor:
         return network.scores(x, rows)
 
 
-class Ranks(Solo):
+class RankGroup(SingleProcess):
     """The processes that `torchrun` started."""
 
     def __init__(self) -> None:
@@ -76,10 +76,10 @@ class Ranks(Solo):
         distributed.broadcast_object_list(box, src=0)
         return box[0]
 
-    def forward(self, network: Network) -> Forward:
+    def forward(self, network: ScaledNetwork) -> Forward:
         # Batch statistics are taken over all ranks, so the buffers are the same everywhere.
         module = DistributedDataParallel(network.module, forward_sync_buffers=False)
-        shared = Network(network.scaler, module, network.resize)
+        shared = ScaledNetwork(network.scaler, module, network.resize)
 
         def run(x: Tensor) -> tuple[Tensor, slice, float]:
             start, stop = (len(x) * rank // self.count for rank in (self.rank, self.rank + 1))
@@ -99,18 +99,18 @@ class Ranks(Solo):
         pace.is_stopped = bool(stops)
         return float(loss)
 
-    def scores(self, network: Network, x: Rows, rows: Index) -> Tensor:
+    def scores(self, network: ScaledNetwork, x: RowReader, rows: Index) -> Tensor:
         own = list(network.score_blocks(x, np.array_split(rows, self.count)[self.rank]))
         parts: list[list[Tensor]] = [[]] * self.count
         distributed.all_gather_object(parts, own)
         return torch.cat([block for part in parts for block in part])
 
 
-_present: ContextVar[Ranks | None] = ContextVar("ranks", default=None)
+_present: ContextVar[RankGroup | None] = ContextVar("ranks", default=None)
 
 
-def present() -> Solo:
-    return _present.get() or Solo()
+def present() -> SingleProcess:
+    return _present.get() or SingleProcess()
 
 
 def _total(values: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from wingspan.graph import Graph
 from wingspan.nets.architectures.layers import Arctan, Branches, Net, Residual
 from wingspan.nets.architectures.perceptron import Embeddings
-from wingspan.nets.architectures.transformer import Attention, ClassToken, Tokens, TokenSummary
+from wingspan.nets.architectures.transformer import ClassToken, SelfAttention, Tokens, TokenSummary
 from wingspan.nets.scaling import FARTHEST, SOFT_LIMIT, Cast, GridScaler, Resize, TableScaler
 
 _Rule = Callable[[Any, Graph, str], str]
@@ -123,8 +123,8 @@ def _tokens(layer: Tokens, graph: Graph, x: str) -> str:
     return graph.op("Add", graph.op("Pad", patches, [0, 1, 0, 0, 0, 0]), positions)
 
 
-@_rule(Attention)
-def _attention(layer: Attention, graph: Graph, x: str) -> str:
+@_rule(SelfAttention)
+def _attention(layer: SelfAttention, graph: Graph, x: str) -> str:
     parts = graph.multi_op("Split", 3, emit(layer.qkv, graph, x), axis=2, num_outputs=3)
     q, k, v = (
         graph.op("Transpose", graph.op("Reshape", part, [0, 0, layer.heads, -1]), perm=order)
@@ -211,15 +211,17 @@ def _table_scaler(layer: TableScaler, graph: Graph, x: str) -> str:
 
 
 def _numbers(layer: TableScaler, graph: Graph, raw: str) -> list[str]:
-    gaps = graph.op("IsNaN", raw)
+    missing = graph.op("IsNaN", raw)
     z = graph.op("Mul", graph.op("Sub", raw, _array(layer.centre)), _array(layer.inverse))
-    z = graph.op("Clip", graph.op("Where", gaps, 0.0, z), -FARTHEST, FARTHEST)
+    z = graph.op("Clip", graph.op("Where", missing, 0.0, z), -FARTHEST, FARTHEST)
     z = graph.cast(z, np.float32)
     ratio = graph.op("Div", z, np.float32(SOFT_LIMIT))
     damping = graph.op("Sqrt", graph.op("Add", graph.op("Mul", ratio, ratio), np.float32(1)))
     parts = [graph.op("Div", z, damping)]
     if len(layer.gappy):
-        parts.append(graph.cast(graph.op("Gather", gaps, _array(layer.gappy), axis=1), np.float32))
+        parts.append(
+            graph.cast(graph.op("Gather", missing, _array(layer.gappy), axis=1), np.float32)
+        )
     if len(layer.binned):
         chosen = graph.op("Gather", z, _array(layer.binned)[:, None], axis=1)
         ramps = graph.op("Sub", chosen, _array(layer.starts))

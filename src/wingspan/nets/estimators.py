@@ -21,16 +21,16 @@ from wingspan.evaluation.splits import Fold
 from wingspan.files import StrPath
 from wingspan.nets.base import NetEstimator
 from wingspan.nets.blueprint import Weights
-from wingspan.nets.inputs import Rows
+from wingspan.nets.inputs import RowReader
 from wingspan.nets.losses import (
-    Answers,
-    best_sharpness,
+    WeightedLabels,
+    best_inverse_temperature,
     check_weights,
     cross_entropy,
     squared_error,
 )
-from wingspan.nets.network import Network
-from wingspan.nets.task import Task
+from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.plan import TrainingData
 from wingspan.nets.trainer import Run
 
 UNLABELLED = -1  # In class labels for each time step.
@@ -148,18 +148,26 @@ class NetClassifier(ClassifierMixin, NetEstimator):
         codes = np.where(is_known, np.searchsorted(self.classes_, y), 0)
         return codes, check_weights(sample_weight, y.shape) * is_known
 
-    def _task(self, x: Rows, y: np.ndarray, weights: np.ndarray, fold: Fold) -> Task:
+    def _training_data(
+        self, x: RowReader, y: np.ndarray, weights: np.ndarray, fold: Fold
+    ) -> TrainingData:
         counts = [1, 2] if len(self.classes_) == 2 else [len(self.classes_)]
         shapes = [(*self.steps_, count) for count in counts]
         loss = partial(cross_entropy, smoothing=self.label_smoothing)
-        return Task(x, Answers.of(y, weights, fold[0]), *fold, loss, cross_entropy, shapes)
+        return TrainingData(
+            x, WeightedLabels.of(y, weights, fold[0]), *fold, loss, cross_entropy, shapes
+        )
 
-    def _conclude(self, network: Network, task: Task, run: Run, deadline: float) -> None:
-        self.n_scores_ = network.scores(task.x, task.train[:1]).shape[-1]
+    def _conclude(
+        self, network: ScaledNetwork, data: TrainingData, run: Run, deadline: float
+    ) -> None:
+        self.n_scores_ = network.scores(data.x, data.train[:1]).shape[-1]
         if self.blueprint_ is not None and run.valid_scores is not None:
-            sharpness = best_sharpness(task.answers, run.valid_scores, task.valid)
+            inverse_temperature = best_inverse_temperature(
+                data.labels, run.valid_scores, data.valid
+            )
             for weight in network.module.get_submodule("head").parameters():
-                weight.data *= sharpness
+                weight.data *= inverse_temperature
 
 
 class NetRegressor(RegressorMixin, NetEstimator):
@@ -229,7 +237,9 @@ class NetRegressor(RegressorMixin, NetEstimator):
         self.steps_ = y.shape[1:-1]
         return np.nan_to_num(y), check_weights(sample_weight, y.shape) * ~np.isnan(y)
 
-    def _task(self, x: Rows, y: np.ndarray, weights: np.ndarray, fold: Fold) -> Task:
+    def _training_data(
+        self, x: RowReader, y: np.ndarray, weights: np.ndarray, fold: Fold
+    ) -> TrainingData:
         seen, mass = (each[fold[0]].reshape(-1, y.shape[-1]) for each in (y, weights))
         if not mass.any(axis=0).all():
             raise DataError(
@@ -239,29 +249,31 @@ class NetRegressor(RegressorMixin, NetEstimator):
         spread = np.sqrt(np.average((seen - self.target_mean_) ** 2, axis=0, weights=mass))
         # A constant target is predicted by its mean alone. Its spread may hold rounding error.
         self.target_scale_ = np.where(spread > 1e-14 * np.abs(self.target_mean_), spread, 0)
-        answers = Answers.of(*self._recode(y, weights), fold[0])
-        return Task(x, answers, *fold, squared_error, squared_error, [y.shape[1:]])
+        labels = WeightedLabels.of(*self._recode(y, weights), fold[0])
+        return TrainingData(x, labels, *fold, squared_error, squared_error, [y.shape[1:]])
 
     def _recode(self, y: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
         weights = check_weights(sample_weight, y.shape) * ~np.isnan(y)
         standard = (y - self.target_mean_) / np.where(self.target_scale_, self.target_scale_, 1)
         return np.where(weights, standard, 0), weights
 
-    def _conclude(self, network: Network, task: Task, run: Run, deadline: float) -> None:
-        rows, scores = task.valid, run.valid_scores
+    def _conclude(
+        self, network: ScaledNetwork, data: TrainingData, run: Run, deadline: float
+    ) -> None:
+        rows, scores = data.valid, run.valid_scores
         if scores is None:
-            rows, blocks = task.train[:: -(-len(task.train) // _NOISE_ROWS)], []
-            for block in network.score_blocks(task.x, rows):
+            rows, blocks = data.train[:: -(-len(data.train) // _NOISE_ROWS)], []
+            for block in network.score_blocks(data.x, rows):
                 blocks.append(block)
                 if time.monotonic() > deadline:
                     break
             scores = torch.cat(blocks)
-        rows, answers = rows[: len(scores)], task.answers
-        errors = squared_error(scores.double(), answers.y[rows]).flatten(0, -2)
+        rows, labels = rows[: len(scores)], data.labels
+        errors = squared_error(scores.double(), labels.y[rows]).flatten(0, -2)
         mass = (
             torch.ones_like(errors)
-            if answers.weights is None
-            else answers.weights[rows].flatten(0, -2)
+            if labels.weights is None
+            else labels.weights[rows].flatten(0, -2)
         )
         variance = ((errors * mass).sum(0) / mass.sum(0)).nan_to_num(
             1

@@ -16,11 +16,11 @@ from wingspan.graph import OPSETS, Graph, quietly
 from wingspan.nets.architectures.transformer import ClassToken, Tokens, vit
 from wingspan.nets.emit import can_emit, emit
 from wingspan.nets.isolation import Randomness
-from wingspan.nets.network import Network
+from wingspan.nets.network import ScaledNetwork
 
 
 def score_graph(
-    network: Network, dtype: np.dtype[Any], shape: tuple[int, ...], ours: bool
+    network: ScaledNetwork, dtype: np.dtype[Any], shape: tuple[int, ...], ours: bool
 ) -> tuple[Graph, str]:
     """A graph from `x` to the network's float64 scores. Only a module that is `ours` is trusted
     to do no more than its layers' types say."""

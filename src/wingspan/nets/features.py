@@ -13,7 +13,7 @@ from wingspan.nets.architectures.transformer import TokenSummary
 from wingspan.nets.attention import attention_weights
 from wingspan.nets.blueprint import Blueprint, example_shape
 from wingspan.nets.export import score_graph
-from wingspan.nets.inputs import check_rows, choose_layout
+from wingspan.nets.inputs import check_examples, choose_layout
 from wingspan.nets.isolation import Randomness, choose_device, kept_memory, threads
 
 
@@ -41,7 +41,7 @@ class PretrainedFeatures(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: object = None) -> Self:
         settings.check(self.get_params())
-        x = check_rows(self, X, reset=True)
+        x = check_examples(self, X, reset=True)
         layout = choose_layout(self.layout, x.shape)
         name = pretrained.PREFIX + self.backbone.removeprefix(pretrained.PREFIX)
         blueprint = Blueprint.draw(
@@ -62,7 +62,7 @@ class PretrainedFeatures(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "network_")
-        x = check_rows(self, X, reset=False)
+        x = check_examples(self, X, reset=False)
         network = self.network_.to(choose_device(self.device))
         try:
             with threads(self.n_jobs), kept_memory():
@@ -74,7 +74,7 @@ class PretrainedFeatures(TransformerMixin, BaseEstimator):
         """A Transformer's attention weights, of shape (examples, layers, heads, tokens, tokens)."""
         check_is_fitted(self, "network_")
         with threads(self.n_jobs):
-            return attention_weights(self.network_, check_rows(self, X, reset=False))
+            return attention_weights(self.network_, check_examples(self, X, reset=False))
 
     def to_onnx(self) -> onnx.ModelProto:
         """A graph from `x`, as X was in `fit`, to float64 features `y`."""

@@ -20,7 +20,7 @@ _FEW_CHANNELS = 4
 _SAMPLE_CELLS = 4_000_000
 
 
-class Rows:
+class RowReader:
     """Examples in memory or on disk. They need only `shape`, `dtype` and indexing by an array."""
 
     def __init__(self, source: Any, check: bool = False) -> None:
@@ -49,22 +49,22 @@ class Rows:
         return self.take(np.sort(rng.choice(rows, count, replace=False))).numpy()
 
 
-def check_rows(estimator: Any, x: Any, reset: bool, gaps: bool = False) -> Rows:
-    """`gaps` allows NaN in a table."""
+def check_examples(estimator: Any, x: Any, reset: bool, missing: bool = False) -> RowReader:
+    """`missing` allows NaN in a table."""
     if isinstance(x, Tensor):
         x = x.detach().cpu()
         x = (x.float() if x.dtype == torch.bfloat16 else x).numpy()
     in_memory = isinstance(x, np.ndarray) and not isinstance(x, np.memmap)
     is_array = all(hasattr(x, name) for name in ("shape", "dtype", "__getitem__"))
     if is_array and not in_memory and not sparse.issparse(x) and len(x.shape) > 1:
-        rows = Rows(x, check=not (gaps and len(x.shape) == 2))
+        rows = RowReader(x, check=not (missing and len(x.shape) == 2))
         if not len(rows) or rows.dtype.kind not in "biuf":
             raise DataError(f"X must hold numbers; it has shape {x.shape} and type {x.dtype}.")
         if reset:
             estimator.n_features_in_ = rows.shape[0]
     else:
-        finite = "allow-nan" if gaps and len(getattr(x, "shape", "NC")) == 2 else True
-        rows = Rows(
+        finite = "allow-nan" if missing and len(getattr(x, "shape", "NC")) == 2 else True
+        rows = RowReader(
             validate_data(estimator, x, reset=reset, allow_nd=True, ensure_all_finite=finite)
         )
     if reset:

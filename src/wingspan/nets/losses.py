@@ -36,7 +36,7 @@ def squared_error(scores: Tensor, values: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Answers:
+class WeightedLabels:
     """Encoded labels. An unlabelled entry holds zero and has no weight."""
 
     y: Tensor
@@ -74,7 +74,7 @@ def check_weights(sample_weight: object, shape: tuple[int, ...]) -> np.ndarray:
     return weights.reshape(weights.shape + (1,) * (len(shape) - weights.ndim))
 
 
-def best_sharpness(answers: Answers, scores: Tensor, rows: Index) -> float:
+def best_inverse_temperature(labels: WeightedLabels, scores: Tensor, rows: Index) -> float:
     """The factor on held-out scores that gives the least log loss: the inverse temperature."""
 
     def loss(scores: Tensor, labels: Tensor) -> Tensor:
@@ -82,7 +82,7 @@ def best_sharpness(answers: Answers, scores: Tensor, rows: Index) -> float:
         return cross_entropy(scores, labels, smoothing=1 / (len(rows) + 2))
 
     found = minimize_scalar(
-        lambda factor: answers.mean_loss(loss, float(factor) * scores.double(), rows),
+        lambda factor: labels.mean_loss(loss, float(factor) * scores.double(), rows),
         bounds=(0.25, 4),
         options={"xatol": 1e-3},
     )

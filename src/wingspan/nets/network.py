@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from wingspan.data.numbers import Index
 from wingspan.errors import OptionError
-from wingspan.nets.inputs import Rows
+from wingspan.nets.inputs import RowReader
 
 _BLOCK_CELLS = 100_000  # Of input. The activations then stay near the cache.
 
 
-class Network(nn.Module):
+class ScaledNetwork(nn.Module):
     """`scaler` is fixed and `module` is trained. Augmentation goes between them.
 
     `resize` comes after that, because changing an image is cheaper before it is enlarged.
@@ -41,7 +41,7 @@ class Network(nn.Module):
             raise OptionError(f"The module must return a tensor, not a {type(scores).__name__}.")
         return scores[:, None] if scores.ndim == 1 else scores
 
-    def score_blocks(self, x: Rows, rows: Index) -> Iterator[Tensor]:
+    def score_blocks(self, x: RowReader, rows: Index) -> Iterator[Tensor]:
         self.eval()
         device = self.device
         most = self.block or max(4, min(_BLOCK_CELLS // math.prod(x.shape), 1024))
@@ -50,5 +50,5 @@ class Network(nn.Module):
                 scores = self(block.to(device)).cpu()
             yield scores
 
-    def scores(self, x: Rows, rows: Index) -> Tensor:
+    def scores(self, x: RowReader, rows: Index) -> Tensor:
         return torch.cat(list(self.score_blocks(x, rows)))

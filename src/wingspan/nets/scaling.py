@@ -81,11 +81,11 @@ class Resize(nn.Module):
 
 
 class TableScaler(nn.Module):
-    """Tables with gaps and category codes, encoded as `Columns` describes.
+    """Tables with missing values and category codes, encoded as `Columns` describes.
 
     Numbers are centred on the median, divided by the interquartile range and softly clipped, so
     an outlier moves neither the other rows nor, by much, its own. A gap becomes the median and
-    raises a flag. Each category has one slot for gaps and for levels that training barely saw.
+    raises a flag. Each category has one slot for missing and for levels that training barely saw.
     """
 
     numbers: Tensor  # Positions in the row.

@@ -14,8 +14,8 @@ from wingspan.errors import OptionError
 from wingspan.nets.augment import Augment
 from wingspan.nets.blueprint import Blueprint, Weights
 from wingspan.nets.optimisers import DECAYS, OPTIMISERS, Descent
+from wingspan.nets.plan import TrainingPlan
 from wingspan.nets.schedules import SCHEDULES
-from wingspan.nets.task import Plan
 
 _Check = tuple[Callable[[Any], bool], str]
 
@@ -109,7 +109,7 @@ def table_epochs(rows: int) -> int:
 
 def make_plan(
     settings: Mapping[str, Any], blueprint: Blueprint | None, module: nn.Module, rows: int
-) -> Plan:
+) -> TrainingPlan:
     """`blueprint` is None for the user's own module."""
 
     def given(name: str, default: Any) -> Any:
@@ -127,7 +127,7 @@ def make_plan(
     batch_size = given("batch_size", batch_size)
     epochs = given("epochs", math.inf if settings["max_seconds"] else recipe.epochs)
     schedule = settings["schedule"]
-    return Plan(
+    return TrainingPlan(
         descent=Descent(
             optimizer,
             decay if isinstance(decay, Mapping) else {"": decay},

@@ -10,18 +10,23 @@ from wingspan.data.numbers import Index
 from wingspan.errors import OptionError
 from wingspan.nets.distributed import Forward
 from wingspan.nets.isolation import Randomness
-from wingspan.nets.network import Network
+from wingspan.nets.network import ScaledNetwork
 from wingspan.nets.optimisers import AdamW
-from wingspan.nets.task import Plan, Task
+from wingspan.nets.plan import TrainingData, TrainingPlan
 
 
 class Stepper:
     """It starts with fresh optimisers."""
 
     def __init__(
-        self, network: Network, forward: Forward, task: Task, plan: Plan, randomness: Randomness
+        self,
+        network: ScaledNetwork,
+        forward: Forward,
+        data: TrainingData,
+        plan: TrainingPlan,
+        randomness: Randomness,
     ) -> None:
-        self._network, self._forward, self._task = network, forward, task
+        self._network, self._forward, self._data = network, forward, data
         self._augment, self._randomness, self._device = plan.augment, randomness, network.device
         self._weights = list(network.parameters())
         self._optimisers = plan.descent.start(network.module, plan.rate)
@@ -32,13 +37,13 @@ class Stepper:
 
     @torch.enable_grad()
     def __call__(self, rows: Index, rate: float, varied: bool) -> float:
-        task, scaler = self._task, self._scaler
-        x = self._network.scaler(task.x.take(rows).to(self._device))
+        data, scaler = self._data, self._scaler
+        x = self._network.scaler(data.x.take(rows).to(self._device))
         with self._randomness, explained(len(rows)):
             x = self._augment(x) if varied and self._augment is not None else x
             with self._autocast:
                 scores, part, factor = self._forward(x)
-        loss = task.answers.batch_loss(task.loss, scores.float(), rows[part])
+        loss = data.labels.batch_loss(data.loss, scores.float(), rows[part])
         loss = loss if factor == 1 else factor * loss
         for weight in self._weights:
             weight.grad = None

@@ -20,11 +20,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from wingspan.data.numbers import Index
 from wingspan.errors import WingspanError
 from wingspan.nets.checkpoint import Checkpoint
-from wingspan.nets.distributed import Solo
+from wingspan.nets.distributed import SingleProcess
 from wingspan.nets.isolation import Randomness, kept_memory
-from wingspan.nets.network import Network
+from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.plan import TrainingData, TrainingPlan
 from wingspan.nets.stepping import Stepper, explained
-from wingspan.nets.task import Plan, Task
 from wingspan.pacing import Pace
 
 _RETRIES = 3  # After divergence, each at a tenth of the rate before.
@@ -59,19 +59,25 @@ class Run:
     monitored: int = 0  # Rows.
 
 
-class Trainer:
-    """`monitor` is a task whose validation rows are scored for the record, and steer nothing."""
+class TrainingLoop:
+    """`monitor` is data whose validation rows are scored for the record, and steer nothing."""
 
     def __init__(
-        self, network: Network, task: Task, plan: Plan, seed: int, ranks: Solo, monitor: Task | None
+        self,
+        network: ScaledNetwork,
+        data: TrainingData,
+        plan: TrainingPlan,
+        seed: int,
+        ranks: SingleProcess,
+        monitor: TrainingData | None,
     ) -> None:
-        self.network, self.task, self.plan = network, task, plan
+        self.network, self.data, self.plan = network, data, plan
         self._ranks, self._forward, self._monitor = ranks, ranks.forward(network), monitor
         self._device = network.device
         self._rng = np.random.default_rng(seed)
         self._randomness = Randomness(seed, self._device)
         self._initial = _snapshot(network)
-        rows = len(task.train)
+        rows = len(data.train)
         # Batches of nearly equal size leave no last one with a single row.
         self._batches = min(-(-rows // plan.batch_size), max(1, rows // min(2, plan.batch_size)))
 
@@ -139,9 +145,9 @@ class Trainer:
         show: Callable[..., None],
     ) -> bool:
         """False if it diverged."""
-        plan, task, start = self.plan, self.task, time.monotonic() - run.latest["seconds"]
+        plan, data, start = self.plan, self.data, time.monotonic() - run.latest["seconds"]
         # Predicting a row costs about 0.4 of training on it.
-        closing = 0.4 * self._batches * len(task.valid) / len(task.train)
+        closing = 0.4 * self._batches * len(data.valid) / len(data.train)
         pace = Pace(plan.epochs * self._batches, deadline, closing)
         self._prime_norms()
         step, shuffler = self._stepper(), self._rng.bit_generator
@@ -182,11 +188,11 @@ class Trainer:
         return self._ranks.agree(run.loss < math.inf and self._is_sound())
 
     def _close_epoch(self, run: Run) -> None:
-        task, epoch = self.task, len(run.history) + 1
+        data, epoch = self.data, len(run.history) + 1
         record = {"epoch": epoch, "loss": float(np.mean(run.losses))}
-        if len(task.valid):
-            scores = self._ranks.scores(self.network, task.x, task.valid)
-            loss = self._ranks.agree(task.answers.mean_loss(task.valid_loss, scores, task.valid))
+        if len(data.valid):
+            scores = self._ranks.scores(self.network, data.x, data.valid)
+            loss = self._ranks.agree(data.labels.mean_loss(data.valid_loss, scores, data.valid))
             record["validation_loss"] = loss
             if loss < run.loss:
                 run.loss, run.best_epoch, run.valid_scores = loss, epoch, scores
@@ -198,19 +204,19 @@ class Trainer:
 
     def _note_point(self, run: Run, pace: Pace) -> None:
         """Score the same few monitored rows. The first point shows how many can be afforded."""
-        task, (total, steps) = self._monitor, run.recent
-        if task is None or not steps:
+        data, (total, steps) = self._monitor, run.recent
+        if data is None or not steps:
             return
-        batch = len(self.task.train) / self._batches
+        batch = len(self.data.train) / self._batches
         affordable = np.clip(_MONITORED * steps * batch, min(batch, 64), _MOST_MONITORED)
-        run.monitored = run.monitored or min(math.ceil(affordable), len(task.valid))
-        rows = np.sort(np.random.default_rng(0).choice(task.valid, run.monitored, replace=False))
-        scores = self._ranks.scores(self.network, task.x, rows)
+        run.monitored = run.monitored or min(math.ceil(affordable), len(data.valid))
+        rows = np.sort(np.random.default_rng(0).choice(data.valid, run.monitored, replace=False))
+        scores = self._ranks.scores(self.network, data.x, rows)
         self.network.train()
         point = {
             "epoch": pace.taken / self._batches,
             "loss": total / steps,
-            "validation_loss": task.answers.mean_loss(task.valid_loss, scores, rows),
+            "validation_loss": data.labels.mean_loss(data.valid_loss, scores, rows),
         }
         run.points.append(point | run.latest)
         run.recent = 0, 0
@@ -220,28 +226,28 @@ class Trainer:
         norms: list[Any] = [m for m in self.network.modules() if isinstance(m, _BatchNorm)]
         if not norms or any(norm.num_batches_tracked for norm in norms):
             return
-        momenta, rows = [norm.momentum for norm in norms], self.task.train[:: self._batches]
+        momenta, rows = [norm.momentum for norm in norms], self.data.train[:: self._batches]
         for norm in norms:
             norm.momentum = 1.0
         with Randomness(0, self._device), explained(len(rows)), torch.no_grad():
-            self.network.train()(self.task.x.take(rows).to(self._device))
+            self.network.train()(self.data.x.take(rows).to(self._device))
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum
 
     def _epoch(self) -> Iterator[Index]:
         self.network.train()
-        return map(np.sort, np.array_split(self._rng.permutation(self.task.train), self._batches))
+        return map(np.sort, np.array_split(self._rng.permutation(self.data.train), self._batches))
 
     def _stepper(self) -> Stepper:
-        return Stepper(self.network, self._forward, self.task, self.plan, self._randomness)
+        return Stepper(self.network, self._forward, self.data, self.plan, self._randomness)
 
     def _is_sound(self) -> bool:
         """No loss has been computed since the last step, which may have been the fatal one."""
-        scores = self.network.scores(self.task.x, self.task.train[:2])
+        scores = self.network.scores(self.data.x, self.data.train[:2])
         return all(values.isfinite().all() for values in (scores, *self.network.parameters()))
 
 
-def _snapshot(network: Network) -> dict[str, Tensor]:
+def _snapshot(network: ScaledNetwork) -> dict[str, Tensor]:
     return {name: values.clone() for name, values in network.state_dict().items()}
 
 
@@ -251,7 +257,7 @@ def _progress_bar(visible: bool) -> Iterator[Callable[[float, int, float], None]
         yield lambda done, epoch, loss: None
         return
     with Progress(console=Console(stderr=True)) as bar:
-        task = bar.add_task("", total=1)
+        row = bar.add_task("", total=1)
         yield lambda done, epoch, loss: bar.update(
-            task, completed=done, description=f"epoch {epoch}, loss {loss:.4f}"
+            row, completed=done, description=f"epoch {epoch}, loss {loss:.4f}"
         )

@@ -32,11 +32,11 @@ class Team:
     slots, is_local = 1, True
 
     def __init__(self, study: Study) -> None:
-        from wingspan.nets.distributed import Ranks
+        from wingspan.nets.distributed import RankGroup
 
         if study.options.scheduler:
             raise OptionError("Use either torchrun or --scheduler, not both.")
-        self.cores, self._study, self._ranks = study.options.cores, study, Ranks()
+        self.cores, self._study, self._ranks = study.options.cores, study, RankGroup()
         self.leads = self._ranks.rank == 0
         self._is_in_step = True
 

@@ -23,7 +23,7 @@ class Tokens(nn.Module):
         return torch.cat([self.token.expand(len(x), -1, -1), patches], dim=1) + self.positions
 
 
-class Attention(nn.Module):
+class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -82,7 +82,7 @@ def vit(
     stack.add(CONVOLUTIONS[len(sides)](channels, width, sizes, sizes, padding))
     stack.add(Tokens(count, width))
     for _ in range(depth):
-        mix = stack.fork().add(nn.LayerNorm(width)).add(Attention(width, heads))
+        mix = stack.fork().add(nn.LayerNorm(width)).add(SelfAttention(width, heads))
         feed = stack.fork().add(nn.LayerNorm(width)).dense(4 * width).act().dense(width)
         stack.add(Residual(mix.dropout(dropout).layers)).add(Residual(feed.dropout(dropout).layers))
     return stack.add(ClassToken()).add(nn.LayerNorm(width)).net(outputs)

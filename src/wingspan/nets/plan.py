@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from wingspan.data.numbers import Index
-from wingspan.nets.inputs import Rows
-from wingspan.nets.losses import Answers, Loss
+from wingspan.nets.inputs import RowReader
+from wingspan.nets.losses import Loss, WeightedLabels
 from wingspan.nets.optimisers import Descent
 from wingspan.nets.schedules import Schedule
 
 
 @dataclass(frozen=True)
-class Task:
-    x: Rows
-    answers: Answers
+class TrainingData:
+    x: RowReader
+    labels: WeightedLabels
     train: Index
     valid: Index  # Empty without early stopping.
     loss: Loss
@@ -24,7 +24,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     descent: Descent
     rate: float
     schedule: Schedule
