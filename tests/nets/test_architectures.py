@@ -84,7 +84,10 @@ def test_the_perceptrons_activations(name, function, blobs, run_onnx):
 
 
 def test_attention_is_torchs_multi_head_attention():
-    ours, theirs = architectures.transformer.SelfAttention(12, 3), torch.nn.MultiheadAttention(12, 3)
+    ours, theirs = (
+        architectures.transformer.SelfAttention(12, 3),
+        torch.nn.MultiheadAttention(12, 3),
+    )
     theirs.in_proj_weight, theirs.in_proj_bias, theirs.out_proj = (
         ours.qkv.weight,
         ours.qkv.bias,

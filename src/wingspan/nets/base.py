@@ -156,6 +156,11 @@ class NetEstimator(BaseEstimator):
     def module_(self) -> nn.Module:
         return self.network_.module
 
+    @property
+    def licence(self) -> str | None:
+        """Name the licence of the pretrained weights in the fitted network, if it has any."""
+        return None if self.blueprint_ is None else self.blueprint_.licence
+
     def get_weights(self) -> Weights:
         """The fitted network as plain data, for another estimator's `start_from`."""
         check_is_fitted(self)

@@ -35,6 +35,13 @@ class Blueprint:
     def is_pretrained(self) -> bool:
         return self.architecture.startswith(pretrained.PREFIX)
 
+    @property
+    def licence(self) -> str | None:
+        """Name the licence of the pretrained weights that the network starts from, if any."""
+        if not self.is_pretrained:
+            return None
+        return pretrained.configuration(self.architecture).license or "unknown"
+
     @classmethod
     def draw(cls, name: str, shape: Sequence[int], settings: Mapping[str, Any]) -> Self:
         """`settings` that are None take the architecture's defaults."""

@@ -41,6 +41,8 @@ def score_graph(
 
 
 def _trace(module: nn.Module, example: Tensor) -> onnx.ModelProto:
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
     try:
         with quietly():
             program = torch.onnx.export(
@@ -54,6 +56,8 @@ def _trace(module: nn.Module, example: Tensor) -> onnx.ModelProto:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise WingspanError(f"torch cannot export this module to ONNX: {cause}") from error
     assert program is not None
+    # The exporter notes the source lines and file paths of every node, which are the user's own.
+    ClearMetadataAndDocStringPass()(program.model)
     return program.model_proto
 
 

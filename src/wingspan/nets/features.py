@@ -51,7 +51,7 @@ class PretrainedFeatures(TransformerMixin, BaseEstimator):
         scaler = blueprint.scaler(layout, x.sample(rows, np.random.default_rng(0)))
         with threads(self.n_jobs), Randomness(0):
             self.network_ = blueprint.build(scaler, x.take(rows[:1]), outputs=1).eval()
-        self.image_size_ = blueprint.shape[-1]
+        self.image_size_, self.licence = blueprint.shape[-1], blueprint.licence
         net: Any = self.network_.module
         self.n_features_out_, net.head = net.head.in_features, nn.Identity()
         if "dinov2" in name:  # Its patches were trained to be features too.

@@ -4,8 +4,10 @@ timm is imported where it is used, because that takes seconds and other networks
 """
 
 import difflib
-from collections.abc import Sequence
-from typing import Any
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,18 +17,23 @@ from wingspan.errors import DataError, MissingExtraError, OptionError, WingspanE
 from wingspan.nets.architectures.layers import Net, Shape
 from wingspan.nets.scaling import GridScaler
 
+if TYPE_CHECKING:
+    from timm.models import PretrainedCfg
+
 PREFIX = "timm:"
 
 _WEIGHTS = "model.safetensors"
 _USUAL_SIDE = 224
 
+_hub_lock = threading.Lock()
+
 
 class DownloadError(WingspanError):
-    """Pretrained weights that are not in the cache and cannot be fetched."""
+    """Pretrained weights are not in the cache and cannot be fetched."""
 
 
-def configuration(name: str) -> Any:
-    """timm's record of a backbone: its weights, input size and normalisation."""
+def configuration(name: str) -> "PretrainedCfg":
+    """Look up timm's record of a backbone's weights, licence, input size and normalisation."""
     try:
         import timm
     except ModuleNotFoundError as error:
@@ -47,19 +54,20 @@ def configuration(name: str) -> Any:
 
 
 def download(name: str) -> str:
-    """The path of a backbone's weights. The network is used only if they are not yet cached."""
+    """Return the path of a backbone's weights, fetching them only if they are not yet cached."""
     record = configuration(name)
     import huggingface_hub as hub
     from huggingface_hub.errors import HTTPError  # type: ignore[attr-defined]
 
-    repository, _, revision = record.hf_hub_id.partition("@")
+    repository, _, revision = str(record.hf_hub_id).partition("@")
     file = record.hf_hub_filename or _WEIGHTS
     file = "open_clip_model.safetensors" if file == "open_clip_pytorch_model.bin" else file
     cached = hub.try_to_load_from_cache(repository, file, revision=revision or None)
     if isinstance(cached, str):
         return cached
     try:
-        return hub.hf_hub_download(repository, file, revision=revision or None)
+        with _without_telemetry():
+            return hub.hf_hub_download(repository, file, revision=revision or None)
     except (OSError, HTTPError) as error:
         raise DownloadError(
             f"The weights of {name} are not cached, and fetching {repository} from the Hugging "
@@ -67,9 +75,26 @@ def download(name: str) -> str:
         ) from error
 
 
+@contextmanager
+def _without_telemetry() -> Iterator[None]:
+    """Turn the hub's telemetry off, and put the caller's own settings back afterwards.
+
+    The hub reads its environment variables once, on import, so its constants are set. Its Xet
+    client has telemetry of its own, fixed by whoever uses it first, so plain HTTPS is used.
+    """
+    from huggingface_hub import constants
+
+    with _hub_lock:
+        before = constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET
+        constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_XET = True
+        try:
+            yield
+        finally:
+            constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET = before
+
+
 def input_shape(name: str, shape: Shape, side: int | None) -> tuple[int, ...]:
-    """What the backbone takes. By default its own size, or 224 if both that and the images are
-    under half of it."""
+    """Choose the backbone's input: its own size, or 224 if that and the images are under half."""
     if len(shape) != 3 or shape[0] not in (1, 3):
         raise DataError(
             f"{name} takes grey or RGB images, but these examples have {len(shape) - 1} sides "
@@ -82,7 +107,7 @@ def input_shape(name: str, shape: Shape, side: int | None) -> tuple[int, ...]:
 
 
 def scaler(name: str, layout: str, sample: np.ndarray) -> GridScaler:
-    """The backbone's normalisation. Grey is repeated over the three channels."""
+    """Make the backbone's normalisation. Grey is repeated over the three channels."""
     record = configuration(name)
     low, high = float(sample.min()), float(sample.max())
     if sample.dtype == np.uint8:
@@ -95,7 +120,7 @@ def scaler(name: str, layout: str, sample: np.ndarray) -> GridScaler:
 
 
 def backbone(name: str, sides: Sequence[int], outputs: int, dropout: float, load: bool) -> Net:
-    """A new head on the backbone. Without `load`, the backbone's weights are random."""
+    """Put a new head on the backbone. Without `load`, the backbone's weights are random."""
     import timm
 
     record = configuration(name)

@@ -143,18 +143,17 @@ class TableScaler(nn.Module):
 
 def _learn_numbers(table: np.ndarray) -> dict[str, np.ndarray]:
     bins = int(np.clip(len(table) // 300, 2, 48))
-    centre, inverse = np.zeros((2, table.shape[1]))
-    edges = {}
-    for j, column in enumerate(table.T):
-        values = column[~np.isnan(column)]
-        if not len(values) or not np.ptp(values):
-            continue
-        low, centre[j], high = np.quantile(values, [0.25, 0.5, 0.75])
-        inverse[j] = 1 / (high - low if high > low else np.ptp(values) / 2)
-        z = np.clip((values - centre[j]) * inverse[j], -FARTHEST, FARTHEST).astype(np.float32)
-        if len(np.unique(z)) > 2:
-            edges[j] = cut_points(z, bins)
-    edges = edges if len(edges) <= _MOST_BINNED else {}
+    span = np.nan_to_num(np.fmax.reduce(table) - np.fmin.reduce(table))
+    values = _anonymised(table)
+    places = np.outer([0.25, 0.5, 0.75], (~np.isnan(values[1:])).sum(axis=0))
+    low, centre, high = np.take_along_axis(values, places.round().astype(np.intp), axis=0)
+    # Where the quartiles meet, the range serves, rounded so that it gives no value away.
+    scale = np.where(high > low, high - low, np.ldexp(0.25, np.frexp(span)[1]))
+    centre, inverse = np.where(span, centre, 0), np.where(span, 1 / scale.clip(min=1e-300), 0)
+    z = np.clip((values - centre) * inverse, -FARTHEST, FARTHEST).astype(np.float32)
+    varied = np.flatnonzero((np.diff(z, axis=0) > 0).sum(axis=0) > 1)  # Three values or more.
+    varied = varied if len(varied) <= _MOST_BINNED else varied[:0]
+    edges = {j: cut_points(z[~np.isnan(z[:, j]), j], bins) for j in varied}
     longest = max(map(len, edges.values()), default=1) - 1
     starts, steepness = np.zeros((2, len(edges), longest), np.float32)
     for i, knots in enumerate(edges.values()):
@@ -168,6 +167,22 @@ def _learn_numbers(table: np.ndarray) -> dict[str, np.ndarray]:
         "starts": starts,
         "steepness": steepness,
     }
+
+
+def _anonymised(table: np.ndarray) -> np.ndarray:
+    """Sort each column, and leave no value in it that belongs to one row alone.
+
+    The quantiles are saved with the model, and a row that is extreme in every column could be read
+    back from them. So the extremes are dropped, and a value that is not repeated is averaged with
+    the next. Missing values come last.
+    """
+    mean = np.nansum(table, axis=0) / (~np.isnan(table)).sum(axis=0).clip(min=1)
+    ordered = np.pad(np.sort(table, axis=0), [(0, 3), (0, 0)], constant_values=np.nan)
+    before, value, after, beyond = (ordered[i : i + len(table)] for i in range(4))
+    values = np.where(value == before, value, value / 2 + after / 2)
+    values[np.isnan(beyond)] = np.nan
+    values[0] = np.where(np.isnan(values[0]), mean, values[0])  # The column has under four values.
+    return values
 
 
 def _learn_levels(table: np.ndarray, categories: np.ndarray) -> dict[str, np.ndarray]:

@@ -19,6 +19,11 @@ class TemporalLearner(BaseEstimator):
     fed_back: Sequence[int]
     stride_: int
 
+    @property
+    def licence(self) -> str | None:
+        """Name the licence of the pretrained weights in the learner, if it has any."""
+        return None
+
     def predict(self, x: Timeline) -> Floats:
         def answers(start: int, stop: int) -> np.ndarray:
             values = self.answers(x, start, stop)

@@ -133,6 +133,10 @@ class TemporalNet(TemporalLearner):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @property
+    def licence(self) -> str | None:
+        return None if self.encoder is None else self.encoder.backbone.licence
+
     def fit(self, x: Timeline, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
         x = self._seen(x)
         self.frame_shape_ = x.frames.shape[1:]

@@ -22,6 +22,10 @@ class Pair(TemporalLearner):
         self.cnn = cnn
         self.max_seconds = max_seconds
 
+    @property
+    def licence(self) -> str | None:
+        return self.pretrained.licence
+
     def fit(self, x: Timeline, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
         end = time.monotonic() + self.max_seconds
         self.pretrained.set_params(max_seconds=0.2 * self.max_seconds).fit(x, y, sample_weight)
