@@ -1,5 +1,6 @@
 """Labelled data in; a validated, deployable model out."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Model", "WingspanError", "fit", "load"]
 __version__ = "0.1.0"
+
+# ONNX Runtime reads this once, as it is imported, and otherwise reports to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Names load on first use, so that `--help` and `predict` pay for none of the training libraries.
 _HOMES = {"Model": "model", "load": "model", "fit": "workflow"}

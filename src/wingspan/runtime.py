@@ -1,6 +1,6 @@
 """Opening ONNX graphs for running."""
 
-import tempfile
+import os
 from collections.abc import Sequence
 
 import onnxruntime
@@ -16,6 +16,15 @@ GRAPH_ERRORS: tuple[type[Exception], ...] = (
     state.RuntimeException,
 )
 
+# This covers Windows, and a program that imported ONNX Runtime before it imported Wingspan.
+if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+    onnxruntime.disable_telemetry_events()
+
+
+def available_cores() -> int:
+    """Count the cores on which this process is allowed to run."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
 
 def open_session(
     graph: bytes,
@@ -23,15 +32,18 @@ def open_session(
     providers: Sequence[str] = ("CPUExecutionProvider",),
     without: Sequence[str] = (),
 ) -> onnxruntime.InferenceSession:
-    """Load a serialised graph. `threads=0` uses every core; `without` names optimisers to skip."""
+    """Load a serialised graph. `without` names optimisers to skip.
+
+    With `threads=0` it uses every core that the process may use.
+    """
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    # Left to count for itself, ONNX Runtime pins a thread to each of the machine's cores.
+    options.intra_op_num_threads = threads or available_cores()
     options.log_severity_level = 4  # Failures are raised; they need not be printed as well.
-    # A graph may name files to take its weights from. In an empty folder it finds none.
-    with tempfile.TemporaryDirectory() as empty:
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", empty
-        )
-        return onnxruntime.InferenceSession(
-            graph, options, providers=list(providers), disabled_optimizers=list(without)
-        )
+    # A graph may name files to take its weights from. Under the null device it finds none.
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", os.devnull
+    )
+    return onnxruntime.InferenceSession(
+        graph, options, providers=list(providers), disabled_optimizers=list(without)
+    )

@@ -52,7 +52,9 @@ def test_a_slip_in_a_numeric_column_is_named(shop, write):
     shop["price"] = ["about 12", *shop.price[1:]]
     with pytest.raises(DataError, match=r"row 2, column 'price': 'about 12'.*--type"):
         problem(write(shop))
-    described = problem(write(shop), type={"price": "category"}).schema.describe()
+    described = problem(
+        write(pd.concat([shop, shop])), type={"price": "category"}
+    ).schema.describe()
     assert dict(described)["price"].startswith("category")
 
 

@@ -80,7 +80,7 @@ def test_real_names_are_text_and_real_identifiers_are_not(real_data):
 
 
 def test_spellings_of_a_word_are_one_word():
-    found = problem(["Café Straße", "नमस्ते दुनिया", "很好 👍"] * 2, type={"note": "text"})
+    found = problem(["Café Straße", "नमस्ते दुनिया", "很好 👍"] * 5, type={"note": "text"})
     cafe = unicodedata.normalize("NFD", "café")
     new = ["CAFÉ,\u00a0STRASSE.", f"({cafe})\r\n\uff53traße", "नमस्ते", "好👍", None, "x" * 99]
     both = {cafe, "strasse", f"{cafe} strasse"}
@@ -88,7 +88,7 @@ def test_spellings_of_a_word_are_one_word():
 
 
 def test_a_text_too_long_for_its_slots_keeps_its_rarest_words():
-    found = problem([f"the {word}" for word in WORDS[:20]] * 2, type={"note": "text"})
+    found = problem([f"the {word}" for word in WORDS[:20]] * 5, type={"note": "text"})
     assert ngrams_of(found, [" the ".join(WORDS[:8])]) == [set(WORDS[:8])]
 
 

@@ -29,7 +29,7 @@ def test_chunks_reach_the_optimum_of_a_fit_in_memory(model, target, options, suf
     chunked, whole = (
         wingspan.fit(data, target, model=model, drop=drop, **options) for data in (folder, frame)
     )
-    assert chunked.summary["rows"] == len(frame) > 3 * chunked.summary["sample"]["rows"]
+    assert chunked.summary["rows"] == len(frame) > 2 * chunked.summary["sample"]["rows"]
     predict = "predict" if target == "spend" else "predict_proba"
     got, expected = (getattr(each, predict)(frame) for each in (chunked, whole))
     np.testing.assert_allclose(got, expected, atol=1e-6, rtol=0)

@@ -163,7 +163,9 @@ def _complete(column: Column, table: Table, values: Floats | None) -> Column:
         counts: Counter[str] = Counter()
         for text, count in zip(texts, np.bincount(index).tolist(), strict=True):
             counts[canonical(text)] += count
-        common = sorted(counts, key=lambda level: (-counts[level], level))[:MAX_LEVELS]
+        # A value that one row alone holds teaches nothing, and may be a name or an address.
+        shared = [level for level, count in counts.items() if count > 1 or level.lower() in GAPS]
+        common = sorted(shared, key=lambda level: (-counts[level], level))[:MAX_LEVELS]
         return replace(column, levels=sorted(common, key=lambda t: (t.lower() not in GAPS, t)))
     if column.type == "date":
         return replace(
@@ -206,21 +208,24 @@ def _varies(values: Floats) -> bool:
 
 def _useless(column: Column, table: Table, values: Floats | None, forced: bool) -> str | None:
     filled = table.columns[column.name].filter(~find_gaps(table.columns[column.name]))
-    if len(filled) <= (len(table) >= 20) and len(column.levels) <= 1 + len(filled):
+    distinct = pc.count_distinct(filled).as_py()
+    if not len(filled) or (len(filled) == 1 and len(table) >= 20):
         return "empty but for one row" if len(filled) else "empty"
     if column.type == "text":
         if pc.count_distinct(table.columns[column.name]).as_py() == 1:
             return "constant"
         return None if column.levels else "text in which no word repeats"
-    if len(column.levels) == 1 or (values is not None and not _varies(values)):
-        return "constant"
-    if forced or column.type == "date":
-        return None
     if values is not None:
-        return "identifier" if _counts_rows(table, column.name, values) else None
-    if len(filled) >= 10 and pc.count_distinct(filled).as_py() > 0.95 * len(filled):
+        if not _varies(values):
+            return "constant"
+        may_count = column.type == "number" and not forced
+        return "identifier" if may_count and _counts_rows(table, column.name, values) else None
+    if not forced and len(filled) >= 10 and distinct > 0.95 * len(filled):
         return "identifier"
-    return None
+    if not column.levels:
+        return "no value repeats"
+    is_constant = len(column.levels) == 1 and not _varies(column.codes(table)[0])
+    return "constant" if is_constant else None
 
 
 def _counts_rows(table: Table, name: str, values: Floats) -> bool:

@@ -61,7 +61,7 @@ def infer_series(
         brief.clock,
         is_date,
         sampling,
-        _first_values(values),
+        _typical_values(values),
         per_sample,
         brief.window or max(2, int(window)),
         brief.horizon,
@@ -75,7 +75,9 @@ def _of_arrays(found: Collection, brief: Brief) -> SeriesSchema:
     names = [f"column{i + 1}" for i in range(recordings[0].shape[1])]
     channels = Schema([Column(name, "number") for name in names], {}, names, [], False, Habits())
     window = brief.window or _clip_window(np.array(list(map(len, recordings))))
-    fill = _first_values(recordings[0])
+    fill = _typical_values(
+        np.concatenate([r for r in recordings[:1000] if r.shape[1] == len(names)])
+    )
     return SeriesSchema(channels, brief.targets, [], None, False, None, fill, False, window, 0)
 
 
@@ -135,7 +137,7 @@ def _clip_window(lengths: np.ndarray) -> int:
     return int(np.clip(np.median(lengths), 2, _LONGEST_DEFAULT))
 
 
-def _first_values(values: Floats) -> list[float]:
-    """No statistic of the data, which would have to be learned inside each fold."""
-    first = (~np.isnan(values)).argmax(axis=0)
-    return list(np.nan_to_num(values[first, np.arange(values.shape[1])]).tolist())
+def _typical_values(values: Floats) -> list[float]:
+    """Return each channel's mean, which stands in for it until it has had a value."""
+    present = np.maximum(np.sum(~np.isnan(values), axis=0), 1)
+    return list((np.nansum(values, axis=0) / present).tolist())

@@ -151,7 +151,7 @@ class Schema:
             x, unknown = self.encode(table, parsed)
             for name in unknown.keys() - warned:
                 log.warning(
-                    f"Column {name!r} has values that training never saw, read as unknown: "
+                    f"Column {name!r} has values that training saw once or never, read as unknown: "
                     f"{listing(unknown[name], 3)}."
                 )
             warned.update(unknown)

@@ -21,7 +21,7 @@ from wingspan.data.table import Table, concatenate
 _DRAW = "(draw)"
 _MOST_LEVELS = 1000  # A column with more is known from the random rows alone.
 _MOST_CELLS = 4_000_000  # Of all first rows.
-_ROWS_A_CLASS = 10
+_ROWS_A_CLASS, _ROWS_A_LEVEL = 10, 2  # A schema keeps no level that it sees only once.
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,6 @@ class Survey:
                 continue
             few.add(name)
             codes = encoded.indices.to_numpy()
-            if name == self.target:
-                rows |= pd.Series(codes).groupby(codes).cumcount().to_numpy() < _ROWS_A_CLASS
-            else:  # Codes count up in the order in which values come.
-                rows |= np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
+            wanted = _ROWS_A_CLASS if name == self.target else _ROWS_A_LEVEL
+            rows |= pd.Series(codes).groupby(codes).cumcount().to_numpy() < wanted
         return rows, frozenset(few)

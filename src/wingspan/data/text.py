@@ -25,6 +25,7 @@ _BETWEEN = r"\pZ\pP\pC"
 WORD = rf"[{_ALONE}]\pM*|[^{_ALONE}{_BETWEEN}]+"  # In RE2's syntax.
 
 _MOST_CELLS = 32_000_000  # Of one column's slots, over all training rows.
+_STOCK_COPIES = 5
 _SAMPLE_BYTES = 8_000_000
 _BLOCK_BYTES = 1_000_000
 
@@ -45,23 +46,28 @@ def words_per_cell(texts: pa.Array) -> Floats:
 def learn_ngrams(texts: pa.Array) -> tuple[list[str], int]:
     """The n-grams that are in two texts or more, and the number of slots that a text needs.
 
+    Copies of one text count once, or a duplicated row could be pieced together from its pairs of
+    words. Only a stock phrase, which many rows share, counts as two texts.
+
     A text with more n-grams than slots keeps those that come first: words, the rarest first.
 
     >>> learn_ngrams(pa.array(["Not good.", "not GOOD", "good!", "bad"], pa.large_string()))
     (['not', 'good', 'not good'], 8)
     """
-    sample = texts.take(np.arange(0, len(texts), 1 + texts.nbytes // _SAMPLE_BYTES))
+    tally = pc.value_counts(texts.take(np.arange(0, len(texts), 1 + texts.nbytes // _SAMPLE_BYTES)))
+    sample, copies = tally.field("values"), tally.field("counts").to_numpy()
     rows, ngrams, _ = _ngrams(sample)
     encoded = pc.dictionary_encode(ngrams)
     rows, codes = _distinct(rows, encoded.indices.to_numpy(), len(encoded.dictionary))
-    counts = np.bincount(codes)
-    repeated = np.flatnonzero(counts > 1)
+    counts = np.bincount(codes, copies[rows])
+    repeated = np.flatnonzero((np.bincount(codes) > 1) | (counts >= _STOCK_COPIES))
     named = dict(zip(encoded.dictionary.take(repeated).to_pylist(), counts[repeated], strict=True))
     known = [ngram for ngram, _ in Counter(dict(sorted(named.items()))).most_common(MAX_NGRAMS)]
     known.sort(key=lambda ngram: (" " in ngram, named[ngram]))
 
     is_known = np.asarray(pc.is_in(encoded.dictionary, pa.array(known, pa.large_string())))
-    needed = np.quantile(np.bincount(rows[is_known[codes]], minlength=len(sample)), 0.995)
+    held = np.bincount(rows[is_known[codes]], minlength=len(sample))
+    needed = np.quantile(held.repeat(copies), 0.995)
     return known, int(np.clip(needed, 8, np.clip(_MOST_CELLS // len(texts), 32, MAX_SLOTS)))
 
 

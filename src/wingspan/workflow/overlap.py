@@ -7,7 +7,7 @@ import numpy as np
 from wingspan.data.numbers import Floats
 from wingspan.data.schema import canonical
 from wingspan.data.table import RECORDING, Table
-from wingspan.errors import counted, listing
+from wingspan.errors import counted
 from wingspan.evaluation.copies import as_rows, chance_of_match, exceeds, fingerprints
 from wingspan.evaluation.findings import Finding, finding
 from wingspan.model.scoring import Answers
@@ -51,11 +51,11 @@ def _groups(problem: Problem, test: Table) -> list[Finding]:
     known, held = (
         set(map(canonical, table.levels(name)[1])) - {""} for table in (problem.table, test)
     )
-    if not (shared := sorted(known & held)):
+    if not (shared := known & held):
         return []
     message = (
         f"The training data holds {counted(len(shared), 'test group')} out of {len(held):,} in "
-        f"{name!r} ({listing(shared, 3)}), so the test score is too good for new groups. Keep "
+        f"{name!r}, so the test score is too good for new groups. Keep "
         "each group on one side, or pass other data with --test."
     )
     return [finding("train-test-overlap", [name], message)]
