@@ -19,8 +19,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from table_sets import TABLES
 from threadpoolctl import threadpool_limits
 
-from wingspan.data.design import Design
-from wingspan.data.examples import Request
+from wingspan.data.schema import Request
+from wingspan.features.design import Design
 from wingspan.nets import NetClassifier, NetRegressor
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare

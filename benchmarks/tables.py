@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from table_sets import TABLES
 
 import wingspan
-from wingspan.data.examples import Request
+from wingspan.data.schema import Request
 
 
 def features(model, frame):

@@ -3,9 +3,9 @@ import zipfile
 
 import pytest
 
-from wingspan.data import delimited, read, workbook
-from wingspan.data.grid import Expected
-from wingspan.data.table import ReadOptions
+from wingspan.data.table import delimited, read, workbook
+from wingspan.data.table.cells import ReadOptions
+from wingspan.data.table.header import Expected
 from wingspan.errors import DataError
 
 BODY = "".join(f"{i}.5,{'xy'[i % 2]},{i % 3}\n" for i in range(400))

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from wingspan.data import arrays, store
-from wingspan.data.decode import decode, resize
-from wingspan.data.examples import Request
+from wingspan.data import npz as arrays
+from wingspan.data import store
+from wingspan.data.media.decode import decode, resize
+from wingspan.data.schema import Request
 from wingspan.errors import DataError
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from wingspan.data.design import Design
 from wingspan.errors import DataError
+from wingspan.features.design import Design
 from wingspan.runtime import open_session
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare

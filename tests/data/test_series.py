@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from wingspan.data.examples import Request
+from wingspan.data.schema import Request
 from wingspan.errors import DataError, OptionError
 from wingspan.evaluation.splits import make_folds
 from wingspan.workflow.options import Options

@@ -6,11 +6,11 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
 
-from wingspan.data import schema as schemas
-from wingspan.data import text
-from wingspan.data.design import Design
-from wingspan.data.digest import Digest
-from wingspan.data.examples import Request
+from wingspan.data.schema import Request
+from wingspan.data.table import schema as schemas
+from wingspan.data.table import text
+from wingspan.features.design import Design
+from wingspan.features.text_scores import Digest
 from wingspan.runtime import open_session
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare

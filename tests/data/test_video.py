@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from wingspan.data.examples import Request
-from wingspan.data.footage import Resampler
-from wingspan.data.video import VideoSchema
+from wingspan.data.media.footage import Resampler
+from wingspan.data.media.video import VideoSchema
+from wingspan.data.schema import Request
 from wingspan.errors import DataError
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare

@@ -14,11 +14,11 @@ import pytest
 from PIL import Image
 
 import wingspan
-from wingspan.data.examples import Request
-from wingspan.data.row import encode_row
-from wingspan.model.export.draft import Draft
-from wingspan.model.export.pixels import add_resized
-from wingspan.model.export.table import add_table
+from wingspan.data.draft import Draft
+from wingspan.data.media.export import add_resized
+from wingspan.data.schema import Request
+from wingspan.data.table.export import add_table
+from wingspan.data.table.row import encode_row
 from wingspan.workflow.candidates import dense, linear, trees
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare

@@ -3,10 +3,10 @@ import pytest
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
-from wingspan.data.ranks import Ranks
+from wingspan.features.pairs import Pairs
+from wingspan.features.quantile_bins import Ranks
 from wingspan.runtime import open_session
 from wingspan.trees import ForestClassifier, ForestRegressor
-from wingspan.trees.pairs import Pairs
 
 
 def run(step, x):

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from wingspan.data import source
+from wingspan.data.table import source
 from wingspan.workflow.chunked import planning
 
 

@@ -14,13 +14,13 @@ from wingspan.evaluation.metrics import Scorer
 from wingspan.evaluation.selection import corrected, losses
 from wingspan.evaluation.splits import make_folds
 from wingspan.trees import ForestClassifier, TreesClassifier
-from wingspan.workflow.blending import OutOfFold
 from wingspan.workflow.candidates import choose_candidates
 from wingspan.workflow.candidates.base import Context
-from wingspan.workflow.jobs import Job
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
-from wingspan.workflow.study import Study
+from wingspan.workflow.search.fold_runner import Study
+from wingspan.workflow.search.jobs import Job
+from wingspan.workflow.select.ensemble import OutOfFold
 
 
 def fit(data, **options):

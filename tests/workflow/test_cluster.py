@@ -12,7 +12,7 @@ import pytest
 
 import wingspan
 from wingspan.errors import OptionError
-from wingspan.workflow import cluster as clusters
+from wingspan.workflow.search import cluster as clusters
 
 LINEAR = {"target": "bought", "model": "logistic", "drop": ["spend", "size"]}
 SEARCH = {"target": "bought", "drop": "spend", "budget": 1000}

@@ -4,7 +4,7 @@ from sklearn import metrics
 
 import wingspan
 from wingspan.errors import OptionError
-from wingspan.evaluation.decisions import best_threshold
+from wingspan.tasks.decisions import best_threshold
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1500, 2))

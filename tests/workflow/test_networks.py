@@ -12,9 +12,9 @@ import wingspan
 from wingspan.errors import OptionError, WingspanError
 from wingspan.workflow.candidates import choose_candidates
 from wingspan.workflow.candidates.base import Context
-from wingspan.workflow.clock import Clock
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
+from wingspan.workflow.search.budget import Clock
 
 pytest.importorskip("torch")
 

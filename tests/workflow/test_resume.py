@@ -9,7 +9,7 @@ import pytest
 
 import wingspan
 from wingspan.errors import OptionError
-from wingspan.workflow.study import Study
+from wingspan.workflow.search.fold_runner import Study
 
 OPTIONS = {"target": "bought", "budget": 1000, "jobs": 1, "report": False}
 

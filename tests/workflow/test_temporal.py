@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import wingspan
-from wingspan.data.timeline import Timeline
+from wingspan.data.series.timeline import Timeline
 from wingspan.nets import causal
 from wingspan.temporal.network import cut
 from wingspan.workflow.candidates import temporal

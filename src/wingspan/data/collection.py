@@ -13,13 +13,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from wingspan.data.arrays import array_parts, read_arrays
-from wingspan.data.examples import Request
-from wingspan.data.frames import frame_table, join, value_columns
-from wingspan.data.grid import Expected
-from wingspan.data.read import read_folder, read_table, walk
+from wingspan.data.npz import array_parts, read_arrays
+from wingspan.data.schema import Request
 from wingspan.data.store import subset
-from wingspan.data.table import IN_MEMORY, ReadOptions, Table
+from wingspan.data.table.cells import IN_MEMORY, ReadOptions, Table
+from wingspan.data.table.frames import frame_table, join, value_columns
+from wingspan.data.table.header import Expected
+from wingspan.data.table.read import read_folder, read_table, walk
 from wingspan.errors import DataError, counted, listing
 
 log = logging.getLogger(__name__)

@@ -1,254 +1,42 @@
-"""What a model expects of a table, and how its columns become a matrix of numbers.
+"""What every kind of data is read into, and what every kind's schema can do."""
 
-A number stays a number, a category becomes its position in a list of levels, and a date becomes
-several parts. Free text becomes its length and slots that hold the codes of its n-grams. A gap,
-an unknown level or an empty slot is NaN. Codes are only names: fills, scales and which levels or
-n-grams matter are learned by each candidate, inside its fold.
-"""
-
-import logging
-import os
-import re
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
-from typing import Any, Literal, Self
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
-import pyarrow as pa
 
-from wingspan.data.collection import Part, collect, part_to_read
-from wingspan.data.dates import CYCLES, PARTS
-from wingspan.data.examples import Examples, Request
-from wingspan.data.grid import Expected
-from wingspan.data.notation import Habits, Notation
-from wingspan.data.numbers import GAPS, Floats, find_gaps
-from wingspan.data.read import read_chunks
-from wingspan.data.table import IN_MEMORY, ReadOptions, Table, fold
-from wingspan.data.text import encode_texts
-from wingspan.errors import DataError, counted, listing
-
-log = logging.getLogger(__name__)
-
-ColumnType = Literal["number", "category", "date", "text"]
-
-_MOST_CELLS = 4_000_000  # Of the matrix for one chunk, which text makes far wider than the table.
-
-
-def canonical(text: str) -> str:
-    """One spelling for what programs write differently.
-
-    >>> [canonical(text) for text in ("TRUE", "12.0", "007", "1.10")]
-    ['true', '12', '007', '1.10']
-    """
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    return re.sub(r"^(-?\d+)[.,]0$", r"\1", unicodedata.normalize("NFC", text))
-
-
-def _loose(text: str) -> str:
-    """What is left of a level after other programs have had their way with it."""
-    return (
-        ""
-        if text.lower() in GAPS
-        else (text.lstrip("0") if text.isdecimal() else fold(text)) or "0"
-    )
+from wingspan.data.table.cells import ReadOptions, Table
+from wingspan.data.table.notation import Notation
 
 
 @dataclass(frozen=True)
-class Column:
-    name: str
-    type: ColumnType
-    unit: str = ""  # Of a number.
-    levels: Sequence[str] = ()  # Of a category; or the n-grams of a text.
-    parts: Sequence[str] = ()  # Of a date.
-    slots: int = 0  # Of a text.
+class Request:
+    """How to read new data."""
 
-    @property
-    def kinds(self) -> list[str]:
-        """For each feature that the column gives: number, category, cycle (as months) or text."""
-        if self.type == "text":
-            return ["number", *["text"] * self.slots]
-        if self.type == "date":
-            return ["cycle" if part in CYCLES else "number" for part in self.parts]
-        return [self.type]
-
-    def code(self, text: str) -> float:
-        """The position of the level that a trimmed text spells, or NaN."""
-        exact, loose = self._lookups
-        code = exact.get(canonical(text))
-        return loose.get(_loose(text), np.nan) if code is None else code
-
-    def codes(self, table: Table) -> tuple[Floats, list[str]]:
-        """Each row's level, and the texts that are none."""
-        index, texts = table.levels(self.name)
-        codes = np.array(list(map(self.code, texts)))
-        unknown = [t for t, code in zip(texts, codes, strict=True) if np.isnan(code) and _loose(t)]
-        return codes[index].astype(np.float64), unknown
-
-    def ngrams(self, texts: pa.Array) -> Floats:
-        """The features of a text column."""
-        return encode_texts(texts, self._known_ngrams, self.slots)
-
-    @cached_property
-    def _known_ngrams(self) -> pa.Array:
-        return pa.array(self.levels, pa.large_string())
-
-    @cached_property
-    def _lookups(self) -> tuple[dict[str, int], dict[str, float]]:
-        loose: dict[str, float] = {}
-        for code, key in enumerate(map(_loose, self.levels)):
-            if key not in loose:
-                loose[key] = code
-            elif key:  # "07" and "007" are both levels, so "7" is neither.
-                loose[key] = np.nan
-        return {level: code for code, level in enumerate(self.levels)}, loose
+    options: ReadOptions = field(default_factory=ReadOptions)
+    scoring: bool = False  # Whether its labels are wanted.
+    relabel: Mapping[str, str] = field(default_factory=dict)  # To the model's spelling.
 
 
 @dataclass(frozen=True)
-class Schema:
-    columns: Sequence[Column]  # In the order of the matrix.
-    left_out: Mapping[str, str]  # Column to reason.
-    layout: Sequence[str]  # Every column of the training table, in its order.
-    targets: Sequence[str]
-    named: bool
-    habits: Habits
+class Examples:
+    """Model inputs, and a table with a row for each: its label, group, time and so on."""
 
-    @property
-    def kinds(self) -> list[str]:
-        return [kind for column in self.columns for kind in column.kinds]
+    x: Any  # An array whose first axis is the example, or a timeline.
+    table: Table
+    notation: Notation
+    baseline: np.ndarray | None = None  # A prediction to compare with, if not the constant one.
 
-    @property
-    def expected(self) -> Expected:
-        return Expected(self.layout, not self.named, self.habits.encoding)
 
-    def blank(self) -> Floats:
-        return np.full((1, len(self.kinds)), np.nan)
+class AnySchema(Protocol):
+    def read(self, data: Any, request: Request) -> Iterator[Examples]:
+        """New data as the model's inputs, in chunks."""
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        columns = [Column(**column) for column in saved["columns"]]
-        return cls(**{**saved, "columns": columns, "habits": Habits(**saved["habits"])})
+    def blank(self) -> Any:
+        """The inputs for one example that holds nothing."""
 
     def describe(self) -> list[tuple[str, str]]:
-        uses = {name: f"left out: {reason}" for name, reason in self.left_out.items()}
-        uses |= dict.fromkeys(self.targets, "target")
-        for column in self.columns:
-            detail = column.unit or ", ".join(column.parts).replace("_", " ")
-            if column.levels:
-                detail = counted(len(column.levels), "n-gram" if column.slots else "level")
-            uses[column.name] = f"{column.type} ({detail})" if detail else column.type
-        return [(name, uses[name]) for name in self.layout]
+        """Each input, with what the model makes of it."""
 
-    def read(self, data: Any, request: Request) -> Iterator[Examples]:
-        notation = Notation(request.options, self.habits)
-        warned: set[str] = set()
-        for table, parsed in self._pieces(data, request, notation):
-            x, unknown = self.encode(table, parsed)
-            for name in unknown.keys() - warned:
-                log.warning(
-                    f"Column {name!r} has values that training saw once or never, read as unknown: "
-                    f"{listing(unknown[name], 3)}."
-                )
-            warned.update(unknown)
-            yield Examples(x, table, notation)
-
-    def encode(
-        self, table: Table, parsed: Mapping[str, Floats]
-    ) -> tuple[Floats, dict[str, list[str]]]:
-        """The matrix, given the values of number and date columns; and the unknown levels."""
-        features, unknown = [], {}
-        for column in self.columns:
-            if column.type == "category":
-                codes, unknown[column.name] = column.codes(table)
-                features.append(codes)
-            elif column.type == "text":
-                features.append(column.ngrams(table.strings(column.name)))
-            elif column.type == "date":
-                features.extend(PARTS[part](parsed[column.name]) for part in column.parts)
-            else:
-                features.append(parsed[column.name])
-        return np.column_stack(features), {name: new for name, new in unknown.items() if new}
-
-    def _pieces(
-        self, data: Any, request: Request, notation: Notation
-    ) -> Iterator[tuple[Table, dict[str, Floats]]]:
-        size = 1 + _MOST_CELLS // len(self.kinds)
-        for table in self._tables(data, request):
-            parsed = self.parse(table, notation)
-            for start in range(0, len(table), size):
-                rows = slice(start, start + size)
-                piece = table if len(table) <= size else table[rows]
-                yield piece, {name: values[rows] for name, values in parsed.items()}
-
-    def _tables(self, data: Any, request: Request) -> Iterator[Table]:
-        is_file = isinstance(data, str | os.PathLike)
-        if isinstance(data, Part) or (is_file and str(data).lower().endswith((".npz", ".npy"))):
-            found = collect(part_to_read(data, request), "table", request.options, Expected())
-            whole = found.labelled_as(self.targets)
-            inputs = {
-                name: column for name, column in whole.columns.items() if name.startswith("column")
-            }
-            aligned = self.align(replace(whole, columns=inputs), may_use_positions=True)
-            yield replace(whole, columns={**whole.columns, **aligned.columns})
-            return
-        if isinstance(data, np.ndarray | list) and np.ndim(data) == 1 and len(self.columns) > 1:
-            data = [data] if np.isscalar(data[0]) else data  # One row.
-        for chunk in read_chunks(data, request.options, self.expected):
-            yield self.align(chunk, self.may_use_positions(data, request.options))
-
-    def may_use_positions(self, data: Any, options: ReadOptions) -> bool:
-        """A file's columns may be in any order, so only on request if training had names."""
-        return not (self.named and isinstance(data, str | os.PathLike)) or options.header is False
-
-    def parse(self, table: Table, notation: Notation) -> dict[str, Floats]:
-        readings = {
-            column.name: notation.dates(table, column.name, serials=True)
-            if column.type == "date"
-            else notation.numbers(table, column.name, column.unit)
-            for column in self.columns
-            if column.type in ("number", "date")
-        }
-        return notation.settle(table, readings)
-
-    def align(self, table: Table, may_use_positions: bool) -> Table:
-        """The table with its columns also under their training names."""
-        by_name = table.named and (self.named or any(map(table.find, self.layout)))
-        found = {name: table.find(name) for name in self.layout} if by_name else {}
-        if not by_name:
-            if not may_use_positions:
-                raise DataError(
-                    f"{table.source} has no header naming the model's columns "
-                    f"({listing(self.layout)}). Add one or, if it holds these columns in this "
-                    "order, pass --no-header."
-                )
-            found = dict(zip(self._positions(table), table.columns, strict=False))
-        used = {column.name for column in self.columns}
-        if missing := [name for name in self.layout if name in used and not found.get(name)]:
-            raise DataError(
-                f"{table.source} lacks {counted(len(missing), 'column')} that the model needs: "
-                f"{listing(missing)}. A column that is present may be left blank."
-            )
-        matched = {name: table.columns[other] for name, other in found.items() if other}
-        return replace(table, columns={**table.columns, **matched} if table.named else matched)
-
-    def _positions(self, table: Table) -> Sequence[str]:
-        """The training names of columns that only have positions."""
-        inputs = [name for name in self.layout if name not in self.targets]
-        width = len(table.columns)
-        if width == len(self.layout) + 1 and find_gaps([*table.columns.values()][-1]).all():
-            width -= 1  # A separator at the end of each row.
-        # In an array, a column too many is as likely to be an id as the target.
-        may_have_target = table.source != IN_MEMORY
-        if width != len(inputs) and not (may_have_target and width == len(self.layout)):
-            raise DataError(
-                f"{table.source} has {counted(width, 'column')}, matched by position, where the "
-                f"model expects {len(inputs)}"
-                + f", or {len(self.layout)} with the target" * may_have_target
-                + "."
-            )
-        return inputs if width == len(inputs) else self.layout
+    def to_json(self) -> dict[str, Any]: ...

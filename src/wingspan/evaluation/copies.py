@@ -10,8 +10,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import pdtrc
 
-from wingspan.data.numbers import Floats, Index
-from wingspan.data.timeline import Timeline
+from wingspan.arrays import Floats, Index
+from wingspan.data.series.timeline import Timeline
 from wingspan.errors import counted
 from wingspan.evaluation.dependence import Dependence, dense
 from wingspan.evaluation.findings import Finding, finding

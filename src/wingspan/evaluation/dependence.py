@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from wingspan.data.numbers import Index
+from wingspan.arrays import Index
 
 _MAX_UNITS = 1000
 _MAX_BLOCKS = 30

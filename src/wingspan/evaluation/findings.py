@@ -7,10 +7,10 @@ from typing import TypedDict
 
 import numpy as np
 
-from wingspan.data.labels import Classes
-from wingspan.data.schema import canonical
-from wingspan.data.table import Table, fold
+from wingspan.data.table.cells import Table, fold
+from wingspan.data.table.schema import canonical
 from wingspan.errors import DataError, counted, listing, shorten
+from wingspan.tasks.labels import Classes
 
 _RARE = 5  # A class with fewer rows cannot appear in every fold.
 _MINORITY = 0.15  # Where all classes but one hold less, accuracy hardly notices them.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wingspan.data.numbers import Floats
+from wingspan.arrays import Floats
 from wingspan.evaluation.variables import standardised
 
 # Unexplained shares of the target's variance. Measurements are seldom as exact as the first, and

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import bdtr
 from scipy.stats import hypergeom
 
-from wingspan.data.numbers import Floats, Index
+from wingspan.arrays import Floats, Index
 from wingspan.evaluation.dependence import dense
 from wingspan.evaluation.formulas import ordinary
 from wingspan.evaluation.variables import neighbours, ranks, standardised

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self, TypedDict
 import numpy as np
 from scipy.special import stdtrit
 
-from wingspan.data.numbers import Floats, Index
+from wingspan.arrays import Floats, Index
 
 _Z = 1.959964
 _RESAMPLES = 2000

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wingspan.data.labels import Classes, Target
-from wingspan.data.numbers import Floats, Index
+from wingspan.arrays import Floats, Index
 from wingspan.errors import listing
 from wingspan.evaluation.dependence import dense
 from wingspan.evaluation.findings import Finding, finding, options
 from wingspan.evaluation.formulas import find_formula
 from wingspan.evaluation.giveaways import NAMED, class_giveaways, quantity_giveaways
 from wingspan.evaluation.variables import Variable
+from wingspan.tasks.labels import Classes, Target
 
 _LEAST_ROWS = 20
 _CELLS = 1_000_000

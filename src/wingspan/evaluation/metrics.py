@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.numbers import Floats, Index
-from wingspan.evaluation.decisions import Costs, decide
+from wingspan.arrays import Floats, Index
 from wingspan.evaluation.dependence import dense
 from wingspan.evaluation.intervals import Bootstrap, Estimate, Statistic, wilson
+from wingspan.tasks.decisions import Costs, decide
 
 METRICS = {
     "classification": (

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wingspan.data.notation import Notation
-from wingspan.data.numbers import Floats
-from wingspan.data.schema import canonical
-from wingspan.data.table import POSITION, Table
+from wingspan.arrays import Floats
+from wingspan.data.table.cells import POSITION, Table
+from wingspan.data.table.notation import Notation
+from wingspan.data.table.schema import canonical
 from wingspan.errors import DataError
 from wingspan.evaluation.dependence import Dependence, dense
 

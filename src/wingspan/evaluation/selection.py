@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wingspan.data.numbers import Floats, Index
+from wingspan.arrays import Floats, Index
 from wingspan.evaluation.intervals import Statistic
 from wingspan.evaluation.metrics import LOSSES, Scorer
 

@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
-from wingspan.data.numbers import Index
+from wingspan.arrays import Index
 from wingspan.evaluation.dependence import Dependence, dense, time_blocks
 
 Fold = tuple[Index, Index]  # Training rows, validation rows.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wingspan.data.numbers import Floats, Index
+from wingspan.arrays import Floats, Index
 from wingspan.evaluation.dependence import dense
 from wingspan.evaluation.findings import Finding, finding, options
 from wingspan.evaluation.variables import Variable, neighbours, ranks, standardised

@@ -8,10 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wingspan.data.notation import Notation
-from wingspan.data.numbers import GAPS, Floats, find_gaps
-from wingspan.data.schema import Schema
-from wingspan.data.table import Table
+from wingspan.arrays import Floats
+from wingspan.data.table.cells import Table
+from wingspan.data.table.notation import Notation
+from wingspan.data.table.numbers import GAPS, find_gaps
+from wingspan.data.table.schema import Schema
 
 _PROBE = 200
 _MOST_CELLS = 3_000_000  # Of columns that are read only for the checks.

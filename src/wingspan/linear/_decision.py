@@ -16,10 +16,10 @@ from sklearn.utils.validation import (
 )
 
 from wingspan.errors import OptionError
-from wingspan.evaluation.decisions import Costs, best_threshold, decide, threshold_costs
 from wingspan.linear._base import Estimator, check_between, check_choice, check_weight
 from wingspan.linear._logistic import LogisticClassifier
 from wingspan.linear._types import Floats, Ints, Matrix
+from wingspan.tasks.decisions import Costs, best_threshold, decide, threshold_costs
 
 
 class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import wingspan
 from wingspan import files
-from wingspan.data.examples import AnySchema
-from wingspan.data.labels import Classes, Quantities, Target
-from wingspan.evaluation.decisions import Costs
+from wingspan.data.schema import AnySchema
 from wingspan.evaluation.roles import Roles
+from wingspan.tasks.decisions import Costs
+from wingspan.tasks.labels import Classes, Quantities, Target
 
 if TYPE_CHECKING:
     from wingspan.streaming import Program
@@ -20,11 +20,11 @@ VERSION = 2  # It added text columns, so a manifest of version 1 is read as it i
 _GRAPH, _WEIGHTS = "model.onnx", "weights.safetensors"
 # Imported when needed, so that a table's prediction does not wait for other kinds' libraries.
 _SCHEMAS = {
-    "table": "schema:Schema",
-    "image": "pixels:PixelSchema",
-    "volume": "pixels:PixelSchema",
-    "series": "series:SeriesSchema",
-    "video": "video:VideoSchema",
+    "table": "table.schema:Schema",
+    "image": "media.pixels:PixelSchema",
+    "volume": "media.pixels:PixelSchema",
+    "series": "series.schema:SeriesSchema",
+    "video": "media.video:VideoSchema",
 }
 
 

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from wingspan import files
-from wingspan.data.labels import Classes
-from wingspan.data.table import ReadOptions
+from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import DataError
-from wingspan.evaluation.decisions import decide
 from wingspan.model.content import Content
+from wingspan.tasks.decisions import decide
+from wingspan.tasks.labels import Classes
 
 Answer = dict[str, Any]
 Answers = Generator[Answer, None, None]

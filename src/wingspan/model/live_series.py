@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from wingspan import files
-from wingspan.data.feed import feed, leniently
-from wingspan.data.frames import frame_table
-from wingspan.data.notation import Notation
-from wingspan.data.sampling import BLOCK, Sampling
-from wingspan.data.series import SeriesSchema
-from wingspan.data.table import ReadOptions, Table
+from wingspan.data.series.sampling import BLOCK, Sampling
+from wingspan.data.series.schema import SeriesSchema
+from wingspan.data.table.cells import ReadOptions, Table
+from wingspan.data.table.frames import frame_table
+from wingspan.data.table.live_rows import feed, leniently
+from wingspan.data.table.notation import Notation
 from wingspan.errors import DataError, OptionError, listing
 from wingspan.model.content import Content
 from wingspan.model.live import Answer, Answers, Live

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from wingspan import files
-from wingspan.data.footage import Resampler, open_footage, upright
-from wingspan.data.table import ReadOptions
-from wingspan.data.video import VideoSchema
+from wingspan.data.media.footage import Resampler, open_footage, upright
+from wingspan.data.media.video import VideoSchema
+from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import DataError
 from wingspan.model.annotate import annotated_copy
 from wingspan.model.content import Content

@@ -11,20 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wingspan import files
-from wingspan.data.examples import Examples, Request
-from wingspan.data.labels import Classes
-from wingspan.data.numbers import Floats
+from wingspan.arrays import Floats
 from wingspan.data.outputs import check_output
-from wingspan.data.row import encode_row
-from wingspan.data.schema import Schema
-from wingspan.data.table import ReadOptions
+from wingspan.data.schema import Examples, Request
+from wingspan.data.table.cells import ReadOptions
+from wingspan.data.table.row import encode_row
+from wingspan.data.table.schema import Schema
 from wingspan.errors import ModelFileError, OptionError
-from wingspan.evaluation.decisions import decide
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.model import content as wing
 from wingspan.model.live import Live
 from wingspan.model.output import prediction_columns, write_csv
 from wingspan.runtime import GRAPH_ERRORS, open_session
+from wingspan.tasks.decisions import decide
+from wingspan.tasks.labels import Classes
 
 if TYPE_CHECKING:
     from wingspan.streaming import Program

@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TextIO
 
-from wingspan.data.labels import Classes
-from wingspan.data.numbers import Floats, is_number
-from wingspan.data.table import Table
+from wingspan.arrays import Floats
+from wingspan.data.table.cells import Table
+from wingspan.data.table.numbers import is_number
 from wingspan.errors import OptionError
-from wingspan.evaluation.decisions import decide
 from wingspan.model.content import Content
+from wingspan.tasks.decisions import decide
+from wingspan.tasks.labels import Classes
 
 _FORMULA = re.compile(r"[=+\-@\t].", re.DOTALL)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.numbers import Floats
-from wingspan.data.timeline import Timeline
+from wingspan.arrays import Floats
+from wingspan.data.series.timeline import Timeline
 from wingspan.streaming import Program, Streamer
 
 _BLOCK = 256

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.examples import Examples, Request
-from wingspan.data.frames import join, value_columns
-from wingspan.data.labels import Classes, code_labels, labelled
-from wingspan.data.numbers import Floats, Index
-from wingspan.data.table import POSITION, Table, concatenate
+from wingspan.arrays import Floats, Index
+from wingspan.data.schema import Examples, Request
+from wingspan.data.table.cells import POSITION, Table, concatenate
+from wingspan.data.table.frames import join, value_columns
 from wingspan.errors import DataError, counted, listing
 from wingspan.evaluation.findings import Finding, finding, is_doubtful, unlabelled
 from wingspan.evaluation.intervals import Bootstrap
 from wingspan.evaluation.metrics import Scorer
 from wingspan.evaluation.roles import Roles
 from wingspan.model.content import Content
+from wingspan.tasks.labels import Classes, code_labels, labelled
 
 log = logging.getLogger(__name__)
 

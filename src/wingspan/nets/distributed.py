@@ -19,7 +19,7 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
-from wingspan.data.numbers import Index
+from wingspan.arrays import Index
 from wingspan.nets.inputs import RowReader
 from wingspan.nets.network import ScaledNetwork
 from wingspan.pacing import Pace

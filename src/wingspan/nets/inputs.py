@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
-from wingspan.data.numbers import Index
+from wingspan.arrays import Index
 from wingspan.errors import DataError, OptionError
 
 # N is the example, C the channel or column, and the rest are sides.

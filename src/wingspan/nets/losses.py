@@ -13,7 +13,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
-from wingspan.data.numbers import Index
+from wingspan.arrays import Index
 from wingspan.errors import DataError
 
 Loss = Callable[[Tensor, Tensor], Tensor]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from wingspan.data.numbers import Index
+from wingspan.arrays import Index
 from wingspan.errors import OptionError
 from wingspan.nets.inputs import RowReader
 

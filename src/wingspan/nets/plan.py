@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from wingspan.data.numbers import Index
+from wingspan.arrays import Index
 from wingspan.nets.inputs import RowReader
 from wingspan.nets.losses import Loss, WeightedLabels
 from wingspan.nets.optimisers import Descent

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wingspan.data.ranks import cut_points
 from wingspan.errors import DataError, OptionError
+from wingspan.features.quantile_bins import cut_points
 from wingspan.nets.architectures.perceptron import Columns
 
 FARTHEST = 1e6  # In robust scales. It keeps squares finite in single precision.

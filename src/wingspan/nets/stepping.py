@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from wingspan.data.numbers import Index
+from wingspan.arrays import Index
 from wingspan.errors import OptionError
 from wingspan.nets.distributed import Forward
 from wingspan.nets.isolation import Randomness

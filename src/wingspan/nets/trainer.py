@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from wingspan.data.numbers import Index
+from wingspan.arrays import Index
 from wingspan.errors import WingspanError
 from wingspan.nets.checkpoint import Checkpoint
 from wingspan.nets.distributed import SingleProcess

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wingspan.data.numbers import Floats
+from wingspan.arrays import Floats
 from wingspan.evaluation.intervals import wilson
 from wingspan.report.charts import BLUE, COLOURS, GREY, Chart, Marks, picture
 from wingspan.report.evidence import Evidence, sample

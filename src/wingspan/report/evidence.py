@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.labels import Classes
-from wingspan.data.numbers import Floats, Index
-from wingspan.data.series import SeriesSchema
-from wingspan.data.table import Table
-from wingspan.evaluation.decisions import decide
+from wingspan.arrays import Floats, Index
+from wingspan.data.series.schema import SeriesSchema
+from wingspan.data.table.cells import Table
 from wingspan.model import Model
 from wingspan.model.wording import Scores
+from wingspan.tasks.decisions import decide
+from wingspan.tasks.labels import Classes
 
 _NOUNS = {"table": "row", "image": "image", "volume": "volume", "video": "clip"}
 

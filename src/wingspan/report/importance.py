@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from wingspan.data.numbers import Floats, Index
-from wingspan.data.schema import Schema
-from wingspan.data.series import SeriesSchema
-from wingspan.data.timeline import Timeline
+from wingspan.arrays import Floats, Index
+from wingspan.data.series.schema import SeriesSchema
+from wingspan.data.series.timeline import Timeline
+from wingspan.data.table.schema import Schema
 from wingspan.evaluation.dependence import dense
 from wingspan.evaluation.metrics import row_losses
 from wingspan.report.evidence import Probe, sample, spreads

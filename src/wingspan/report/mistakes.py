@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from wingspan.data.table import IN_MEMORY, Table
-from wingspan.data.timeline import Timeline
+from wingspan.data.series.timeline import Timeline
+from wingspan.data.table.cells import IN_MEMORY, Table
 from wingspan.model.wording import figure, percent
 from wingspan.report.charts import picture
 from wingspan.report.evidence import Evidence, spreads

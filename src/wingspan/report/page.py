@@ -7,9 +7,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import wingspan
-from wingspan.data.schema import Schema
-from wingspan.data.series import SeriesSchema
-from wingspan.data.table import IN_MEMORY
+from wingspan.data.series.schema import SeriesSchema
+from wingspan.data.table.cells import IN_MEMORY
+from wingspan.data.table.schema import Schema
 from wingspan.errors import counted
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.evaluation.metrics import LOSSES

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_rgba_array
 
-from wingspan.data.schema import Schema
-from wingspan.evaluation.decisions import decide
+from wingspan.data.table.schema import Schema
 from wingspan.model.wording import figure
 from wingspan.report.charts import COLOURS, Chart, Marks, padded
 from wingspan.report.evidence import Evidence, sample
 from wingspan.report.importance import pace
+from wingspan.tasks.decisions import decide
 
 _SHADES = ("#2463a6", "#63b5e5", "#1b9e77", "#d9c22e", "#e08214", "#c0392b")  # From low to high.
 

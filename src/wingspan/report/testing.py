@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.examples import Examples, Request
 from wingspan.data.outputs import check_output
-from wingspan.data.table import ReadOptions, Table, concatenate
+from wingspan.data.schema import Examples, Request
+from wingspan.data.table.cells import ReadOptions, Table, concatenate
 from wingspan.files import StrPath, atomic_write
 from wingspan.model import Model, scoring
 from wingspan.report.command import evaluate_command

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wingspan.data.numbers import Index
+from wingspan.arrays import Index
 from wingspan.errors import shorten
 from wingspan.evaluation.dependence import dense
 from wingspan.model.wording import percent

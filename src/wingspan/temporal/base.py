@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from wingspan.data.numbers import Floats, Index
-from wingspan.data.timeline import Timeline, hold
+from wingspan.arrays import Floats, Index
+from wingspan.data.series.timeline import Timeline, hold
 from wingspan.streaming import Program
 
 

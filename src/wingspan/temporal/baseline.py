@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 import onnx
 
-from wingspan.data.design import Design
-from wingspan.data.numbers import Index
-from wingspan.data.statistics import statistics_graph
-from wingspan.data.timeline import Timeline
+from wingspan.arrays import Index
+from wingspan.data.series.timeline import Timeline
 from wingspan.evaluation.splits import Fold
+from wingspan.features.design import Design
+from wingspan.features.window_statistics import statistics_graph
 from wingspan.graph import Graph
 from wingspan.runtime import open_session
 from wingspan.streaming import Layer, Plan, Program

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from wingspan import streaming
-from wingspan.data.numbers import Index
+from wingspan.arrays import Index
+from wingspan.data.series.timeline import Timeline
 from wingspan.data.store import store
-from wingspan.data.timeline import Timeline
 from wingspan.nets import Augment, NetClassifier, NetRegressor, causal
 from wingspan.nets.features import PretrainedFeatures
 from wingspan.nets.isolation import Randomness, threads

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from wingspan import streaming
-from wingspan.data.timeline import Timeline
+from wingspan.data.series.timeline import Timeline
 from wingspan.nets import causal
 from wingspan.temporal.base import TemporalLearner
 from wingspan.temporal.network import TemporalNet

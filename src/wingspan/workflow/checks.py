@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from wingspan.data.labels import Classes
-from wingspan.data.notation import Notation
-from wingspan.data.numbers import Index
-from wingspan.data.schema import Schema
-from wingspan.data.table import POSITION
+from wingspan.arrays import Index
+from wingspan.data.table.cells import POSITION
+from wingspan.data.table.notation import Notation
+from wingspan.data.table.schema import Schema
 from wingspan.evaluation import structure, variables
 from wingspan.evaluation.copies import duplicates
 from wingspan.evaluation.findings import Finding, imbalance, rare_classes, similar_labels
 from wingspan.evaluation.leaks import leaks
+from wingspan.tasks.labels import Classes
 
 if TYPE_CHECKING:
     from wingspan.workflow.problem import Problem

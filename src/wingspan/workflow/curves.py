@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from wingspan.evaluation.metrics import row_losses
-from wingspan.workflow.jobs import Job, Result
-from wingspan.workflow.lab import Lab
-from wingspan.workflow.ranking import Contender
-from wingspan.workflow.trials import Trial
+from wingspan.workflow.search.jobs import Job, Result
+from wingspan.workflow.search.scheduler import Lab
+from wingspan.workflow.search.trials import Trial
+from wingspan.workflow.select.leaderboard import Contender
 
 _SHARES = (0.5, 0.25)
 _MOST_POINTS = 200

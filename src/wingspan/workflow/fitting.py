@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from wingspan.data.collection import held_out
-from wingspan.data.examples import Request
 from wingspan.data.outputs import check_output
+from wingspan.data.schema import Request
 from wingspan.errors import DataError, OptionError
 from wingspan.evaluation.copies import fingerprints
 from wingspan.evaluation.intervals import prediction_margin
@@ -25,22 +25,22 @@ from wingspan.model.scoring import read_answers
 from wingspan.workflow import chunked, curves
 from wingspan.workflow.candidates import choose_candidates
 from wingspan.workflow.candidates.base import Candidate, Context
-from wingspan.workflow.clock import Clock
-from wingspan.workflow.deciding import Decider, make_decider
-from wingspan.workflow.finishing import finish
-from wingspan.workflow.journal import Journal
-from wingspan.workflow.lab import Lab, Progress
 from wingspan.workflow.options import Options
 from wingspan.workflow.overlap import check_overlap
 from wingspan.workflow.problem import Problem
-from wingspan.workflow.race import Race
-from wingspan.workflow.ranking import Outcome, rank
 from wingspan.workflow.reporting import report_page
-from wingspan.workflow.search import in_turn
-from wingspan.workflow.study import Study
+from wingspan.workflow.search.budget import Clock
+from wingspan.workflow.search.fold_runner import Study
+from wingspan.workflow.search.in_turn import in_turn
+from wingspan.workflow.search.race import Race
+from wingspan.workflow.search.resume import Journal
+from wingspan.workflow.search.scheduler import Lab, Progress
+from wingspan.workflow.search.torchrun import Team
+from wingspan.workflow.search.workers import start_workers
+from wingspan.workflow.select.assembly import finish
+from wingspan.workflow.select.leaderboard import Outcome, rank
+from wingspan.workflow.select.thresholds import Decider, make_decider
 from wingspan.workflow.summary import announce, split_rule, summarise
-from wingspan.workflow.team import Team
-from wingspan.workflow.workers import start_workers
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from joblib import cpu_count
 
-from wingspan.data.table import ReadOptions
+from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import OptionError, unknown
 from wingspan.evaluation.metrics import METRICS
 from wingspan.files import StrPath, is_replaceable

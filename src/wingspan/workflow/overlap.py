@@ -4,9 +4,9 @@ import logging
 
 import numpy as np
 
-from wingspan.data.numbers import Floats
-from wingspan.data.schema import canonical
-from wingspan.data.table import RECORDING, Table
+from wingspan.arrays import Floats
+from wingspan.data.table.cells import RECORDING, Table
+from wingspan.data.table.schema import canonical
 from wingspan.errors import counted
 from wingspan.evaluation.copies import as_rows, chance_of_match, exceeds, fingerprints
 from wingspan.evaluation.findings import Finding, finding

@@ -7,27 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data import labels
+from wingspan.arrays import Floats, Index
 from wingspan.data.collection import Collection, collect, parts_of
-from wingspan.data.dates import DAY
-from wingspan.data.examples import AnySchema
-from wingspan.data.frames import join, value_columns, with_index
-from wingspan.data.grid import Expected
-from wingspan.data.infer import infer_schema
-from wingspan.data.labels import Classes, Target
-from wingspan.data.notation import Notation
-from wingspan.data.numbers import Floats, Index
-from wingspan.data.pixels import learn_pixels
-from wingspan.data.schema import Schema
-from wingspan.data.series import SeriesSchema
-from wingspan.data.table import Table
-from wingspan.data.timeline import Timeline
-from wingspan.data.video import learn_video
+from wingspan.data.media.pixels import learn_pixels
+from wingspan.data.media.video import learn_video
+from wingspan.data.schema import AnySchema
+from wingspan.data.series.schema import SeriesSchema
+from wingspan.data.series.timeline import Timeline
+from wingspan.data.table.cells import Table
+from wingspan.data.table.dates import DAY
+from wingspan.data.table.frames import join, value_columns, with_index
+from wingspan.data.table.header import Expected
+from wingspan.data.table.infer import infer_schema
+from wingspan.data.table.notation import Notation
+from wingspan.data.table.schema import Schema
 from wingspan.errors import DataError, OptionError, counted, listing
 from wingspan.evaluation.copies import bind_copies, copy_groups
 from wingspan.evaluation.dependence import Dependence
 from wingspan.evaluation.findings import Finding, unlabelled
 from wingspan.evaluation.roles import Roles
+from wingspan.tasks import labels
+from wingspan.tasks.labels import Classes, Target
 from wingspan.workflow.checks import check
 from wingspan.workflow.options import Options
 from wingspan.workflow.recordings import arrange_series, keep_windows_apart

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from wingspan.data.collection import Collection
-from wingspan.data.infer_series import Brief, infer_series
-from wingspan.data.notation import Notation
-from wingspan.data.series import SeriesSchema
-from wingspan.data.table import RECORDING
+from wingspan.data.series.infer import Brief, infer_series
+from wingspan.data.series.schema import SeriesSchema
+from wingspan.data.table.cells import RECORDING
+from wingspan.data.table.notation import Notation
 from wingspan.errors import OptionError
 from wingspan.evaluation.dependence import Dependence, restarts
 from wingspan.evaluation.roles import Roles

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.table import ReadOptions
+from wingspan.data.table.cells import ReadOptions
 from wingspan.model import Model
-from wingspan.workflow.finishing import first_fold_model
-from wingspan.workflow.lab import Lab
 from wingspan.workflow.options import Options
-from wingspan.workflow.ranking import Outcome
+from wingspan.workflow.search.scheduler import Lab
+from wingspan.workflow.select.assembly import first_fold_model
+from wingspan.workflow.select.leaderboard import Outcome
 
 _NOT_REPEATED = ("reading", "resume", "scheduler")
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.labels import Classes
-from wingspan.data.table import RECORDING
+from wingspan.data.table.cells import RECORDING
 from wingspan.errors import counted, listing
 from wingspan.evaluation.findings import Finding, finding, is_doubtful
 from wingspan.evaluation.metrics import row_losses
+from wingspan.tasks.labels import Classes
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
-from wingspan.workflow.ranking import Outcome
-from wingspan.workflow.trials import Trial, reason
+from wingspan.workflow.search.trials import Trial, reason
+from wingspan.workflow.select.leaderboard import Outcome
 
 log = logging.getLogger(__name__)
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from wingspan.data.labels import Classes
-from wingspan.data.pixels import PixelSchema
-from wingspan.data.schema import Schema
+from wingspan.data.draft import Draft
+from wingspan.data.media.export import add_pixels
+from wingspan.data.media.pixels import PixelSchema
+from wingspan.data.table.export import add_table
+from wingspan.data.table.schema import Schema
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.graph import Shape
 from wingspan.model.content import Content
-from wingspan.model.export.draft import Draft
-from wingspan.model.export.pixels import add_pixels
 from wingspan.model.export.recordings import add_recording, streaming_graph
-from wingspan.model.export.table import add_table
+from wingspan.tasks.labels import Classes
 
 __all__ = ["streaming_graph", "whole_graph"]
 

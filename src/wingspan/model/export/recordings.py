@@ -6,16 +6,16 @@ import numpy as np
 import onnx
 from onnx.helper import set_model_props
 
-from wingspan.data.labels import Classes
-from wingspan.data.series import SeriesSchema
-from wingspan.data.video import VideoSchema
+from wingspan.data.draft import Draft
+from wingspan.data.media.export import add_resized
+from wingspan.data.media.video import VideoSchema
+from wingspan.data.series.schema import SeriesSchema
+from wingspan.data.table.export import add_columns
 from wingspan.graph import Graph, Shape, add_prefix
 from wingspan.model.content import Content
-from wingspan.model.export.draft import Draft
-from wingspan.model.export.pixels import add_resized
-from wingspan.model.export.table import add_columns
 from wingspan.streaming import Program
 from wingspan.streaming.portable import portable_graph
+from wingspan.tasks.labels import Classes
 
 
 def streaming_graph(content: Content, program: Program) -> bytes:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.digest import Digest
-from wingspan.data.numbers import Index
-from wingspan.data.ranks import Ranks
+from wingspan.arrays import Index
 from wingspan.data.store import subset
-from wingspan.data.text import text_spans
+from wingspan.data.table.text import text_spans
 from wingspan.evaluation.splits import Fold, make_folds
+from wingspan.features.quantile_bins import Ranks
+from wingspan.features.text_scores import Digest
 from wingspan.launch import place
-from wingspan.workflow.clock import Clock
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
+from wingspan.workflow.search.budget import Clock
 
 Steps = list[Any]  # Transformers, then a learner. Each has `to_onnx`.
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.design import Design
 from wingspan.dense import DenseClassifier, DenseRegressor
+from wingspan.features.design import Design
 from wingspan.workflow.candidates.base import (
     TOLERANCE,
     Candidate,

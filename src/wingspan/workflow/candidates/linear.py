@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from wingspan import linear
-from wingspan.data.design import Design
 from wingspan.errors import OptionError
+from wingspan.features.design import Design
 from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps, dense_width
 from wingspan.workflow.problem import Problem
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.labels import Classes
 from wingspan.nets import NetClassifier, NetRegressor
 from wingspan.nets.isolation import choose_device
 from wingspan.nets.settings import table_epochs
+from wingspan.tasks.labels import Classes
 from wingspan.workflow.candidates.base import TOLERANCE, Candidate, Context, Setup, Steps
 
 LAYOUTS = {"table": "NC", "image": "NHWC", "volume": "NDHWC"}

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.labels import Classes
 from wingspan.data.store import subset
 from wingspan.errors import OptionError
 from wingspan.linear import LeastSquaresRegressor, LogisticClassifier
 from wingspan.model import load
 from wingspan.nets import PretrainedFeatures, Weights, pretrained
+from wingspan.tasks.labels import Classes
 from wingspan.workflow.candidates import net_recipes
 from wingspan.workflow.candidates.base import TOLERANCE, Candidate, Context, Setup, Steps
 

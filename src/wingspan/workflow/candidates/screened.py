@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from wingspan.data.numbers import Floats
+from wingspan.arrays import Floats
 from wingspan.evaluation.variables import standardised
 from wingspan.graph import Graph
 from wingspan.workflow.candidates.base import Candidate, Setup, Steps

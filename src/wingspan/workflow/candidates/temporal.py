@@ -6,12 +6,12 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from wingspan.data.labels import Classes
-from wingspan.data.series import SeriesSchema
-from wingspan.data.video import VideoSchema
+from wingspan.data.media.video import VideoSchema
+from wingspan.data.series.schema import SeriesSchema
 from wingspan.errors import MissingExtraError
 from wingspan.evaluation.splits import Fold
 from wingspan.linear import LeastSquaresRegressor, LogisticClassifier
+from wingspan.tasks.labels import Classes
 from wingspan.temporal.baseline import WindowStatistics
 from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps
 from wingspan.workflow.problem import Problem

@@ -58,7 +58,7 @@ def _other_settings(problem: Problem) -> dict[str, dict[str, Any]]:
 
 
 def _has_pairs(problem: Problem) -> bool:
-    from wingspan.trees.pairs import measurements
+    from wingspan.features.pairs import measurements
 
     is_telling = len(problem.y) >= 1000 and problem.outputs <= 30
     return is_telling and len(measurements(problem.x, problem.kinds)) >= 2
@@ -140,7 +140,7 @@ def _build_forest(settings: Mapping[str, Any], setup: Setup) -> Steps:
 
 def _first_steps(settings: Mapping[str, Any], setup: Setup) -> tuple[Steps, list[str], Any]:
     """Also the kinds of the columns before any pairs, and the learner's own settings."""
-    from wingspan.trees.pairs import Pairs
+    from wingspan.features.pairs import Pairs
 
     (steps, kinds), own = setup.digested(), dict(settings)
     return steps + [Pairs(kinds, setup.seed)] * own.pop(_PAIRS, False), kinds, own

@@ -9,21 +9,21 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from wingspan.data.labels import Classes, infer_task, learn_classes
-from wingspan.data.notation import Notation
-from wingspan.data.survey import Sample, Seen, Survey
-from wingspan.data.table import concatenate
+from wingspan.data.table.cells import concatenate
+from wingspan.data.table.notation import Notation
 from wingspan.errors import counted
 from wingspan.evaluation.findings import Finding
+from wingspan.tasks.labels import Classes, infer_task, learn_classes
 from wingspan.workflow import problem as in_memory
 from wingspan.workflow.chunked.large import Large
 from wingspan.workflow.chunked.passes import check_stop, start_passes
 from wingspan.workflow.chunked.planning import plan_survey
-from wingspan.workflow.cluster import connect
-from wingspan.workflow.lab import Progress
+from wingspan.workflow.chunked.survey import Sample, Seen, Survey
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
-from wingspan.workflow.workers import require_table
+from wingspan.workflow.search.cluster import connect
+from wingspan.workflow.search.scheduler import Progress
+from wingspan.workflow.search.workers import require_table
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from wingspan.data.notation import Notation
-from wingspan.data.numbers import Floats
-from wingspan.data.schema import canonical
-from wingspan.data.survey import Sample
-from wingspan.data.table import Table
+from wingspan.arrays import Floats
+from wingspan.data.table.cells import Table
+from wingspan.data.table.notation import Notation
+from wingspan.data.table.schema import canonical
 from wingspan.evaluation.copies import Hashes, row_hashes
 from wingspan.evaluation.roles import Roles
 from wingspan.evaluation.splits import Fold, make_folds
+from wingspan.workflow.chunked.survey import Sample
 from wingspan.workflow.problem import Problem
 
 _MANY_GROUPS = 200  # With fewer, a single fold's score depends too much on which it got.

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.notation import Notation
-from wingspan.data.schema import Schema
-from wingspan.data.survey import Survey
+from wingspan.data.table.notation import Notation
+from wingspan.data.table.schema import Schema
 from wingspan.linear.chunks import FIXED
 from wingspan.workflow.candidates.base import Candidate
 from wingspan.workflow.chunked.holdout import Holdout
@@ -17,11 +16,12 @@ from wingspan.workflow.chunked.passes import start_passes
 from wingspan.workflow.chunked.planning import SUMMED, is_summed
 from wingspan.workflow.chunked.store import Encoder, Store
 from wingspan.workflow.chunked.summing import Summing
-from wingspan.workflow.jobs import Job, job_key
-from wingspan.workflow.lab import Lab, Progress
+from wingspan.workflow.chunked.survey import Survey
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
-from wingspan.workflow.ranking import Outcome
+from wingspan.workflow.search.jobs import Job, job_key
+from wingspan.workflow.search.scheduler import Lab, Progress
+from wingspan.workflow.select.leaderboard import Outcome
 
 log = logging.getLogger(__name__)
 

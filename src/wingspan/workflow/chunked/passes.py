@@ -9,8 +9,8 @@ from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from wingspan import pacing
-from wingspan.workflow.cluster import Cluster, join
 from wingspan.workflow.options import Options
+from wingspan.workflow.search.cluster import Cluster, join
 
 S = TypeVar("S")
 R = TypeVar("R")

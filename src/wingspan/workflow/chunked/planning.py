@@ -9,13 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from wingspan.data.collection import SUFFIXES, parts_of
-from wingspan.data.grid import Expected
-from wingspan.data.read import MAX_TABLE_BYTES, WORKBOOK, folder_files, folder_heading, table_files
-from wingspan.data.source import Source, Stretch, measure
-from wingspan.data.survey import Survey
+from wingspan.data.table.header import Expected
+from wingspan.data.table.read import (
+    MAX_TABLE_BYTES,
+    WORKBOOK,
+    folder_files,
+    folder_heading,
+    table_files,
+)
+from wingspan.data.table.source import Source, Stretch, measure
 from wingspan.errors import OptionError, counted, listing
 from wingspan.linear.chunks import can_refit
 from wingspan.workflow.candidates import dense, linear, trees
+from wingspan.workflow.chunked.survey import Survey
 from wingspan.workflow.options import Options
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from wingspan.data.design import Design
-from wingspan.data.numbers import Floats
-from wingspan.data.schema import Schema
+from wingspan.arrays import Floats
+from wingspan.data.table.schema import Schema
+from wingspan.features.design import Design
 from wingspan.workflow.chunked.store import Block
 
 _CYCLE = 24  # Levels of the longest.

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wingspan.data.labels import Classes, Target, code_labels, labelled
-from wingspan.data.notation import Notation
-from wingspan.data.numbers import Floats
-from wingspan.data.schema import Schema
-from wingspan.data.source import Source
-from wingspan.data.table import Table
+from wingspan.arrays import Floats
+from wingspan.data.table.cells import Table
+from wingspan.data.table.notation import Notation
+from wingspan.data.table.schema import Schema
+from wingspan.data.table.source import Source
 from wingspan.errors import DataError, WingspanError, listing
+from wingspan.tasks.labels import Classes, Target, code_labels, labelled
 from wingspan.workflow.chunked.holdout import Holdout
 from wingspan.workflow.chunked.passes import check_stop
 

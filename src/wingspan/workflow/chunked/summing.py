@@ -10,18 +10,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from wingspan.data.design import Design
-from wingspan.data.numbers import Floats, Index
+from wingspan.arrays import Floats, Index
+from wingspan.features.design import Design
 from wingspan.linear import chunks
 from wingspan.workflow.candidates.base import Candidate, Setup, Steps
 from wingspan.workflow.chunked.passes import Passes, StoppedError
 from wingspan.workflow.chunked.scales import Census, WholeDesign
 from wingspan.workflow.chunked.store import Block, Encoder, Store
-from wingspan.workflow.jobs import Job, Result
-from wingspan.workflow.lab import Lab, Progress
-from wingspan.workflow.study import Study
-from wingspan.workflow.training import Fitted, Trainer
-from wingspan.workflow.trials import Trial
+from wingspan.workflow.search.fold_runner import Study
+from wingspan.workflow.search.jobs import Job, Result
+from wingspan.workflow.search.scheduler import Lab, Progress
+from wingspan.workflow.search.training import Fitted, Trainer
+from wingspan.workflow.search.trials import Trial
 
 log = logging.getLogger(__name__)
 

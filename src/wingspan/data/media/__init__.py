@@ -1,0 +1,1 @@
+"""Images, volumes and video: their decoders and their schemas."""

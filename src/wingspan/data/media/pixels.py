@@ -1,0 +1,114 @@
+"""The schema of images and volumes: one size, set of channels and scale for every example."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from wingspan.data.collection import Collection, collect, part_to_read
+from wingspan.data.media.decode import decode, probe
+from wingspan.data.media.unreadable import attempt_each, without_unreadable
+from wingspan.data.schema import Examples, Request
+from wingspan.data.store import store
+from wingspan.data.table.cells import ReadOptions
+from wingspan.data.table.header import Expected
+from wingspan.data.table.notation import Notation
+from wingspan.errors import counted
+
+_DIMS = {"image": 2, "volume": 3}
+_MOST_CELLS = {"image": 256**2, "volume": 64**3}  # Larger examples are shrunk, by default.
+_CHUNK = 64
+
+
+@dataclass(frozen=True)
+class PixelSchema:
+    kind: str
+    shape: Sequence[int]  # Height and width, or three sides; then the channels.
+    dtype: str  # "uint8" or "float32".
+    range: Sequence[float]  # The least and greatest values in training.
+    targets: Sequence[str]
+    divisor: float = 257  # Of 16-bit values.
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(**saved)
+
+    def describe(self) -> list[tuple[str, str]]:
+        size = " x ".join(map(str, self.shape[:-1]))
+        use = f"{size}, {counted(self.shape[-1], 'channel')}, {self.dtype}"
+        return [(self.kind, use), *((name, "target") for name in self.targets)]
+
+    def blank(self) -> np.ndarray:
+        return np.zeros((1, *self.shape), self.dtype)
+
+    def read(self, data: Any, request: Request) -> Iterator[Examples]:
+        data = part_to_read(data, request)
+        if isinstance(data, str | Path) and Path(data).suffix.lower() == ".npy":
+            items = collect(data, self.kind, request.options, Expected(self.targets)).items
+            data = [data] if self._is_one(items) else data
+        elif isinstance(data, np.ndarray) and self._is_one(data):
+            data = data[None]
+        found, x = self.load(
+            collect(data, self.kind, request.options, Expected(self.targets)), request.options
+        )
+        yield Examples(x, found.labelled_as(self.targets), Notation(request.options))
+
+    def load(self, found: Collection, options: ReadOptions) -> tuple[Collection, Any]:
+        """The readable examples, decoded. All others are listed before anything is returned."""
+        failures: dict[int, Exception] = {}
+        decoded = attempt_each(self._decode, found.items, failures)
+        x = store(decoded, len(found.table), tuple(self.shape), self.dtype)
+        return without_unreadable(found, failures, options), x
+
+    def _decode(self, item: Any) -> np.ndarray:
+        array = decode(item, tuple(self.shape), self.divisor)
+        if array.dtype == self.dtype == "uint8":
+            return array
+        low, high = self.range
+        least, most = float(array.min()), float(array.max())
+        # The usual slip is 0 to 1 for 0 to 255, or the reverse.
+        too_small = high > 100 and 0 < max(most, -least) <= 1 and np.asarray(item).dtype.kind == "f"
+        too_small |= high > 1000 and array.dtype == np.uint8
+        reach = 1 if self.dtype == "uint8" else 30 * (high - low)
+        if too_small or least < low - reach or most > high + reach:
+            raise ValueError(
+                f"its values run from {least:.3g} to {most:.3g}, but in training from {low:.3g} to "
+                f"{high:.3g}; scale it as the training data were"
+            )
+        return array.round().clip(0, 255) if self.dtype == "uint8" else array
+
+    def _is_one(self, array: Any) -> bool:
+        """Whether an array is one example rather than a batch."""
+        dims, shape = len(self.shape) - 1, array.shape
+        channels = shape[-1] <= max(4, self.shape[-1]) or shape[0] == self.shape[-1] > 1
+        return bool(len(shape) == dims or (len(shape) == dims + 1 and channels))
+
+
+def learn_pixels(
+    found: Collection, targets: Sequence[str], side: int | None, options: ReadOptions
+) -> tuple[PixelSchema, Collection, Any]:
+    """The schema, the readable examples, and their array. `side` is the longest side wanted."""
+    dims, failures = _DIMS[found.kind], dict[int, Exception]()
+    items = found.items if found.items.dtype == object else found.items[:1]
+    headers = list(attempt_each(lambda item: probe(item, dims), items, failures))
+    if not headers:
+        without_unreadable(found, failures, replace(options, skip_unreadable=False))
+    size = np.median([header.shape[:-1] for header in headers], axis=0)
+    shrink = min(1, (_MOST_CELLS[found.kind] / size.prod()) ** (1 / dims))
+    size = np.maximum(1, np.round(size * (side / size.max() if side else shrink))).astype(int)
+    shape = (*size.tolist(), max(header.shape[-1] for header in headers))
+    if all(header.is_bytes for header in headers):
+        schema = PixelSchema(found.kind, shape, "uint8", (0, 255), targets)
+        return schema, *schema.load(found, options)
+    divisor = 257 if any(header.is_bytes for header in headers) else 1
+    schema = PixelSchema(found.kind, shape, "float32", (-math.inf, 0), targets, divisor)
+    found, x = schema.load(found, options)
+    chunks = (x[start : start + _CHUNK] for start in range(0, len(x), _CHUNK))
+    ends = np.array([(chunk.min(), chunk.max()) for chunk in chunks])
+    return replace(schema, range=(float(ends.min()), float(ends.max()))), found, x

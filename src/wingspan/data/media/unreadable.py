@@ -1,0 +1,60 @@
+"""Reading many files, so that all which fail are listed together."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from multiprocessing.pool import ThreadPool
+from typing import Any, TypeVar
+
+import numpy as np
+
+from wingspan.data.collection import Collection
+from wingspan.data.media.decode import UNREADABLE
+from wingspan.data.table.cells import ReadOptions
+from wingspan.errors import DataError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_CHUNK = 64
+
+
+def attempt_each(
+    read: Callable[[Any], T], items: Any, failures: dict[int, Exception]
+) -> Iterator[T]:
+    """What `read` makes of each item, in order. Where it fails, `failures` gets the reason."""
+
+    def attempt(i: int) -> list[T]:
+        try:
+            return [read(items[i])]
+        except UNREADABLE as error:
+            failures[i] = error
+            return []
+
+    with ThreadPool() as pool:
+        for start in range(0, len(items), _CHUNK):
+            rows = range(start, min(start + _CHUNK, len(items)))
+            results = pool.map(attempt, rows) if items.dtype == object else map(attempt, rows)
+            yield from (value for result in results for value in result)
+
+
+def without_unreadable(
+    found: Collection, failures: Mapping[int, Exception], options: ReadOptions
+) -> Collection:
+    if not failures:
+        return found
+    table = found.table
+    names = table.texts("file") if "file" in table.columns else [f"example {n}" for n in table.rows]
+    shown = sorted(failures)[: None if "file" in table.columns else 10]
+    lines = "".join(f"\n  {names[i]}: {_reason(failures[i])}" for i in shown)
+    message = f"{table.source}: {len(failures):,} of {len(table):,} cannot be read:{lines}\n"
+    if len(failures) == len(table):
+        raise DataError(message + f"What is needed here is {found.kind} data.")
+    if not options.skip_unreadable:
+        raise DataError(message + "Mend or remove them, or pass --skip-unreadable.")
+    log.warning(message + "They are left out.")
+    return found.take(np.setdiff1d(np.arange(len(table)), list(failures)))
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

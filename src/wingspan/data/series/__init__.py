@@ -1,0 +1,1 @@
+"""Sensor recordings: their schema, and the timeline that holds them."""

@@ -1,0 +1,258 @@
+"""The schema of sensor recordings: from a table or arrays to a timeline."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from wingspan.arrays import Floats, Index
+from wingspan.data.collection import Collection, collect, part_to_read
+from wingspan.data.schema import Examples, Request
+from wingspan.data.series.sampling import BLOCK, Sampling
+from wingspan.data.series.timeline import Timeline, clips
+from wingspan.data.table.cells import POSITION, RECORDING, Table
+from wingspan.data.table.frames import with_index
+from wingspan.data.table.notation import Notation
+from wingspan.data.table.schema import Schema
+from wingspan.errors import DataError, counted, listing
+
+log = logging.getLogger(__name__)
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The rows of a table as recordings."""
+
+    order: Index  # The rows, recording after recording, each in the order of time.
+    recording: Index  # In that order, as are the steps.
+    steps: Floats | None  # The time since the row before; NaN where a recording begins.
+    times: Floats | None = None
+
+    @property
+    def begins(self) -> np.ndarray:
+        return np.asarray(np.diff(self.recording, prepend=-1) > 0)
+
+
+def lay_out(table: Table, keys: Sequence[str], times: Floats | None) -> Layout:
+    """Rows that agree on `keys` are one recording, unless its clock starts again."""
+    key = np.zeros(len(table), np.intp)
+    for name in filter(table.columns.__contains__, ["file"] * table.joined + list(keys)):
+        codes, texts = table.levels(name)
+        _, first, key = np.unique(key * len(texts) + codes, return_index=True, return_inverse=True)
+        key = np.argsort(np.argsort(first))[key]  # In the order in which they first appear.
+    order = np.argsort(key, kind="stable")
+    begins = np.diff(key[order], prepend=-1) > 0
+    if times is None:
+        return Layout(order, np.cumsum(begins) - 1, None)
+    bounds = np.append(np.flatnonzero(begins), len(order))
+    for start, stop in pairwise(bounds):
+        rows = order[start:stop]
+        if _is_disordered(times[rows]):
+            order[start:stop] = rows[np.argsort(times[rows], kind="stable")]
+    steps = np.diff(times[order], prepend=np.nan)
+    begins |= steps < 0
+    return Layout(order, np.cumsum(begins) - 1, np.where(begins, np.nan, steps), times[order])
+
+
+def _is_disordered(times: Floats) -> bool:
+    """Whether rows are out of order. A clock that restarts falls seldom and far, or repeats."""
+    steps = np.diff(times)
+    falls = -steps[steps < 0]
+    if not len(falls) or len(np.unique(times)) <= 0.99 * len(times):
+        return False
+    return bool(len(falls) > 0.3 * len(steps) or falls.max() <= 4 * np.median(np.abs(steps)))
+
+
+@dataclass(frozen=True)
+class SeriesSchema:
+    channels: Schema  # Columns of numbers.
+    targets: Sequence[str]
+    keys: Sequence[str]  # The columns that tell recordings apart.
+    clock: str | None
+    clock_is_date: bool
+    sampling: Sampling | None
+    fill: Sequence[float]  # For a channel that has not yet had a value.
+    per_sample: bool  # Or else each recording is one example.
+    window: int
+    horizon: int  # How many samples ahead the target lies; 0 unless forecasting.
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.channels.columns]
+
+    @property
+    def fed_back(self) -> list[int]:
+        """In a forecast, the channel that holds each target's present value."""
+        return [self.names.index(name) for name in self.targets] if self.horizon else []
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        sampling = saved["sampling"] and Sampling(**saved["sampling"])
+        return cls(
+            **{**saved, "channels": Schema.from_json(saved["channels"]), "sampling": sampling}
+        )
+
+    def describe(self) -> list[tuple[str, str]]:
+        use = f"{counted(len(self.fill), 'channel')}, a window of {counted(self.window, 'sample')}"
+        use += f", one every {self.sampling.period:.4g}" if self.sampling else ""
+        use += f", {self.horizon} ahead" if self.horizon else ""
+        use += ", a label per " + ("sample" if self.per_sample else "recording")
+        return [("series", use), *self.channels.describe()]
+
+    def blank(self) -> Timeline:
+        return clips(np.array([self.fill], np.float32), np.ones(1, np.intp))
+
+    def read(self, data: Any, request: Request) -> Iterator[Examples]:
+        notation = Notation(request.options, self.channels.habits)
+        data = with_index(data, [*self.keys, self.clock])
+        found = collect(
+            part_to_read(data, request), "series", request.options, self.channels.expected
+        )
+        table = found.labelled_as(self.targets)
+        if found.items is None:
+            table = self.align(table, self.channels.may_use_positions(data, request.options))
+        found = self.arrange(replace(found, table=table), notation, request.scoring)
+        yield Examples(found.items, found.table, notation, self.persistence(found.items))
+
+    def align(self, table: Table, may_use_positions: bool) -> Table:
+        if not table.named and len(table.columns) == len(self.fill) and not self.clock:
+            return replace(
+                table, columns=dict(zip(self.names, table.columns.values(), strict=True))
+            )
+        own = replace(table, columns={name: table.columns[name] for name in table.own_names})
+        aligned = self.channels.align(own, may_use_positions).columns
+        added = {k: v for k, v in table.columns.items() if k not in own.columns}
+        table = replace(table, columns={**aligned, **added})
+        if self.clock and self.clock not in table.columns:
+            raise DataError(
+                f"{table.source} lacks the time column {self.clock!r}, without which its sampling "
+                "rate and gaps cannot be checked."
+            )
+        return table
+
+    def parse(self, table: Table, notation: Notation) -> tuple[Floats, Floats | None]:
+        """The channels, with NaN for a blank, and the times."""
+        parsed = self.channels.parse(table, notation)
+        for name, values in parsed.items():
+            if (large := np.abs(values) > _LARGEST).any():
+                raise table.fault(name, int(large.argmax()), "is too large for single precision.")
+        values = np.column_stack([parsed[name] for name in self.names])
+        return values, notation.times(table, self.clock, self.clock_is_date) if self.clock else None
+
+    def persistence(self, x: Timeline) -> Floats | None:
+        """In a forecast, the prediction "same as now"."""
+        return x.frames[x.last][:, self.fed_back].astype(np.float64) if self.horizon else None
+
+    def arrange(
+        self, found: Collection, notation: Notation, scoring: bool, layout: Layout | None = None
+    ) -> Collection:
+        """A timeline as the items, and a table with a row for each of its examples."""
+        if found.items is not None:
+            return self._from_arrays(found)
+        table = found.table
+        values, times = self.parse(table, notation)
+        layout = layout or lay_out(table, self.keys, times)
+        values, begins, breaks = values[layout.order], layout.begins, layout.begins
+        if self.sampling and layout.steps is not None:
+            breaks = begins | self.sampling.breaks(layout.steps)
+            self._check_rates(self.sampling, table, layout)
+        frames, starts = self._filled(values, breaks), np.flatnonzero(breaks)
+        if not self.per_sample:
+            if self.keys and not any(map(table.find, self.keys)) and not table.joined:
+                log.warning(f"{table.source} lacks {listing(self.keys)}, so it is one recording.")
+            x = clips(frames, np.bincount(layout.recording), starts)
+            return replace(found, table=table.take(self._label_rows(table, layout)), items=x)
+
+        place = np.argsort(layout.order)
+        columns = {
+            **table.columns,
+            RECORDING: pa.array(layout.recording[place]),
+            POSITION: pa.array(place),
+        }
+        x = Timeline(frames, starts, place, place)
+        if not (self.horizon and scoring):
+            return replace(found, table=replace(table, columns=columns), items=x)
+        # The answer for a row is the target some rows on, if no gap lies between.
+        segment, ahead = np.cumsum(breaks), np.minimum(place + self.horizon, len(place) - 1)
+        for name, channel in zip(self.targets, self.fed_back, strict=True):
+            columns[name] = pa.array(values[ahead, channel], from_pandas=True)
+        reached = (ahead == place + self.horizon) & (segment[ahead] == segment[place])
+        if not reached.any():
+            raise DataError(f"{table.source} has no unbroken stretch longer than --horizon.")
+        return replace(found, table=replace(table, columns=columns), items=x).take(
+            np.flatnonzero(reached)
+        )
+
+    def _from_arrays(self, found: Collection) -> Collection:
+        recordings = [
+            as_recording(found.items[i], i, len(self.fill)) for i in range(len(found.table))
+        ]
+        lengths = np.array(list(map(len, recordings)))
+        breaks = np.isin(np.arange(lengths.sum()), np.cumsum(lengths) - lengths)
+        x = clips(self._filled(np.concatenate(recordings), breaks), lengths)
+        if not self.per_sample:
+            return replace(found, items=x)
+        every, table = np.arange(len(breaks)), found.table.take(x.owners())
+        return replace(found, table=table, items=replace(x, first=every, last=every))
+
+    def _filled(self, values: Floats, breaks: np.ndarray) -> np.ndarray:
+        """A blank holds the channel's last value, as it must when streaming."""
+        known = ~np.isnan(values) | breaks[:, None]
+        latest = np.maximum.accumulate(np.where(known, np.arange(len(values))[:, None], 0))
+        held = np.take_along_axis(values, latest, axis=0)
+        return np.where(np.isnan(held), self.fill, held).astype(np.float32)
+
+    def _label_rows(self, table: Table, layout: Layout) -> Index:
+        """For each recording, its first row that has a label, or else its first."""
+        blank = np.zeros(len(table), bool)
+        if self.targets[0] in table.columns:
+            codes, texts = table.levels(self.targets[0])
+            blank = np.array([not text for text in texts])[codes[layout.order]]
+            labelled = codes[layout.order][~blank]
+            if (
+                changes := (np.diff(labelled) != 0) & (np.diff(layout.recording[~blank]) == 0)
+            ).any():
+                raise table.fault(
+                    self.targets[0],
+                    int(layout.order[~blank][changes.argmax() + 1]),
+                    "differs from the row before, but this model has one label per recording. "
+                    f"Recordings are told apart by {listing(self.keys) or 'their files'}.",
+                )
+        return np.asarray(layout.order[np.lexsort((blank, layout.recording))[layout.begins]])
+
+    def _check_rates(self, sampling: Sampling, table: Table, layout: Layout) -> None:
+        assert layout.steps is not None
+        starts = np.flatnonzero(layout.begins)
+        for start, steps in zip(starts, np.split(layout.steps, starts[1:]), strict=True):
+            if len(steps) <= 5:
+                continue
+            sampling.check(steps[1:], f"The recording at {table.place(layout.order[start])}")
+            for first in range(1, len(steps) - BLOCK + 1, BLOCK):
+                where = f"The stretch at {table.place(layout.order[start + first])}"
+                if not sampling.check(steps[first : first + BLOCK], where, refuse=False):
+                    break
+        sampling.check(layout.steps[~layout.begins], table.source)
+
+
+def as_recording(item: Any, position: int, channels: int | None = None) -> Floats:
+    """An array of shape (time, channel), without the rows of NaN that pad its end."""
+    array = np.asarray(item)
+    if array.ndim != 2 or array.dtype.kind not in "buif" or channels not in (None, array.shape[1]):
+        raise DataError(
+            f"Recording {position + 1} is {array.dtype} of shape {array.shape}, where numbers of "
+            f"shape (time, {channels or 'channel'}) are needed."
+        )
+    values = array.astype(np.float64)
+    present = np.flatnonzero(~np.isnan(values).all(axis=1))
+    if not len(present) or (np.abs(values) > _LARGEST).any():
+        raise DataError(f"Recording {position + 1} is empty, or holds infinite values.")
+    return values[: present[-1] + 1]

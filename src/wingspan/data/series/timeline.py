@@ -1,0 +1,92 @@
+"""Recordings laid end to end, and the examples that they hold.
+
+A temporal model answers at every frame, from that frame and those before it in its *segment*: an
+unbroken stretch of one recording. An example is a span of frames, and its prediction is the mean
+answer over them. So a clip spans a recording, and a labelled sample spans one frame.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wingspan.arrays import Index
+
+
+@dataclass(frozen=True)
+class Timeline:
+    frames: Any  # In memory or on disk.
+    starts: Index  # Of the segments.
+    first: Index  # Each example's first and last frame.
+    last: Index
+    shown: np.ndarray | None = None  # For how many of the source's frames each answer stands.
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def __getitem__(self, rows: Index) -> Self:
+        """The same frames, with only these examples."""
+        return replace(self, first=self.first[rows], last=self.last[rows])
+
+    @property
+    def size(self) -> int:
+        return int(self.frames.size)
+
+    @property
+    def has_clips(self) -> bool:
+        return bool((self.first < self.last).any())
+
+    def owners(self) -> Index:
+        """For each frame, its example, or -1."""
+        lengths = self.last - self.first + 1
+        example = np.repeat(np.arange(len(self)), lengths)
+        offset = np.arange(len(example)) - (np.cumsum(lengths) - lengths)[example]
+        owners = np.full(len(self.frames), -1)
+        owners[self.first[example] + offset] = example
+        return owners
+
+    def segments(self) -> Iterator[tuple[int, int]]:
+        """The start and stop of each segment, as far as the examples reach into it."""
+        owned = np.flatnonzero(self.owners() >= 0)
+        segment = np.searchsorted(self.starts, owned, side="right") - 1
+        is_last = np.append(segment[1:] > segment[:-1], True)
+        starts, stops = self.starts[segment[is_last]], owned[is_last] + 1
+        return zip(starts.tolist(), stops.tolist(), strict=True)
+
+    def glimpses(self) -> Iterator[np.ndarray]:
+        """Some frames from all over each example, enough to tell it from any but a copy."""
+        for places in np.linspace(self.first, self.last, 16, axis=1).astype(np.intp):
+            yield self.frames[places]
+
+    def windows(self, ends: Index, length: int) -> np.ndarray:
+        """The frames that lead up to each of `ends`. Before a segment, its first frame repeats."""
+        starts = self.starts[np.searchsorted(self.starts, ends, side="right") - 1]
+        places = np.maximum(ends[:, None] + np.arange(1 - length, 1), starts[:, None])
+        return np.asarray(self.frames[places])
+
+    def pool(self, answer: Callable[[int, int], np.ndarray]) -> NDArray[np.float64]:
+        """Each example's prediction, where `answer(start, stop)` gives a row for each frame."""
+        owners, mass = self.owners(), np.zeros((len(self), 1))
+        sums = None
+        for start, stop in self.segments():
+            answers, owner = answer(start, stop), owners[start:stop]
+            sums = np.zeros((len(self), answers.shape[1])) if sums is None else sums
+            owned = owner >= 0
+            weights = np.ones(stop - start) if self.shown is None else self.shown[start:stop]
+            np.add.at(sums, owner[owned], (answers * weights[:, None])[owned])
+            np.add.at(mass[:, 0], owner[owned], weights[owned])
+        assert sums is not None
+        return sums / mass
+
+
+def clips(frames: Any, lengths: Index, starts: Index | None = None) -> Timeline:
+    """One example for each recording."""
+    first = np.cumsum(lengths) - lengths
+    return Timeline(frames, first if starts is None else starts, first, first + lengths - 1)
+
+
+def hold(answers: np.ndarray, stride: int, length: int) -> np.ndarray:
+    """From an answer at every `stride`-th frame to one at each."""
+    return np.repeat(answers, stride, axis=0)[:length]

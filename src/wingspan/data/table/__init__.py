@@ -1,0 +1,1 @@
+"""Tables: their readers, their column types and their schema."""

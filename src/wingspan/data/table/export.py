@@ -1,0 +1,114 @@
+"""`Schema.encode` as a graph: from one input for each column to the schema's matrix."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from wingspan.data.draft import Draft
+from wingspan.data.table.dates import DAY
+from wingspan.data.table.export_text import add_lookup, add_text, add_trimmed
+from wingspan.data.table.numbers import GAPS
+from wingspan.data.table.schema import Column, Schema
+from wingspan.errors import listing
+from wingspan.graph import Graph
+
+_INPUTS = {
+    "number": (np.float64, "A number; NaN for a gap"),
+    "category": (object, "A category; empty for a gap"),
+    "date": (np.float64, "Seconds since 1970-01-01 00:00; NaN for a gap"),
+    "text": (object, "Free text; empty for a gap"),
+}
+_NOTES = {
+    "category": "A category matches as in training, or in lower, upper or title case, with or "
+    "without spaces around it. Any other spelling is read as unknown, without a warning: {}.",
+    "date": "Dates are not parsed. Give seconds since 1970; a time without a zone is UTC: {}.",
+    "text": "Text is cut into words by ONNX Runtime's own operator, com.microsoft.Tokenizer, which "
+    "other runtimes may lack: {}.",
+}
+# The calendar repeats after 400 years. These are the days on which its months start, from 1970.
+_MONTH_STARTS = np.arange(4801).astype("M8[M]").astype("M8[D]").astype(np.int64)
+
+
+def add_table(draft: Draft, schema: Schema) -> str:
+    graph, cells = draft.graph, add_columns(draft, schema, "batch")
+    categories = [column.name for column in schema.columns if column.type == "category"]
+    if categories:  # Trimmed together, which takes fewer nodes.
+        joined = graph.op("Concat", *(cells[name] for name in categories), axis=1)
+        trimmed = add_trimmed(graph, joined)
+        split = graph.multi_op("Split", len(categories), trimmed, [1] * len(categories), axis=1)
+        cells |= zip(categories, split, strict=True)
+    features = []
+    for column in schema.columns:
+        value = cells[column.name]
+        if column.type == "category":
+            features.append(add_lookup(graph, value, _spellings(column), np.nan))
+        elif column.type == "date":
+            features += _add_date_parts(graph, value, column.parts)
+        else:
+            features += add_text(graph, value, column) if column.type == "text" else [value]
+    return graph.op("Concat", *features, axis=1)
+
+
+def add_columns(draft: Draft, schema: Schema, axis: str) -> dict[str, str]:
+    """Add the inputs, in the training table's order, and return each in the shape (rows, 1)."""
+    place = {name: position for position, name in enumerate(schema.layout)}
+    columns, cells = sorted(schema.columns, key=lambda column: place[column.name]), {}
+    for column in columns:
+        dtype, meaning = _INPUTS[column.type]
+        more = {"levels": column.levels} if column.type == "category" else {}
+        more |= {"unit": column.unit} if column.unit else {}
+        value = draft.input(column.name, dtype, [axis], meaning, **more)
+        cells[column.name] = draft.graph.op("Unsqueeze", value, [1])
+    if units := [f"{column.name} in {column.unit}" for column in columns if column.unit]:
+        draft.notes.append(
+            f"Give numbers without their unit, such as 12 for 12%: {listing(units)}."
+        )
+    for kind, note in _NOTES.items():
+        if names := [column.name for column in columns if column.type == kind]:
+            draft.notes.append(note.format(listing(names)))
+    return cells
+
+
+def _spellings(column: Column) -> dict[str, float]:
+    """The codes that `predict` gives to the usual ways of writing each level, and a gap."""
+    texts = {"NaN", "NaT"}
+    for level in [*column.levels, *GAPS]:
+        for text in (level, unicodedata.normalize("NFD", level)):
+            texts |= {text, text.lower(), text.upper(), text.title(), text.capitalize()}
+        if level.removeprefix("-").isdecimal():  # As a program that took it for a number has it.
+            texts |= {bare + end for bare in (level, level.lstrip("0")) for end in ("", ".0")}
+    codes = {text: column.code(text) for text in sorted(texts)}
+    return {text: float(code) for text, code in codes.items() if not np.isnan(code)}
+
+
+def _add_date_parts(graph: Graph, seconds: str, parts: Sequence[str]) -> list[str]:
+    gap = graph.op("IsNaN", seconds)
+    known = graph.op("Where", gap, 0.0, seconds)
+
+    def whole(unit: float) -> str:
+        return graph.cast(graph.op("Floor", graph.op("Div", known, unit)), np.int64)
+
+    def start(month: str) -> str:
+        return graph.op("Gather", _MONTH_STARTS, month)
+
+    days = whole(float(DAY))
+    day = graph.op("Mod", days, _MONTH_STARTS[-1])
+    # Months of the mean length, counted from half a month back, give this one or the one before.
+    guess = graph.op("Div", graph.op("Mul", graph.op("Sub", day, 15), 4800), _MONTH_STARTS[-1])
+    is_next = graph.op("GreaterOrEqual", day, start(graph.op("Add", guess, 1)))
+    months = graph.op("Add", guess, graph.cast(is_next, np.int64))
+    month = graph.op("Mod", months, 12)
+    counts = {
+        "day_of_year": graph.op("Sub", day, start(graph.op("Sub", months, month))),
+        "day_of_month": graph.op("Sub", day, start(months)),
+        "month": month,
+        "weekday": graph.op("Mod", graph.op("Add", days, 3), 7),
+        "hour": graph.op("Mod", whole(3600.0), 24),
+    }
+    return [
+        graph.op("Div", seconds, float(DAY))
+        if part == "trend"
+        else graph.op("Where", gap, seconds, graph.cast(counts[part], np.float64))
+        for part in parts
+    ]

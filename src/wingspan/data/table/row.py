@@ -1,0 +1,97 @@
+"""One row of plain Python values as a schema's matrix, without the cost of building a table.
+
+This decides nothing. Whatever needs a message, or could be read in two ways, is left to
+`Schema.read`, which gives the same numbers for the rest.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from wingspan.arrays import Floats
+from wingspan.data.table.dates import PARTS
+from wingspan.data.table.numbers import GAPS, LARGEST
+from wingspan.data.table.schema import Column, Schema
+
+_ISO = re.compile(r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?Z?)?")
+
+Features = Sequence[float] | Floats | None
+
+
+def encode_row(schema: Schema, data: Any) -> Floats | None:
+    """None unless `data` is one row whose every cell is plain."""
+    cells, features = _cells(schema, data), list[float]()
+    for column in schema.columns:
+        if column.name not in cells:
+            return None
+        value = cells[column.name]
+        if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+            value = value.item()
+        is_gap = value is None or value is pd.NA or value is pd.NaT
+        is_gap = is_gap or (isinstance(value, float) and value != value)
+        found = _READERS[column.type](column, "" if is_gap else value)
+        if found is None:
+            return None
+        features.extend(found)
+    return np.array([features], np.float64)
+
+
+def _cells(schema: Schema, data: Any) -> Mapping[Any, Any]:
+    if isinstance(data, list) and len(data) == 1 and isinstance(data[0], dict):
+        data = data[0]
+    if isinstance(data, dict):  # Unless it holds columns.
+        return data if all(map(pd.api.types.is_scalar, data.values())) else {}
+    if isinstance(data, pd.Series):
+        return dict(data.to_dict())
+    if isinstance(data, pd.DataFrame) and len(data) == 1 and data.columns.is_unique:
+        return dict(zip(data.columns.tolist(), data.to_numpy(object)[0], strict=True))
+    if type(data) is np.ndarray and data.dtype.kind in "fiu":
+        names = [name for name in schema.layout if name not in schema.targets]
+        if data.shape == (1, len(names)):
+            return dict(zip(names, data[0].tolist(), strict=True))
+    return {}
+
+
+def _number(column: Column, value: Any) -> Features:
+    if isinstance(value, str):
+        return None if value else [np.nan]
+    is_plain = isinstance(value, float | int) and abs(value) < LARGEST
+    return [value] if is_plain and column.unit != "%" else None
+
+
+def _category(column: Column, value: Any) -> Features:
+    if not isinstance(value, str | int):
+        return None
+    text = str(value).strip()
+    code = column.code(text)
+    return [code] if code == code or text.lower() in GAPS else None
+
+
+def _date(column: Column, value: Any) -> Features:
+    if isinstance(value, str):
+        if not _ISO.fullmatch(value):
+            return None if value else [np.nan] * len(column.parts)
+        try:
+            value = datetime.fromisoformat(value)
+        except ValueError:
+            return None
+    if type(value) is date:
+        value = datetime(value.year, value.month, value.day)
+    if not isinstance(value, datetime):
+        return None
+    seconds = np.array([(value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()])
+    return [PARTS[part](seconds)[0] for part in column.parts]
+
+
+def _text(column: Column, value: Any) -> Features:
+    if not isinstance(value, str):
+        return None
+    return np.asarray(column.ngrams(pa.array([value], pa.large_string()))[0])
+
+
+_READERS = {"number": _number, "category": _category, "date": _date, "text": _text}

@@ -1,0 +1,84 @@
+"""Sums, differences and ratios of two columns, along which a tree can then cut."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+import onnx
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+
+from wingspan.arrays import Floats
+from wingspan.graph import Graph
+
+_ROWS = 4000  # That the pairs are chosen on.
+_MOST_COLUMNS, _MOST_PAIRS = 10, 20
+_LEAST_VALUES = 25
+_SUM, _DIFFERENCE, _RATIO = 1, -1, 0  # The factor on the second column.
+
+
+def measurements(X: Floats, kinds: Sequence[str]) -> list[int]:
+    """The columns that are numbers with many values."""
+    few, numbers = X[:: 1 + len(X) // _ROWS], np.flatnonzero(np.array(kinds) == "number").tolist()
+    return [j for j in numbers if len(np.unique(few[:, j])) >= _LEAST_VALUES]
+
+
+class Pairs(TransformerMixin, BaseEstimator):
+    """Appends the pairs that a small forest splits on most.
+
+    `kinds` is the schema's, and y holds class codes or, in two dimensions, values. A ratio is given
+    as a / (|a| + |b|), which orders positive rows as a / b does and is bounded.
+    """
+
+    def __init__(self, kinds: Sequence[str], random_state: int = 0) -> None:
+        self.kinds = kinds
+        self.random_state = random_state
+
+    def fit(self, X: Floats, y: np.ndarray) -> Self:
+        rows = np.random.default_rng(self.random_state).permutation(len(X))[:_ROWS]
+        X, y = X[rows], y[rows]
+        columns = measurements(X, self.kinds)
+        if len(columns) > _MOST_COLUMNS:
+            used = self._use(X, y, 10)
+            columns = sorted(columns, key=lambda j: -used[j])[:_MOST_COLUMNS]
+        pairs = []
+        for a, b in combinations(columns, 2):
+            # Otherwise the wider column would drown the other.
+            if 1 / 8 < np.nanstd(X[:, a]) / np.nanstd(X[:, b]) < 8:
+                pairs += [(a, b, _SUM), (a, b, _DIFFERENCE)]
+            if np.nanmin(X[:, [a, b]]) > 0:
+                pairs.append((a, b, _RATIO))
+        self.pairs_ = np.array(pairs, np.int64).reshape(-1, 3)
+        if len(pairs) > _MOST_PAIRS:
+            used = self._use(self.transform(X), y, 20)[X.shape[1] :]
+            self.pairs_ = self.pairs_[np.argsort(-used, kind="stable")[:_MOST_PAIRS]]
+        return self
+
+    def transform(self, X: Floats) -> Floats:
+        first, second, factor = self.pairs_.T
+        a, b = X[:, first], X[:, second]
+        size = np.where(factor == _RATIO, np.abs(a) + np.abs(b), 1)
+        with np.errstate(invalid="ignore"):  # The ratio of two zeros is a gap.
+            return np.hstack([X, (a + factor * b) / size])
+
+    def to_onnx(self) -> onnx.ModelProto:
+        graph, (first, second, factor) = Graph(), self.pairs_.T
+        y = x = graph.input("x", np.float64, ["batch", len(self.kinds)])
+        if len(factor):
+            a, b = (graph.op("Gather", x, columns, axis=1) for columns in (first, second))
+            size = graph.op("Add", graph.op("Abs", a), graph.op("Abs", b))
+            size = graph.op("Where", factor == _RATIO, size, 1.0)
+            mixed = graph.op("Add", a, graph.op("Mul", b, factor.astype(np.float64)))
+            y = graph.op("Concat", x, graph.op("Div", mixed, size), axis=1)
+        graph.output("y", y, np.float64, ["batch", len(self.kinds) + len(factor)])
+        return graph.model()
+
+    def _use(self, X: Floats, y: np.ndarray, trees: int) -> Any:
+        """Each column's share of a forest's gain. Ranks keep outliers from hiding a column."""
+        kind = ExtraTreesClassifier if y.ndim == 1 else ExtraTreesRegressor
+        if y.ndim > 1:
+            y = ((y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0), y.std(axis=0), 1)).squeeze()
+        forest = kind(trees, max_features=0.3, min_samples_leaf=5, random_state=self.random_state)
+        return forest.fit(pd.DataFrame(X).rank().to_numpy(), y).feature_importances_

@@ -1,0 +1,1 @@
+"""Running the candidates' fits within the budget, here or on other machines."""

@@ -1,0 +1,175 @@
+"""The search over a portfolio: try each briefly, drop the losers, then spend where it gains most.
+
+Every choice waits for the results that it rests on, and time only ever leaves work out. So while
+the budget does not bind, neither the speed nor the number of cores changes the model.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from wingspan.workflow.search.jobs import Job, job_key
+from wingspan.workflow.search.scheduler import Lab
+from wingspan.workflow.search.trials import Trial
+from wingspan.workflow.select.ensemble import OutOfFold
+
+_SCREENING = 0.5  # Of the time; no new candidate starts after it.
+_RANKING_SECONDS, _BYTES_A_SECOND = 0.8, 14e6
+_LONGEST_FIT = 0.12  # Of the time of all slots together.
+_SLOW = 0.06  # Likewise.
+_MOST_KEPT = 7
+_WAVES = 4  # Of tuning.
+_ROWS_TO_TUNE = 1000  # With fewer, the differences between settings are noise.
+_GAIN = 3e-3  # Of the loss, for which another wave is worth while.
+
+
+class Race:
+    def __init__(self, lab: Lab, test_rows: int) -> None:
+        self._lab, self._slots, self._test_rows = lab, lab.workers.slots, test_rows
+        self._rows, self._folds = len(lab.study.problem.y), min(5, len(lab.study.folds))
+        self._glance = min(self._folds, 1 if self._rows >= 5000 else 2)  # Folds before a verdict.
+        self._seconds = lab.seconds
+        self._weights: dict[Trial, float] = {}  # Of those still in the running.
+
+    def run(self, trials: Sequence[Trial]) -> None:
+        self._screen(trials, (1 - _SCREENING) * self._left)
+        self._judge(trials)
+        self._complete()
+        loss = math.inf
+        for _ in range(_WAVES if self._rows >= _ROWS_TO_TUNE else 0):
+            kept = list(self._weights)
+            if not kept or any(trial.depth < self._folds for trial in kept):
+                return
+            seen = OutOfFold.of(self._lab.study, kept, self._folds)
+            blend = seen.learn()
+            self._weights = dict(zip(kept, blend.shares, strict=True))
+            before, loss = loss, seen.mean(seen.losses(blend.apply(seen.predictions)))
+            leaders = self._leaders() if loss < (1 - _GAIN) * before else []
+            if not (variants := self._variants(leaders)):
+                return
+            self._screen(variants, 1.2 * max(t.seconds for t in leaders) / self._slots)
+            self._judge(variants)
+            self._complete()
+            # One that ran out of time would narrow every score to its folds.
+            for trial in variants:
+                if trial.depth < self._folds:
+                    trial.is_dropped = True
+                    self._weights.pop(trial, None)
+
+    @property
+    def _left(self) -> float:
+        """For the search, once time is set aside to finish the model."""
+        lab = self._lab
+        kept = self._weights or [trial for trial in lab.trials.values() if trial.depth]
+        refits = [0, *(t.refit_seconds for t in kept if not lab.study.bags(t.candidate))]
+        # Each graph is joined to the others, loaded and saved, and then predicts the test rows.
+        graphs = sum(
+            len(result.graph) / _BYTES_A_SECOND + result.row_seconds * self._test_rows / self._slots
+            for trial in kept
+            for result in trial.fits
+        )
+        refitting = max(sum(refits) / self._slots, *refits)
+        return lab.clock.left - refitting - graphs - _RANKING_SECONDS
+
+    def _screen(self, trials: Sequence[Trial], until_left: float) -> None:
+        """Give each its first folds. Slots that would idle serve those that always stay."""
+        lab = self._lab
+
+        def wanted() -> list[tuple[Trial, int]]:
+            has_time = self._left > until_left
+            return [
+                (trial, fold)
+                for trial in trials
+                for fold in range(self._glance)
+                if lab.is_new(trial, fold)
+                and not self._is_slow(trial.candidate.after)
+                and (not lab.has_model or (self._fits(trial) if trial.depth else has_time))
+            ]
+
+        def pick() -> Job | None:
+            if not lab.has_model and lab.clock.left <= 0:  # One candidate at a time, the cheapest.
+                cheapest = sorted(wanted(), key=lambda pair: pair[0].candidate.complexity)
+                return (
+                    self._job(*cheapest[0])
+                    if cheapest and not any(map(lab.is_running, trials))
+                    else None
+                )
+            if ready := [pair for pair in wanted() if not self._awaits(pair[0].candidate.after)]:
+                return self._job(*ready[0])
+            return self._next({trial: 1 for trial in trials if trial.candidate.stays})
+
+        def is_done() -> bool:
+            return not wanted() and not any(
+                t.depth < self._glance and lab.is_running(t) for t in trials
+            )
+
+        lab.drive(pick, is_done)
+
+    def _is_slow(self, name: str | None) -> bool:
+        most = _SLOW * self._seconds * self._slots / self._glance
+        return name in self._lab.trials and self._lab.trials[name].fit_seconds > most
+
+    def _awaits(self, name: str | None) -> bool:
+        """Whether that candidate may yet prove slow, and slots are too few to risk it."""
+        trial = self._lab.trials.get(name or "")
+        return bool(trial and not trial.fits and self._lab.is_running(trial) and self._slots < 4)
+
+    def _judge(self, new: Sequence[Trial]) -> None:
+        """Keep those that the ensemble wants, or that are within noise of the best."""
+        field = [trial for trial in [*self._weights, *new] if trial.depth and trial.fits]
+        if not field:
+            return
+        seen = OutOfFold.of(self._lab.study, field, min(self._glance, *(t.depth for t in field)))
+        shares, behind = seen.learn().shares, seen.errors_behind_best()
+        order = np.lexsort((behind, -shares))
+        wanted = {field[i] for i in order[:_MOST_KEPT] if shares[i] > 0 or behind[i] < 1}
+        for trial, share, lag in zip(field, shares, behind, strict=True):
+            if trial in wanted or not lag or trial.candidate.stays or trial in self._weights:
+                self._weights[trial] = share
+            else:
+                trial.is_dropped = True
+
+    def _complete(self) -> None:
+        self._lab.drive(lambda: self._next(self._weights))
+
+    def _next(self, weights: dict[Trial, float]) -> Job | None:
+        """The fold that lowers the ensemble's variance most for its cost."""
+        lab, offers = self._lab, []
+        for trial, weight in weights.items():
+            fold = next((k for k in range(self._folds) if lab.is_new(trial, k)), None)
+            if fold and trial.fits and self._fits(trial):
+                worth = (weight + 0.03) / ((fold + 0.5) * math.sqrt(trial.fit_seconds))
+                offers.append((worth, trial, fold))
+        return self._job(*max(offers, key=lambda offer: offer[0])[1:]) if offers else None
+
+    def _fits(self, trial: Trial) -> bool:
+        return trial.fit_seconds * (0.7 if trial.candidate.paced else 1) < self._left
+
+    def _job(self, trial: Trial, fold: int) -> Job:
+        share = min(0.4, _LONGEST_FIT * self._slots / self._glance)
+        seconds = min(share * self._seconds, 0.9 * self._left)
+        return Job(trial.candidate, fold, max(seconds, 0.2), self._lab.workers.cores // self._slots)
+
+    def _leaders(self) -> list[Trial]:
+        """The two heaviest members that can be tuned in the time that is left."""
+        tunable = [
+            trial
+            for trial, weight in self._weights.items()
+            if weight and trial.candidate.variants
+            if trial.fit_seconds + 1.2 * trial.seconds / self._slots < self._left
+            or self._was_tuned(trial)
+        ]
+        return sorted(tunable, key=lambda trial: -self._weights[trial])[:2]
+
+    def _was_tuned(self, trial: Trial) -> bool:
+        """By the run that this one resumes."""
+        fresh = (each.name for each in trial.variants() if each.name not in self._lab.trials)
+        return any(self._lab.result(job_key(name, 0)) for name in fresh)
+
+    def _variants(self, leaders: Sequence[Trial]) -> list[Trial]:
+        """New settings near theirs, the most promising of each first."""
+        rows = zip_longest(*(trial.variants() for trial in leaders))
+        mixed = (each for row in rows for each in row if each)
+        return [self._lab.enrol(each) for each in mixed if each.name not in self._lab.trials]

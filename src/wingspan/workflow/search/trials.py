@@ -1,0 +1,59 @@
+"""A candidate's results so far."""
+
+from dataclasses import dataclass, field
+from itertools import count, takewhile
+from typing import Any
+
+from wingspan.errors import WingspanError
+from wingspan.workflow.candidates.base import Candidate
+from wingspan.workflow.search.jobs import Result
+
+
+@dataclass(eq=False)
+class Trial:
+    candidate: Candidate
+    results: dict[int, Result] = field(default_factory=dict)  # By fold.
+    failure: BaseException | None = None
+    is_dropped: bool = False  # As a loser, before its last fold.
+
+    @property
+    def name(self) -> str:
+        return self.candidate.name
+
+    @property
+    def depth(self) -> int:
+        """For how many folds, from the first, it can be scored."""
+        return 0 if self.failure else len(list(takewhile(self.results.__contains__, count())))
+
+    @property
+    def fits(self) -> list[Result]:
+        """The results that hold a model: a fold that met only one class has none."""
+        return [result for _, result in sorted(self.results.items()) if result.seconds]
+
+    @property
+    def seconds(self) -> float:
+        return sum(result.seconds for result in self.fits)
+
+    @property
+    def fit_seconds(self) -> float:
+        """Of its slowest fold."""
+        return max((result.seconds for result in self.fits), default=0)
+
+    @property
+    def refit_seconds(self) -> float:
+        return self.candidate.refit_cost * self.fit_seconds if self.candidate.carry else 0
+
+    def variants(self) -> list[Candidate]:
+        """Candidates with settings near those that its first fold chose."""
+        vary = self.candidate.variants
+        return vary(self.fits[0].chosen) if vary else []
+
+    def carried(self) -> dict[str, Any]:
+        """The settings that its folds chose, so that another fit need not choose again."""
+        carry, chosen = self.candidate.carry, [result.chosen for result in self.fits]
+        return dict(carry(chosen)) if carry and chosen else {}
+
+
+def reason(error: BaseException) -> str:
+    text = " ".join(str(error).split())
+    return text if isinstance(error, WingspanError) else f"{type(error).__name__}: {text}"

@@ -1,0 +1,1 @@
+"""Choosing among the candidates, and assembling the winner into a model."""

@@ -1,0 +1,228 @@
+"""Scoring the candidates' out-of-fold predictions, and choosing the best."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from wingspan.arrays import Floats, Index
+from wingspan.errors import DataError
+from wingspan.evaluation.intervals import Bootstrap, Statistic
+from wingspan.evaluation.metrics import LOSSES, Scorer
+from wingspan.evaluation.selection import Predictions, corrected, is_ahead, losses
+from wingspan.tasks.labels import Classes
+from wingspan.workflow.search.fold_runner import Study
+from wingspan.workflow.search.trials import Trial
+from wingspan.workflow.select.ensemble import Blend, OutOfFold
+from wingspan.workflow.select.thresholds import Decider
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    """One candidate, or a blend of one or more."""
+
+    name: str
+    trials: Sequence[Trial]
+    depth: int
+    predicted: Floats  # For the validation rows of the first `depth` folds.
+    blend: Blend | None = None
+
+    @property
+    def complexity(self) -> float:
+        own = max(trial.candidate.complexity for trial in self.trials)
+        return own + (0 if self.blend is None else 0.5 if len(self.trials) == 1 else 10)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    winner: Contender
+    leaderboard: list[dict[str, Any]]
+    simpler: dict[str, Any] | None  # The entry of a simpler contender that is as good.
+    metrics: dict[str, dict[str, float]]  # The winner's, corrected for the choice.
+    has_signal: bool  # Whether it beats the baseline beyond noise.
+    folds: int
+    rows: Index  # That it was scored on.
+    predicted: Floats
+    said: Index | None
+    baseline: Floats
+    scorer: Scorer
+
+
+def rank(study: Study, trials: Sequence[Trial], metric: str, decider: Decider) -> Outcome:
+    """Compare on the folds that all ran. Those that ran more go on, if the best is one."""
+    singles = [_single(trial) for trial in trials if trial.depth]
+    if not singles:
+        raise next(trial.failure for trial in trials if trial.failure)
+    field = [each for each in singles if not each.trials[0].is_dropped] or singles
+    if study.is_race:
+        field = [*field, *_blended(study, [each.trials[0] for each in field])]
+    everyone = dict.fromkeys([*field, *singles])
+    boards = {n: _Board(study, n, metric, decider) for n in {each.depth for each in everyone}}
+    while True:
+        board = boards[min(each.depth for each in field)]
+        field = board.order(field)
+        deeper = [each for each in field if each.depth > board.depth]
+        if not deeper or (field[0].depth == board.depth and board.defines(field[0])):
+            break
+        field = deeper
+    if not board.defines(field[0]):
+        raise DataError(
+            f"{metric} is undefined, because every validation row has the same answer. "
+            "Choose another --metric."
+        )
+
+    simpler = board.simpler(field)
+    if simpler and study.options.simplest:
+        field, simpler = [each for each in field if each.complexity <= simpler.complexity], None
+    entries = {}
+    for each in everyone:
+        shared = boards[min(each.depth, board.depth)]
+        if shared.defines(each):
+            entries[each] = shared.entry(each, shared.ease(field[0], board))
+    first, sign = entries.pop(field[0]), 1 if metric in LOSSES else -1
+    leaderboard = [first, *sorted(entries.values(), key=lambda entry: sign * entry["score"])]
+    return board.outcome(field, leaderboard, entries[simpler] if simpler else None)
+
+
+def _single(trial: Trial) -> Contender:
+    predicted = np.vstack([trial.results[fold].predicted for fold in range(trial.depth)])
+    return Contender(trial.name, [trial], trial.depth, predicted)
+
+
+def _blended(study: Study, trials: Sequence[Trial]) -> list[Contender]:
+    """The ensemble, on as many folds as all of its members ran."""
+    if not all(trial.fits for trial in trials):
+        return []
+    while True:
+        depth = min(trial.depth for trial in trials)
+        seen = OutOfFold.of(study, trials, depth)
+        blend = seen.learn()
+        used = np.flatnonzero(blend.weights) if blend.weights.any() else np.arange(1)
+        members = [trials[i] for i in used.tolist()]
+        if min(trial.depth for trial in members) == depth:
+            break
+        trials = [trial for trial in trials if trial.depth > depth]
+    if len(members) == 1 and abs(blend.weights.sum() - 1) < 0.1:  # It needs no calibrating.
+        return []
+    name = "ensemble" if len(members) > 1 else f"{members[0].name}, calibrated"
+    blend = replace(blend, weights=blend.weights[used])
+    return [Contender(name, members, depth, seen.cross_fit(), blend)]
+
+
+def _beats_chance(metrics: Mapping[str, Mapping[str, float]], y: np.ndarray) -> bool:
+    """A few confident mistakes can blur the log loss. One more test needs a wider margin."""
+    found = metrics.get("balanced_accuracy")
+    if found is None:
+        return False
+    return found["value"] - 1.7 * (found["value"] - found["low"]) > 1 / len(np.unique(y))
+
+
+class _Board:
+    """Scores on the validation rows of the first `depth` folds."""
+
+    def __init__(self, study: Study, depth: int, metric: str, decider: Decider) -> None:
+        problem, self.depth = study.problem, depth
+        self._study, self._metric, self._decider = study, metric, decider
+        self._folds = study.folds[:depth]
+        rows = self._rows = np.concatenate([valid for _, valid in self._folds])
+        weights = problem.weights_of(rows)
+        positive = problem.target.positive if isinstance(problem.target, Classes) else None
+        bootstrap = Bootstrap(problem.dependence.take(rows).units(), weights)
+        folds = np.repeat(np.arange(depth), [len(valid) for _, valid in self._folds])
+        self._scorer = Scorer(problem.y[rows], bootstrap, positive, decider.costs, folds)
+        self._baseline = np.vstack([problem.baseline(train, valid) for train, valid in self._folds])
+        self._losses: dict[Contender, Floats] = {}
+
+    def order(self, field: Sequence[Contender]) -> list[Contender]:
+        """The best first. A tie goes to the simpler."""
+        return sorted(field, key=lambda each: (self._loss(each)[0], each.complexity))
+
+    def defines(self, contender: Contender) -> bool:
+        """Whether the metric has a value here. Few rows may all have the same answer."""
+        return self._scorer.bootstrap.estimate(Statistic(self._loss(contender))) is not None
+
+    def ease(self, winner: Contender, whole: "_Board") -> float:
+        """How much easier these folds were for the winner than all of its folds."""
+        here, there = (
+            board._loss(winner)[0] + (self._metric not in LOSSES) for board in (self, whole)
+        )
+        return float(np.clip(there / here, 0.5, 2)) if min(here, there) > 1e-9 else 1
+
+    def entry(self, contender: Contender, ease: float) -> dict[str, Any]:
+        """Its distance from a perfect score is scaled by `ease`, so that all entries compare."""
+        statistics = self._scorer.statistics(*self._answers(contender), self._metric == "roc_auc")
+        estimate = self._scorer.estimates(statistics)[self._metric]
+        perfect, least = float(self._metric not in LOSSES), -np.inf if self._metric == "r2" else 0
+        value, low, high = (
+            each if ease == 1 else max(least, perfect + ease * (each - perfect))
+            for each in (estimate["value"], estimate["low"], estimate["high"])
+        )
+        bags = self._study.bags
+        row_seconds = sum(
+            result.row_seconds
+            for trial in contender.trials
+            for result in trial.fits[: None if bags(trial.candidate) else 1]
+        )
+        return {
+            "model": contender.name,
+            "score": value,
+            "interval": [low, high],
+            "folds": self.depth,
+            "seconds": round(sum(trial.seconds for trial in contender.trials), 2),
+            "predict_seconds": float(f"{row_seconds:.2g}"),
+            "dropped": contender.trials[0].is_dropped,
+        }
+
+    def simpler(self, field: Sequence[Contender]) -> Contender | None:
+        """The simplest that the best is not ahead of. `field` is in order."""
+        best = field[0]
+        for each in sorted(field, key=lambda each: each.complexity):
+            if each.complexity >= best.complexity:
+                break
+            if not is_ahead(self._scorer, self._loss(best), self._loss(each)):
+                return each
+        return None
+
+    def outcome(
+        self, field: Sequence[Contender], leaderboard: list[dict[str, Any]], simpler: Any
+    ) -> Outcome:
+        scorer, answers = self._scorer, [self._answers(each) for each in field]
+        if len(field) > 1:
+            statistics = corrected(scorer, answers, np.array(list(map(self._loss, field))))
+            judge = replace(scorer, bootstrap=scorer.bootstrap.left_out())
+        else:
+            statistics, judge = scorer.statistics(*answers[0]), scorer
+        metrics = scorer.beside(scorer.estimates(statistics), self._baseline)
+        # A model may know much and still say the commonest class every time.
+        proper = "log_loss" if scorer.y.ndim == 1 else "rmse"
+        has_signal = _beats_chance(metrics, scorer.y) or any(
+            is_ahead(
+                scorer,
+                statistics[name].values * (1 if name in LOSSES else -1),
+                losses(judge, (self._baseline, None), name),
+            )
+            for name in {self._metric, proper}
+        )
+        return Outcome(
+            field[0],
+            leaderboard,
+            simpler,
+            metrics,
+            has_signal,
+            self.depth,
+            self._rows,
+            *answers[0],
+            self._baseline,
+            scorer,
+        )
+
+    def _answers(self, contender: Contender) -> Predictions:
+        predicted = contender.predicted[: len(self._rows)]
+        is_class = self._scorer.y.ndim == 1
+        return predicted, self._decider.out_of_fold(self._folds, predicted) if is_class else None
+
+    def _loss(self, contender: Contender) -> Floats:
+        if contender not in self._losses:
+            self._losses[contender] = losses(self._scorer, self._answers(contender), self._metric)
+        return self._losses[contender]
