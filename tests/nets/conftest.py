@@ -57,3 +57,18 @@ def linear():
             return torch.nn.Linear(inputs, outputs)
 
     return make
+
+
+@pytest.fixture
+def small_backbone(monkeypatch):
+    """Gives timm's Transformers one block and random weights, and lists those that were made."""
+    timm = pytest.importorskip("timm")
+    create, made = timm.create_model, []
+
+    def untrained(name, pretrained, pretrained_cfg_overlay, **options):
+        made.append(create(name, depth=1, init_values=0.5, **options))
+        return made[-1]
+
+    monkeypatch.setattr(timm, "create_model", untrained)
+    monkeypatch.setattr("wingspan.nets.pretrained.download", lambda name: "")
+    return made

@@ -1,9 +1,12 @@
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from sklearn.metrics import log_loss
+from torch import nn
 
 from wingspan import pacing
 from wingspan.errors import OptionError
@@ -125,3 +128,66 @@ def test_monitored_rows_are_scored_a_dozen_times_and_steer_nothing(make_bars):
     np.testing.assert_allclose(epochs, np.arange(1, 13) * 8 / 12, atol=0.34)
     expected = log_loss(answers[1:], net.predict_proba(new[1:]), sample_weight=weights[1:])
     assert net.history_[-1]["validation_loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def seeded(make, seed=0):
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        return make()
+
+
+def with_activation(function):
+    class Custom(nn.Linear):
+        def forward(self, x):
+            return function(super().forward(x))
+
+    return seeded(lambda: Custom(4, 3))
+
+
+def partly_frozen(is_frozen):
+    module = seeded(lambda: nn.Linear(4, 3))
+    module.bias.requires_grad_(not is_frozen)
+    return module
+
+
+class Scale:
+    def __init__(self, factors):
+        self.factors = factors
+
+    def __call__(self, batch):
+        return batch * self.factors["all"]
+
+
+def numpy_noise(levels):
+    rng = np.random.default_rng()
+    return lambda batch: batch + int(rng.integers(10**9)) / 10**9 * levels
+
+
+def rarely(chance):
+    return lambda batch: -batch if torch.rand(()) < chance else batch
+
+
+# Each makes settings that differ between 0 and 1, though their `repr` may not.
+ALIKE = {
+    "initial weights": lambda i: {"architecture": seeded(lambda: nn.Linear(4, 3), i)},
+    "frozen weights": lambda i: {"architecture": partly_frozen(i)},
+    "forward": lambda i: {"architecture": with_activation([torch.tanh, torch.sin][i])},
+    "schedule": lambda i: {"schedule": [lambda done: 1 - done, lambda done: 1 - done**2][i]},
+    "closure": lambda i: {"augment": lambda batch: batch + i},
+    "attribute": lambda i: {"augment": Scale({"all": 2 + i})},
+    "numpy's generator": lambda i: {"augment": numpy_noise(1 + i)},
+    "probability": lambda i: {"augment": rarely(0.001 * (1 + i))},
+    "optimiser": lambda i: {"optimizer": lambda groups, lr: torch.optim.SGD(groups, lr, 0.5 * i)},
+    "partial": lambda i: {"optimizer": partial(torch.optim.SGD, momentum=0.5 * i)},
+}
+
+
+@pytest.mark.parametrize("difference", ALIKE)
+def test_a_checkpoint_is_matched_by_content_and_not_by_appearance(blobs, tmp_path, difference):
+    def fit(variant):
+        settings = ALIKE[difference](variant)
+        return NetClassifier(epochs=1, checkpoint=tmp_path / "progress", **settings).fit(*blobs)
+
+    assert fit(0).history_ == fit(0).history_  # Even the seconds are equal, so it was resumed.
+    with pytest.raises(OptionError, match="other data or settings"):
+        fit(1)

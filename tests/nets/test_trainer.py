@@ -12,7 +12,7 @@ from torch import nn
 
 from wingspan.errors import DataError, OptionError
 from wingspan.nets import DivergenceError, NetClassifier, NetRegressor, schedules
-from wingspan.nets.optimisers import OPTIMISERS, AdamW, orthogonalise
+from wingspan.nets.optimisers import OPTIMISERS, orthogonalise
 
 TO_OPTIMUM = {"optimizer": "momentum", "learning_rate": 0.5, "batch_size": "full", "epochs": 400}
 
@@ -261,16 +261,51 @@ def test_the_progress_bar_goes_to_standard_error(blobs, capsys):
     assert (out, "epoch 2, loss" in err, "100%" in err) == ("", True, True)
 
 
-def test_the_quick_adamw_step_is_torchs_own():
-    start = torch.linspace(-1, 1, 12).reshape(2, 6)
-    ours, theirs = ([row.clone().requires_grad_() for row in start] for _ in range(2))
-    quick = AdamW([{"params": ours, "weight_decay": 0.1}], lr=0.05)
-    plain = torch.optim.AdamW(theirs, 0.05, (0.9, 0.98), weight_decay=0.1)
-    for i in range(8):
-        for weights, optimiser in [(ours, quick), (theirs, plain)]:
-            optimiser.zero_grad()
-            optimiser.param_groups[0]["lr"] = 0.05 / (i + 1)
-            sum(weight.sin().sum() for weight in weights[: 1 if i == 4 else 2]).backward()
-        quick.quick_step()
-        plain.step()
-    torch.testing.assert_close(ours, theirs)
+class Mixed(nn.Module):
+    """Has each kind of parameter, and a loss that depends on none of them."""
+
+    def __init__(self):
+        super().__init__()
+        self.attend = nn.MultiheadAttention(4, 2, add_bias_kv=True)
+        self.cross = nn.MultiheadAttention(4, 2, kdim=3, vdim=5)
+        self.up, self.pairs = nn.ConvTranspose2d(2, 2, 2), nn.Bilinear(2, 2, 2)
+        self.gru, self.words, self.norm = nn.GRU(2, 2), nn.Embedding(3, 2), nn.LayerNorm((2, 2))
+        self.query, self.pos_embed = (nn.Parameter(torch.ones(3, 3)) for _ in range(2))
+
+    def forward(self, x):
+        return x[:, :3] + 0 * sum(weight.sum() for weight in self.parameters())
+
+
+def test_weight_decay_reaches_every_matrix_and_no_bias_norm_or_embedding(blobs):
+    step = {"optimizer": "sgd", "batch_size": "full", "epochs": 1, "schedule": "constant"}
+    module = Mixed()
+    after = NetClassifier(module, weight_decay=1, **step).fit(*blobs).module_.state_dict()
+    moved = {name for name, old in module.state_dict().items() if not torch.equal(old, after[name])}
+    assert moved == {
+        *("attend.in_proj_weight", "attend.out_proj.weight", "cross.out_proj.weight"),
+        *(f"cross.{part}_proj_weight" for part in "qkv"),
+        *("up.weight", "pairs.weight", "gru.weight_ih_l0", "gru.weight_hh_l0", "query"),
+    }
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_a_body_rate_of_zero_holds_the_batch_statistics_too(make_bars, own):
+    x, y = make_bars(shape=(12, 12))
+    first = NetClassifier(width=4, epochs=1).fit(x, y)
+    start = {"architecture": first.module_} if own else {"start_from": first.get_weights()}
+    second = NetClassifier(**start, body_rate=0, epochs=2).fit(255 - x[:, None], y)
+    before, after = (net.module_.body.state_dict() for net in (first, second))
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
+    assert not torch.equal(first.module_.head.weight, second.module_.head.weight)
+
+
+@pytest.mark.parametrize(("name", "shape"), [("mlp", (4,)), ("cnn", (8, 8)), ("vit", (8, 8))])
+def test_a_network_too_large_to_save_is_refused_before_it_is_allocated(name, shape):
+    x = np.random.default_rng(0).random((6, *shape))
+    with pytest.raises(OptionError, match=r"GiB.*smaller width"):
+        NetClassifier(name, width=1_000_000).fit(x, np.arange(6) % 2)
+
+
+def test_a_module_too_large_to_save_is_refused(blobs):
+    with pytest.raises(OptionError, match=r"3\.7 GiB"):
+        NetClassifier(nn.Linear(4, 200_000_000, device="meta")).fit(*blobs)

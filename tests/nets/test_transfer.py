@@ -11,6 +11,7 @@ from wingspan.nets import (
     NetRegressor,
     PretrainedFeatures,
     Weights,
+    export,
     pretrained,
 )
 
@@ -115,19 +116,8 @@ def test_a_backbone_is_fine_tuned_on_grey_images_and_again_from_its_weights(
     np.testing.assert_allclose(again.predict_proba(x), model.predict_proba(x), atol=1e-5)
 
 
-def test_dinov2_adds_the_mean_patch_and_exports_with_its_layer_scales(
-    monkeypatch, make_bars, run_onnx
-):
-    timm = pytest.importorskip("timm")
-    create, made = timm.create_model, []
-
-    def untrained(name, pretrained, pretrained_cfg_overlay, **options):
-        made.append(create(name, depth=1, init_values=0.5, **options))
-        return made[-1]
-
-    monkeypatch.setattr(timm, "create_model", untrained)
-    monkeypatch.setattr(pretrained, "download", lambda name: "")
-    monkeypatch.setattr(torch.onnx, "export", None)  # The direct route must do.
+def test_dinov2_adds_the_mean_patch(small_backbone, make_bars, run_onnx, monkeypatch):
+    timm, made = pytest.importorskip("timm"), small_backbone
     x, _ = make_bars(3, (28, 28, 3))
     ours = PretrainedFeatures(image_size=28).fit(x)
     scaled = (x / 255 - timm.data.IMAGENET_DEFAULT_MEAN) / timm.data.IMAGENET_DEFAULT_STD
@@ -135,6 +125,46 @@ def test_dinov2_adds_the_mean_patch_and_exports_with_its_layer_scales(
     expected = np.hstack([tokens[:, 0], tokens[:, 1:].mean(axis=1)])
     np.testing.assert_allclose(ours.transform(x), expected, atol=1e-4)
     np.testing.assert_allclose(run_onnx(ours, x), expected, atol=1e-4)
+
+    monkeypatch.setattr("wingspan.nets.features._WORK_FOR_GRAPH", 0)
+    monkeypatch.setattr(made[0], "forward", None)  # Many images are run through the graph.
+    np.testing.assert_allclose(ours.transform(x), expected, atol=1e-4)
+    assert (ours.transform(x).dtype, ours.licence) == (np.float32, "apache-2.0")
+
+
+def test_a_backbone_is_traced_once_and_its_cached_graph_serves_any_weights(
+    small_backbone, make_bars, run_onnx, monkeypatch, tmp_path
+):
+    (x, y), traces, trace = make_bars(6, (16, 16, 3)), [], torch.onnx.export
+    monkeypatch.setattr(torch.onnx, "export", lambda *a, **k: traces.append(1) or trace(*a, **k))
+
+    def count_traces(cache):
+        """Export as a new process would."""
+        monkeypatch.setattr(export, "_backbones", {})
+        monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(cache))
+        traces.clear()
+        frozen = PretrainedFeatures(TINY, image_size=16).fit(x)
+        np.testing.assert_allclose(run_onnx(frozen, x), frozen.transform(x), atol=1e-4)
+        tuned = NetClassifier(f"timm:{TINY}", image_size=16, epochs=2, body_rate=1).fit(x, y)
+        np.testing.assert_allclose(run_onnx(tuned, x), tuned.predict_proba(x), atol=1e-4)
+        return len(traces)
+
+    assert [count_traces(tmp_path), count_traces(tmp_path)] == [1, 0]
+    [file] = tmp_path.rglob("*.gz")
+    assert file.stat().st_size < 20_000  # The weights take 2 MB.
+    file.write_bytes(file.read_bytes()[:-20])
+    assert count_traces(tmp_path) == 1
+    assert count_traces(file) == 1  # No folder can be made under a file.
+
+
+def test_a_key_tells_weights_sizes_and_scales_apart(small_backbone, make_bars):
+    x, _ = make_bars(3, (28, 28, 3))
+    fits = [
+        PretrainedFeatures(image_size=s).fit(d) for s, d in [(28, x)] * 3 + [(14, x), (28, x / 255)]
+    ]
+    small_backbone[2].cls_token.data += 1
+    assert fits[0].key == fits[1].key
+    assert len({each.key for each in fits}) == 4
 
 
 def test_a_misspelt_backbone_gets_a_hint(make_bars):

@@ -1,4 +1,4 @@
-"""Reading the attention weights that a network's fused kernels never show."""
+"""This module reads the attention weights that a network's fused kernels never show."""
 
 from typing import Any
 
@@ -14,10 +14,10 @@ from wingspan.nets.network import ScaledNetwork
 
 
 def attention_weights(network: ScaledNetwork, x: RowReader) -> np.ndarray:
-    """Of shape (examples, layers, heads, queries, keys)."""
+    """Return the weights in the shape (examples, layers, heads, queries, keys)."""
     blocks = []
     with _Recorder() as recorder:
-        for scores in network.score_blocks(x, np.arange(len(x))):
+        for scores in network.score_blocks(x.blocks(np.arange(len(x)), network.block_size(x))):
             layers, recorder.layers = recorder.layers, []
             if len({each.shape for each in layers}) != 1 or len(layers[0]) != len(scores):
                 raise OptionError(

@@ -1,18 +1,19 @@
-"""What the classifier and the regressor share: their settings, and the course of a fit."""
+"""The classifier and the regressor share these settings, and the course of a fit."""
 
 import copy
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.model_selection import GroupKFold, check_cv
-from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
+from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
@@ -24,22 +25,28 @@ from wingspan.nets import distributed, settings
 from wingspan.nets.attention import attention_weights
 from wingspan.nets.blueprint import Weights
 from wingspan.nets.builder import NetworkBuilder
-from wingspan.nets.checkpoint import Checkpoint, signature
+from wingspan.nets.checkpoint import Checkpoint
 from wingspan.nets.export import score_graph
-from wingspan.nets.inputs import RowReader, check_examples
-from wingspan.nets.isolation import choose_device, threads
+from wingspan.nets.inputs import Inputs, RowReader, check_examples
+from wingspan.nets.isolation import FEW_ROWS, choose_device, threads
 from wingspan.nets.losses import WeightedLabels
 from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.optimisers import Factory
 from wingspan.nets.plan import TrainingData
 from wingspan.nets.scaling import TableScaler
+from wingspan.nets.signature import sign
 from wingspan.nets.trainer import Run, TrainingLoop
 from wingspan.pacing import is_stopped
+
+MaybeArray = ArrayLike | None
+Encoded = tuple[np.ndarray, np.ndarray]  # These are labels as numbers, and their weights.
 
 _ROWS_TO_STOP_EARLY = 200  # With fewer, a held-out part costs much and says little.
 
 
+@dataclass(eq=False, repr=False)
 class NetEstimator(BaseEstimator):
-    """A neural network. Settings that are None are chosen from the architecture and the data.
+    """Train a neural network. Settings that are None are chosen from the architecture and data.
 
     Parameters
     ----------
@@ -49,7 +56,7 @@ class NetEstimator(BaseEstimator):
     width, depth, activation, dropout : shape a named architecture.
     image_size : the side to which images are resized inside the network.
     layout : what X's axes are, such as NHWC, NCHW, NDHW or NTC. By default it is inferred.
-    categorical : positions of a table's columns that hold category codes from 0. NaN is a gap.
+    categorical : positions of a table's columns that hold category codes from 0. NaN is missing.
     start_from : another fit's `get_weights()`. The classes may differ.
     optimizer : sgd, momentum, rmsprop, adagrad, adadelta, adam, adamw, adamax, nadam, muon, or
         a class like those of `torch.optim`.
@@ -82,68 +89,39 @@ class NetEstimator(BaseEstimator):
     restart_losses_ : each restart's loss, in validation if there was any.
     """
 
-    def __init__(
-        self,
-        architecture: str | nn.Module = "auto",
-        *,
-        width: int | Sequence[int] | None = None,
-        depth: int | None = None,
-        activation: str | None = None,
-        dropout: float | None = None,
-        image_size: int | None = None,
-        layout: str = "auto",
-        categorical: Sequence[int] = (),
-        start_from: Weights | None = None,
-        optimizer: Any = None,
-        learning_rate: float | str | None = None,
-        schedule: str | Callable[[float], float] = "linear",
-        body_rate: float | None = None,
-        batch_size: int | str | None = None,
-        epochs: int | None = None,
-        max_seconds: float | None = None,
-        weight_decay: float | Mapping[str, float] | None = None,
-        augment: Any = "auto",
-        early_stopping: bool | None = None,
-        cv: Any = None,
-        patience: int | None = None,
-        restarts: int = 1,
-        monitor: tuple[Any, ...] | None = None,
-        checkpoint: StrPath | None = None,
-        device: str = "auto",
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self.architecture = architecture
-        self.width = width
-        self.depth = depth
-        self.activation = activation
-        self.dropout = dropout
-        self.image_size = image_size
-        self.layout = layout
-        self.categorical = categorical
-        self.start_from = start_from
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.schedule = schedule
-        self.body_rate = body_rate
-        self.batch_size = batch_size
-        self.epochs = epochs
-        self.max_seconds = max_seconds
-        self.weight_decay = weight_decay
-        self.augment = augment
-        self.early_stopping = early_stopping
-        self.cv = cv
-        self.patience = patience
-        self.restarts = restarts
-        self.monitor = monitor
-        self.checkpoint = checkpoint
-        self.device = device
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    architecture: str | nn.Module = "auto"
+    _: KW_ONLY
+    width: int | Sequence[int] | None = None
+    depth: int | None = None
+    activation: str | None = None
+    dropout: float | None = None
+    image_size: int | None = None
+    layout: str = "auto"
+    categorical: Sequence[int] = ()
+    start_from: Weights | None = None
+    optimizer: str | Factory | None = None
+    learning_rate: float | str | None = None
+    schedule: str | Callable[[float], float] = "linear"
+    body_rate: float | None = None
+    batch_size: int | str | None = None
+    epochs: int | None = None
+    max_seconds: float | None = None
+    weight_decay: float | Mapping[str, float] | None = None
+    augment: str | Mapping[str, object] | Callable[[Tensor], Tensor] | None = "auto"
+    early_stopping: bool | None = None
+    cv: int | BaseCrossValidator | Sequence[Fold] | None = None
+    patience: int | None = None
+    restarts: int = 1
+    monitor: tuple[Inputs, ArrayLike] | tuple[Inputs, ArrayLike, MaybeArray] | None = None
+    checkpoint: StrPath | None = None
+    device: str = "auto"
+    n_jobs: int | None = None
+    random_state: int | np.random.RandomState | None = 0
+    verbose: bool = False
 
-    def __sklearn_tags__(self) -> Any:
+    _TRAINING_SHARE = 1.0  # Training gets this share of `max_seconds`, and `_conclude` the rest.
+
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.architecture in ("auto", "mlp")
         tags.input_tags.three_d_array = True
@@ -162,22 +140,23 @@ class NetEstimator(BaseEstimator):
         return None if self.blueprint_ is None else self.blueprint_.licence
 
     def get_weights(self) -> Weights:
-        """The fitted network as plain data, for another estimator's `start_from`."""
+        """Return the fitted network as plain data, for another estimator's `start_from`."""
         check_is_fitted(self)
-        return Weights.of(self.network_, self.blueprint_, self._labels())
+        with threads(self.n_jobs):
+            return Weights.of(self.network_, self.blueprint_, self._labels())
 
-    def attention(self, X: Any) -> np.ndarray:
-        """A Transformer's attention weights, of shape (examples, layers, heads, tokens, tokens)."""
+    def attention(self, X: Inputs) -> np.ndarray:
+        """Return a Transformer's attention, as (examples, layers, heads, tokens, tokens)."""
         check_is_fitted(self)
         with threads(self.n_jobs):
             return attention_weights(self.network_, check_examples(self, X, reset=False))
 
-    def _encode(self, y: Any, sample_weight: Any, per_step: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Class codes or values, and a weight for each, which is zero where there is no label."""
+    def _encode(self, y: ArrayLike, sample_weight: MaybeArray, per_step: bool) -> Encoded:
+        """Return class codes or values, and their weights, which are zero without a label."""
         raise NotImplementedError
 
-    def _recode(self, y: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Other labels, as the data holds its own. One that cannot be predicted has no weight."""
+    def _recode(self, y: np.ndarray, sample_weight: MaybeArray) -> Encoded:
+        """Encode other labels as in training. One that cannot be predicted gets no weight."""
         raise NotImplementedError
 
     def _training_data(
@@ -191,11 +170,13 @@ class NetEstimator(BaseEstimator):
         """Learn what only the trained network can tell."""
         raise NotImplementedError
 
-    def _labels(self) -> list[Any] | None:
+    def _labels(self) -> list[object] | None:
         return None
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, share: float = 1) -> None:
-        """Training gets `share` of `max_seconds`, and `_conclude` the rest."""
+    def fit(
+        self, X: Inputs, y: ArrayLike, sample_weight: MaybeArray = None, groups: MaybeArray = None
+    ) -> Self:
+        """Train the network. Early stopping keeps the rows of each of `groups` on one side."""
         start, given = time.monotonic(), self.get_params(deep=False)
         self.__dict__.pop("network_", None)  # A fit that fails must not leave half of an older one.
         settings.check(given)
@@ -211,20 +192,17 @@ class NetEstimator(BaseEstimator):
             builder = NetworkBuilder(x, given, seed)
             y, weights = self._encode(y, sample_weight, builder.per_step)
             check_consistent_length(range(len(x)), y)
-            weights = np.broadcast_to(weights, y.shape)
             fold = self._split(y, weights, groups, builder.is_table, rng)
             data = self._training_data(x, y, weights, fold)
             builder.prepare(data, self._labels(), rng)
             checkpoint = Checkpoint(start, self.max_seconds or math.inf)
-            path = None if self.checkpoint is None else Path(self.checkpoint)
-            signed = signature(given | {"random_state": seed}, data) if path else 0
-            checkpoint.open(path, signed, team)
-            network, run = self._train(builder, data, device, seed, checkpoint, share)
+            network, run = self._train(builder, data, device, seed, checkpoint)
             self.blueprint_ = builder.blueprint
             self._conclude(network, data, run, checkpoint.start + checkpoint.seconds)
-        self.history_ = run.points or run.history
-        self.best_epoch_, self.learning_rate_ = run.best_epoch, run.rate
-        self.network_: ScaledNetwork = builder.finish(network)
+            self.history_ = run.points or run.history
+            self.best_epoch_, self.learning_rate_ = run.best_epoch, run.rate
+            self.network_: ScaledNetwork = builder.finish(network)
+        return self
 
     def _train(
         self,
@@ -233,12 +211,15 @@ class NetEstimator(BaseEstimator):
         device: torch.device,
         seed: int,
         checkpoint: Checkpoint,
-        share: float,
     ) -> tuple[ScaledNetwork, Run]:
-        """The best of the restarts."""
+        """Train each restart, and return the best."""
         network, team, monitor = builder.build(0), distributed.present(), self._monitored(data)
-        given, start, seconds = self.get_params(deep=False), checkpoint.start, checkpoint.seconds
+        given = self.get_params(deep=False)
         plan = settings.make_plan(given, builder.blueprint, network.module, len(data.train))
+        path = None if self.checkpoint is None else Path(self.checkpoint)
+        signed = sign(given | {"random_state": seed}, network, data, plan) if path else None
+        checkpoint.open(path, signed, team)
+        start, seconds = checkpoint.start, checkpoint.seconds
         rate, best, self.restart_losses_ = plan.rate, None, []
         for restart in range(self.restarts):
             network = (builder.build(restart) if restart else network).to(device)
@@ -251,7 +232,7 @@ class NetEstimator(BaseEstimator):
                         checkpoint.close()
                 rate, curve = checkpoint.sections["sweep"]
                 self.rate_curve_ = np.array(curve)
-            deadline = start + share * seconds * (restart + 1) / self.restarts
+            deadline = start + self._TRAINING_SHARE * seconds * (restart + 1) / self.restarts
             run = trainer.train(rate, deadline, checkpoint, f"restart {restart}")
             self.restart_losses_.append(run.loss)
             if best is None or run.loss < best[1].loss:
@@ -264,7 +245,7 @@ class NetEstimator(BaseEstimator):
     def _monitored(self, data: TrainingData) -> TrainingData | None:
         if self.monitor is None:
             return None
-        X, y, sample_weight = (*self.monitor, None)[:3]
+        (X, y), sample_weight = self.monitor[:2], (*self.monitor, None)[2]
         x = check_examples(self, X, reset=False, missing=self.architecture in ("auto", "mlp"))
         y, shape = np.asarray(y), (len(x), *data.labels.y.shape[1:])
         if y.size != math.prod(shape):
@@ -276,9 +257,14 @@ class NetEstimator(BaseEstimator):
         return replace(data, x=x, labels=WeightedLabels.of(y, weights, rows), valid=rows)
 
     def _split(
-        self, y: np.ndarray, weights: np.ndarray, groups: Any, table: bool, rng: np.random.Generator
+        self,
+        y: np.ndarray,
+        weights: np.ndarray,
+        groups: MaybeArray,
+        table: bool,
+        rng: np.random.Generator,
     ) -> Fold:
-        """The rows to train on and to stop by. Rows that carry no weight are in neither."""
+        """Choose the rows to train on and to stop by. Rows without weight are in neither."""
         rows = np.arange(len(y))
         counts = weights.reshape(len(y), -1).sum(axis=1) > 0
         strata = y if is_classifier(self) and y.ndim == 1 else None
@@ -314,20 +300,22 @@ class NetEstimator(BaseEstimator):
             )
         return train, valid
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: Inputs) -> np.ndarray:
         check_is_fitted(self)
         network, device = self.network_, choose_device(self.device)
         table = isinstance(network.scaler, TableScaler)
         x = check_examples(self, X, reset=False, missing=table)
-        if device.type == "cuda":
-            network = copy.deepcopy(network).to(device)
-        elif table:  # Double precision is cheap here, and makes a row independent of its batch.
-            network = ScaledNetwork(network.scaler, copy.deepcopy(network.module).double())
         with threads(self.n_jobs):
+            if device.type == "cuda" and len(x) > FEW_ROWS:
+                network = copy.deepcopy(network).to(device)
+            elif table:  # Double precision is cheap here, and makes a row independent of its batch.
+                network = ScaledNetwork(network.scaler, copy.deepcopy(network.module).double())
             return network.scores(x, np.arange(len(x))).double().numpy()
 
     def _score_graph(self) -> tuple[Graph, str]:
         check_is_fitted(self)
-        ours = self.blueprint_ is not None
         with threads(self.n_jobs):
-            return score_graph(self.network_, self.input_dtype_, self.input_shape_, ours)
+            graph, scores = score_graph(
+                self.network_, self.blueprint_, self.input_dtype_, self.input_shape_
+            )
+        return graph, graph.cast(scores, np.float64)

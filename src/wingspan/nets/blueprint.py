@@ -1,9 +1,11 @@
-"""From an architecture's name and the data to a network; and saved weights, to start from."""
+"""A blueprint builds a named network, and `Weights` saves one for a later fit to start from."""
 
 import inspect
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -13,22 +15,25 @@ import torch
 from torch import Tensor, nn
 
 from wingspan.errors import DataError, ModelFileError, OptionError
+from wingspan.files import MAX_UNPACKED_BYTES
 from wingspan.nets import pretrained
 from wingspan.nets.architectures import ARCHITECTURES
+from wingspan.nets.isolation import undoing_side_effects
 from wingspan.nets.network import ScaledNetwork
 from wingspan.nets.scaling import GridScaler, Resize, TableScaler, channels_first
 
 SHAPING = ("width", "depth", "activation", "dropout", "image_size")
 
 _FORMAT = 1
+_IMAGE_COPIES = 2  # A saved image model has its weights in the graph, and again for fine-tuning.
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All that it takes to build a named network again, but for its number of outputs."""
+    """It holds all that it takes to build a named network again, but for its number of outputs."""
 
     architecture: str
-    shape: Sequence[int]  # Of what the module takes: channels, then sides; or a table's columns.
+    shape: Sequence[int]  # The module takes these channels and sides, or this many columns.
     settings: Mapping[str, Any]
 
     @property
@@ -44,7 +49,7 @@ class Blueprint:
 
     @classmethod
     def draw(cls, name: str, shape: Sequence[int], settings: Mapping[str, Any]) -> Self:
-        """`settings` that are None take the architecture's defaults."""
+        """Check the settings against the architecture. Those that are None take its defaults."""
         settings = {key: value for key, value in settings.items() if value is not None}
         if name.startswith(pretrained.PREFIX):
             known = {"dropout"}
@@ -77,41 +82,56 @@ class Blueprint:
     def build(
         self, scaler: nn.Module, example: Tensor, outputs: int, load: bool = True
     ) -> ScaledNetwork:
-        """Without `load`, a backbone is not given its pretrained weights."""
-        if isinstance(scaler, TableScaler):
-            columns = scaler.columns
-            return ScaledNetwork(
-                scaler, ARCHITECTURES["mlp"]((0,), outputs, columns=columns, **self.settings)
-            )
-        sides = scaler(example).shape[2:]
+        """Build the untrained network. Without `load`, a backbone's weights are random."""
         if not self.is_pretrained:
-            module = ARCHITECTURES[self.architecture](self.shape, outputs, **self.settings)
-            return ScaledNetwork(scaler, module, Resize(sides, self.shape[1:]))
+            make = partial(ARCHITECTURES[self.architecture], self.shape, outputs, **self.settings)
+            if isinstance(scaler, TableScaler):
+                return ScaledNetwork(scaler, build_checked(partial(make, columns=scaler.columns)))
+            resize = Resize(scaler(example).shape[2:], self.shape[1:])
+            return ScaledNetwork(scaler, build_checked(make, _IMAGE_COPIES), resize)
         name, dropout = self.architecture, self.settings.get("dropout", 0.0)
         module = pretrained.backbone(name, self.shape[1:], outputs, dropout, load)
-        mode = (
-            "bicubic" if pretrained.configuration(name).interpolation == "bicubic" else "bilinear"
-        )
+        check_size(module, _IMAGE_COPIES)
+        is_cubic = pretrained.configuration(name).interpolation == "bicubic"
+        sides, mode = scaler(example).shape[2:], "bicubic" if is_cubic else "bilinear"
         network = ScaledNetwork(scaler, module, Resize(sides, self.shape[1:], mode))
         network.block = max(4, 200_000 // (self.shape[1] * self.shape[2]))
         return network
 
 
+def check_size(module: nn.Module, copies: int = 1) -> None:
+    """Refuse a module that would be too large to save that many times in one model."""
+    tensors = chain(module.parameters(), module.buffers())
+    size = copies * sum(each.nbytes for each in tensors if not nn.parameter.is_lazy(each))
+    if size > MAX_UNPACKED_BYTES:
+        raise OptionError(
+            f"This network would take {size / 2**30:,.1f} GiB to save, and a model may hold 2 GiB. "
+            "Choose a smaller width, depth, image_size or architecture."
+        )
+
+
+def build_checked(make: Callable[[], nn.Module], copies: int = 1) -> nn.Module:
+    """Build a module, after a dry run that allocates nothing has shown that it can be saved."""
+    with undoing_side_effects(), torch.device("meta"):
+        check_size(make(), copies)
+    return make()
+
+
 def example_shape(layout: str, shape: Sequence[int]) -> tuple[int, ...]:
-    """One example's shape with its channels first."""
+    """Return one example's shape with its channels first."""
     return tuple(channels_first(torch.empty(0, *shape), layout).shape[1:])
 
 
 @dataclass(frozen=True)
 class Weights:
-    """A trained network as data: safetensors bytes, and a description that JSON can hold."""
+    """This is a trained network as data: safetensors bytes, and a description for JSON."""
 
     data: bytes = field(repr=False)
     description: Mapping[str, Any]
 
     @classmethod
     def of(
-        cls, network: ScaledNetwork, blueprint: Blueprint | None, classes: list[Any] | None
+        cls, network: ScaledNetwork, blueprint: Blueprint | None, classes: list[object] | None
     ) -> Self:
         tensors = {
             name: values.clone().contiguous() for name, values in network.state_dict().items()
@@ -126,7 +146,7 @@ class Weights:
 
     @property
     def blueprint(self) -> Blueprint | None:
-        """None for the user's own module."""
+        """Read the blueprint from the description. The user's own module has none."""
         try:
             version, saved = self.description["format"], self.description["network"]
             if version != _FORMAT:
@@ -146,7 +166,7 @@ class Weights:
         prefix = part + "."
         return {k.removeprefix(prefix): v for k, v in every.items() if k.startswith(prefix)}
 
-    def copy_into(self, module: nn.Module, classes: list[Any] | None) -> None:
+    def copy_into(self, module: nn.Module, classes: list[object] | None) -> None:
         """Load all but the last layer. Of that, keep the rows of classes that are known by name."""
         saved, state = self.tensors("module"), module.state_dict()
         last = [name for name, _ in module.named_parameters()][-1].rpartition(".")[0]

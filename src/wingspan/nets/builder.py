@@ -1,4 +1,4 @@
-"""Making the untrained network for a fit, from a name or from the user's own module."""
+"""This module makes the untrained network for a fit, from a name or from the user's own module."""
 
 import copy
 from collections.abc import Mapping
@@ -10,10 +10,10 @@ from torch import nn
 
 from wingspan.errors import DataError, OptionError
 from wingspan.nets import pretrained
-from wingspan.nets.blueprint import SHAPING, Blueprint, Weights, example_shape
+from wingspan.nets.blueprint import SHAPING, Blueprint, Weights, check_size, example_shape
 from wingspan.nets.inputs import RowReader, choose_layout
 from wingspan.nets.isolation import Randomness
-from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.network import ScaledNetwork, running_norms
 from wingspan.nets.plan import TrainingData
 from wingspan.nets.scaling import Cast, TableScaler
 from wingspan.nets.settings import check
@@ -79,9 +79,6 @@ class NetworkBuilder:
             if self.blueprint is not None:
                 load = self._start is None
                 network = self.blueprint.build(self._scaler, self._example, self._outputs, load)
-                network.module.get_submodule("body").requires_grad_(
-                    self._settings["body_rate"] != 0
-                )
             else:
                 assert self._own is not None
                 network = copy.deepcopy(self._own)
@@ -89,6 +86,9 @@ class NetworkBuilder:
                     _reset(network.module)
             if self._start is not None:
                 self._start.copy_into(network.module, self._classes)
+            if self._settings["body_rate"] == 0 and hasattr(network.module, "body"):
+                body = network.module.get_submodule("body").requires_grad_(False)
+                network.frozen_norms = running_norms(body)
             _arrange(network, channels_last=True)
             if self.blueprint is None and not self._runs(network):
                 _arrange(network, channels_last=False)
@@ -128,6 +128,7 @@ class NetworkBuilder:
     def _adopt(self, module: nn.Module) -> None:
         if given := [key for key in SHAPING if self._settings[key] is not None]:
             raise OptionError(f"{given[0]} shapes a named architecture, not a module of your own.")
+        check_size(module)
         module = copy.deepcopy(module).cpu()
         floats = [weight.dtype for weight in module.parameters() if weight.is_floating_point()]
         if not floats:
@@ -144,7 +145,7 @@ class NetworkBuilder:
             ) from error
 
     def _runs(self, network: ScaledNetwork) -> bool:
-        """A module that calls `view` on its feature maps cannot take them channels-last."""
+        """Try the network, since one that calls `view` cannot take channels-last feature maps."""
         try:
             network(self._example)
         except RuntimeError:

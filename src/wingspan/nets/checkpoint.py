@@ -1,9 +1,7 @@
-"""A fit's progress in one safetensors file, from which a later fit goes on."""
+"""A checkpoint keeps a fit's progress in one safetensors file, for a later fit to go on from."""
 
 import json
-import re
 import time
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,29 +14,15 @@ from torch import Tensor
 from wingspan import files
 from wingspan.errors import OptionError
 from wingspan.nets.distributed import SingleProcess
-from wingspan.nets.plan import TrainingData
+from wingspan.nets.signature import Signature
 
-_KEY = "wingspan-checkpoint-1"
+_KEY = "wingspan-checkpoint-2"
 _PATIENCE = 40  # Training goes on for this many times as long as the last save took.
 _SECONDS_WITHIN_EPOCH = 10.0
-# These may differ between the runs of one fit, or show in its data.
-_FREE = {"checkpoint", "cv", "device", "max_seconds", "monitor", "n_jobs", "verbose"}
-
-
-def signature(settings: Mapping[str, Any], data: TrainingData) -> int:
-    """Tells one fit from another."""
-    shown = repr([item for item in settings.items() if item[0] not in _FREE])
-    check = zlib.crc32(re.sub(r" at 0x\w+", "", shown).encode())
-    check = zlib.crc32(getattr(settings["start_from"], "data", b""), check)
-    parts = [data.train, data.valid, data.labels.y, data.labels.weights]
-    for source in (parts, data.x.blocks(np.arange(len(data.x)), 64)):
-        for part in source:
-            check = check if part is None else zlib.crc32(np.ascontiguousarray(part).data, check)
-    return check
 
 
 class Checkpoint:
-    """Named sections of tensors and plain values. Without a path, it keeps nothing.
+    """It holds named sections of tensors and plain values. Without a path, it keeps nothing.
 
     `start` and `seconds` are those of the whole fit, as if its runs had followed without a break.
     """
@@ -47,13 +31,14 @@ class Checkpoint:
         self.start, self.seconds = start, seconds
         self.sections: dict[str, Any] = {}
         self._path: Path | None = None
-        self._signature, self._saved_at, self._cost = 0, start, 0.0
+        self._signature: Signature | None = None
+        self._saved_at, self._cost = start, 0.0
 
-    def open(self, path: Path | None, signed: int, ranks: SingleProcess) -> None:
-        """Rank 0 reads the file for all, and is the only one to write it."""
-        self._path, self._signature = path, signed
+    def open(self, path: Path | None, signed: Signature | None, ranks: SingleProcess) -> None:
+        """Read the file at rank 0, which alone writes it, and share what it holds."""
+        self._path, self._signature = path if signed else None, signed
         try:
-            saved: Any = _read(path, signed) if path and path.exists() else None
+            saved: Any = _read(path, signed) if path and signed and path.exists() else None
         except OptionError as error:
             saved = error
         if isinstance(saved := ranks.agree(saved), OptionError):
@@ -88,20 +73,21 @@ class Checkpoint:
         self._cost = self._saved_at - before
 
 
-def _read(path: Path, signed: int) -> dict[str, Any]:
+def _read(path: Path, signed: Signature) -> dict[str, Any]:
     remedy = "Remove it to start afresh, or name another file."
     try:
         with safetensors.safe_open(path, "pt") as file:
             state: dict[str, Any] = _restore(json.loads(file.metadata()[_KEY]), file)
+            text, numbers = state["signature"]
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise OptionError(f"{path} is damaged, or is no checkpoint. {remedy}") from error
-    if state["signature"] != signed:
+    if text != signed[0] or not np.allclose(numbers, signed[1], rtol=1e-4, atol=1e-9):
         raise OptionError(f"{path} is from a fit with other data or settings. {remedy}")
     return state
 
 
 def _flatten(value: Any, tensors: dict[str, Tensor]) -> Any:
-    """The value as JSON can hold it, with its tensors moved to `tensors`."""
+    """Return the value as JSON can hold it, with its tensors moved to `tensors`."""
     if isinstance(value, Tensor):
         tensors[name := str(len(tensors))] = value.detach().to("cpu", copy=True).contiguous()
         return {"tensor": name}

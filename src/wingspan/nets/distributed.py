@@ -1,4 +1,4 @@
-"""One training run in several processes, which together take the steps that one would.
+"""This module spreads one training run over processes, which take the steps that one would.
 
 Every rank draws the same batch and varies it alike, and then runs the network on its own part.
 Within `together()`, all ranks must make the same fits in the same order.
@@ -21,22 +21,24 @@ from torch.overrides import TorchFunctionMode
 
 from wingspan.arrays import Index
 from wingspan.nets.inputs import RowReader
-from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.network import ScaledNetwork, Scored, joined
 from wingspan.pacing import Pace
 
 T = TypeVar("T")
 
-# From a scaled batch to the scores of a part of it, that part, and the factor on its mean loss.
+# It takes a scaled batch, and gives the scores of a part, that part, and a factor on its loss.
 Forward = Callable[[Tensor], tuple[Tensor, slice, float]]
 
 _WAIT = timedelta(days=7)  # Rank 0 may search for long alone. One that dies closes its sockets.
 
 
 class SingleProcess:
-    """A process that trains alone."""
+    """This process trains alone."""
+
+    rank, count = 0, 1
 
     def agree(self, value: T) -> T:
-        """Rank 0's value."""
+        """Return rank 0's value."""
         return value
 
     def forward(self, network: ScaledNetwork) -> Forward:
@@ -47,12 +49,13 @@ class SingleProcess:
         pace.advance()
         return loss
 
-    def scores(self, network: ScaledNetwork, x: RowReader, rows: Index) -> Tensor:
-        return network.scores(x, rows)
+    def scores(self, network: ScaledNetwork, x: RowReader, rows: Index, deadline: float) -> Scored:
+        """Score as many of `rows` as the deadline allows."""
+        return joined(network.scores_until(x, rows, deadline))
 
 
 class RankGroup(SingleProcess):
-    """The processes that `torchrun` started."""
+    """The processes that `torchrun` started train together."""
 
     def __init__(self) -> None:
         if not distributed.is_initialized():
@@ -78,14 +81,17 @@ class RankGroup(SingleProcess):
 
     def forward(self, network: ScaledNetwork) -> Forward:
         # Batch statistics are taken over all ranks, so the buffers are the same everywhere.
-        module = DistributedDataParallel(network.module, forward_sync_buffers=False)
+        # A static graph may have parameters that no step uses, such as an empty embedding.
+        module = DistributedDataParallel(
+            network.module, forward_sync_buffers=False, static_graph=True
+        )
         shared = ScaledNetwork(network.scaler, module, network.resize)
 
         def run(x: Tensor) -> tuple[Tensor, slice, float]:
             start, stop = (len(x) * rank // self.count for rank in (self.rank, self.rank + 1))
             # With more ranks than rows, some run a row that counts for nothing.
             part = slice(start, max(stop, start + 1))
-            with _WholeBatch(len(x), part, stop > start):
+            with _WholeBatch(len(x), part, weight=1 if stop > start else 0):
                 scores = shared.finish(x[part])
             return scores, part, self.count * (stop - start) / len(x)  # Gradients are averaged.
 
@@ -93,23 +99,24 @@ class RankGroup(SingleProcess):
 
     def advance(self, pace: Pace, loss: float) -> float:
         pace.advance()
-        leads = self.rank == 0
-        figures = [loss / self.count, pace.reached * leads, pace.is_stopped * leads]
-        loss, pace.reached, stops = _total(torch.tensor(figures, dtype=torch.float64)).tolist()
+        progress = [pace.reached, pace.is_stopped] if self.rank == 0 else [0, 0]
+        figures = torch.tensor([loss / self.count, *progress], dtype=torch.float64)
+        loss, pace.reached, stops = _total(figures).tolist()
         pace.is_stopped = bool(stops)
         return float(loss)
 
-    def scores(self, network: ScaledNetwork, x: RowReader, rows: Index) -> Tensor:
-        own = list(network.score_blocks(x, np.array_split(rows, self.count)[self.rank]))
-        parts: list[list[Tensor]] = [[]] * self.count
+    def scores(self, network: ScaledNetwork, x: RowReader, rows: Index, deadline: float) -> Scored:
+        own = network.scores_until(x, np.array_split(rows, self.count)[self.rank], deadline)
+        parts: list[list[Scored]] = [[]] * self.count
         distributed.all_gather_object(parts, own)
-        return torch.cat([block for part in parts for block in part])
+        return joined([block for part in parts for block in part])
 
 
 _present: ContextVar[RankGroup | None] = ContextVar("ranks", default=None)
 
 
 def present() -> SingleProcess:
+    """Return the processes that share the fit in progress."""
     return _present.get() or SingleProcess()
 
 
@@ -119,11 +126,11 @@ def _total(values: Tensor) -> Tensor:
 
 
 class _WholeBatch(TorchFunctionMode):
-    """Makes dropout and batch normalisation act on a part of a batch as they would on all of it."""
+    """In this mode, dropout and batch normalisation treat a part as they would the whole batch."""
 
-    def __init__(self, rows: int, part: slice, counts: bool) -> None:
+    def __init__(self, rows: int, part: slice, weight: float) -> None:
         super().__init__()
-        self._rows, self._part, self._counts = rows, part, counts
+        self._rows, self._part, self._weight = rows, part, weight
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -139,12 +146,12 @@ class _WholeBatch(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def _normalise(self, x: Tensor, *running: Tensor | None, **given: Any) -> Tensor:
-        """torch's own SyncBatchNorm does not run on a CPU."""
+        """Normalise by the statistics of all ranks, as SyncBatchNorm would if it ran on a CPU."""
         mean, variance = (
             each.double() for each in torch.batch_norm_update_stats(x.detach(), None, None, 0)
         )
         moments = torch.stack([torch.ones_like(mean), mean, variance + mean**2])
-        counts, sums, squares = _total(moments * self._counts * (x.numel() // x.shape[1]))
+        counts, sums, squares = _total(moments * self._weight * (x.numel() // x.shape[1]))
         mean = sums / counts
         variance = (squares / counts - mean**2).clamp(min=0)
         unbiased = variance * counts / (counts - 1).clamp(min=1)
@@ -152,7 +159,7 @@ class _WholeBatch(TorchFunctionMode):
             if kept is not None:
                 kept.lerp_(new.to(kept.dtype), given["momentum"])
         dtype = torch.promote_types(x.dtype, torch.float32)
-        mean, variance, share = (v.to(dtype) for v in (mean, variance, self._counts / counts))
+        mean, variance, share = (v.to(dtype) for v in (mean, variance, self._weight / counts))
         weight, bias = given["weight"], given["bias"]
         weight = torch.ones_like(mean) if weight is None else weight
         bias = torch.zeros_like(mean) if bias is None else bias
@@ -161,7 +168,7 @@ class _WholeBatch(TorchFunctionMode):
 
 
 class _Normalise(torch.autograd.Function):
-    """Batch normalisation by given statistics, to which each of this rank's cells added `share`."""
+    """This normalises by given statistics, in which each of this rank's cells has `share`."""
 
     @staticmethod
     def forward(context: Any, *given: Any) -> Tensor:

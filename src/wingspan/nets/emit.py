@@ -1,4 +1,4 @@
-"""The ONNX form of each layer that our architectures use, as it behaves in prediction."""
+"""These rules give the ONNX form of each layer of our architectures, as it predicts."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from wingspan.graph import Graph
-from wingspan.nets.architectures.layers import Arctan, Branches, Net, Residual
+from wingspan.nets.architectures.layers import Arctan, Branches, Residual
 from wingspan.nets.architectures.perceptron import Embeddings
 from wingspan.nets.architectures.transformer import ClassToken, SelfAttention, Tokens, TokenSummary
 from wingspan.nets.scaling import FARTHEST, SOFT_LIMIT, Cast, GridScaler, Resize, TableScaler
@@ -25,10 +25,6 @@ _PLAIN = {
     nn.Tanh: "Tanh",
     Arctan: "Atan",
 }
-
-
-def can_emit(module: nn.Module) -> bool:
-    return all(type(layer) in _RULES for layer in module.modules())
 
 
 def emit(layer: nn.Module, graph: Graph, x: str) -> str:
@@ -57,7 +53,7 @@ def _silu(layer: nn.SiLU, graph: Graph, x: str) -> str:
     return graph.op("Mul", x, graph.op("Sigmoid", x))
 
 
-@_rule(nn.Sequential, Net)
+@_rule(nn.Sequential)
 def _in_turn(layer: nn.Module, graph: Graph, x: str) -> str:
     for child in layer.children():
         x = emit(child, graph, x)

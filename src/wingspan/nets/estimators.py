@@ -1,27 +1,25 @@
-"""The scikit-learn estimators for neural networks."""
+"""These scikit-learn estimators train neural networks."""
 
-import time
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, Self
 
 import numpy as np
 import onnx
 import torch
-from scipy.special import expit, ndtri, softmax
+from numpy.typing import ArrayLike
+from scipy.special import expit, ndtri
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from torch import nn
 
 from wingspan.errors import DataError, OptionError
 from wingspan.evaluation.splits import Fold
-from wingspan.files import StrPath
-from wingspan.nets.base import NetEstimator
-from wingspan.nets.blueprint import Weights
-from wingspan.nets.inputs import RowReader
+from wingspan.nets.base import Encoded, MaybeArray, NetEstimator
+from wingspan.nets.inputs import Inputs, RowReader
 from wingspan.nets.losses import (
     WeightedLabels,
     best_inverse_temperature,
@@ -29,15 +27,17 @@ from wingspan.nets.losses import (
     cross_entropy,
     squared_error,
 )
-from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.network import ScaledNetwork, joined
 from wingspan.nets.plan import TrainingData
 from wingspan.nets.trainer import Run
 
-UNLABELLED = -1  # In class labels for each time step.
+UNLABELLED = -1  # This marks a time step that has no class label.
 
 _NOISE_ROWS = 10_000
+_ANY_SHAPE = {"dtype": np.float64, "ensure_2d": False, "allow_nd": True}
 
 
+@dataclass(eq=False, repr=False)
 class NetClassifier(ClassifierMixin, NetEstimator):
     __doc__ = f"""{NetEstimator.__doc__}
     The loss is cross-entropy. With two classes, a module may give one score or two.
@@ -46,69 +46,32 @@ class NetClassifier(ClassifierMixin, NetEstimator):
     scores are scaled to fit the held-out rows, which calibrates its probabilities.
     """
 
-    def __init__(
-        self,
-        architecture: str | nn.Module = "auto",
-        *,
-        width: int | Sequence[int] | None = None,
-        depth: int | None = None,
-        activation: str | None = None,
-        dropout: float | None = None,
-        image_size: int | None = None,
-        layout: str = "auto",
-        categorical: Sequence[int] = (),
-        start_from: Weights | None = None,
-        optimizer: Any = None,
-        learning_rate: float | str | None = None,
-        schedule: str | Callable[[float], float] = "linear",
-        body_rate: float | None = None,
-        batch_size: int | str | None = None,
-        epochs: int | None = None,
-        max_seconds: float | None = None,
-        weight_decay: float | Mapping[str, float] | None = None,
-        augment: Any = "auto",
-        class_weight: str | Mapping[Any, float] | None = None,
-        label_smoothing: float = 0.0,
-        early_stopping: bool | None = None,
-        cv: Any = None,
-        patience: int | None = None,
-        restarts: int = 1,
-        monitor: tuple[Any, ...] | None = None,
-        checkpoint: StrPath | None = None,
-        device: str = "auto",
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        # scikit-learn reads the settings from the signature, so it has to list them all again.
-        given = locals()
-        super().__init__(**{name: given[name] for name in NetEstimator._get_param_names()})
-        self.class_weight = class_weight
-        self.label_smoothing = label_smoothing
+    _: KW_ONLY
+    class_weight: str | Mapping[object, float] | None = None
+    label_smoothing: float = 0.0
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        self._fit(X, y, sample_weight, groups)
-        return self
-
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Inputs) -> np.ndarray:
         scores = self._scores(X)
-        binary = scores.shape[-1] == 1
-        return np.asarray(expit(scores * [-1, 1]) if binary else softmax(scores, axis=-1))
+        if scores.shape[-1] == 1:
+            return np.asarray(expit(scores * [-1, 1]))
+        scores -= scores.max(axis=-1, keepdims=True)  # In place, since there may be many classes.
+        np.exp(scores, out=scores)
+        return np.asarray(np.divide(scores, scores.sum(axis=-1, keepdims=True), out=scores))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Inputs) -> np.ndarray:
         chosen = self.predict_proba(X).argmax(axis=-1)
         return np.asarray(self.classes_[chosen])
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy over all that is labelled."""
+    def score(self, X: Inputs, y: ArrayLike, sample_weight: MaybeArray = None) -> float:
+        """Return the accuracy over all that is labelled."""
         if np.ndim(y) < 2 or not self.steps_:
             return float(super().score(X, y, sample_weight))
         y = np.asarray(y)
-        weights = check_weights(sample_weight, y.shape) * (y != UNLABELLED)
+        weights = check_weights(sample_weight, y != UNLABELLED)
         return float(np.average(self.predict(X) == y, weights=weights))
 
     def to_onnx(self) -> onnx.ModelProto:
-        """A graph from `x`, as X was in training, to float64 probabilities `y`."""
+        """Return a graph from `x`, as X was in training, to float64 probabilities `y`."""
         graph, scores = self._score_graph()
         if len(self.classes_) == 2 and self.n_scores_ == 1:
             scores = graph.op("Mul", scores, np.array([0.0, 1.0]))
@@ -116,10 +79,10 @@ class NetClassifier(ClassifierMixin, NetEstimator):
         graph.output("y", proba, np.float64, ["batch", *self.steps_, len(self.classes_)])
         return graph.model()
 
-    def _labels(self) -> list[Any]:
+    def _labels(self) -> list[object]:
         return list(self.classes_.tolist())
 
-    def _encode(self, y: Any, sample_weight: Any, per_step: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _encode(self, y: ArrayLike, sample_weight: MaybeArray, per_step: bool) -> Encoded:
         y = np.asarray(y) if per_step else column_or_1d(y, warn=True)
         if per_step and (y.ndim != 2 or y.dtype.kind not in "iu"):
             raise DataError(
@@ -135,7 +98,7 @@ class NetClassifier(ClassifierMixin, NetEstimator):
         if len(self.classes_) < 2:
             raise DataError("The labels hold only one class; at least two are needed.")
         self.steps_ = y.shape[1:]
-        weights = check_weights(sample_weight, y.shape) * labelled
+        weights = check_weights(sample_weight, labelled)
         if self.class_weight is not None:
             by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y[labelled])
             if not np.all(np.isfinite(by_class) & (by_class >= 0)):
@@ -143,10 +106,10 @@ class NetClassifier(ClassifierMixin, NetEstimator):
             weights = weights * by_class[codes]
         return codes, weights
 
-    def _recode(self, y: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _recode(self, y: np.ndarray, sample_weight: MaybeArray) -> Encoded:
         is_known = np.isin(y, self.classes_)
         codes = np.where(is_known, np.searchsorted(self.classes_, y), 0)
-        return codes, check_weights(sample_weight, y.shape) * is_known
+        return codes, check_weights(sample_weight, is_known)
 
     def _training_data(
         self, x: RowReader, y: np.ndarray, weights: np.ndarray, fold: Fold
@@ -162,12 +125,11 @@ class NetClassifier(ClassifierMixin, NetEstimator):
         self, network: ScaledNetwork, data: TrainingData, run: Run, deadline: float
     ) -> None:
         self.n_scores_ = network.scores(data.x, data.train[:1]).shape[-1]
-        if self.blueprint_ is not None and run.valid_scores is not None:
-            inverse_temperature = best_inverse_temperature(
-                data.labels, run.valid_scores, data.valid
-            )
+        if self.blueprint_ is not None and run.validated is not None:
+            rows, scores = run.validated
+            factor = best_inverse_temperature(data.labels, scores, rows.numpy())
             for weight in network.module.get_submodule("head").parameters():
-                weight.data *= inverse_temperature
+                weight.data *= factor
 
 
 class NetRegressor(RegressorMixin, NetEstimator):
@@ -177,65 +139,57 @@ class NetRegressor(RegressorMixin, NetEstimator):
     inverse variance of the errors: on the held-out rows, or without any, on the training rows.
     """
 
-    def __sklearn_tags__(self) -> Any:
+    _TRAINING_SHARE = 0.97
+
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        self._fit(X, y, sample_weight, groups, share=0.97)
-        return self
-
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Inputs) -> np.ndarray:
         values = self._scores(X) * self.target_scale_ + self.target_mean_
         return np.asarray(values[..., 0] if self.flat_ else values)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The low and high ends, if the noise is Gaussian and the same everywhere."""
+    def predict_interval(self, X: Inputs, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Return the low and high ends, if the noise is Gaussian and the same everywhere."""
         if not 0 < coverage < 1:
             raise OptionError(f"coverage is between 0 and 1, not {coverage!r}.")
         values = self.predict(X)
         margin = ndtri((1 + coverage) / 2) / np.sqrt(self.noise_precision_)
         return values - margin, values + margin
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The mean R² of the targets, over all that is labelled."""
+    def score(self, X: Inputs, y: ArrayLike, sample_weight: MaybeArray = None) -> float:
+        """Return the mean R² of the targets, over all that is labelled."""
         if not getattr(self, "steps_", ()):
             return float(super().score(X, y, sample_weight))
         predicted = np.atleast_3d(self.predict(X))
-        y = np.asarray(y, dtype=np.float64).reshape(predicted.shape)
-        weights = check_weights(sample_weight, y.shape) * ~np.isnan(y)
+        y = np.reshape(np.asarray(y, dtype=np.float64), predicted.shape)
+        weights = check_weights(sample_weight, ~np.isnan(y))
         columns = (
-            each.reshape(-1, y.shape[-1]).T for each in (np.nan_to_num(y), predicted, weights)
+            each.reshape(-1, predicted.shape[-1]).T
+            for each in (np.nan_to_num(y), predicted, weights)
         )
         return float(
             np.mean([r2_score(a, b, sample_weight=w) for a, b, w in zip(*columns, strict=True)])
         )
 
     def to_onnx(self) -> onnx.ModelProto:
-        """A graph from `x`, as X was in training, to float64 values `y`."""
+        """Return a graph from `x`, as X was in training, to float64 values `y`."""
         graph, scores = self._score_graph()
         values = graph.op("Add", graph.op("Mul", scores, self.target_scale_), self.target_mean_)
         graph.output("y", values, np.float64, ["batch", *self.steps_, len(self.target_mean_)])
         return graph.model()
 
-    def _encode(self, y: Any, sample_weight: Any, per_step: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _encode(self, y: ArrayLike, sample_weight: MaybeArray, per_step: bool) -> Encoded:
         finite = "allow-nan" if per_step else True
-        y = check_array(
-            y,
-            dtype=np.float64,
-            ensure_2d=False,
-            allow_nd=True,
-            ensure_all_finite=finite,
-            input_name="y",
-        )
-        if y.ndim - per_step not in (1, 2):
+        y = np.asarray(check_array(y, ensure_all_finite=finite, input_name="y", **_ANY_SHAPE))
+        if (target_axes := y.ndim - (2 if per_step else 1)) not in (0, 1):
             wanted = "(examples, time)" if per_step else "(examples,)"
             raise DataError(f"y has shape {y.shape}, where {wanted} or one more axis is needed.")
-        self.flat_ = y.ndim - per_step == 1
+        self.flat_ = target_axes == 0
         y = y[..., None] if self.flat_ else y
         self.steps_ = y.shape[1:-1]
-        return np.nan_to_num(y), check_weights(sample_weight, y.shape) * ~np.isnan(y)
+        return np.nan_to_num(y), check_weights(sample_weight, ~np.isnan(y))
 
     def _training_data(
         self, x: RowReader, y: np.ndarray, weights: np.ndarray, fold: Fold
@@ -252,31 +206,23 @@ class NetRegressor(RegressorMixin, NetEstimator):
         labels = WeightedLabels.of(*self._recode(y, weights), fold[0])
         return TrainingData(x, labels, *fold, squared_error, squared_error, [y.shape[1:]])
 
-    def _recode(self, y: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
-        weights = check_weights(sample_weight, y.shape) * ~np.isnan(y)
+    def _recode(self, y: np.ndarray, sample_weight: MaybeArray) -> Encoded:
+        weights = check_weights(sample_weight, ~np.isnan(y))
         standard = (y - self.target_mean_) / np.where(self.target_scale_, self.target_scale_, 1)
         return np.where(weights, standard, 0), weights
 
     def _conclude(
         self, network: ScaledNetwork, data: TrainingData, run: Run, deadline: float
     ) -> None:
-        rows, scores = data.valid, run.valid_scores
-        if scores is None:
-            rows, blocks = data.train[:: -(-len(data.train) // _NOISE_ROWS)], []
-            for block in network.score_blocks(data.x, rows):
-                blocks.append(block)
-                if time.monotonic() > deadline:
-                    break
-            scores = torch.cat(blocks)
-        rows, labels = rows[: len(scores)], data.labels
-        errors = squared_error(scores.double(), labels.y[rows]).flatten(0, -2)
-        mass = (
-            torch.ones_like(errors)
-            if labels.weights is None
-            else labels.weights[rows].flatten(0, -2)
-        )
-        variance = ((errors * mass).sum(0) / mass.sum(0)).nan_to_num(
-            1
-        ).numpy() * self.target_scale_**2
+        if run.validated is None:
+            sample = data.train[:: math.ceil(len(data.train) / _NOISE_ROWS)]
+            rows, scores = joined(network.scores_until(data.x, sample, deadline))
+        else:
+            rows, scores = run.validated[0].numpy(), run.validated[1]
+        weights = data.labels.weights
+        errors = squared_error(scores.double(), data.labels.y[rows]).flatten(0, -2)
+        mass = torch.ones_like(errors) if weights is None else weights[rows].flatten(0, -2)
+        mean_error = ((errors * mass).sum(0) / mass.sum(0)).nan_to_num(1)
+        variance = mean_error.numpy() * self.target_scale_**2
         with np.errstate(divide="ignore"):
             self.noise_precision_ = 1 / (variance[0] if self.flat_ else variance)

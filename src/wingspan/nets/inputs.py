@@ -1,12 +1,14 @@
-"""Checking the examples, reading them in batches, and telling what their axes mean."""
+"""This module checks the examples, reads them in batches, and tells what their axes mean."""
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
@@ -20,10 +22,24 @@ _FEW_CHANNELS = 4
 _SAMPLE_CELLS = 4_000_000
 
 
-class RowReader:
-    """Examples in memory or on disk. They need only `shape`, `dtype` and indexing by an array."""
+class RowSource(Protocol):
+    """Examples in memory or on disk need no more than this, and are read batch by batch."""
 
-    def __init__(self, source: Any, check: bool = False) -> None:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: Index, /) -> np.ndarray: ...
+
+
+Inputs = RowSource | ArrayLike
+
+
+class RowReader:
+    """This reads examples as tensors. With `check`, it refuses NaN and infinity as it goes."""
+
+    def __init__(self, source: RowSource, check: bool = False) -> None:
         self._source = source
         self.shape: tuple[int, ...] = tuple(map(int, source.shape[1:]))
         self.dtype = np.dtype(source.dtype)
@@ -33,7 +49,7 @@ class RowReader:
         return len(self._source)
 
     def take(self, rows: Index) -> Tensor:
-        """`rows` must be in ascending order, which stores such as HDF5 insist on."""
+        """Read `rows`, which must be in ascending order, which stores such as HDF5 insist on."""
         batch = np.require(self._source[rows], self.dtype.newbyteorder("="), ["C", "W"])
         if self._check and not np.isfinite(batch).all():
             bad = rows[~np.isfinite(batch).reshape(len(rows), -1).all(axis=1)][0]
@@ -44,13 +60,16 @@ class RowReader:
         return (self.take(rows[start : start + most]) for start in range(0, len(rows), most))
 
     def sample(self, rows: Index, rng: np.random.Generator) -> np.ndarray:
-        """Enough of `rows` to learn scales from, in bounded memory."""
+        """Read enough of `rows` to learn scales from, in bounded memory."""
         count = min(len(rows), max(8, _SAMPLE_CELLS // math.prod(self.shape)))
         return self.take(np.sort(rng.choice(rows, count, replace=False))).numpy()
 
 
-def check_examples(estimator: Any, x: Any, reset: bool, missing: bool = False) -> RowReader:
-    """`missing` allows NaN in a table."""
+def check_examples(
+    estimator: BaseEstimator, X: Inputs, reset: bool, missing: bool = False
+) -> RowReader:
+    """Check X, noting its shape on the estimator if `reset`. `missing` allows NaN in a table."""
+    x: Any = X  # It is told by its attributes, whatever its class.
     if isinstance(x, Tensor):
         x = x.detach().cpu()
         x = (x.float() if x.dtype == torch.bfloat16 else x).numpy()
@@ -80,7 +99,7 @@ def check_examples(estimator: Any, x: Any, reset: bool, missing: bool = False) -
 
 
 def choose_layout(layout: str, shape: Sequence[int]) -> str:
-    """What the axes mean, given one example's shape. Channels are at an end, and are few.
+    """Tell what the axes mean, given one example's shape. Channels are at an end, and are few.
 
     >>> [choose_layout("auto", shape) for shape in [(28, 28), (128, 6), (3, 32, 32), (9, 9, 9)]]
     ['NHW', 'NTC', 'NCHW', 'NDHW']

@@ -1,25 +1,38 @@
-"""Using torch's process-wide state without disturbing the caller, or fits in other threads."""
+"""These helpers use process-wide state without disturbing the caller or other threads' fits."""
 
-import ctypes
-import platform
+import multiprocessing
+import os
 import threading
+import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import torch
 from joblib import cpu_count
 
 from wingspan.errors import OptionError
+from wingspan.launch import has_lost_openmp_threads
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
+# Up to this many rows are predicted on the CPU. An export is checked on so few, and a GPU's TF32
+# arithmetic would differ from the graph's by more than the check allows.
+FEW_ROWS = 256
 
-_generators = threading.RLock()
-_settings = threading.Lock()
-_thread_counts: list[int] = []  # The caller's count, once for each fit in progress.
+_generators, _settings = threading.RLock(), threading.Lock()
+
+
+def _renew_locks() -> None:
+    """Replace the locks in a forked child, where the thread that held one does not exist."""
+    global _generators, _settings
+    _generators, _settings = threading.RLock(), threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 class Randomness:
-    """A private random stream, which stands in for torch's global one inside `with`.
+    """Inside `with`, this private random stream stands in for torch's global one.
 
     Initialisers, dropout and most augmentations take no generator, so the global one is borrowed
     for each call that may draw from it, and then put back.
@@ -37,12 +50,13 @@ class Randomness:
         ]
 
     def __enter__(self) -> None:
-        _generators.acquire()
+        self._lock = _generators
+        self._lock.acquire()
         self._swap()
 
     def __exit__(self, *_: object) -> None:
         self._swap()
-        _generators.release()
+        self._lock.release()
 
     def _swap(self) -> None:
         for i, generator in enumerate(self._globals):
@@ -53,39 +67,43 @@ class Randomness:
 
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[None]:
-    """Use `n_jobs` threads. `None` keeps torch's setting, and -1 means every core."""
-    if n_jobs is None:
-        yield
-        return
+    """Use `n_jobs` threads in this thread. `None` keeps torch's setting; -1 means every core."""
     with _settings:
-        # A new thread inherits the latest setting, which may be another fit's.
-        current = torch.get_num_threads()
-        _thread_counts.append(_thread_counts[0] if _thread_counts else current)
-        torch.set_num_threads(n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
+        before = torch.get_num_threads()
+    wanted = before if n_jobs is None else n_jobs if n_jobs > 0 else cpu_count() + 1 + n_jobs
+    wanted = 1 if has_lost_openmp_threads() else max(1, wanted)
+    if wanted != before:
+        _set_own_threads(wanted)
     try:
         yield
     finally:
-        with _settings:
-            torch.set_num_threads(_thread_counts.pop())
+        if wanted != before:
+            _set_own_threads(before)
+
+
+def _set_own_threads(count: int) -> None:
+    """torch also makes the count the default for new threads, so a new thread puts that back."""
+    with _settings, ThreadPoolExecutor(1) as other:
+        default = other.submit(torch.get_num_threads).result()
+        torch.set_num_threads(count)
+        other.submit(torch.set_num_threads, default).result()
 
 
 @contextmanager
-def kept_memory() -> Iterator[None]:
-    """Have glibc keep freed memory for the next step, and hand it back afterwards.
+def undoing_side_effects() -> Iterator[None]:
+    """Undo what torch's lazy imports and its exporter do to the interpreter's settings.
 
-    Otherwise each step faults its feature maps in anew, which takes up to a quarter of its time.
-    The thresholds cannot be read, so they are left at the highest that glibc reaches by itself.
+    SymPy adds a warning filter, and tqdm fixes the start method of `multiprocessing`.
     """
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-    libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    filters, start_method = list(warnings.filters), multiprocessing.get_start_method(True)
     try:
         yield
     finally:
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        for added in [each for each in warnings.filters if each not in filters]:
+            if added[2].__module__.startswith("sympy"):
+                warnings.filters.remove(added)  # type: ignore[attr-defined]
+        if start_method is None:
+            multiprocessing.set_start_method(None, force=True)
 
 
 def choose_device(name: str) -> torch.device:

@@ -1,8 +1,9 @@
-"""The objectives. Each gives one loss for every label, and training takes their weighted mean.
+"""Each objective here gives one loss for every label, and training takes their weighted mean.
 
 Scores are (batch, outputs) or (batch, time, outputs). Class labels lack the last axis.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -18,9 +19,11 @@ from wingspan.errors import DataError
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
+_CALIBRATION_CELLS = 2_000_000  # These are ample for one factor, and bound the search's time.
+
 
 def cross_entropy(scores: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
-    """Binary for one output, the log odds of the second class; otherwise softmax."""
+    """Take softmax cross-entropy, or read a single score as the log odds of the second class."""
     if scores.shape[-1] == 1:
         soft = labels * (1.0 - smoothing) + smoothing / 2
         return functional.binary_cross_entropy_with_logits(
@@ -37,15 +40,14 @@ def squared_error(scores: Tensor, values: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class WeightedLabels:
-    """Encoded labels. An unlabelled entry holds zero and has no weight."""
+    """These are the encoded labels. An unlabelled entry holds zero and has no weight."""
 
     y: Tensor
-    weights: Tensor | None  # As `y`. None where all are equal.
+    weights: Tensor | None  # It has the shape of `y`, and is None where all weights are equal.
 
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray, train: Index) -> Self:
         """Weights are scaled to a mean of 1 in training, so that they leave the rate alone."""
-        weights = np.broadcast_to(weights, y.shape)
         if not np.ptp(weights):
             return cls(torch.tensor(y), None)
         return cls(torch.tensor(y), torch.tensor(weights / weights[train].mean()).float())
@@ -62,8 +64,9 @@ class WeightedLabels:
         return float(self.batch_loss(loss, scores, rows)) / mass
 
 
-def check_weights(sample_weight: object, shape: tuple[int, ...]) -> np.ndarray:
-    """One weight for each example or each of its steps, with axes added to match `shape`."""
+def check_weights(sample_weight: object, labelled: np.ndarray) -> np.ndarray:
+    """Spread the weight of each example or step over its labels. The unlabelled get none."""
+    shape = labelled.shape
     weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=np.float64)
     if weights.shape != shape[: weights.ndim]:
         raise DataError(f"sample_weight has shape {weights.shape}, but y has {shape}.")
@@ -71,18 +74,22 @@ def check_weights(sample_weight: object, shape: tuple[int, ...]) -> np.ndarray:
         raise DataError("sample_weight must be finite and not negative.")
     if not weights.any():
         raise DataError("sample_weight is zero everywhere; at least one weight must be non-zero.")
-    return weights.reshape(weights.shape + (1,) * (len(shape) - weights.ndim))
+    return np.where(
+        labelled, weights.reshape(weights.shape + (1,) * (len(shape) - weights.ndim)), 0
+    )
 
 
 def best_inverse_temperature(labels: WeightedLabels, scores: Tensor, rows: Index) -> float:
-    """The factor on held-out scores that gives the least log loss: the inverse temperature."""
+    """Find the factor on held-out scores that gives the least log loss (temperature scaling)."""
+    every = math.ceil(scores.numel() / _CALIBRATION_CELLS)
+    scores, rows = scores[::every].double(), rows[::every]
 
     def loss(scores: Tensor, labels: Tensor) -> Tensor:
         # A few rows that are all right must not be taken for certainty.
         return cross_entropy(scores, labels, smoothing=1 / (len(rows) + 2))
 
     found = minimize_scalar(
-        lambda factor: labels.mean_loss(loss, float(factor) * scores.double(), rows),
+        lambda factor: labels.mean_loss(loss, float(factor) * scores, rows),
         bounds=(0.25, 4),
         options={"xatol": 1e-3},
     )

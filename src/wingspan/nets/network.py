@@ -1,16 +1,24 @@
-"""A module together with the scaling in front of it."""
+"""This module joins a trainable module to the scaling in front of it, and runs it in blocks."""
 
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
+from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from wingspan.arrays import Index
 from wingspan.errors import OptionError
 from wingspan.nets.inputs import RowReader
+from wingspan.pacing import has_passed
 
-_BLOCK_CELLS = 100_000  # Of input. The activations then stay near the cache.
+Scored = tuple[Index, Tensor]  # These are some rows and their scores.
+
+GRACE = 0.3  # Work that has begun may go on for this many seconds, whatever the deadline.
+
+_BLOCK_CELLS = 100_000  # With this much input at once, the activations stay near the cache.
 
 
 class ScaledNetwork(nn.Module):
@@ -26,29 +34,61 @@ class ScaledNetwork(nn.Module):
         self.scaler = scaler
         self.resize = nn.Identity() if resize is None else resize
         self.module = module
-        self.block: int | None = None  # Examples to predict at once, if not by their size.
+        self.block: int | None = None  # If set, this many examples are predicted at once.
+        self.frozen_norms: list[nn.Module] = []  # Training leaves their running statistics alone.
 
     @property
     def device(self) -> torch.device:
         return next(self.module.parameters(), torch.empty(0)).device
 
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for norm in self.frozen_norms:
+            norm.eval()
+        return self
+
     def forward(self, x: Tensor) -> Tensor:
         return self.finish(self.scaler(x))
 
     def finish(self, scaled: Tensor) -> Tensor:
+        """Score a batch that has been through `scaler`."""
         scores = self.module(self.resize(scaled))
         if not isinstance(scores, Tensor):
             raise OptionError(f"The module must return a tensor, not a {type(scores).__name__}.")
         return scores[:, None] if scores.ndim == 1 else scores
 
-    def score_blocks(self, x: RowReader, rows: Index) -> Iterator[Tensor]:
+    def block_size(self, x: RowReader) -> int:
+        return self.block or max(4, min(_BLOCK_CELLS // math.prod(x.shape), 1024))
+
+    def score_blocks(self, blocks: Iterable[Tensor]) -> Iterator[Tensor]:
         self.eval()
         device = self.device
-        most = self.block or max(4, min(_BLOCK_CELLS // math.prod(x.shape), 1024))
-        for block in x.blocks(rows, most):
+        for block in blocks:
             with torch.no_grad():
                 scores = self(block.to(device)).cpu()
             yield scores
 
     def scores(self, x: RowReader, rows: Index) -> Tensor:
-        return torch.cat(list(self.score_blocks(x, rows)))
+        return torch.cat(list(self.score_blocks(x.blocks(rows, self.block_size(x)))))
+
+    def scores_until(self, x: RowReader, rows: Index, deadline: float) -> list[Scored]:
+        """Score blocks of `rows` until the deadline. Each block is spread evenly over them."""
+        count, earliest = math.ceil(len(rows) / self.block_size(x)), time.monotonic() + GRACE
+        blocks, scored = [rows[first::count] for first in range(count)], []
+        for block, scores in zip(blocks, self.score_blocks(map(x.take, blocks)), strict=True):
+            scored.append((block, scores))
+            if has_passed(deadline) and time.monotonic() > earliest:
+                break
+        return scored
+
+
+def joined(blocks: list[Scored]) -> Scored:
+    """Join scored blocks into one, with the rows in ascending order."""
+    rows = np.concatenate([rows for rows, _ in blocks])
+    order = rows.argsort()
+    return rows[order], torch.cat([scores for _, scores in blocks])[order]
+
+
+def running_norms(module: nn.Module) -> list[nn.Module]:
+    """Find the normalisation layers that keep running statistics."""
+    return [layer for layer in module.modules() if getattr(layer, "track_running_stats", False)]

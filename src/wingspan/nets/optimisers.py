@@ -1,5 +1,6 @@
-"""Optimisers, with a learning rate and a weight decay for each layer."""
+"""This module makes the optimisers, with a learning rate and a weight decay for each layer."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,52 +11,13 @@ import torch
 from torch import Tensor, nn, optim
 
 from wingspan.errors import OptionError
+from wingspan.nets.architectures.perceptron import Embeddings
+from wingspan.nets.isolation import undoing_side_effects
 
 Factory = Callable[..., optim.Optimizer]
 
-
-class AdamW(optim.AdamW):
-    """torch's fused AdamW, less its bookkeeping, which is a quarter of a small network's step."""
-
-    def __init__(self, groups: Iterable[dict[str, Any]], lr: float) -> None:
-        super().__init__(groups, lr, betas=(0.9, 0.98), fused=True)
-        self._ready: list[tuple[list[Tensor], ...]] = []
-
-    def quick_step(self) -> None:
-        """The same as `step`, to which it leaves whatever is unusual."""
-        grads = [[weight.grad for weight in group["params"]] for group in self.param_groups]
-        is_whole = all(grad is not None for each in grads for grad in each)
-        if not (is_whole and self._ready):
-            self.step()
-            self._ready = [self._moments(group) for group in self.param_groups if is_whole]
-            return
-        with torch.no_grad():
-            for group, each, (mean, square, count) in zip(
-                self.param_groups, grads, self._ready, strict=True
-            ):
-                (beta1, beta2), settings = (
-                    group["betas"],
-                    ("lr", "weight_decay", "eps", "amsgrad", "maximize"),
-                )
-                torch._foreach_add_(count, 1)
-                torch._fused_adamw_(
-                    group["params"],
-                    each,
-                    mean,
-                    square,
-                    [],
-                    count,
-                    beta1=beta1,
-                    beta2=beta2,
-                    **{name: group[name] for name in settings},
-                )
-
-    def _moments(self, group: Mapping[str, Any]) -> tuple[list[Tensor], ...]:
-        names = ("exp_avg", "exp_avg_sq", "step")
-        return tuple([self.state[weight][name] for weight in group["params"]] for name in names)
-
-
-# Each with a rate that suits it. Muon leaves to AdamW whatever is not a hidden layer's matrix.
+_ADAMW = partial(optim.AdamW, betas=(0.9, 0.98), fused=True)
+# Each has a rate that suits it. Muon leaves to AdamW whatever is not a hidden layer's matrix.
 OPTIMISERS: dict[str, tuple[Factory, float]] = {
     "sgd": (partial(optim.SGD, fused=True), 0.1),
     "momentum": (partial(optim.SGD, momentum=0.9, nesterov=True, fused=True), 0.03),
@@ -63,20 +25,22 @@ OPTIMISERS: dict[str, tuple[Factory, float]] = {
     "adagrad": (partial(optim.Adagrad, foreach=True), 0.02),
     "adadelta": (partial(optim.Adadelta, foreach=True), 1.0),
     "adam": (partial(optim.Adam, fused=True), 3e-3),
-    "adamw": (AdamW, 3e-3),
+    "adamw": (_ADAMW, 3e-3),
     "adamax": (partial(optim.Adamax, foreach=True), 5e-3),
     "nadam": (partial(optim.NAdam, foreach=True), 3e-3),
-    "muon": (AdamW, 1e-2),
+    "muon": (_ADAMW, 1e-2),
 }
 # These shrink the weights directly. The others add a penalty to the loss, and get none by default.
 DECAYS = {"adamw": 0.05, "muon": 0.1}
 
 _MUON_RANK = 192  # Orthogonalising a larger matrix would cost more than a batch does.
 _MATRIX_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+_SPARED_LAYERS = (nn.Embedding, nn.EmbeddingBag, Embeddings, nn.LayerNorm, nn.RMSNorm)
+_SPARED_NAMES = re.compile("bias|embed|token|pos|gamma")  # Models name such parameters so.
 
 
 class Muon(optim.Optimizer):
-    """Momentum whose step is made nearly orthogonal, which trains in fewer steps than Adam.
+    """Muon makes the momentum step nearly orthogonal, and so trains in fewer steps than Adam.
 
     torch's own takes no convolutions, and computes in bfloat16, which most CPUs only emulate.
     """
@@ -115,7 +79,7 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Descent:
-    """How to step. The mappings go from a layer's name to its value; the longest name wins.
+    """This says how to step. The mappings take a layer's name, and the longest match wins.
 
     A decay under "", the whole network, spares biases, norms and embeddings.
     """
@@ -124,8 +88,9 @@ class Descent:
     decay: Mapping[str, float]
     rate_factors: Mapping[str, float] = field(default_factory=dict)
 
+    @undoing_side_effects()
     def start(self, module: nn.Module, rate: float) -> list[optim.Optimizer]:
-        """Each group of parameters carries its `factor`, by which to multiply the rate."""
+        """Make the optimisers. Each group of parameters carries a `factor` on the rate."""
         weights = dict(module.named_parameters())
         for layer in {*self.decay, *self.rate_factors}:
             if not any(_within(name, layer) for name in weights):
@@ -140,8 +105,7 @@ class Descent:
 
         members = defaultdict(list)
         for name, weight in weights.items():
-            is_matrix = name in matrices or (weight.ndim > 1 and "weight_" in name)
-            decay = self.decay if is_matrix else {**self.decay, "": 0.0}
+            decay = self.decay if _is_decayed(module, name, weight) else {**self.decay, "": 0.0}
             factor = _lookup(self.rate_factors, name, 1.0)
             if weight.requires_grad and factor:
                 by_muon = name in hidden and min(weight.flatten(1).shape) <= _MUON_RANK
@@ -156,6 +120,14 @@ class Descent:
             group = {"params": params, "factor": factor, "weight_decay": strength}
             groups[Muon if by_muon else factory].append(group)
         return [make(each, lr=rate) for make, each in groups.items()]
+
+
+def _is_decayed(module: nn.Module, name: str, weight: Tensor) -> bool:
+    """Tell whether a parameter is a matrix or a kernel, rather than a bias, norm or embedding."""
+    layer, _, own_name = name.rpartition(".")
+    is_spared = isinstance(module.get_submodule(layer), _SPARED_LAYERS)
+    is_matrix = weight.ndim > 1 if "weight" in own_name else weight.squeeze().ndim > 1
+    return is_matrix and not is_spared and not _SPARED_NAMES.search(own_name)
 
 
 def _within(name: str, layer: str) -> bool:

@@ -1,4 +1,4 @@
-"""What a trainer is given: the data with its objective, and how to go about it."""
+"""The training loop is given the data with its objective, and a plan for the steps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,10 +17,10 @@ class TrainingData:
     x: RowReader
     labels: WeightedLabels
     train: Index
-    valid: Index  # Empty without early stopping.
+    valid: Index  # It is empty without early stopping.
     loss: Loss
-    valid_loss: Loss  # The same, but for label smoothing.
-    shapes: list[tuple[int, ...]]  # That one example's scores may have. Ours get the first.
+    valid_loss: Loss  # It is `loss` without label smoothing.
+    shapes: list[tuple[int, ...]]  # An example's scores may have these. Ours take the first.
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class TrainingPlan:
     rate: float
     schedule: Schedule
     batch_size: int
-    epochs: float  # Infinite where only the time limits it.
+    epochs: float  # It is infinite where only the time limits it.
     patience: float
     augment: Callable[[Tensor], Tensor] | None
-    augment_until: float  # A share of training.
+    augment_until: float  # Augmentation ends after this share of training.
     verbose: bool

@@ -1,4 +1,4 @@
-"""One step of training, and the state that it carries to the next."""
+"""This module takes one step of training, and keeps the state that the next step needs."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,12 +11,11 @@ from wingspan.errors import OptionError
 from wingspan.nets.distributed import Forward
 from wingspan.nets.isolation import Randomness
 from wingspan.nets.network import ScaledNetwork
-from wingspan.nets.optimisers import AdamW
 from wingspan.nets.plan import TrainingData, TrainingPlan
 
 
 class Stepper:
-    """It starts with fresh optimisers."""
+    """Each call trains on one batch and returns its loss. The optimisers start afresh."""
 
     def __init__(
         self,
@@ -36,11 +35,11 @@ class Stepper:
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=half == torch.float16)
 
     @torch.enable_grad()
-    def __call__(self, rows: Index, rate: float, varied: bool) -> float:
+    def __call__(self, rows: Index, rate: float, augmented: bool) -> float:
         data, scaler = self._data, self._scaler
         x = self._network.scaler(data.x.take(rows).to(self._device))
         with self._randomness, explained(len(rows)):
-            x = self._augment(x) if varied and self._augment is not None else x
+            x = self._augment(x) if augmented and self._augment is not None else x
             with self._autocast:
                 scores, part, factor = self._forward(x)
         loss = data.labels.batch_loss(data.loss, scores.float(), rows[part])
@@ -51,10 +50,7 @@ class Stepper:
         for optimiser in self._optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = rate * group["factor"]
-            if isinstance(optimiser, AdamW) and not scaler.is_enabled():
-                optimiser.quick_step()
-            else:
-                scaler.step(optimiser)
+            scaler.step(optimiser)
         scaler.update()
         return loss.item()
 
@@ -82,6 +78,7 @@ class Stepper:
 
 @contextmanager
 def explained(batch_size: int) -> Iterator[None]:
+    """Turn batch normalisation's complaint about a single example into a clear error."""
     try:
         yield
     except ValueError as error:

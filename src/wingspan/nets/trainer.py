@@ -1,7 +1,8 @@
-"""The training loop."""
+"""The training loop paces the steps, validates, and recovers from divergence."""
 
 import itertools
 import math
+import random
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,56 +12,58 @@ from typing import Any
 
 import numpy as np
 import torch
-from rich.console import Console
-from rich.progress import Progress
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch.autograd.graph import saved_tensors_hooks
 
 from wingspan.arrays import Index
 from wingspan.errors import WingspanError
 from wingspan.nets.checkpoint import Checkpoint
 from wingspan.nets.distributed import SingleProcess
-from wingspan.nets.isolation import Randomness, kept_memory
-from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.isolation import Randomness
+from wingspan.nets.network import GRACE, ScaledNetwork, running_norms
 from wingspan.nets.plan import TrainingData, TrainingPlan
 from wingspan.nets.stepping import Stepper, explained
-from wingspan.pacing import Pace
+from wingspan.pacing import Pace, is_stopped
 
-_RETRIES = 3  # After divergence, each at a tenth of the rate before.
-_EXPLODED = 1e4  # Times the first loss.
+_RETRIES = 3  # After divergence, each retry has a tenth of the rate before.
+_EXPLODED = 1e4  # A loss this many times the first has diverged.
 _SWEEP_STEPS = 100
-_POINTS = 12  # At which the monitored rows are scored.
-_MONITORED = 0.08  # Rows at each, for one that was trained on since the last. That costs 3%.
+_POINTS = 12  # The monitored rows are scored this many times.
+_MONITORED = 0.08  # So many rows are scored for each that was trained on, which costs 3%.
 _MOST_MONITORED = 1000
 
 
 class DivergenceError(WingspanError):
-    """Training whose loss or weights did not stay finite."""
+    """The loss or the weights did not stay finite in training."""
+
+
+class _AbandonedError(Exception):
+    """A stop was asked for in the middle of a slow step."""
 
 
 @dataclass
 class Run:
-    """What an attempt has come to. It is plain data, for a checkpoint to hold."""
+    """This records the progress of an attempt, as plain data for a checkpoint to hold."""
 
     rate: float
     retries: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int = 0
-    loss: float = math.inf  # Of the weights that were kept: in validation, or else in training.
-    valid_scores: Tensor | None = None
-    best: dict[str, Tensor] | None = None  # The weights that gave them.
+    loss: float = math.inf  # The kept weights had this loss in validation, or else in training.
+    validated: tuple[Tensor, Tensor] | None = None  # They gave these rows these scores.
+    best: dict[str, Tensor] | None = None  # These are the weights themselves.
     is_stopped: bool = False
-    losses: list[float] = field(default_factory=list)  # Of the present epoch's batches.
+    losses: list[float] = field(default_factory=list)  # The present epoch has had these.
     ceiling: float = math.inf  # A loss above it has diverged.
     latest: dict[str, float] = field(default_factory=lambda: {"learning_rate": 0, "seconds": 0})
-    points: list[dict[str, float]] = field(default_factory=list)  # With the monitored loss.
-    recent: tuple[float, int] = (0, 0)  # The sum and count of the losses since the last point.
-    monitored: int = 0  # Rows.
+    points: list[dict[str, float]] = field(default_factory=list)  # They hold the monitored loss.
+    recent: tuple[float, int] = (0, 0)  # This sums and counts the losses since the last point.
+    monitored: int = 0  # So many rows are scored at each point.
 
 
 class TrainingLoop:
-    """`monitor` is data whose validation rows are scored for the record, and steer nothing."""
+    """This trains one network. `monitor`'s validation rows are scored only for the record."""
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class TrainingLoop:
     ) -> None:
         self.network, self.data, self.plan = network, data, plan
         self._ranks, self._forward, self._monitor = ranks, ranks.forward(network), monitor
-        self._device = network.device
+        self._device, self._step_seconds = network.device, 0.0
         self._rng = np.random.default_rng(seed)
         self._randomness = Randomness(seed, self._device)
         self._initial = _snapshot(network)
@@ -95,7 +98,7 @@ class TrainingLoop:
             checkpoint.save(name, {"run": vars(run), "weights": weights, "midway": midway})
 
         while True:
-            with kept_memory(), _progress_bar(self.plan.verbose) as show:
+            with _progress_bar(self.plan.verbose) as show:
                 if self._attempt(run, midway, deadline, checkpoint.is_due, save, show):
                     break
             if run.retries == _RETRIES:
@@ -144,7 +147,7 @@ class TrainingLoop:
         save: Callable[[dict[str, Any]], None],
         show: Callable[..., None],
     ) -> bool:
-        """False if it diverged."""
+        """Train until the plan or the time ends, and return False if the loss diverged."""
         plan, data, start = self.plan, self.data, time.monotonic() - run.latest["seconds"]
         # Predicting a row costs about 0.4 of training on it.
         closing = 0.4 * self._batches * len(data.valid) / len(data.train)
@@ -162,47 +165,83 @@ class TrainingLoop:
             shuffle = shuffler.state
             for rows in itertools.islice(self._epoch(), len(run.losses), None):
                 rate = run.rate * plan.schedule(pace.done)
-                loss = self._ranks.advance(pace, step(rows, rate, pace.done < plan.augment_until))
+                try:
+                    with self._interruptible():
+                        loss = step(rows, rate, pace.done < plan.augment_until)
+                except _AbandonedError:
+                    pace.is_stopped = True
+                    keep(shuffle)
+                    break
+                loss = self._ranks.advance(pace, loss)
                 if not loss < run.ceiling:
                     return False
-                if run.ceiling == math.inf:
-                    run.ceiling = _EXPLODED * max(loss, 1) * self._batches
-                run.losses.append(loss)
-                run.recent = run.recent[0] + loss, run.recent[1] + 1
                 run.latest = {"learning_rate": rate, "seconds": time.monotonic() - start}
-                if pace.reached * _POINTS >= len(run.points) + 1:
-                    self._note_point(run, pace)
+                self._note_step(run, pace, loss, deadline)
                 show(pace.done, len(run.history) + 1, loss)
                 if pace.is_stopped or is_due(True):
                     keep(shuffle)
                 if pace.finished:
                     break
-            self._close_epoch(run)
+            self._close_epoch(run, deadline)
             if not pace.finished and is_due(False):
                 keep(shuffler.state)
-        self._note_point(run, pace)
+        self._note_point(run, pace, deadline)
         if run.best is not None:
             self.network.load_state_dict(run.best)
         run.best, run.is_stopped = None, pace.is_stopped
         self.network.zero_grad()
         return self._ranks.agree(run.loss < math.inf and self._is_sound())
 
-    def _close_epoch(self, run: Run) -> None:
+    @contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        """Let a stop end a slow step between two layers. Ranks must finish a step together."""
+        start = time.monotonic()
+
+        def check(saved: Tensor) -> Tensor:
+            if is_stopped() and time.monotonic() > start + GRACE:
+                raise _AbandonedError
+            return saved.detach()
+
+        if self._step_seconds > GRACE and self._ranks.count == 1:
+            states = list(self._randomness.states)
+            buffers = {name: values.clone() for name, values in self.network.named_buffers()}
+            try:
+                with saved_tensors_hooks(check, check):
+                    yield
+            except _AbandonedError:  # A resumed fit takes the step again, from the same state.
+                self._randomness.states = states
+                self.network.load_state_dict(buffers, strict=False)
+                raise
+        else:
+            yield
+        self._step_seconds = time.monotonic() - start
+
+    def _note_step(self, run: Run, pace: Pace, loss: float, deadline: float) -> None:
+        if run.ceiling == math.inf:
+            run.ceiling = _EXPLODED * max(loss, 1) * self._batches
+        run.losses.append(loss)
+        run.recent = run.recent[0] + loss, run.recent[1] + 1
+        if pace.reached * _POINTS >= len(run.points) + 1:
+            self._note_point(run, pace, deadline)
+
+    def _close_epoch(self, run: Run, deadline: float) -> None:
+        if not run.losses:
+            return
         data, epoch = self.data, len(run.history) + 1
         record = {"epoch": epoch, "loss": float(np.mean(run.losses))}
         if len(data.valid):
-            scores = self._ranks.scores(self.network, data.x, data.valid)
-            loss = self._ranks.agree(data.labels.mean_loss(data.valid_loss, scores, data.valid))
+            rows, scores = self._ranks.scores(self.network, data.x, data.valid, deadline)
+            loss = self._ranks.agree(data.labels.mean_loss(data.valid_loss, scores, rows))
             record["validation_loss"] = loss
             if loss < run.loss:
-                run.loss, run.best_epoch, run.valid_scores = loss, epoch, scores
-                run.best = _snapshot(self.network)
+                run.loss, run.best_epoch = loss, epoch
+                run.validated, run.best = (torch.from_numpy(rows), scores), _snapshot(self.network)
         else:
             run.loss, run.best_epoch = record["loss"], epoch
         run.history.append(record | run.latest)
         run.losses = []
 
-    def _note_point(self, run: Run, pace: Pace) -> None:
+    def _note_point(self, run: Run, pace: Pace, deadline: float) -> None:
         """Score the same few monitored rows. The first point shows how many can be afforded."""
         data, (total, steps) = self._monitor, run.recent
         if data is None or not steps:
@@ -211,7 +250,7 @@ class TrainingLoop:
         affordable = np.clip(_MONITORED * steps * batch, min(batch, 64), _MOST_MONITORED)
         run.monitored = run.monitored or min(math.ceil(affordable), len(data.valid))
         rows = np.sort(np.random.default_rng(0).choice(data.valid, run.monitored, replace=False))
-        scores = self._ranks.scores(self.network, data.x, rows)
+        rows, scores = self._ranks.scores(self.network, data.x, rows, deadline)
         self.network.train()
         point = {
             "epoch": pace.taken / self._batches,
@@ -223,14 +262,14 @@ class TrainingLoop:
 
     def _prime_norms(self) -> None:
         """Start new batch norms from one batch. A short run would not forget their 0 and 1."""
-        norms: list[Any] = [m for m in self.network.modules() if isinstance(m, _BatchNorm)]
+        norms: list[Any] = [norm for norm in running_norms(self.network.train()) if norm.training]
         if not norms or any(norm.num_batches_tracked for norm in norms):
             return
         momenta, rows = [norm.momentum for norm in norms], self.data.train[:: self._batches]
         for norm in norms:
             norm.momentum = 1.0
         with Randomness(0, self._device), explained(len(rows)), torch.no_grad():
-            self.network.train()(self.data.x.take(rows).to(self._device))
+            self.network(self.data.x.take(rows).to(self._device))
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum
 
@@ -242,7 +281,7 @@ class TrainingLoop:
         return Stepper(self.network, self._forward, self.data, self.plan, self._randomness)
 
     def _is_sound(self) -> bool:
-        """No loss has been computed since the last step, which may have been the fatal one."""
+        """Check that all is finite, since no loss has been computed after the last step."""
         scores = self.network.scores(self.data.x, self.data.train[:2])
         return all(values.isfinite().all() for values in (scores, *self.network.parameters()))
 
@@ -256,6 +295,11 @@ def _progress_bar(visible: bool) -> Iterator[Callable[[float, int, float], None]
     if not visible:
         yield lambda done, epoch, loss: None
         return
+    state = random.getstate()  # Importing rich draws a random number.
+    from rich.console import Console
+    from rich.progress import Progress
+
+    random.setstate(state)
     with Progress(console=Console(stderr=True)) as bar:
         row = bar.add_task("", total=1)
         yield lambda done, epoch, loss: bar.update(

@@ -78,8 +78,7 @@ class FrameFeatures:
 
     def transform(self, x: Timeline) -> Timeline:
         """Compute the features of all frames, and pass the timeline on as it is."""
-        blocks = (x.frames[start : start + 256] for start in range(0, len(x.frames), 256))
-        rows = (row for block in blocks for row in self.backbone.transform(block))
+        rows = (row for batch in self.backbone.batches(x.frames) for row in batch)
         shape = (self.backbone.n_features_out_,)
         self.features_ = self._keep("features", lambda: store(rows, len(x.frames), shape, "f4"))
         return x
