@@ -1,32 +1,134 @@
-"""Deadlines that can be brought forward, so that Ctrl-C ends a fit with what it has learned."""
+"""The limits on a fit: deadlines that a stop brings forward, and the size of its model.
+
+A loop that is cheap to leave asks `has_passed`. A solver whose loops are nested deeply calls
+`checkpoint` in them, and keeps its best answer outside an `interruptible` block.
+"""
 
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from threading import Event
+from typing import TypeVar
 
-_stop: ContextVar[Event | None] = ContextVar("stop", default=None)
+from wingspan.errors import OptionError
+
+T = TypeVar("T")
+
+MAX_GRAPH_BYTES = 2**31  # Protocol Buffers cannot write a larger ONNX graph.
+
+# A limit allows this much work, however short it is, so that a small problem is always solved.
+_LEAST_WORK_SECONDS = 0.25
+# Of a longer pause between two checkpoints only this much counts, since it may be compilation.
+_LONGEST_STEP_SECONDS = 0.03
+_STOP_GRACE_SECONDS = 0.15
 
 
-def is_stopped() -> bool:
-    stop = _stop.get()
-    return stop is not None and stop.is_set()
+class _InterruptedError(Exception):
+    """Carries control from a checkpoint to the end of its `interruptible` block."""
 
 
-def has_passed(deadline: float) -> bool:
-    return time.monotonic() >= deadline or is_stopped()
+@dataclass
+class _TimeLimit:
+    deadline: float
+    share: float  # Its share of the least work, and of the grace after a stop.
+    outer: "_TimeLimit | None"
+    last_check: float
+    worked: float = 0.0
+    stop_seen: float = math.inf
+
+    def is_spent(self) -> bool:
+        """Count the time since the last call as work, here and in the outer limits."""
+        now = time.monotonic()
+        if self.outer is not None:
+            self.outer.is_spent()
+        self.worked += min(now - self.last_check, _LONGEST_STEP_SECONDS)
+        self.last_check = now
+        if is_stopped():
+            self.stop_seen = min(self.stop_seen, now)
+        is_late = now >= self.deadline and self.worked >= self.share * _LEAST_WORK_SECONDS
+        return is_late or now >= self.stop_seen + self.share * _STOP_GRACE_SECONDS
+
+
+_stops: ContextVar[tuple[Event, ...]] = ContextVar("stops", default=())
+_limit: ContextVar[_TimeLimit | None] = ContextVar("limit", default=None)
+_is_interruptible: ContextVar[bool] = ContextVar("is_interruptible", default=False)
 
 
 @contextmanager
-def stopped_by(stop: Event) -> Iterator[None]:
-    """Within this block and thread, every deadline passes once `stop` is set."""
-    token = _stop.set(stop)
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _stop.reset(token)
+        variable.reset(token)
+
+
+def stopped_by(stop: Event) -> AbstractContextManager[None]:
+    """Within this block and thread, every deadline passes once `stop` or an outer stop is set."""
+    return _setting(_stops, (*_stops.get(), stop))
+
+
+def time_limit(seconds: float | None, share: float = 1) -> AbstractContextManager[None]:
+    """Give the fits within this block and thread a deadline. An earlier outer one still holds."""
+    now, seconds = time.monotonic(), min(math.inf if seconds is None else seconds, _left())
+    return _setting(_limit, _TimeLimit(now + seconds, share, _limit.get(), now))
+
+
+def time_share(share: float) -> AbstractContextManager[None]:
+    """Give this block that share of the time that is left."""
+    return time_limit(share * _left(), share)
+
+
+def _left() -> float:
+    limit = _limit.get()
+    return math.inf if limit is None else limit.deadline - time.monotonic()
+
+
+def seconds_left() -> float:
+    """The time until the limit in force: infinite without one, and zero after a stop."""
+    return 0.0 if is_stopped() else max(_left(), 0.0)
+
+
+def is_stopped() -> bool:
+    return any(stop.is_set() for stop in _stops.get())
+
+
+def has_passed(deadline: float) -> bool:
+    """Whether `deadline`, or that of the limit in force, has come, or a stop was asked for."""
+    return time.monotonic() >= deadline or seconds_left() == 0
+
+
+def is_out_of_time() -> bool:
+    """Whether the limit in force is spent. Unlike `has_passed`, it allows a little work first."""
+    limit = _limit.get()
+    return limit is not None and limit.is_spent()
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """End this block at the first `checkpoint` after time has run out, and go on below it.
+
+    A generator must not yield from within the block.
+    """
+    with _setting(_is_interruptible, True), suppress(_InterruptedError):
+        yield
+
+
+def checkpoint() -> None:
+    """Leave the innermost `interruptible` block if time has run out. Outside one, do nothing."""
+    if _is_interruptible.get() and is_out_of_time():
+        raise _InterruptedError
+
+
+def check_graph_size(size: float, remedy: str) -> None:
+    """Refuse, before it is trained, a model whose graph would take `size` bytes, if too many."""
+    if size >= MAX_GRAPH_BYTES:
+        raise OptionError(
+            f"This model would take {size / 2**30:,.1f} GiB, and ONNX can hold 2 GiB. {remedy}"
+        )
 
 
 class Pace:
@@ -39,7 +141,8 @@ class Pace:
     def __init__(self, steps: float, deadline: float, closing_steps: float = 0) -> None:
         self.reached, self.taken = 0.0, 0  # Where a later run would go on from.
         self.is_stopped = False
-        self._planned, self._deadline, self._closing = steps, deadline, closing_steps
+        self._planned, self._closing = steps, closing_steps
+        self._deadline = min(deadline, time.monotonic() + _left())
         self._timed, self._last, self._step_seconds = 0, 0.0, 0.0
 
     @property

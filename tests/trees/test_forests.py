@@ -35,16 +35,16 @@ def test_the_graph_matches_the_forest(learner, answers):
     np.testing.assert_allclose(run(fitted, new), expected, rtol=1e-12)
 
 
-def test_it_scores_as_scikit_learns_forest_does_on_centred_columns():
+def test_it_scores_as_well_as_scikit_learns_forest_on_centred_columns():
     (x, y), (new, truth) = gappy(1500, 0), gappy(1000, 1)
-    peer = ExtraTreesRegressor(50, max_features=2, random_state=0).fit(x - [0, 1e9, 0], y)
+    peer = ExtraTreesRegressor(50, min_samples_leaf=3, random_state=0).fit(x - [0, 1e9, 0], y)
     ours = ForestRegressor(n_estimators=50).fit(x, y).score(new, truth)
-    assert ours == pytest.approx(peer.score(new - [0, 1e9, 0], truth), abs=0.03)
+    assert ours > peer.score(new - [0, 1e9, 0], truth) - 0.01
 
 
 @pytest.mark.parametrize("learner", [ForestClassifier, ForestRegressor])
 def test_scikit_learn_checks(learner):
-    reason = {"check_sample_weight_equivalence_on_dense_data": "The centre counts rows."}
+    reason = {"check_sample_weight_equivalence_on_dense_data": "Bins and leaves count rows."}
     check_estimator(learner(n_estimators=10), expected_failed_checks=reason)
 
 

@@ -1,24 +1,79 @@
-"""Growing boosted trees round by round, until validation stops improving or time runs out."""
+"""Growing LightGBM's trees round by round, until validation stops improving or time runs out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextvars import copy_context
 from dataclasses import dataclass, field
-from typing import Any
+from threading import Event, Thread
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import lightgbm
 import numpy as np
 
-from wingspan.pacing import has_passed
+from wingspan.errors import WingspanError
+from wingspan.pacing import has_passed, stopped_by
 
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # Inputs, answers, weights.
+if TYPE_CHECKING:
+    from lightgbm import Booster, Dataset
+
+T = TypeVar("T")
+WeightedRows = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # Inputs, targets and weights.
+
+_LEAST_GAIN = 1e-4  # A round that lowers the loss by less than this share of it is no gain.
+
+
+def require_lightgbm() -> None:
+    """Import LightGBM. That waits for its first use, since on macOS it can crash beside torch."""
+    try:
+        import lightgbm  # noqa: F401
+    except (ImportError, OSError) as error:
+        raise WingspanError(
+            f"Boosted trees need LightGBM, which did not load ({error}). It needs the system's "
+            "OpenMP library: run `apt-get install libgomp1`, `dnf install libgomp` or, on macOS, "
+            "`brew install libomp`."
+        ) from error
+
+
+def in_new_thread(work: Callable[[], T]) -> T:
+    """Run calls to LightGBM in a thread of their own, which stops if the caller is interrupted.
+
+    GNU OpenMP keeps a pool for each thread that has used it. A forked child inherits the calling
+    thread's pool without its threads, and would wait for them for ever.
+    """
+    require_lightgbm()
+    result: Future[T] = Future()
+    abandoned = Event()
+
+    def run() -> None:
+        try:
+            with stopped_by(abandoned):
+                result.set_result(work())
+        except BaseException as error:  # noqa: BLE001  It is raised in the caller's thread.
+            result.set_exception(error)
+
+    Thread(target=copy_context().run, args=[run], daemon=True).start()
+    try:
+        return result.result()
+    finally:
+        abandoned.set()
+
+
+def round_seconds(cells: int, trees: int, cores: int) -> float:
+    """Estimate the time for one round of that many trees, on a table of that many cells."""
+    return trees * (5e-4 + 8e-9 * cells / cores)
+
+
+def are_rounds_too_slow(seconds_each: float, classes: int, seconds: float) -> bool:
+    """Whether it is the number of classes that makes a round overrun `seconds`, or delay a stop."""
+    return classes > 10 and seconds_each > (2 if classes > 200 else max(2, seconds))
 
 
 @dataclass
-class Curve:
+class _ValidationCurve:
     """A validation loss by round, up to where it stopped improving."""
 
     patience: int
     losses: list[float] = field(default_factory=list)
-    gained: int = 0  # The last round that brought a gain worth having.
+    gained: int = 0  # The last round that brought a gain.
 
     @property
     def has_ended(self) -> bool:
@@ -31,49 +86,49 @@ class Curve:
     def add(self, loss: float) -> None:
         if not self.has_ended:
             self.losses.append(loss)
-            if loss < self.losses[self.gained] - 1e-4 * self.losses[0]:
+            if loss < self.losses[self.gained] - _LEAST_GAIN * self.losses[0]:
                 self.gained = len(self.losses) - 1
 
 
-@dataclass(frozen=True)
-class Stopped:
-    text: str  # The first fold's model, in LightGBM's text form, with every round that it grew.
-    rounds: int  # With the least loss over all validation rows.
-    rounds_by_part: list[int]  # As each part of them would have chosen alone.
+class Boosted(NamedTuple):
+    """The trees for one target, and how early stopping judged them."""
+
+    booster: "Booster"  # It may hold more rounds than are used.
+    rounds: int  # The number with the least loss over all validation rows.
+    rounds_by_part: list[int]  # The number that each part of those rows would have chosen alone.
     history: list[dict[str, float]]
 
 
 @dataclass(frozen=True)
-class Booster:
+class Boosting:
     """One LightGBM configuration."""
 
     params: Mapping[str, Any]
     categorical: list[int]
 
-    def grow(self, rows: Rows, rounds: int, deadline: float) -> str:
-        """A model in LightGBM's text form."""
-        booster = lightgbm.Booster(dict(self.params), self._dataset(rows))
+    def grow(self, rows: WeightedRows, rounds: int, deadline: float) -> Boosted:
+        booster = self._booster(rows)
         for _ in range(rounds):
             if booster.update() or has_passed(deadline):
                 break
-        return booster.model_to_string()
+        return Boosted(_detached(booster, rounds), booster.current_iteration(), [], [])
 
     def stop_early(
-        self, folds: Sequence[tuple[Rows, Sequence[Rows]]], rounds: int, deadline: float
-    ) -> Stopped:
-        """Grow every fold in step. Each has its validation rows in the same number of parts."""
-        boosters = []
-        for train, parts in folds:
-            dataset = self._dataset(train)
-            boosters.append(lightgbm.Booster(dict(self.params), dataset))
-            for i, part in enumerate(parts):
-                boosters[-1].add_valid(self._dataset(part, dataset), str(i))
+        self,
+        folds: Sequence[tuple[WeightedRows, Sequence[WeightedRows]]],
+        rounds: int,
+        deadline: float,
+    ) -> Boosted:
+        """Grow all folds in step, and keep the first. Their validation rows have equal parts."""
+        boosters = [self._booster(*folds[0])]
+        boosters += [self._booster(*fold) for fold in folds[1:] if not has_passed(deadline)]
         patience = int(np.clip(2 / self.params["learning_rate"], 10, 200))
-        whole, *curves = (Curve(patience) for _ in range(1 + len(folds[0][1])))
+        whole, *curves = (_ValidationCurve(patience) for _ in range(1 + len(folds[0][1])))
         history: list[dict[str, float]] = []
         for done in range(1, rounds + 1):
             for booster in boosters:
-                booster.update()
+                if booster is boosters[0] or not has_passed(deadline):
+                    booster.update()
             losses = np.mean([[part[2] for part in each.eval_valid()] for each in boosters], axis=0)
             for curve, loss in zip([whole, *curves], [losses.mean(), *losses], strict=True):
                 curve.add(float(loss))
@@ -83,16 +138,31 @@ class Booster:
             if all(curve.has_ended for curve in [whole, *curves]) or has_passed(deadline):
                 break
         by_part = [curve.best for curve in curves]
-        text = boosters[0].model_to_string(num_iteration=max(whole.best, *by_part))
-        return Stopped(text, whole.best, by_part, history)
+        kept = _detached(boosters[0], max(whole.best, *by_part))
+        return Boosted(kept, min(whole.best, kept.current_iteration()), by_part, history)
 
-    def _dataset(self, rows: Rows, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
-        X, y, weights = rows
-        return lightgbm.Dataset(
-            X,
-            y,
-            reference=reference,
-            weight=weights,
-            categorical_feature=self.categorical,
-            params=dict(self.params),
+    def _booster(self, train: WeightedRows, parts: Sequence[WeightedRows] = ()) -> "Booster":
+        from lightgbm import Booster
+        from lightgbm.basic import LightGBMError
+
+        dataset = self._dataset(train)
+        try:
+            booster = Booster(dict(self.params), dataset)
+        except LightGBMError as error:
+            raise ValueError(str(error).strip()) from error
+        for i, part in enumerate(parts):
+            booster.add_valid(self._dataset(part, dataset), str(i))
+        return booster
+
+    def _dataset(self, rows: WeightedRows, reference: "Dataset | None" = None) -> "Dataset":
+        from lightgbm import Dataset
+
+        (X, y, weights), params = rows, dict(self.params)
+        return Dataset(
+            X, y, reference, weights, categorical_feature=self.categorical, params=params
         )
+
+
+def _detached(booster: "Booster", rounds: int) -> "Booster":
+    """Copy a booster's first rounds, without the training data that it refers to."""
+    return type(booster)(model_str=booster.model_to_string(rounds))

@@ -8,67 +8,58 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.tree import BaseDecisionTree
 
 from wingspan.graph import Graph
 
-Tree = dict[str, str]  # A tree's fields, each a list of numbers.
+TreeFields = dict[str, str]  # Each field is a list of numbers.
 
-# Bits of LightGBM's `decision_type`, and ONNX's node modes.
-_CATEGORICAL, _GAPS_GO_LEFT, _HAS_GAPS = 1, 2, 8
+LEAF_BYTES = 40  # A leaf and its split take about this much of a graph.
+
+# These are bits of LightGBM's `decision_type`, and ONNX's node modes.
+_CATEGORICAL, _MISSING_GOES_LEFT, _HAS_MISSING = 1, 2, 8
 _LESS_OR_EQUAL, _MEMBER = 0, 6
 
-# A tree that is only a leaf needs a node whose both branches reach it.
-_STUMP = {
-    "split_feature": "0",
-    "threshold": "0",
-    "decision_type": "0",
-    "left_child": "-1",
-    "right_child": "-1",
-}
+# ONNX Runtime 1.22 and 1.23 mistake a root for a leaf if its two children have the same number,
+# even where one is a leaf and the other a split (onnxruntime#24679). A root's only split child is
+# the split after it, and a tree has more leaves than splits. So two unused leaves at the start put
+# the numbers of every tree's leaves above that child's.
+_UNUSED_LEAVES = 2
 
 
 class Nodes(NamedTuple):
-    """Some trees. The first six have an entry for each split, and the next two for each leaf."""
+    """Some trees. The first six fields have an entry for each split, the next two for each leaf."""
 
     features: np.ndarray
     thresholds: np.ndarray
-    is_set: np.ndarray  # Whether it tests for categories.
-    gaps_left: np.ndarray
-    left: np.ndarray  # Within its tree: a split's number, or the complement of a leaf's.
+    is_set: np.ndarray  # Whether the split tests for a set of categories.
+    missing_left: np.ndarray
+    left: np.ndarray  # Within its tree, a split's number or the complement of a leaf's.
     right: np.ndarray
     values: np.ndarray
-    outputs: np.ndarray  # To which each value is added.
+    outputs: np.ndarray  # The sum that each value is added to.
     members: np.ndarray  # The categories of each set, ended by NaN.
-    leaves: np.ndarray  # How many each tree has.
-
-
-def _parse(text: str) -> Iterator[Tree]:
-    for block in text.partition("\nend of trees")[0].split("\nTree=")[1:]:
-        tree = dict(line.split("=", 1) for line in block.splitlines() if "=" in line)
-        yield tree | _STUMP if tree["num_leaves"] == "1" else tree
+    leaves: np.ndarray  # The number of leaves in each tree.
 
 
 def add_ensemble(graph: Graph, x: str, trees: Iterable[Nodes], n_outputs: int) -> str:
-    """Add the sums of `trees`."""
+    """Add a node that sums the leaves of `trees` which each row of `x` reaches."""
     joined = Nodes(*map(np.concatenate, zip(*trees, strict=True)))
-    sizes = np.column_stack([np.maximum(joined.leaves - 1, 1), joined.leaves])
-    starts = np.cumsum(sizes, axis=0) - sizes
+    sizes = np.column_stack([joined.leaves - 1, joined.leaves])
+    starts = np.cumsum(sizes, axis=0) - sizes + [0, _UNUSED_LEAVES]
     first_node, first_leaf = np.repeat(starts, sizes[:, 0], axis=0).T
-    whole = {
+    integers = {
         "tree_roots": starts[:, 0],
         "nodes_featureids": joined.features,
-        "nodes_missing_value_tracks_true": joined.gaps_left,
-        "leaf_targetids": joined.outputs,
+        "nodes_missing_value_tracks_true": joined.missing_left,
+        "leaf_targetids": np.pad(joined.outputs, (_UNUSED_LEAVES, 0)),
     }
     for branch, child in [("true", joined.left), ("false", joined.right)]:
-        whole[f"nodes_{branch}nodeids"] = np.where(
-            child < 0, ~child + first_leaf, child + first_node
-        )
-        whole[f"nodes_{branch}leafs"] = child < 0
+        numbers = np.where(child < 0, ~child + first_leaf, child + first_node)
+        integers |= {f"nodes_{branch}nodeids": numbers, f"nodes_{branch}leafs": child < 0}
     attributes: dict[str, Any] = {
-        name: array("q", each.astype(np.int64).tobytes()) for name, each in whole.items()
+        name: array("q", each.astype(np.int64).tobytes()) for name, each in integers.items()
     }
-    attributes |= {"membership_values": joined.members} if len(joined.members) else {}
     return graph.op(
         "TreeEnsemble",
         x,
@@ -76,27 +67,29 @@ def add_ensemble(graph: Graph, x: str, trees: Iterable[Nodes], n_outputs: int) -
         n_targets=n_outputs,
         nodes_splits=joined.thresholds,
         nodes_modes=np.where(joined.is_set, _MEMBER, _LESS_OR_EQUAL).astype(np.uint8),
-        leaf_weights=joined.values,
+        leaf_weights=np.pad(joined.values, (_UNUSED_LEAVES, 0)),
+        membership_values=joined.members if len(joined.members) else None,
         **attributes,
     )
 
 
-def from_lightgbm(text: str, first_output: int, per_round: int) -> Nodes:
+def from_lightgbm(text: str, first_output: int, per_round: int, fill: np.ndarray) -> Nodes:
+    """A missing value is read as its column's `fill`, where training met none in that column."""
     trees = list(_parse(text))
 
     def joined(name: str, dtype: type) -> np.ndarray:
         return _array(" ".join(tree[name] for tree in trees), dtype)
 
     leaves, decision = joined("num_leaves", int), joined("decision_type", int)
-    threshold, is_set = joined("threshold", float), decision & _CATEGORICAL > 0
-    # LightGBM reads a gap as zero where it saw none, and sends a category's gap right.
-    gaps_left = np.where(decision & _HAS_GAPS, decision & _GAPS_GO_LEFT > 0, threshold >= 0)
+    features, threshold = joined("split_feature", int), joined("threshold", float)
+    is_set, learned = decision & _CATEGORICAL > 0, decision & _MISSING_GOES_LEFT > 0
+    filled = np.nan_to_num(fill)[features] <= threshold  # LightGBM's own fill is zero.
     members = (each for tree in trees if "cat_threshold" in tree for each in _members(tree))
     return Nodes(
-        features=joined("split_feature", int),
+        features=features,
         thresholds=threshold,
         is_set=is_set,
-        gaps_left=gaps_left & ~is_set,
+        missing_left=np.where(decision & _HAS_MISSING, learned, filled) & ~is_set,
         left=joined("left_child", int),
         right=joined("right_child", int),
         values=joined("leaf_value", float),
@@ -106,27 +99,44 @@ def from_lightgbm(text: str, first_output: int, per_round: int) -> Nodes:
     )
 
 
-def from_scikit_learn(tree: Any, values: np.ndarray, outputs: np.ndarray) -> Nodes:
-    """`values` and `outputs` have an entry for each of the tree's nodes."""
+def from_scikit_learn(
+    fitted: BaseDecisionTree, thresholds: np.ndarray, values: np.ndarray, outputs: np.ndarray
+) -> Nodes:
+    """The three arrays have an entry for each of the tree's nodes."""
+    tree = fitted.tree_
     is_leaf = tree.children_left < 0
     place = np.where(is_leaf, ~(np.cumsum(is_leaf) - 1), np.cumsum(~is_leaf) - 1)
-    splits = np.flatnonzero(~is_leaf) if len(is_leaf) > 1 else [0]  # See `_STUMP`.
+    splits, leaves = np.flatnonzero(~is_leaf), np.flatnonzero(is_leaf)
+    left, right = place[tree.children_left[splits]], place[tree.children_right[splits]]
+    if not len(splits):  # See `_parse`.
+        splits, leaves, left, right = leaves, leaves.repeat(2), np.array([~0]), np.array([~1])
     return Nodes(
-        features=np.maximum(tree.feature[splits], 0),
-        thresholds=tree.threshold[splits],
+        features=tree.feature[splits].clip(0),
+        thresholds=thresholds[splits],
         is_set=np.zeros(len(splits), bool),
-        gaps_left=tree.missing_go_to_left[splits] > 0,
-        left=place[tree.children_left[splits]],
-        right=place[tree.children_right[splits]],
-        values=values[is_leaf],
-        outputs=outputs[is_leaf],
+        missing_left=tree.missing_go_to_left[splits] > 0,
+        left=left,
+        right=right,
+        values=values[leaves],
+        outputs=outputs[leaves],
         members=np.empty(0),
-        leaves=np.array([is_leaf.sum()]),
+        leaves=np.array([len(leaves)]),
     )
 
 
-def _members(tree: Tree) -> Iterator[np.ndarray]:
-    """The categories in each of the tree's bit sets, ended by NaN."""
+def _parse(text: str) -> Iterator[TreeFields]:
+    """A root must be a split, so a tree that is one leaf gets a split between two copies of it."""
+    for block in text.partition("\nend of trees")[0].split("\nTree=")[1:]:
+        tree = dict(line.split("=", 1) for line in block.splitlines() if "=" in line)
+        if tree["num_leaves"] == "1":
+            tree |= dict.fromkeys(["split_feature", "threshold", "decision_type"], "0")
+            tree |= {"left_child": "-1", "right_child": "-2", "num_leaves": "2"}
+            tree["leaf_value"] += " " + tree["leaf_value"]
+        yield tree
+
+
+def _members(tree: TreeFields) -> Iterator[np.ndarray]:
+    """Yield the categories in each of the tree's bit sets, ended by NaN."""
     bounds, words = _array(tree["cat_boundaries"], int), _array(tree["cat_threshold"], "<u4")
     is_set = _array(tree["decision_type"], int) & _CATEGORICAL > 0
     for i in _array(tree["threshold"], float)[is_set].astype(int):

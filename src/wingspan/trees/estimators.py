@@ -1,141 +1,176 @@
-"""The scikit-learn estimators for boosted trees."""
+"""The scikit-learn estimators for gradient-boosted trees (Friedman, 2001), grown by LightGBM."""
 
 import copy
+import math
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
-import lightgbm
 import numpy as np
-import onnx
 from joblib import cpu_count
+from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.model_selection import GroupKFold, KFold, check_cv
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.base import is_classifier
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, check_cv
 
+from wingspan.errors import OptionError
 from wingspan.graph import Graph
-from wingspan.trees.boosting import Booster, Rows, Stopped
-from wingspan.trees.ensemble import add_ensemble, from_lightgbm
+from wingspan.pacing import check_graph_size, has_passed
+from wingspan.trees.base import (
+    FEWEST_ROWS,
+    TreeClassification,
+    TreeModel,
+    TreeRegression,
+    row_weights,
+)
+from wingspan.trees.boosting import (
+    Boosted,
+    Boosting,
+    WeightedRows,
+    are_rounds_too_slow,
+    in_new_thread,
+    round_seconds,
+)
+from wingspan.trees.ensemble import LEAF_BYTES, add_ensemble, from_lightgbm
 
-_MAX_TREES = 12_000  # By default. Larger forests gain little and load slowly.
+Split = tuple[np.ndarray, np.ndarray]  # Training rows and validation rows.
+
+_MAX_TREES = 12_000  # More trees than this gain little and load slowly.
+_REFIT_COST = 1.3  # Growing on all rows takes this many times as long as on one fold.
+# LightGBM takes sizes under 1e-35 for zero, and over 1e300 for infinite. A column is rescaled if
+# its typical size is outside this range.
+_SMALLEST, _LARGEST = 1e-25, 1e250
+_MEASURED_CELLS = 5_000_000  # Medians and bins come from a sample, since they cannot be stopped.
 
 
-class _Trees(BaseEstimator):
-    """Boosted trees whose number is chosen by early stopping. NaN is a gap.
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Trees(TreeModel):
+    """Boost trees, and choose their number by early stopping. NaN is a missing value.
 
     Parameters
     ----------
-    n_estimators : the most rounds; by default 3,000, or fewer with many classes.
-    learning_rate : by default, higher with more rows, and where `max_seconds` is short.
-    num_leaves, min_child_samples, subsample, reg_lambda : by default, suited to the number of rows.
-    max_depth, colsample_bytree, extra_trees, max_cat_to_onehot : as in LightGBM.
-    log_link : for regression on amounts or counts, whether the trees multiply rather than add.
-    categorical : positions of the columns that hold category codes from 0.
-    early_stopping : whether to choose the rounds on the folds of `cv`.
-    cv : a scikit-learn splitter or a list of folds. By default, a fifth of the rows or groups.
-    refit : whether to grow the chosen rounds again on all rows, or keep the first fold's trees.
-    max_seconds : stop growing after this long.
+    n_estimators : The most rounds. By default it is 3,000, or fewer with many classes or targets.
+    learning_rate : By default it is higher with more rows, and where `max_seconds` is short.
+    num_leaves, min_child_samples, subsample, reg_lambda : Their defaults suit the number of rows.
+    max_depth, colsample_bytree, extra_trees, max_cat_to_onehot : As in LightGBM.
+    log_link : For regression on amounts or counts, whether the trees multiply rather than add.
+    categorical : The positions of the columns that hold category codes from 0.
+    early_stopping : Whether to choose the rounds on the folds of `cv`.
+    cv : A scikit-learn splitter or a list of folds. By default, a fifth of the rows or groups.
+    refit : Whether to grow the chosen rounds again on all rows, or keep the first fold's trees.
+    max_seconds : No round starts after this long. A round has a tree for each class and cannot be
+        interrupted, so the fit is refused where many classes would make one overrun.
 
     `fit` also takes `watch`, a list of (X, y, weights or None) to stop by in place of `cv`.
     `history_` holds the training and validation loss at some of the rounds.
     """
 
-    def __init__(
-        self,
-        *,
-        n_estimators: int | None = None,
-        learning_rate: float | None = None,
-        num_leaves: int | None = None,
-        min_child_samples: int | None = None,
-        max_depth: int = -1,
-        colsample_bytree: float = 0.6,
-        subsample: float | None = None,
-        reg_lambda: float | None = None,
-        extra_trees: bool = False,
-        max_cat_to_onehot: int = 4,
-        log_link: bool = False,
-        categorical: Sequence[int] = (),
-        early_stopping: bool = True,
-        cv: Any = None,
-        refit: bool = True,
-        max_seconds: float | None = None,
-        n_jobs: int | None = None,
-        random_state: int = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.learning_rate = learning_rate
-        self.num_leaves = num_leaves
-        self.min_child_samples = min_child_samples
-        self.max_depth = max_depth
-        self.colsample_bytree = colsample_bytree
-        self.subsample = subsample
-        self.reg_lambda = reg_lambda
-        self.extra_trees = extra_trees
-        self.max_cat_to_onehot = max_cat_to_onehot
-        self.log_link = log_link
-        self.categorical = categorical
-        self.early_stopping = early_stopping
-        self.cv = cv
-        self.refit = refit
-        self.max_seconds = max_seconds
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    n_estimators: int | None = None
+    learning_rate: float | None = None
+    num_leaves: int | None = None
+    min_child_samples: int | None = None
+    max_depth: int = -1
+    colsample_bytree: float = 0.6
+    subsample: float | None = None
+    reg_lambda: float | None = None
+    extra_trees: bool = False
+    max_cat_to_onehot: int = 4
+    log_link: bool = False
+    categorical: Sequence[int] = ()
+    early_stopping: bool = True
+    cv: int | BaseCrossValidator | Iterable[Split] | None = None
+    refit: bool = True
+    max_seconds: float | None = None
+    n_jobs: int | None = None
+    random_state: int = 0
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        watch: Sequence[WeightedRows] = (),
+    ) -> Self:
+        start, (x, targets, objective) = time.monotonic(), self._problem(X, y)
+        weights = None if sample_weight is None else row_weights(sample_weight, len(x))
+        self.trees_per_round_: int = objective.get("num_class", 1)
+        self.params_ = self._params(x) | objective
+        rounds = self._most_rounds(x, targets.shape[1])
+        self._measure_columns(x)
+        data, watch = (self._rescaled(x), targets, weights), watch if self.early_stopping else ()
+        parts = [(self._rescaled(np.asarray(x)), self._targets(y), w) for x, y, w in watch]
+        splits = self._folds(x, targets[:, 0], groups) if self.early_stopping and not watch else []
+
+        seconds = self.max_seconds or math.inf
+        self.boosted_: list[Boosted] = []
+        for i in range(targets.shape[1]):
+            if i and has_passed(start + 1.1 * seconds):  # The other targets get their means.
+                break
+            folds = [(_take(data, i, a), [_take(data, i, b)]) for a, b in splits]
+            if parts:
+                folds = [(_take(data, i), [_take(part, i) for part in parts])]
+            deadline, refit = start + seconds * (i + 1) / targets.shape[1], self.refit and not parts
+            boost = partial(self._boost, _take(data, i), folds, rounds, deadline, refit)
+            self.boosted_.append(in_new_thread(boost))
+        self.n_estimators_ = max(each.rounds for each in self.boosted_)
+        self.history_ = self.boosted_[0].history
+        return self
 
     def stopped_by(self, part: int) -> Self:
-        """The model that one part of `watch` would have chosen alone.
+        """Return the model that one part of `watch` would have chosen alone.
 
         It has learned nothing from the other parts, so it can be scored on them.
         """
         model = copy.copy(self)
-        model.rounds_ = [stopped.rounds_by_part[part] for stopped in self.stops_]
+        model.boosted_ = [each._replace(rounds=each.rounds_by_part[part]) for each in self.boosted_]
         return model
 
-    def _boost(
-        self, data: Rows, groups: Any, watch: Sequence[Rows], objective: dict[str, Any]
-    ) -> None:
-        """Fit one booster per column of the answers."""
-        start, (X, Y, weights) = time.monotonic(), data
-        data = X, Y, None if weights is None else _check_sample_weight(weights, X)
-        # Where training saw no gap, LightGBM would read one as zero. The median is a better guess.
-        self.fill_ = np.array([np.median(column) for column in X.T])
-        self.fill_[list(self.categorical)] = np.nan
-        self.trees_per_round_ = objective.get("num_class", 1)
-        self.params_ = self._params(X) | objective
-        most = self.n_estimators or int(np.clip(_MAX_TREES // self.trees_per_round_, 50, 3000))
-        watch = watch if self.early_stopping else ()
-        splits = self._folds(X, Y[:, 0], groups) if self.early_stopping and not watch else []
-        refit, booster = self.refit and not watch, Booster(self.params_, list(self.categorical))
+    def _problem(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        """Check the training data, and return X, the coded targets and LightGBM's objective."""
+        raise NotImplementedError
 
-        self.boosters_: list[lightgbm.Booster] = []
-        self.stops_: list[Stopped] = []
-        self.rounds_: list[int] = []
-        for i in range(Y.shape[1]):
-            folds = [(_take(data, i, a), [_take(data, i, b)]) for a, b in splits]
-            folds += [(_take(data, i), [_take(part, i) for part in watch])] if watch else []
-            deadline = start + (self.max_seconds or np.inf) * (i + 1) / Y.shape[1]
-            rounds, text = most, None
-            try:
-                if folds:
-                    now, share = time.monotonic(), len(folds) / (len(folds) + 1.3 * refit)
-                    stopped = booster.stop_early(folds, most, now + (deadline - now) * share)
-                    rounds, text = stopped.rounds, stopped.text
-                    self.stops_.append(replace(stopped, text=""))
-                if text is None or refit:
-                    text = booster.grow(_take(data, i), rounds, deadline)
-            except lightgbm.basic.LightGBMError as error:
-                raise ValueError(str(error).strip()) from error
-            self.boosters_.append(lightgbm.Booster(model_str=text))
-            self.rounds_.append(min(rounds, self.boosters_[-1].current_iteration()))
-        self.n_estimators_ = max(self.rounds_)
-        self.history_ = self.stops_[0].history if self.stops_ else []
+    def _targets(self, y: ArrayLike) -> np.ndarray:
+        """Code `y` as one column for each booster."""
+        raise NotImplementedError
+
+    def _boost(
+        self,
+        rows: WeightedRows,
+        folds: Sequence[tuple[WeightedRows, Sequence[WeightedRows]]],
+        rounds: int,
+        deadline: float,
+        refit: bool,
+    ) -> Boosted:
+        boosting, now = Boosting(self.params_, list(self.categorical)), time.monotonic()
+        if not folds:
+            return boosting.grow(rows, rounds, deadline)
+        share = len(folds) / (len(folds) + _REFIT_COST) if refit else 1
+        judged = boosting.stop_early(folds, rounds, now + (deadline - now) * share)
+        if not refit or has_passed(deadline):
+            return judged
+        grown = boosting.grow(rows, judged.rounds, deadline)
+        is_cut_short = 2 * grown.rounds < judged.rounds
+        return judged if is_cut_short else grown._replace(history=judged.history)
+
+    def _most_rounds(self, X: np.ndarray, targets: int) -> int:
+        """Also refuse a model whose rounds would be too slow, or whose graph too large."""
+        trees = self.trees_per_round_
+        each = round_seconds(X.size, trees, self.params_["num_threads"])
+        if self.max_seconds and are_rounds_too_slow(each, trees, self.max_seconds):
+            raise OptionError(
+                f"Boosting grows a tree for each class, so with {trees:,} classes one round would "
+                f"take about {each:.0f} s, which cannot be interrupted. Use a forest, a logistic "
+                "model or a dense network."
+            )
+        default = min(_MAX_TREES // trees, 10 * _MAX_TREES // targets)
+        rounds = self.n_estimators or int(np.clip(default, 50, 3000))
+        leaves = min(self.params_["num_leaves"], len(X) / self.params_["min_data_in_leaf"])
+        size = rounds * trees * targets * leaves * LEAF_BYTES
+        check_graph_size(size, "Lower n_estimators or num_leaves.")
+        return rounds
 
     def _params(self, X: np.ndarray) -> dict[str, Any]:
         rows, is_many = len(X), len(X) >= 2000
@@ -143,160 +178,135 @@ class _Trees(BaseEstimator):
         bins = 31 if X.shape[1] > max(300, rows / 20) else 255
         bins = 1023 if rows >= 18_000 and X.shape[1] <= 100 else bins
         rate = 0.03 if rows < 5_000 else 0.05 if rows < 200_000 else 0.1
-        # Small steps are of no use if there is time for too few. This is one core's rough speed.
-        round_seconds = self.trees_per_round_ * (5e-4 + 8e-9 * X.size / (self.n_jobs or 1))
-        rate = max(rate, min(0.25, round(15 * round_seconds / (self.max_seconds or np.inf), 2)))
-        subsample = self.subsample or (0.8 if rows < 15_000 else 1)
+        # Small steps are of no use if there is time for too few of them.
+        each = round_seconds(X.size, self.trees_per_round_, max(self.n_jobs or 1, 1))
+        rate = max(rate, min(0.25, round(15 * each / (self.max_seconds or math.inf), 2)))
+        leaf_rows = FEWEST_ROWS if is_many else int(np.clip(rows // 50, FEWEST_ROWS, 10))
         return {
-            "learning_rate": self.learning_rate or max(rate, 0.1 * (self.trees_per_round_ > 10)),
+            "learning_rate": self.learning_rate
+            or (max(rate, 0.1) if self.trees_per_round_ > 10 else rate),
             "num_leaves": self.num_leaves or int(np.clip(rows // 100, 8, 40)),
-            "min_data_in_leaf": self.min_child_samples
-            or (3 if is_many else int(np.clip(rows // 50, 1, 10))),
-            "path_smooth": 20 * is_many,  # A small leaf leans on its parent.
+            "min_data_in_leaf": self.min_child_samples or leaf_rows,
+            "path_smooth": 20 if is_many else 0,  # It shrinks a small leaf towards its parent.
             "max_bin": bins,
             "max_cat_to_onehot": self.max_cat_to_onehot,
             "max_depth": self.max_depth,
             # With few columns, a tree that lacks one misses most interactions.
             "feature_fraction": max(self.colsample_bytree, min(1.0, 4 / X.shape[1])),
-            "bagging_fraction": subsample,
+            "bagging_fraction": self.subsample or (0.8 if rows < 15_000 else 1),
             "bagging_freq": int(rows >= 50),
             "lambda_l2": (0.01 if is_many else 1) if self.reg_lambda is None else self.reg_lambda,
             "extra_trees": self.extra_trees,
-            "min_data_in_bin": 3 if rows > 300 else 1,
-            "min_data_per_group": int(np.clip(rows // 50, 1, 50)),
+            "min_data_in_bin": FEWEST_ROWS,
+            "bin_construct_sample_cnt": int(np.clip(_MEASURED_CELLS // X.shape[1], 500, 200_000)),
+            "min_data_per_group": int(np.clip(rows // 50, FEWEST_ROWS, 50)),
             "cat_smooth": 10.0 if rows > 300 else 1.0,
             "feature_pre_filter": False,
             # On a small table, threads spend longer waiting for each other than working.
-            "num_threads": 1 if X.size < 50_000 else self.n_jobs or cpu_count(),
+            "num_threads": 1 if X.size < 50_000 else max(self.n_jobs or 0, 0) or cpu_count(),
             "seed": self.random_state,
             "deterministic": True,
             "force_col_wise": True,
             "verbosity": -1,
         }
 
-    def _folds(self, X: np.ndarray, y: np.ndarray, groups: Any) -> list[Any]:
+    def _folds(self, X: np.ndarray, y: np.ndarray, groups: ArrayLike | None) -> list[Split]:
         if self.cv is not None:
-            return list(
-                check_cv(self.cv, y, classifier=hasattr(self, "classes_")).split(X, y, groups)
-            )
+            return list(check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, groups))
         count = min(5, len(X) if groups is None else len(np.unique(groups)))
         if count < 2:
             raise ValueError("Early stopping needs more than one sample, and more than one group.")
         kind = KFold if groups is None else GroupKFold
         return [next(kind(count, shuffle=True, random_state=self.random_state).split(X, y, groups))]
 
-    def _raw(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        X = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite="allow-nan")
-        X = np.where(np.isnan(X), self.fill_, X)
-        threads = self.params_["num_threads"]
-        scores = [
-            booster.predict(X, num_iteration=rounds, raw_score=True, num_threads=threads)
-            for booster, rounds in zip(self.boosters_, self.rounds_, strict=True)
-        ]
-        return np.column_stack(scores)
+    def _measure_columns(self, X: np.ndarray) -> None:
+        """Set `unit_`, which rescales the columns that LightGBM would take for zero or infinite.
 
-    def _raw_graph(self) -> tuple[Graph, str]:
-        check_is_fitted(self)
-        graph, width = Graph(), self.trees_per_round_
-        x = graph.input("x", np.float64, ["batch", self.n_features_in_])
-        x = graph.op("Where", graph.op("IsNaN", x), self.fill_, x)
-        trees = (
-            from_lightgbm(booster.model_to_string(self.rounds_[b]), b * width, width)
-            for b, booster in enumerate(self.boosters_)
+        Also set `fill_`, the medians. Where training met no missing value, LightGBM reads one as 0.
+        """
+        sample = X[:: 1 + X.size // _MEASURED_CELLS]
+        # The lower median of the sizes that are not zero is one that no outlier decides.
+        sizes = np.sort(np.where(sample == 0, np.nan, np.abs(sample)), axis=0)
+        typical = sizes[(np.isfinite(sizes).sum(axis=0) - 1) // 2, np.arange(X.shape[1])]
+        self.unit_ = np.where((typical < _SMALLEST) | (typical > _LARGEST), typical, 1.0)
+        self.fill_ = np.median(self._rescaled(sample), axis=0)
+        self.fill_[np.isnan(X.min(axis=0))] = self.fill_[list(self.categorical)] = np.nan
+
+    def _rescaled(self, X: np.ndarray) -> np.ndarray:
+        if (self.unit_ == 1).all():
+            return X
+        with np.errstate(over="ignore"):
+            return np.asarray(np.clip(X / self.unit_, -1e299, 1e299))
+
+    def _scores(self, X: ArrayLike) -> np.ndarray:
+        x = self._rescaled(self._checked(X))
+        x, threads = np.where(np.isnan(x), self.fill_, x), self.params_["num_threads"]
+        calls = (
+            partial(booster.predict, x, 0, rounds, raw_score=True, num_threads=threads)
+            for booster, rounds, _, _ in self.boosted_
         )
-        return graph, add_ensemble(graph, x, trees, len(self.boosters_) * width)
+        scores = np.column_stack([np.asarray(in_new_thread(call)) for call in calls])
+        return np.pad(scores, [(0, 0), (0, self._width - scores.shape[1])])
+
+    def _score_graph(self, graph: Graph, x: str) -> str:
+        each = self.trees_per_round_
+        texts = (in_new_thread(partial(b.booster.model_to_string, b.rounds)) for b in self.boosted_)
+        trees = (from_lightgbm(text, i * each, each, self.fill_) for i, text in enumerate(texts))
+        x = x if (self.unit_ == 1).all() else graph.op("Div", x, self.unit_)
+        return add_ensemble(graph, x, trees, self._width)
+
+    @property
+    def _width(self) -> int:
+        return self.trees_per_round_ if is_classifier(self) else int(self.n_outputs_)
 
 
-def _take(data: Rows, target: int, rows: Any = slice(None)) -> Rows:
+def _take(data: WeightedRows, target: int, rows: np.ndarray | slice = slice(None)) -> WeightedRows:
     X, Y, weights = data
     return X[rows], Y[rows, target], None if weights is None else weights[rows]
 
 
-class TreesClassifier(ClassifierMixin, _Trees):
+class TreesClassifier(TreeClassification, _Trees):
     __doc__ = _Trees.__doc__
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
-        watch: Sequence[Rows] = (),
-    ) -> Self:
-        X, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
-        check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError("The labels hold only one class; at least two are needed.")
-        objective: dict[str, Any] = {"objective": "binary"}
-        if len(self.classes_) > 2:
-            objective = {"objective": "multiclass", "num_class": len(self.classes_)}
-        parts = [(x, np.searchsorted(self.classes_, each)[:, None], w) for x, each, w in watch]
-        self._boost((X, codes[:, None], sample_weight), groups, parts, objective)
-        return self
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        raw = self._raw(X)
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        raw = self._scores(X)
         return np.asarray(softmax(raw, axis=1) if raw.shape[1] > 1 else expit(raw * [-1, 1]))
 
-    def predict(self, X: Any) -> np.ndarray:
-        chosen = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[chosen])
+    def _problem(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        x, codes = self._encode(X, y)
+        several = {"objective": "multiclass", "num_class": self.n_outputs_}
+        return x, codes[:, None], several if self.n_outputs_ > 2 else {"objective": "binary"}
 
-    def to_onnx(self) -> onnx.ModelProto:
-        graph, raw = self._raw_graph()
-        if len(self.classes_) == 2:
+    def _targets(self, y: ArrayLike) -> np.ndarray:
+        return np.searchsorted(self.classes_, np.asarray(y))[:, None]
+
+    def _output_graph(self, graph: Graph, x: str) -> str:
+        raw = self._score_graph(graph, x)
+        if self.n_outputs_ == 2:
             raw = graph.op("Mul", raw, np.array([0.0, 1.0]))
-        proba = graph.op("Softmax", raw, axis=1)
-        graph.output("y", proba, np.float64, ["batch", len(self.classes_)])
-        return graph.model()
+        return graph.op("Softmax", raw, axis=1)
 
 
-class TreesRegressor(RegressorMixin, _Trees):
+class TreesRegressor(TreeRegression, _Trees):
     __doc__ = _Trees.__doc__
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
-        watch: Sequence[Rows] = (),
-    ) -> Self:
-        X, y = validate_data(
-            self, X, y, dtype=np.float64, ensure_all_finite="allow-nan", multi_output=True
-        )
-        self.flat_ = y.ndim == 1
-        Y = np.asarray(y, dtype=np.float64).reshape(len(y), -1)
-        # LightGBM holds labels in single precision, which a large offset would use up.
-        self.mean_, self.scale_ = Y.mean(axis=0), np.where(np.ptp(Y, axis=0), Y.std(axis=0), 1)
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        raw = self._scores(X)
+        return self._decode(np.exp(raw) if self.log_link else raw)
+
+    def _problem(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        x, values = self._encode(X, y)
         objective: dict[str, Any] = {"objective": "regression", "metric": "rmse"}
         if self.log_link:
-            if Y.min() < 0 or not self.mean_.all():
+            if values.min() < 0 or not self.mean_.all():
                 raise ValueError("log_link needs targets of zero or more, and not all zero.")
-            self.mean_, self.scale_ = 0 * self.mean_, self.mean_
+            self.mean_, self.scale_ = np.zeros_like(self.mean_), self.mean_
             objective |= {"objective": "tweedie", "tweedie_variance_power": 1.2}
-        data, *parts = (
-            (x, (np.reshape(each, (len(x), -1)) - self.mean_) / self.scale_, w)
-            for x, each, w in [(X, Y, sample_weight), *watch]
-        )
-        self._boost(data, groups, parts, objective)
-        return self
+        return x, self._targets(values), objective
 
-    def predict(self, X: Any) -> np.ndarray:
-        raw = self._raw(X)
-        values = (np.exp(raw) if self.log_link else raw) * self.scale_ + self.mean_
-        return np.asarray(values[:, 0] if self.flat_ else values)
+    def _targets(self, y: ArrayLike) -> np.ndarray:
+        return np.asarray((np.reshape(y, (-1, self.n_outputs_)) - self.mean_) / self.scale_)
 
-    def to_onnx(self) -> onnx.ModelProto:
-        graph, raw = self._raw_graph()
-        raw = graph.op("Exp", raw) if self.log_link else raw
-        values = graph.op("Add", graph.op("Mul", raw, self.scale_), self.mean_)
-        graph.output("y", values, np.float64, ["batch", len(self.boosters_)])
-        return graph.model()
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
+    def _output_graph(self, graph: Graph, x: str) -> str:
+        raw = self._score_graph(graph, x)
+        return self._decode_graph(graph, graph.op("Exp", raw) if self.log_link else raw)

@@ -1,210 +1,210 @@
-"""Forests of extremely randomised trees, grown until they reach a size or a deadline."""
+"""Forests of extremely randomised trees (Geurts, Ernst and Wehenkel, 2006).
+
+The trees are grown on each value's quantile bin, so a column's units, offset and outliers do not
+matter. Their thresholds are then given back in the column's own units.
+"""
 
 import math
 import time
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
-import onnx
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from numpy.typing import ArrayLike
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from wingspan.graph import Graph
-from wingspan.pacing import has_passed
-from wingspan.trees.ensemble import add_ensemble, from_scikit_learn
+from wingspan.pacing import check_graph_size, has_passed, is_stopped
+from wingspan.trees.base import (
+    FEWEST_ROWS,
+    TreeClassification,
+    TreeModel,
+    TreeRegression,
+    row_weights,
+)
+from wingspan.trees.ensemble import LEAF_BYTES, add_ensemble, from_scikit_learn
 
-_MOST_ROWS = 50_000  # For one tree.
-_FARTHEST = 1e30  # scikit-learn's trees work in single precision.
+# One tree cannot be interrupted. These bound its rows, and its rows times the columns tried.
+_MOST_ROWS, _MOST_CELLS = 50_000, 2_000_000
+# A tree's time and memory grow with its outputs. Beyond this many it is grown on a random
+# projection of them (Joly, Geurts and Wehenkel, 2014).
+_MOST_OUTPUTS = 32
 
 
-class _Forest(BaseEstimator):
-    """The mean of trees whose thresholds are drawn at random. NaN is a gap.
+class _GrownTree(NamedTuple):
+    """For each node, `values` has a row of numbers, and `outputs` the sums that they add to."""
+
+    estimator: ExtraTreeClassifier | ExtraTreeRegressor
+    values: np.ndarray
+    outputs: np.ndarray
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Forest(TreeModel):
+    """Average trees whose thresholds are drawn at random. NaN is a missing value.
 
     Parameters
     ----------
-    n_estimators : the most trees.
-    max_features : the share of the columns that each split chooses from.
-    min_samples_leaf : by default 1, or more with many rows.
-    max_leaves : no tree is added once the forest has this many, which bounds its file.
-    max_seconds : stop growing after this long.
+    n_estimators : The most trees.
+    max_features : The share of the columns that each split chooses from. By default it is half,
+        but at least 12 columns, and fewer in a large and wide table.
+    min_samples_leaf : By default 3, or 4 with many rows. Smaller leaves give away training rows.
+    max_leaves : No tree is added once the forest has this many leaves, which bounds its file.
+    max_seconds : No tree is added after this long.
     """
 
-    def __init__(
-        self,
-        *,
-        n_estimators: int = 100,
-        max_features: float = 0.5,
-        min_samples_leaf: int | None = None,
-        max_leaves: int = 120_000,
-        max_seconds: float | None = None,
-        random_state: int = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.max_features = max_features
-        self.min_samples_leaf = min_samples_leaf
-        self.max_leaves = max_leaves
-        self.max_seconds = max_seconds
-        self.random_state = random_state
+    n_estimators: int = 100
+    max_features: float | None = None
+    min_samples_leaf: int | None = None
+    max_leaves: int = 120_000
+    max_seconds: float | None = None
+    random_state: int = 0
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
+    def _tree(
+        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, settings: dict[str, int]
+    ) -> _GrownTree:
+        """Grow a regression tree, whose leaves hold the means of the columns of `y`."""
+        goals = y
+        if y.shape[1] > _MOST_OUTPUTS:
+            goals = y @ _projection(y.shape[1], settings["random_state"])
+        tree = ExtraTreeRegressor(**settings).fit(x, goals, weights)
+        leaf, nodes = tree.apply(x, check_input=False), tree.tree_.node_count
+        sums = np.column_stack([np.bincount(leaf, weights * column, nodes) for column in y.T])
+        means = sums / np.bincount(leaf, weights, nodes).clip(np.finfo(float).tiny)[:, None]
+        return _GrownTree(tree, means, np.broadcast_to(np.arange(y.shape[1]), means.shape))
 
-    def _leaves(self, tree: Any) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each node, a value and its output. ONNX needs a copy of the tree for each pair."""
-        raise NotImplementedError
-
-    def _grow(self, kind: Any, X: np.ndarray, y: np.ndarray, sample_weight: Any) -> None:
+    def _grow(self, X: np.ndarray, y: np.ndarray, sample_weight: ArrayLike | None) -> None:
         if self.n_estimators < 1:
             raise ValueError("n_estimators must be 1 or more.")
         deadline = time.monotonic() + (self.max_seconds or math.inf)
-        weights, rng = (
-            _check_sample_weight(sample_weight, X),
-            np.random.default_rng(self.random_state),
-        )
-        few = X[:_MOST_ROWS]
-        self.centre_ = np.nanmedian(np.where(np.isnan(few).all(axis=0), 0, few), axis=0)
-        x, size, leaves = self._single(X), min(len(X), _MOST_ROWS), 0
-        self.trees_: list[Any] = []
+        weights, rng = row_weights(sample_weight, len(X)), np.random.default_rng(self.random_state)
+        size, columns = min(len(X), _MOST_ROWS), X.shape[1]
+        tried = min(max(12, round(columns / 2)), _MOST_CELLS // size)
+        if self.max_features is not None:
+            tried = max(2, round(self.max_features * columns))
+        fewest = self.min_samples_leaf or max(FEWEST_ROWS, 1 + size // 15_000)
+        each = size / fewest * y.shape[1]
+        most = min(self.n_estimators * each, self.max_leaves + each)
+        check_graph_size(most * LEAF_BYTES, "Lower max_leaves, or raise min_samples_leaf.")
+
+        # After a stop, the columns that are left get one bin, so no tree splits on them.
+        sample = X[:: -(-len(X) // size)]
+        self.edges_ = [_bin_edges(column[:0] if is_stopped() else column) for column in sample.T]
+        x, leaves = self._binned(X), 0
+        self.trees_: list[_GrownTree] = []
         while len(self.trees_) < self.n_estimators and leaves < self.max_leaves:
             rows = slice(None) if size == len(x) else rng.choice(len(x), size, replace=False)
-            tree = kind(
-                max_features=min(x.shape[1], max(2, round(self.max_features * x.shape[1]))),
-                min_samples_leaf=self.min_samples_leaf or 1 + size // 15_000,
-                random_state=int(rng.integers(2**31)),
-            )
-            self.trees_.append(tree.fit(x[rows], y[rows], weights[rows]).tree_)
-            leaves += self.trees_[-1].n_leaves * self.trees_[-1].n_outputs
+            settings = {"max_features": min(tried, columns), "min_samples_leaf": fewest}
+            settings["random_state"] = int(rng.integers(2**31))
+            self.trees_.append(self._tree(x[rows], y[rows], weights[rows], settings))
+            leaves += self.trees_[-1].estimator.get_n_leaves() * y.shape[1]
             if has_passed(deadline):
                 break
 
-    def _single(self, X: np.ndarray) -> np.ndarray:
-        """Centred first, since a large offset would use up single precision."""
-        return np.ascontiguousarray(np.clip(X - self.centre_, -_FARTHEST, _FARTHEST), np.float32)
+    def _binned(self, X: np.ndarray) -> np.ndarray:
+        bins = np.empty(X.shape, np.float32, order="F")
+        for j, edges in enumerate(self.edges_):
+            bins[:, j] = np.where(np.isnan(X[:, j]), np.nan, np.searchsorted(edges, X[:, j]))
+        return bins
 
-    def _means(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        X = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite="allow-nan")
-        x, sums = self._single(X), np.zeros((len(X), self.n_sums_))
-        for tree in self.trees_:
-            leaf = tree.apply(x)
-            for values, outputs in self._leaves(tree):
-                sums[np.arange(len(x)), outputs[leaf]] += values[leaf]
+    def _means(self, X: ArrayLike) -> np.ndarray:
+        x = self._binned(self._checked(X))
+        sums, rows = np.zeros((len(x), self.n_sums_)), np.arange(len(x))[:, None]
+        for tree, values, outputs in self.trees_:
+            leaf = tree.apply(x, check_input=False)
+            sums[rows, outputs[leaf]] += values[leaf]
         return sums / len(self.trees_)
 
-    def _means_graph(self) -> tuple[Graph, str]:
-        check_is_fitted(self)
-        graph = Graph()
-        x = graph.op(
-            "Sub", graph.input("x", np.float64, ["batch", self.n_features_in_]), self.centre_
-        )
-        x = graph.cast(graph.cast(x, np.float32), np.float64)
-        trees = (from_scikit_learn(t, *each) for t in self.trees_ for each in self._leaves(t))
-        sums = add_ensemble(graph, x, trees, self.n_sums_)
-        return graph, graph.op("Div", sums, float(len(self.trees_)))
+    def _means_graph(self, graph: Graph, x: str) -> str:
+        """ONNX gives a leaf one value, so a tree is repeated for each of its targets."""
+        edges, counts = np.concatenate(self.edges_), np.array([len(e) for e in self.edges_])
+        first, copies = np.cumsum(counts) - counts, []
+        for tree, values, outputs in self.trees_:
+            features = tree.tree_.feature.clip(0)
+            bins = tree.tree_.threshold.clip(0, counts[features] - 1).astype(np.intp)
+            thresholds = edges[first[features] + bins]
+            pairs = zip(values.T, outputs.T, strict=True)
+            copies += [from_scikit_learn(tree, thresholds, *pair) for pair in pairs]
+        sums = add_ensemble(graph, x, copies, self.n_sums_)
+        return graph.op("Div", sums, float(len(self.trees_)))
 
 
-class ForestClassifier(ClassifierMixin, _Forest):
+def _bin_edges(column: np.ndarray) -> np.ndarray:
+    """The upper ends of bins of a few rows each: midway between two values, and then infinity."""
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    last = np.flatnonzero(np.diff(np.cumsum(counts[:-1]) // FEWEST_ROWS, prepend=0))
+    middle = values[last] / 2 + values[last + 1] / 2
+    return np.append(np.where(middle < values[last + 1], middle, values[last]), np.inf)
+
+
+def _projection(outputs: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).normal(size=(outputs, _MOST_OUTPUTS // 2))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ForestClassifier(TreeClassification, _Forest):
     __doc__ = f"""{_Forest.__doc__}
     With two classes a leaf gives their shares, and with more it votes for the commonest. A share
     `smoothing`, by default one vote's worth, is spread over all, so that none is impossible.
     """
 
-    def __init__(
-        self,
-        *,
-        n_estimators: int = 100,
-        max_features: float = 0.5,
-        min_samples_leaf: int | None = None,
-        max_leaves: int = 120_000,
-        smoothing: float | None = None,
-        max_seconds: float | None = None,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            n_estimators=n_estimators,
-            max_features=max_features,
-            min_samples_leaf=min_samples_leaf,
-            max_leaves=max_leaves,
-            max_seconds=max_seconds,
-            random_state=random_state,
-        )
-        self.smoothing = smoothing
+    smoothing: float | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
-        check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError("The labels hold only one class; at least two are needed.")
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        x, codes = self._encode(X, y)
         if not 0 <= (self.smoothing or 0) < 1:
-            raise ValueError("smoothing is a share, below 1.")
-        self.n_sums_ = len(self.classes_) if len(self.classes_) > 2 else 1
-        self._grow(
-            ExtraTreeClassifier if self.n_sums_ > 1 else ExtraTreeRegressor, X, codes, sample_weight
-        )
+            raise ValueError("smoothing must be a share from 0 to below 1.")
+        self.n_sums_ = 1 if self.n_outputs_ == 2 else self.n_outputs_
+        self._grow(x, codes[:, None], sample_weight)
         self.smoothing_ = self.smoothing or 1 / (len(self.trees_) + 1)
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        means = self._means(X)
-        slope, offset = self._smoothing()
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        means, (slope, offset) = self._means(X), self._smoothing()
         return np.asarray(means * slope + offset)
 
-    def predict(self, X: Any) -> np.ndarray:
-        chosen = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[chosen])
-
-    def to_onnx(self) -> onnx.ModelProto:
-        (graph, means), (slope, offset) = self._means_graph(), self._smoothing()
-        proba = graph.op("Add", graph.op("Mul", means, slope), offset)
-        graph.output("y", proba, np.float64, ["batch", len(self.classes_)])
-        return graph.model()
+    def _output_graph(self, graph: Graph, x: str) -> str:
+        slope, offset = self._smoothing()
+        return graph.op("Add", graph.op("Mul", self._means_graph(graph, x), slope), offset)
 
     def _smoothing(self) -> tuple[np.ndarray, np.ndarray]:
-        kept = 1 - self.smoothing_
-        slope, offset = np.array([[-1, 1], [1, 0]] if self.n_sums_ == 1 else [[1], [0]])
-        return kept * slope, kept * offset + (1 - kept) / len(self.classes_)
+        """The slope and offset that turn the trees' means into probabilities."""
+        kept, classes = 1 - self.smoothing_, self.n_outputs_
+        slope, offset = np.array([[-1, 1], [1, 0]] if classes == 2 else [[1], [0]])
+        return kept * slope, kept * offset + (1 - kept) / classes
 
-    def _leaves(self, tree: Any) -> list[tuple[np.ndarray, np.ndarray]]:
-        shares = tree.value[:, 0]
-        return [
-            (shares[:, 0] if self.n_sums_ == 1 else np.ones(len(shares)), shares.argmax(axis=1))
-        ]
+    def _tree(
+        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, settings: dict[str, int]
+    ) -> _GrownTree:
+        classes, codes, seed = self.n_outputs_, y[:, 0], settings["random_state"]
+        if classes == 2:
+            return super()._tree(x, y, weights, settings)
+        if classes > _MOST_OUTPUTS:
+            tree = ExtraTreeRegressor(**settings).fit(x, _projection(classes, seed)[codes], weights)
+        else:
+            tree = ExtraTreeClassifier(**settings).fit(x, codes, weights)
+        leaf, nodes = tree.apply(x, check_input=False), tree.tree_.node_count
+        pairs, pair = np.unique(leaf * classes + codes, return_inverse=True)
+        # Sorted by leaf and then by weight, with ties broken at random, each leaf's vote is last.
+        ties = np.random.default_rng(seed).random(len(pairs))
+        pairs = pairs[np.lexsort((ties, np.bincount(pair, weights), pairs // classes))]
+        winners = pairs[np.diff(pairs // classes, append=nodes) > 0]
+        votes = np.zeros((nodes, 1), np.intp)
+        votes[winners // classes, 0] = winners % classes
+        return _GrownTree(tree, np.ones((nodes, 1)), votes)
 
 
-class ForestRegressor(RegressorMixin, _Forest):
+class ForestRegressor(TreeRegression, _Forest):
     __doc__ = _Forest.__doc__
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = validate_data(
-            self, X, y, dtype=np.float64, ensure_all_finite="allow-nan", multi_output=True
-        )
-        self.flat_ = y.ndim == 1
-        Y = np.asarray(y, dtype=np.float64).reshape(len(y), -1)
-        # Standardised, because a tree stops splitting where the variance is tiny.
-        self.mean_, self.scale_ = Y.mean(axis=0), np.where(np.ptp(Y, axis=0), Y.std(axis=0), 1)
-        self.n_sums_ = Y.shape[1]
-        self._grow(ExtraTreeRegressor, X, (Y - self.mean_) / self.scale_, sample_weight)
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        x, targets = self._encode(X, y)
+        self.n_sums_ = self.n_outputs_
+        self._grow(x, (targets - self.mean_) / self.scale_, sample_weight)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        values = self._means(X) * self.scale_ + self.mean_
-        return np.asarray(values[:, 0] if self.flat_ else values)
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        return self._decode(self._means(X))
 
-    def to_onnx(self) -> onnx.ModelProto:
-        graph, means = self._means_graph()
-        values = graph.op("Add", graph.op("Mul", means, self.scale_), self.mean_)
-        graph.output("y", values, np.float64, ["batch", self.n_sums_])
-        return graph.model()
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
-    def _leaves(self, tree: Any) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [(each, np.full(len(each), k)) for k, each in enumerate(tree.value[:, :, 0].T)]
+    def _output_graph(self, graph: Graph, x: str) -> str:
+        return self._decode_graph(graph, self._means_graph(graph, x))
