@@ -3,7 +3,7 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 from wingspan.dense import DenseClassifier, DenseRegressor
-from wingspan.dense.layers import AdamW, Layers
+from wingspan.dense.layers import FlatAdamW, Layers
 from wingspan.runtime import open_session
 
 
@@ -26,7 +26,7 @@ def test_adamw_steps_as_torchs_does():
     rng = np.random.default_rng(0)
     weights = rng.normal(size=20).astype(np.float32)
     theirs = torch.tensor(weights, requires_grad=True)
-    peer, ours = torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), 1e-8, 0.3), AdamW(weights, 0.3)
+    peer, ours = torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), 1e-8, 0.3), FlatAdamW(weights, 0.3)
     for gradient in rng.normal(size=(30, 20)).astype(np.float32):
         theirs.grad = torch.tensor(gradient)
         peer.step()

@@ -6,10 +6,10 @@ from scipy import sparse, special
 
 from wingspan.linear._design import as_design
 from wingspan.linear._hessians import exact_hessian, sketched_hessian
-from wingspan.linear._losses import Task, make_loss
+from wingspan.linear._losses import Classification, make_loss
 from wingspan.linear._passes import EXPONENTIAL, LOGISTIC, SQUARED_HINGE
 from wingspan.linear._sampling import sample_rows
-from wingspan.linear._threads import start_workers
+from wingspan.linear._threads import start_threads
 
 
 @pytest.fixture(
@@ -20,9 +20,9 @@ def loss(request):
     rng = np.random.default_rng(0)
     x = rng.normal(1, 3, size=(103, 5)) * (rng.random((103, 5)) < 0.7)
     design = as_design(sparse.csr_array(x) if is_sparse else x)
-    with start_workers(1) as workers:
+    with start_threads(1) as threads:
         labels, weight = rng.integers(classes, size=103), rng.random(103)
-        yield make_loss(Task(design, labels, weight, classes, workers), kind)
+        yield make_loss(Classification(design, labels, weight, classes, threads), kind)
 
 
 def differences(function, params):
@@ -92,8 +92,10 @@ def test_products_with_few_outputs_match_numpy(dtype, outputs):
 def test_sampled_pairs_of_classes_estimate_the_hessian():
     rng, rows = np.random.default_rng(0), 20_000
     design = as_design(rng.normal(size=(rows, 3)))
-    with start_workers(2) as workers:
-        loss = make_loss(Task(design, rng.integers(12, size=rows), rng.random(rows), 12, workers))
+    with start_threads(2) as threads:
+        loss = make_loss(
+            Classification(design, rng.integers(12, size=rows), rng.random(rows), 12, threads)
+        )
         point = loss.evaluate(rng.normal(size=(4, 12)), 0)
         exact = exact_hessian(loss, point)
         sketch = sketched_hessian(loss, point, np.arange(rows), np.ones(rows))

@@ -10,7 +10,7 @@ from wingspan.graph import Graph
 
 Singles = NDArray[np.float32]
 
-_MOMENTUM, _MEMORY = 0.9, 0.99
+_BETA_1, _BETA_2 = 0.9, 0.99
 
 
 class Layers:
@@ -30,7 +30,7 @@ class Layers:
         return Layers(self.sizes, self.flat.copy())
 
     def forward(self, x: np.ndarray, masks: Sequence[Singles] = ()) -> list[np.ndarray]:
-        """The input, then each layer's output. `masks` drop hidden units out."""
+        """Return the input, and then each layer's output. `masks` drop hidden units out."""
         values = [x]
         for i, matrix in enumerate(self.matrices):
             values.append(x := x @ matrix[:-1])
@@ -44,13 +44,13 @@ class Layers:
     def backward(
         self, values: Sequence[Singles], error: Singles, into: "Layers", kept: float = 1
     ) -> None:
-        """The gradient, given that of the scores. `kept` is the share that the masks let by."""
+        """Set `into` to the gradient, given that of the scores and the share that dropout kept."""
         for i in reversed(range(len(self.matrices))):
             np.matmul(values[i].T, error, out=into.matrices[i][:-1])
             np.matmul(np.ones(len(error), error.dtype), error, out=into.matrices[i][-1])
             if i:
                 error = error @ self.matrices[i][:-1].T
-                error *= values[i] > 0
+                error *= np.sign(values[i])  # This is the derivative of ReLU.
                 if kept < 1:
                     error /= kept
 
@@ -60,20 +60,22 @@ class Layers:
         return x
 
 
-class AdamW:
+class FlatAdamW:
+    """AdamW (Loshchilov and Hutter, 2019), which updates one flat vector in place."""
+
     def __init__(self, weights: Singles, decay: float) -> None:
         self._weights, self._decay, self._steps = weights, decay, 0
         self._mean, self._square, self._spare = np.zeros((3, len(weights)), np.float32)
 
     def step(self, gradient: Singles, rate: float) -> None:
-        """Uses up `gradient`. The averages are kept as decaying sums, which spares two passes."""
+        """Overwrite `gradient`. The averages are kept as decaying sums, which spares two passes."""
         self._steps += 1
         gradient += 1e-15  # A dead unit's sums would sink to denormal numbers, which are slow.
-        self._mean *= _MOMENTUM
+        self._mean *= _BETA_1
         self._mean += gradient
-        self._square *= _MEMORY
+        self._square *= _BETA_2
         self._square += np.square(gradient, out=gradient)
-        first, second = ((1 - b) / (1 - b**self._steps) for b in (_MOMENTUM, _MEMORY))
+        first, second = ((1 - b) / (1 - b**self._steps) for b in (_BETA_1, _BETA_2))
         change = np.sqrt(self._square, out=self._spare)
         change += 1e-8 / second**0.5
         np.divide(self._mean, change, out=change)

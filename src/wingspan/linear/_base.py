@@ -1,12 +1,15 @@
-"""What the estimators share: checks of options and input, folds, and the affine map."""
+"""What the estimators share: checks of options and input, cross-validation, the affine map."""
 
-from collections.abc import Collection, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import onnx
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, is_classifier
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
@@ -14,37 +17,102 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from wingspan.errors import OptionError
 from wingspan.graph import Graph
-from wingspan.linear._design import blocks
-from wingspan.linear._types import Floats, Fold, Ints, Matrix
+from wingspan.linear._design import blocks, dense
+from wingspan.linear._threads import Threads
+from wingspan.linear._types import ClassWeight, Floats, Fold, Input, Ints, Matrix, RowValues
+from wingspan.pacing import check_graph_size, checkpoint, interruptible, time_limit, time_share
 
 ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 NEVER = 1000.0  # A score this far below another has a probability of exactly zero.
+_VALIDATION_SHARE = 0.4  # Choosing a penalty may take this share of a fit's time.
+
+# Input a fold, descending penalties and threads, it yields for each penalty in turn the weighted
+# sum of the validation losses, and the sum of the weights.
+ValidationPath = Callable[[Fold, Floats, Threads], Iterable[tuple[float, float]]]
 
 
-class Estimator(BaseEstimator):
-    """An estimator that takes dense and sparse input."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class LinearEstimator(BaseEstimator, ABC):
+    """An estimator that takes dense and sparse input, and keeps to `max_seconds`."""
 
-    cv: Any
+    max_seconds: float | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _checked(self, x: Matrix) -> Matrix:
-        """Input to predict from."""
-        check_is_fitted(self)
-        return validate_data(self, x, reset=False, **ACCEPTED)
+    def fit(
+        self,
+        X: Input,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the model. `groups` keeps related rows on one side of every split of `cv`."""
+        if self.max_seconds is not None:
+            check_between("max_seconds", self.max_seconds, 0, np.inf, ends=True)
+        with time_limit(self.max_seconds):
+            self._fit(X, y, sample_weight, groups)
+        return self
 
-    def _start_graph(self) -> tuple[Graph, str]:
+    def to_onnx(self) -> onnx.ModelProto:
+        """Return a float64 graph from `x` (batch, features) to `y` (batch, targets or classes).
+
+        A classifier's `y` holds probabilities, or scores if it has no `predict_proba`.
+        """
         check_is_fitted(self)
         graph = Graph()
-        return graph, graph.input("x", np.float64, ["batch", self.n_features_in_])
+        self._add_outputs(graph, graph.input("x", np.float64, ["batch", self.n_features_in_]))
+        return graph.model()
+
+    @abstractmethod
+    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None: ...
+
+    @abstractmethod
+    def _add_outputs(self, graph: Graph, x: str) -> None: ...
+
+    def _checked(self, X: Input) -> Matrix:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, **ACCEPTED)
+
+    def _choose(
+        self,
+        values: Floats,
+        folds: Sequence[Fold],
+        path: ValidationPath,
+        threads: Threads,
+        cost: float = 0,
+    ) -> float:
+        """Set `cv_losses_`, which is NaN where time ran out, and return the best of `values`.
+
+        Folds run side by side if one's `cost`, in multiply-adds, is given.
+        """
+        order = np.argsort(-values)
+
+        def run(fold: Fold, own: Threads) -> Floats:
+            sums = np.full((len(values), 2), np.nan)
+            with interruptible():
+                checkpoint()
+                for i, pair in zip(order, path(fold, values[order], own), strict=True):
+                    checkpoint()  # A solver that was cut short says little about its penalty.
+                    sums[i] = pair
+            return sums
+
+        self.cv_losses_: Floats | None = None
+        if not folds:
+            return float(values[0])
+        with time_share(_VALIDATION_SHARE):
+            each = threads.each(run, folds, cost) if cost else [run(f, threads) for f in folds]
+        finished = np.isfinite(np.array(each)[:, :, 1]).sum(axis=1)
+        losses, mass = np.array(each)[finished == finished.max()].sum(axis=0).T
+        self.cv_losses_ = np.divide(losses, mass, out=np.full(len(mass), np.inf), where=mass != 0)
+        return best_candidate(values, self.cv_losses_)
 
     def _folds(
         self, x: Matrix, y: ArrayLike, weight: Floats, groups: ArrayLike | None
     ) -> list[Fold]:
-        """The rows of each fold that carry weight."""
+        """Return the rows of each fold of `cv` that carry weight."""
         classifier = is_classifier(self)
         if groups is not None and (self.cv is None or isinstance(self.cv, Integral)):
             kind = StratifiedGroupKFold if classifier else GroupKFold
@@ -62,7 +130,34 @@ class Estimator(BaseEstimator):
         return folds
 
 
-def affine(x: Matrix, coef: Floats, intercept: Any) -> Floats:
+class ScoringRegressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
+    """A regressor whose predictions are its scores."""
+
+    @abstractmethod
+    def _scores(self, x: Matrix) -> Floats:
+        """Return an array of shape (rows, targets), from checked input."""
+
+    @abstractmethod
+    def _score_graph(self, graph: Graph, x: str) -> str: ...
+
+    def predict(self, X: Input) -> Floats:
+        scores = self._scores(self._checked(X))
+        return scores[:, 0] if self._is_flat else scores
+
+    def _add_outputs(self, graph: Graph, x: str) -> None:
+        graph.output("y", self._score_graph(graph, x), np.float64, ["batch", self._n_targets])
+
+    def _training_data(self, X: Input, y: ArrayLike, finite: bool = True) -> tuple[Matrix, Floats]:
+        """Check X and y, and return X and a column for each target."""
+        x, checked = validate_data(
+            self, X, y, multi_output=True, y_numeric=True, ensure_all_finite=finite, **ACCEPTED
+        )
+        targets = dense(checked).reshape(x.shape[0], -1)
+        self._is_flat, self._n_targets = checked.ndim == 1, targets.shape[1]
+        return x, targets
+
+
+def affine(x: Matrix, coef: Floats, intercept: Floats) -> Floats:
     """`x @ coef.T + intercept`, of shape (rows, outputs), in float64."""
     coef = np.atleast_2d(coef).T
     if not isinstance(x, np.ndarray) or x.dtype == np.float64:
@@ -71,8 +166,14 @@ def affine(x: Matrix, coef: Floats, intercept: Any) -> Floats:
     return np.asarray(np.concatenate([x[rows] @ coef for rows in blocks(0, *x.shape)]) + intercept)
 
 
-def affine_graph(graph: Graph, x: str, coef: Floats, intercept: Any) -> str:
+def affine_graph(graph: Graph, x: str, coef: Floats, intercept: Floats) -> str:
     return graph.op("Add", graph.op("MatMul", x, np.atleast_2d(coef).T), np.atleast_1d(intercept))
+
+
+def check_size(features: int, outputs: int) -> None:
+    """Refuse a model of that many float64 coefficients if no graph could hold it."""
+    remedy = f"It has {features:,} features for each of {outputs:,} outputs: use fewer of either."
+    check_graph_size(8.0 * features * outputs, remedy)
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
@@ -80,19 +181,19 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise OptionError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def check_count(name: str, value: Any) -> None:
+def check_count(name: str, value: object) -> None:
     if not isinstance(value, Integral) or int(value) < 1:
         raise OptionError(f"{name} must be an integer of at least 1, not {value!r}.")
 
 
-def check_between(name: str, value: Any, low: float, high: float, ends: bool = False) -> None:
+def check_between(name: str, value: object, low: float, high: float, ends: bool = False) -> None:
     """`ends` says whether the bounds themselves are allowed."""
     number = float(value) if isinstance(value, Real) else np.nan
     if not (low < number < high or (ends and number in (low, high) and np.isfinite(number))):
         raise OptionError(f"{name} must be a number between {low} and {high}, not {value!r}.")
 
 
-def check_candidates(name: str, value: Any, high: float = np.inf) -> Floats:
+def check_candidates(name: str, value: object, high: float = np.inf) -> Floats:
     """The values to try, in the order given."""
     span = "of at least 0" if high == np.inf else f"from 0 to {high:g}"
     problem = f"{name} must be a number {span} or a sequence of them, not {value!r}."
@@ -124,7 +225,7 @@ def check_weight(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
 
 
 def check_labels(
-    y: ArrayLike, sample_weight: ArrayLike | None, class_weight: Any
+    y: ArrayLike, sample_weight: ArrayLike | None, class_weight: ClassWeight
 ) -> tuple[NDArray[Any], Ints, Floats]:
     """The sorted classes, each row's position among them, and its whole weight."""
     classes, labels = _encode(np.asarray(y))
@@ -142,7 +243,7 @@ def class_totals(labels: Ints, weight: Floats, classes: int = 0) -> Floats:
     return np.asarray(np.bincount(labels, weight, classes), np.float64)
 
 
-def class_factors(class_weight: Any, classes: list[Any], totals: Floats) -> Floats:
+def class_factors(class_weight: ClassWeight, classes: list[Any], totals: Floats) -> Floats:
     if isinstance(class_weight, str) and class_weight == "balanced":
         even = totals.sum() / np.count_nonzero(totals)
         return np.asarray(even / np.where(totals > 0, totals, np.inf))
@@ -178,5 +279,12 @@ def renumber(labels: Ints, present: NDArray[np.bool_]) -> Ints:
 
 
 def best_candidate(values: Floats, losses: Floats) -> float:
-    """The penalty with the least loss; of equals, the strongest."""
-    return float(values[np.lexsort((-values, losses))[0]])
+    """Return the penalty with the least loss; of equals, the strongest.
+
+    Penalties are tried from the strongest. Where time ran out while the loss still fell, the
+    median is the best guess.
+    """
+    best, tried = float(values[np.lexsort((-values, losses))[0]]), ~np.isnan(losses)
+    if tried.all() or best > values[tried].min(initial=np.inf):
+        return best
+    return min(best, float(np.sort(values)[(len(values) - 1) // 2]))

@@ -1,14 +1,16 @@
-"""Curved boundaries from a linear model on a fixed map of the features."""
+"""Curved boundaries from a linear model on a fixed map of the features.
+
+The radial basis is whitened as in Williams and Seeger, "Using the Nyström method to speed up
+kernel machines" (2001).
+"""
 
 import math
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import combinations_with_replacement
-from typing import Any, Self
 
 import numpy as np
-import onnx
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.kernel_approximation import Nystroem
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils import check_random_state
@@ -18,54 +20,61 @@ from wingspan.errors import OptionError
 from wingspan.graph import Graph
 from wingspan.linear._base import (
     ACCEPTED,
-    Estimator,
+    LinearEstimator,
+    ScoringRegressor,
     check_between,
     check_choice,
     check_count,
+    check_size,
     check_weight,
 )
+from wingspan.linear._classifier import ScoringClassifier
+from wingspan.linear._design import dense
 from wingspan.linear._least_squares import LeastSquaresRegressor
 from wingspan.linear._logistic import LogisticClassifier
-from wingspan.linear._types import Floats, Matrix
+from wingspan.linear._types import (
+    ClassWeight,
+    CrossValidation,
+    Floats,
+    Input,
+    Ints,
+    Matrix,
+    RowValues,
+    Seed,
+)
+from wingspan.pacing import is_out_of_time
 
 _MAX_TERMS = 50_000
 _MAX_CELLS = 2**28  # Of the mapped training data, if dense: 2 GB.
+_CENTRE_ROWS = 4  # Each centre is the mean of this many distinct rows, so that it copies none.
 
 
-class _BasisModel(Estimator):
-    def __init__(
+@dataclass(eq=False, repr=False)
+class _BasisModel(LinearEstimator):
+    basis: str = "polynomial"
+    _: KW_ONLY
+    degree: int = 2
+    n_centres: int = 300
+    gamma: float | None = None
+    alpha: ArrayLike = 1.0
+    cv: CrossValidation = 5
+    random_state: Seed = 0
+    n_jobs: int | None = None
+
+    def _fit_mapped(
         self,
-        basis: str = "polynomial",
-        *,
-        degree: int = 2,
-        n_centres: int = 300,
-        gamma: float | None = None,
-        alpha: ArrayLike = 1.0,
-        cv: Any = 5,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
+        model: LeastSquaresRegressor | LogisticClassifier,
+        x: Matrix,
+        y: ArrayLike,
+        weight: RowValues,
+        groups: RowValues,
     ) -> None:
-        self.basis = basis
-        self.degree = degree
-        self.n_centres = n_centres
-        self.gamma = gamma
-        self.alpha = alpha
-        self.cv = cv
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-
-    def _fit(
-        self, model: Any, X: Matrix, y: ArrayLike, sample_weight: Any, groups: ArrayLike | None
-    ) -> Self:
         check_choice("basis", self.basis, ("polynomial", "radial"))
-        several = isinstance(self, MultiOutputMixin)
-        x, y = validate_data(self, X, y, multi_output=several, **ACCEPTED)
-        x, weight = x.astype(np.float64, copy=False), check_weight(sample_weight, x.shape[0])
+        x, weight = x.astype(np.float64, copy=False), check_weight(weight, x.shape[0])
         self.map_ = self._polynomial(x) if self.basis == "polynomial" else self._radial(x, weight)
         model.set_params(alpha=self.alpha, cv=self.cv, n_jobs=self.n_jobs)
         self.model_ = model.fit(self.map_.transform(x), y, weight, groups)
         self.alpha_, self.cv_losses_ = model.alpha_, model.cv_losses_
-        return self
 
     def _polynomial(self, x: Matrix) -> PolynomialFeatures:
         check_count("degree", self.degree)
@@ -79,44 +88,31 @@ class _BasisModel(Estimator):
 
     def _radial(self, x: Matrix, weight: Floats) -> Nystroem:
         check_count("n_centres", self.n_centres)
-        generator, rows = check_random_state(self.random_state), np.flatnonzero(weight)
-        # Centres are distinct rows, told apart by a projection. Neither their order nor their
-        # repeats then affect the choice.
-        keys = (x @ generator.normal(size=x.shape[1]))[rows]
-        order = np.argsort(keys, kind="stable")
-        distinct = rows[order][np.diff(keys[order], prepend=-np.inf) > 1e-12 * np.ptp(keys)]
-        centres = x[generator.permutation(distinct)[: self.n_centres]]
-        centres = centres.toarray() if sparse.issparse(centres) else centres
-        gamma = 1 / (centres.var(axis=0).sum() or 1.0) if self.gamma is None else self.gamma
+        count = min(self.n_centres, x.shape[0])
+        check_size(x.shape[1] + count, count)
+        centres, spread = _centres(x, np.flatnonzero(weight), count, self.random_state)
+        gamma = 1 / (spread or 1.0) if self.gamma is None else self.gamma
         check_between("gamma", gamma, 0, np.inf)
         return Nystroem(gamma=gamma, n_components=len(centres), random_state=0).fit(centres)
 
-    def _mapped(self, X: Matrix) -> Matrix:
-        x = self._checked(X).astype(np.float64, copy=False)
-        return self.map_.transform(x)
+    def _scores(self, x: Matrix) -> Floats:
+        return self.model_._scores(self.map_.transform(x.astype(np.float64, copy=False)))
 
-    def predict(self, X: Matrix) -> NDArray[Any]:
-        mapped = self._mapped(X)
-        return np.asarray(self.model_.predict(mapped))
-
-    def to_onnx(self) -> onnx.ModelProto:
-        """A float64 graph from `x` (batch, features) to `y`: probabilities, or targets."""
-        graph, x = self._start_graph()
+    def _score_graph(self, graph: Graph, x: str) -> str:
         build = _radial_graph if isinstance(self.map_, Nystroem) else _polynomial_graph
-        [result] = graph.inline(self.model_.to_onnx(), build(graph, x, self.map_))
-        graph.output("y", result, np.float64, ["batch", None])
-        return graph.model()
+        return self.model_._score_graph(graph, build(graph, x, self.map_))
 
 
-class BasisRegressor(MultiOutputMixin, RegressorMixin, _BasisModel):
+class BasisRegressor(_BasisModel, ScoringRegressor):
     """`LeastSquaresRegressor` on polynomial or radial basis functions. Standardise X first.
 
     Parameters
     ----------
     basis : "polynomial", all products of up to `degree` features; or "radial",
-        `exp(-gamma · distance²)` from up to `n_centres` training rows, chosen by `random_state`.
+        `exp(-gamma · distance²)` from up to `n_centres` points, chosen by `random_state`. Each is
+        the mean of four nearby rows or, once those run out, a random point. None is a row.
     gamma : By default, one over the sum of the columns' variances.
-    alpha, cv, n_jobs : Those of the linear model.
+    alpha, cv, n_jobs, max_seconds : Those of the linear model.
 
     Attributes
     ----------
@@ -127,56 +123,45 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, _BasisModel):
     array([9.])
     """
 
-    def fit(
-        self,
-        X: Matrix,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        return self._fit(LeastSquaresRegressor(), X, y, sample_weight, groups)
+    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
+        x, targets = self._training_data(X, y)
+        self._fit_mapped(
+            LeastSquaresRegressor(), x, targets[:, 0] if self._is_flat else targets, weight, groups
+        )
 
 
-class BasisClassifier(ClassifierMixin, _BasisModel):
+@dataclass(eq=False, repr=False)
+class BasisClassifier(_BasisModel, ScoringClassifier):
     """`LogisticClassifier` on the basis functions of `BasisRegressor`, with its `class_weight`."""
 
-    def __init__(
-        self,
-        basis: str = "polynomial",
-        *,
-        degree: int = 2,
-        n_centres: int = 300,
-        gamma: float | None = None,
-        alpha: ArrayLike = 1.0,
-        class_weight: Any = None,
-        cv: Any = 5,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        super().__init__(basis, degree=degree, n_centres=n_centres, gamma=gamma, alpha=alpha)
-        self.class_weight = class_weight
-        self.cv = cv
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    class_weight: ClassWeight = field(default=None, kw_only=True)
 
-    def fit(
-        self,
-        X: Matrix,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        self._fit(LogisticClassifier(class_weight=self.class_weight), X, y, sample_weight, groups)
+    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
+        x, y = validate_data(self, X, y, **ACCEPTED)
+        self._fit_mapped(LogisticClassifier(class_weight=self.class_weight), x, y, weight, groups)
         self.classes_ = self.model_.classes_
-        return self
 
-    def decision_function(self, X: Matrix) -> Floats:
-        mapped = self._mapped(X)
-        return np.asarray(self.model_.decision_function(mapped))
 
-    def predict_proba(self, X: Matrix) -> Floats:
-        mapped = self._mapped(X)
-        return np.asarray(self.model_.predict_proba(mapped))
+def _centres(x: Matrix, rows: Ints, count: int, seed: Seed) -> tuple[Floats, float]:
+    """Return up to `count` centres among `rows`, and the sum of the columns' variances there."""
+    generator = check_random_state(seed)
+    # A projection tells the rows apart, so neither their order nor their repeats affect the choice.
+    keys = (x @ generator.normal(size=x.shape[1]))[rows]
+    order = np.argsort(keys, kind="stable")
+    distinct = rows[order][np.diff(keys[order], prepend=-np.inf) > 1e-12 * np.ptp(keys)]
+    pool = dense(x[generator.permutation(distinct)[: 2 * _CENTRE_ROWS * count]])
+    mean, deviation = pool.mean(axis=0), pool.std(axis=0)
+    centres = generator.normal(mean, deviation, (min(count, len(pool)), len(mean)))
+    # No row serves two centres, or their differences could give it away.
+    centred, free = pool - mean, np.arange(len(pool))
+    squares = np.square(centred).sum(axis=1)
+    for centre in centres[: len(pool) // _CENTRE_ROWS]:
+        if is_out_of_time():
+            break
+        distances = (squares - 2 * (centred @ centred[free[0]]))[free]
+        near = np.argsort(distances, kind="stable")[:_CENTRE_ROWS]
+        centre[:], free = pool[free[near]].mean(axis=0), np.delete(free, near)
+    return centres, float(deviation @ deviation)
 
 
 def _polynomial_graph(graph: Graph, x: str, fitted: PolynomialFeatures) -> str:

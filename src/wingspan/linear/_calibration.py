@@ -1,6 +1,7 @@
 """Probabilities from scores: one slope, and an offset for each class, under a softmax.
 
-With two classes this is Platt's method.
+With two classes this is the method of Platt (1999), "Probabilistic outputs for support vector
+machines". The slope is an inverse temperature.
 """
 
 from collections.abc import Sequence
@@ -11,36 +12,41 @@ from scipy import optimize, special
 
 from wingspan.linear._base import NEVER
 from wingspan.linear._types import Floats, Ints
+from wingspan.pacing import checkpoint, interruptible, time_share
+
+HeldOut = Sequence[tuple[Floats, Ints]]  # Each fold's validation scores, and their rows.
+
+_MOST_SCORES = 2**21  # Calibration looks at a sample of the rows where they have more scores.
 
 
-class Calibration(NamedTuple):
+class ScoreCalibration(NamedTuple):
     """Log probabilities are `slope · scores + offsets`, but for a constant."""
 
     slope: float
     offsets: Floats
 
 
-def spread(scores: Floats, weight: Floats) -> float:
-    """The typical size of the differences between a row's scores, which no outlier decides."""
-    sizes = scores.std(axis=1)[weight > 0]
-    return float(np.median(sizes) or sizes.mean() or 1.0)
+def sample(rows: Ints, width: int) -> Ints:
+    """Return evenly spaced `rows`, few enough that `width` scores for each are quick to handle."""
+    return rows[:: 1 + len(rows) * width // _MOST_SCORES]
 
 
-def calibrate(held_out: Sequence[tuple[Floats, Ints]], labels: Ints, weight: Floats) -> Calibration:
+def calibrate(held_out: HeldOut, labels: Ints, weight: Floats) -> ScoreCalibration:
     """Fit to pairs of validation scores and their rows. `-inf` marks a class that was not met."""
-    absent = np.bincount(labels, weight) == 0
+    absent = np.where(np.bincount(labels, weight) == 0, -NEVER, 0.0)
     rows = np.concatenate([labels[:0], *(rows for _, rows in held_out)])
     if not len(rows):
-        return Calibration(1.0, -NEVER * absent)
+        return ScoreCalibration(1.0, absent)
     scores = np.concatenate([scores for scores, _ in held_out])
     labels, weight, met = labels[rows], weight[rows] / weight[rows].mean(), np.isfinite(scores)
     scores = np.where(met, scores, 0.0)
     # As if each class had one more wrong row, so that a perfect fold does not give certainty.
     doubt = 1 / (np.bincount(labels)[labels] + 2.0)
-    targets = met * (doubt / (met.sum(axis=1) - 1))[:, None]
+    targets = np.where(met, (doubt / (met.sum(axis=1) - 1))[:, None], 0.0)
     targets[np.arange(len(labels)), labels] = 1 - doubt
 
     def objective(values: Floats) -> tuple[float, Floats]:
+        checkpoint()
         logs = special.log_softmax(np.where(met, values[0] * scores + values[1:], -np.inf), axis=1)
         errors = (np.exp(logs) - targets) * weight[:, None]
         # A weak prior holds the offset of a class that has few validation rows, or none.
@@ -51,6 +57,9 @@ def calibrate(held_out: Sequence[tuple[Floats, Ints]], labels: Ints, weight: Flo
 
     # A positive slope keeps each class's ranking of the rows, however poor it looks.
     bounds = [(1e-3, None)] + [(None, None)] * len(absent)
-    start = np.append(1.0, np.zeros(len(absent)))
-    found = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return Calibration(float(found[0]), found[1:] - NEVER * absent)
+    path = [np.append(1.0, np.zeros(len(absent)))]
+    with time_share(1), interruptible():
+        optimize.minimize(
+            objective, path[0], jac=True, bounds=bounds, callback=lambda x: path.append(x)
+        )
+    return ScoreCalibration(float(path[-1][0]), path[-1][1:] + absent)

@@ -4,6 +4,19 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from wingspan.linear._types import Floats
+from wingspan.pacing import checkpoint, seconds_left
+
+_RIDGES = (0.0, 1e-13, 1e-11, 1e-9, 1e-6, 1e-3)  # They are tried in turn, on a unit diagonal.
+_NOISE = 1e-15  # A smaller eigenvalue is only rounding.
+_QUICK_DECOMPOSITION = 1e10  # This many multiply-adds take about a second.
+
+
+def can_decompose(rows: int, columns: int) -> bool:
+    """An SVD cannot be interrupted, so under a time limit only a quick one may be started."""
+    order = min(rows, columns)
+    return (
+        seconds_left() == np.inf or order * (rows * columns + 10 * order**2) <= _QUICK_DECOMPOSITION
+    )
 
 
 class Cholesky:
@@ -18,14 +31,15 @@ class Cholesky:
         self._scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
         matrix *= self._scale
         matrix *= self._scale[:, None]
-        for ridge in (0.0, 1e-13, 1e-11, 1e-9, 1e-6, 1e-3, len(matrix)):
+        for ridge in (*_RIDGES, len(matrix)):
+            checkpoint()
             np.fill_diagonal(matrix, 1.0 + ridge)
             try:
                 self._upper = np.linalg.cholesky(matrix.T).T  # It copies column by column.
             except np.linalg.LinAlgError:
                 continue
             estimate = float(lapack.dpocon(self._upper, 1.0)[0])
-            if estimate > 1e-15:  # Below this, a pivot is only noise.
+            if estimate > _NOISE:
                 self.smallest = 0.0 if ridge else estimate
                 return
         raise ValueError("The squares of X overflow. Scale its largest columns down.")

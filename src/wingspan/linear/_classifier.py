@@ -1,13 +1,13 @@
 """The classifiers' common ground: from class scores to answers, and from a loss to `coef_`."""
 
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 from sklearn.base import ClassifierMixin
@@ -19,71 +19,73 @@ from sklearn.utils.validation import validate_data
 from wingspan.graph import Graph
 from wingspan.linear._base import (
     ACCEPTED,
-    Estimator,
+    LinearEstimator,
     affine,
     affine_graph,
-    best_candidate,
     check_choice,
     check_labels,
+    check_size,
 )
-from wingspan.linear._calibration import Calibration, calibrate, spread
-from wingspan.linear._design import as_design
-from wingspan.linear._losses import Task
-from wingspan.linear._multiclass import STRATEGIES, Part, parts, votes, votes_graph
+from wingspan.linear._calibration import HeldOut, ScoreCalibration, calibrate, sample
+from wingspan.linear._design import as_design, blocks
+from wingspan.linear._losses import Classification
+from wingspan.linear._multiclass import (
+    STRATEGIES,
+    Subproblem,
+    count_outputs,
+    parts,
+    votes,
+    votes_graph,
+)
 from wingspan.linear._newton import Solution
-from wingspan.linear._threads import Workers, start_workers
-from wingspan.linear._types import Floats, Fold, Ints, Matrix
+from wingspan.linear._threads import Threads, start_threads
+from wingspan.linear._types import ClassWeight, Floats, Fold, Input, Ints, Matrix, RowValues
+from wingspan.pacing import interruptible, is_out_of_time, time_share
 
 
-class ScoringClassifier(ClassifierMixin, Estimator, ABC):
+class ScoringClassifier(ClassifierMixin, LinearEstimator):
     """A classifier that gives each class a score. Its posterior, if any, is their softmax."""
 
     classes_: NDArray[Any]
 
     @abstractmethod
-    def _class_scores(self, x: Matrix) -> Floats:
+    def _scores(self, x: Matrix) -> Floats:
         """Shape (rows, classes), from checked input."""
 
     @abstractmethod
-    def _class_score_graph(self, graph: Graph, x: str) -> str: ...
+    def _score_graph(self, graph: Graph, x: str) -> str: ...
 
     def _has_posterior(self) -> bool:
         return True
 
-    def decision_function(self, X: Matrix) -> Floats:
+    def decision_function(self, X: Input) -> Floats:
         """Each class's score; with two classes, the lead of the second."""
-        scores = self._class_scores(self._checked(X))
+        scores = self._scores(self._checked(X))
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
-    def predict(self, X: Matrix) -> NDArray[Any]:
-        chosen = self._class_scores(self._checked(X)).argmax(axis=1)
+    def predict(self, X: Input) -> NDArray[Any]:
+        chosen = self._scores(self._checked(X)).argmax(axis=1)
         return np.asarray(self.classes_[chosen])
 
     @available_if(lambda self: self._has_posterior())  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Matrix) -> Floats:
-        return np.asarray(special.softmax(self._class_scores(self._checked(X)), axis=1))
+    def predict_proba(self, X: Input) -> Floats:
+        return np.asarray(special.softmax(self._scores(self._checked(X)), axis=1))
 
     @available_if(lambda self: self._has_posterior())  # type: ignore[untyped-decorator]
-    def predict_log_proba(self, X: Matrix) -> Floats:
-        return np.asarray(special.log_softmax(self._class_scores(self._checked(X)), axis=1))
+    def predict_log_proba(self, X: Input) -> Floats:
+        return np.asarray(special.log_softmax(self._scores(self._checked(X)), axis=1))
 
-    def to_onnx(self) -> onnx.ModelProto:
-        """A float64 graph from `x` (batch, features) to `y` (batch, classes).
-
-        `y` holds probabilities, or scores if the classifier has no `predict_proba`.
-        """
-        graph, x = self._start_graph()
-        scores = self._class_score_graph(graph, x)
+    def _add_outputs(self, graph: Graph, x: str) -> None:
+        scores = self._score_graph(graph, x)
         result = graph.op("Softmax", scores, axis=1) if self._has_posterior() else scores
         graph.output("y", result, np.float64, ["batch", len(self.classes_)])
-        return graph.model()
 
 
 class LinearClassifier(ScoringClassifier):
     """A classifier made of affine scores. A subclass solves one problem for a run of penalties."""
 
     multi_class: str
-    class_weight: Any
+    class_weight: ClassWeight
     n_jobs: int | None
     probability = False  # Whether to calibrate. Only a loss with no posterior offers it.
 
@@ -92,7 +94,7 @@ class LinearClassifier(ScoringClassifier):
         """Return the penalties to try."""
 
     @abstractmethod
-    def _solve(self, task: Task, alphas: Sequence[float]) -> Iterator[Solution]:
+    def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
         """Solve for each penalty; they descend. Raise if X has NaN or infinity."""
 
     @abstractmethod
@@ -105,40 +107,40 @@ class LinearClassifier(ScoringClassifier):
     def _remedy(self) -> str:
         return "Raise max_iter or alpha."
 
-    def fit(
-        self,
-        X: Matrix,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        """`groups` keeps related rows on one side of every split that `cv` makes."""
+    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
         alphas = self._check_options()
         check_choice("multi_class", self.multi_class, STRATEGIES)
         check_choice("probability", self.probability, (False, True))
         # Solvers find NaN and infinity in their first pass.
         x, y = validate_data(self, X, y, ensure_all_finite=False, **ACCEPTED)
-        self.classes_, labels, weight = check_labels(y, sample_weight, self.class_weight)
+        self.classes_, labels, weight = check_labels(y, weight, self.class_weight)
         if self.multi_class == "ovo" or not weight.all():
             assert_all_finite(x, input_name="X")  # Some rows may never reach a solver.
+        check_size(x.shape[1] + 1, count_outputs(self.multi_class, len(self.classes_)))
 
-        with start_workers(self.n_jobs) as workers:
-            task = Task(as_design(x), labels, weight, len(self.classes_), workers)
-            self._fit(task, alphas, groups)
-        return self
+        with start_threads(self.n_jobs) as threads:
+            task = Classification(as_design(x), labels, weight, len(self.classes_), threads)
+            self._search(task, alphas, groups)
 
-    def _fit(self, task: Task, alphas: Floats, groups: ArrayLike | None) -> None:
+    def _search(self, task: Classification, alphas: Floats, groups: RowValues) -> None:
+        """Choose a penalty, and fit with it."""
         folds: list[Fold] = []
-        if len(alphas) > 1 or (
-            self.probability and not (isinstance(self.cv, list) and not self.cv)
-        ):
+        has_folds = not isinstance(self.cv, list) or bool(self.cv)
+        if len(alphas) > 1 or (self.probability and has_folds):
             folds = self._folds(task.design.x, task.labels, task.weight, groups)
-        self.cv_losses_ = self._cross_validate(task, alphas, folds) if len(alphas) > 1 else None
-        self.alpha_ = best_candidate(alphas, alphas if self.cv_losses_ is None else self.cv_losses_)
-        self._adopt(task, *self._solve_parts(task, None), folds)
+        path, cost = partial(self._validate, task), task.design.n_rows * task.design.row_cost
+        self.alpha_ = self._choose(
+            alphas, folds if len(alphas) > 1 else [], path, task.threads, cost
+        )
+        held_out = self._held_out_scores(task, folds)
+        self._adopt(task, *self._solve_parts(task, None), held_out)
 
     def _adopt(
-        self, task: Task, params: Floats, solutions: Sequence[Solution], folds: Sequence[Fold]
+        self,
+        task: Classification,
+        params: Floats,
+        solutions: Sequence[Solution],
+        held_out: HeldOut = (),
     ) -> None:
         self.coef_, self.intercept_ = params[:-1].T.copy(), params[-1].copy()
         self.n_iter_ = max(solution.n_iter for solution in solutions)
@@ -148,80 +150,96 @@ class LinearClassifier(ScoringClassifier):
         steps = np.arange(max(map(len, histories), default=0))
         self.loss_history_ = np.sum([np.take(h, steps, mode="clip") for h in histories], axis=0)
         self._conclude(task, solutions)
-        self.calibration_ = self._calibrate(task, folds) if self.probability else None
+        self.calibration_ = self._calibrate(task, held_out) if self.probability else None
 
-    def _conclude(self, task: Task, solutions: Sequence[Solution]) -> None:
+    def _conclude(self, task: Classification, solutions: Sequence[Solution]) -> None:
         """Report on the final fit, given each part's solution."""
-        if not self.converged_:
+        if not all(solution.converged or solution.is_interrupted for solution in solutions):
             self._warn(f"after {self.n_iter_} iterations")
 
     def _warn(self, when: str) -> None:
         message = f"{type(self).__name__} had not converged {when}. {self._remedy()}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
-    def _parts(self, task: Task, rows: Ints | None = None) -> list[Part]:
+    def _parts(self, task: Classification, rows: Ints | None = None) -> list[Subproblem]:
         if rows is None:
             return list(parts(self.multi_class, task.totals > 0))
         met = np.bincount(task.labels[rows], minlength=task.n_classes) > 0  # All have weight.
         return list(parts(self.multi_class, met))
 
-    def _solve_parts(self, task: Task, rows: Ints | None) -> tuple[Floats, list[Solution]]:
-        """All parameters at `alpha_`, and each part's own solution."""
-        columns, solutions = [], []
-        for part in self._parts(task, rows):
-            if part.solvable:
-                [solution] = self._solve(part.task(task, rows), [self.alpha_])
-            else:
-                solution = Solution(np.zeros((task.design.n_features + 1, 1)), 0, True)
-            solutions.append(solution)
-            columns.append(part.widen(solution.params))
+    def _solve_parts(
+        self, task: Classification, rows: Ints | None
+    ) -> tuple[Floats, list[Solution]]:
+        """Return all parameters at `alpha_`, and each subproblem's own solution."""
+        parts, solutions = self._parts(task, rows), []
+        with time_share(1):
+            for done, part in enumerate(parts):
+                solution = Solution(np.zeros((task.design.n_features + 1, 1)), converged=True)
+                if done and is_out_of_time():  # Its class is left with a low score.
+                    solution.params[-1], solution.converged = -np.log(task.n_classes), False
+                elif part.solvable:
+                    with time_share(1 / (len(parts) - done)):
+                        [solution] = self._solve(part.task(task, rows), [self.alpha_])
+                solutions.append(solution)
+        columns = [part.widen(each.params) for part, each in zip(parts, solutions, strict=True)]
         return np.hstack(columns), solutions
 
-    def _cross_validate(self, task: Task, alphas: Floats, folds: Sequence[Fold]) -> Floats:
-        """Each penalty's mean validation loss."""
-        order = np.argsort(-alphas)
+    def _validate(
+        self, task: Classification, fold: Fold, alphas: Floats, threads: Threads
+    ) -> Iterator[tuple[float, float]]:
+        """Each fold starts afresh, since another fold's answer has seen its validation rows."""
+        (train, valid), whole = fold, replace(task, threads=threads)
+        parts = [part for part in self._parts(task, train) if part.solvable]
+        totals, mass = np.zeros(len(alphas)), 0.0
+        if not np.ptp(task.labels[train]):
+            yield from ((0.0, 0.0) for _ in alphas)
+            return
+        for part in parts:
+            # A class that the fold never saw is equally wrong under every penalty.
+            held = part.task(whole, valid)
+            mass += held.weight.sum()
+            for i, solution in enumerate(self._solve(part.task(whole, train), alphas.tolist())):
+                if not (solution.converged or solution.is_interrupted):
+                    self._warn("in cross-validation")
+                totals[i] += self._total_loss(held, solution.params)
+                if part is parts[-1]:
+                    yield totals[i], mass
 
-        def run(fold: Fold, workers: Workers) -> tuple[Floats, float, bool]:
-            # Each fold starts afresh: another fold's answer has seen these validation rows.
-            (train, valid), whole = fold, replace(task, workers=workers)
-            totals, mass, converged = np.zeros(len(alphas)), 0.0, True
-            for part in self._parts(task, train):
-                if not part.solvable or np.ptp(task.labels[train]) == 0:
-                    continue
-                # A class that the fold never saw is equally wrong under every penalty.
-                held = part.task(whole, valid)
-                rows = slice(0, held.design.n_rows)
-                path = self._solve(part.task(whole, train), alphas[order].tolist())
-                for i, solution in zip(order, path, strict=True):
-                    scores = held.design.scores_at(rows, solution.params)
-                    totals[i] += held.weight @ self._loss(scores, held.labels)
-                    converged &= solution.converged
-                mass += held.weight.sum()
-            return totals, mass, converged
+    def _total_loss(self, task: Classification, params: Floats) -> float:
+        params, total = np.asarray(params, order=task.design.order), 0.0
+        for run in blocks(0, task.design.n_rows, task.outputs):
+            scores = task.design.scores_at(run, params)
+            total += float(task.weight[run] @ self._loss(scores, task.labels[run]))
+        return total
 
-        cost = task.design.n_rows * task.design.row_cost
-        totals, masses, converged = zip(*task.workers.each(run, folds, cost), strict=True)
-        if not all(converged):
-            self._warn("in cross-validation")
-        return np.sum(totals, axis=0) / sum(masses) if sum(masses) else np.full(len(alphas), np.inf)
-
-    def _calibrate(self, task: Task, folds: Sequence[Fold]) -> Calibration:
-        """Map scores to log probabilities, judging by rows that each fold's model never saw."""
-        design, everything = task.design, slice(0, task.design.n_rows)
+    def _held_out_scores(self, task: Classification, folds: Sequence[Fold]) -> HeldOut:
+        """Score each fold's validation rows by a model that never saw them, for calibration."""
         held_out = []
-        for train, valid in folds:
-            met = np.bincount(task.labels[train], minlength=task.n_classes) > 0
-            valid = valid[met[task.labels[valid]]]
-            if met.sum() > 1:
-                params = self._solve_parts(task, train)[0]
-                scores = self._combine(design.scores_at(everything, params))
-                # Fits to different rows differ in scale, most of all the perceptron's.
-                unit = spread(scores[train][:, met], task.weight[train])
-                held_out.append((np.where(met, scores[valid] / unit, -np.inf), valid))
-        scores = self._combine(affine(design.x, self.coef_, self.intercept_))
-        unit = spread(scores[:, task.totals > 0], task.weight)
+        with time_share(0.5), interruptible():
+            for train, valid in folds if self.probability else ():
+                met = np.bincount(task.labels[train], minlength=task.n_classes) > 0
+                valid = sample(valid[met[task.labels[valid]]], task.n_classes * len(folds))
+                if met.sum() > 1:
+                    params = self._solve_parts(task, train)[0]
+                    # Fits to different rows differ in scale, most of all the perceptron's.
+                    unit = self._spread(task, params, train, met)
+                    scores = self._combine(task.design.scores_at(valid, params))
+                    held_out.append((np.where(met, scores / unit, -np.inf), valid))
+        return held_out
+
+    def _calibrate(self, task: Classification, held_out: HeldOut) -> ScoreCalibration:
+        params = np.vstack([self.coef_.T, self.intercept_])
+        unit = self._spread(task, params, np.flatnonzero(task.weight), task.totals > 0)
         slope, offsets = calibrate(held_out, task.labels, task.weight)
-        return Calibration(slope / unit, offsets)
+        return ScoreCalibration(slope / unit, offsets)
+
+    def _spread(
+        self, task: Classification, params: Floats, rows: Ints, met: NDArray[np.bool_]
+    ) -> float:
+        """Return the typical difference between a row's scores, which no outlier decides."""
+        scores = self._combine(task.design.scores_at(sample(rows, params.shape[1]), params))
+        sizes = scores[:, met].std(axis=1)
+        return float(np.median(sizes) or sizes.mean() or 1.0)
 
     def _combine(self, scores: Floats) -> Floats:
         """Class scores, from those of the rows of `coef_`."""
@@ -236,14 +254,14 @@ class LinearClassifier(ScoringClassifier):
             return votes_graph(graph, scores, len(self.classes_))
         return scores
 
-    def _class_scores(self, x: Matrix) -> Floats:
+    def _scores(self, x: Matrix) -> Floats:
         scores = self._combine(affine(x, self.coef_, self.intercept_))
         calibration = self.calibration_
         if calibration is None:
             return scores
         return np.asarray(scores * calibration.slope + calibration.offsets)
 
-    def _class_score_graph(self, graph: Graph, x: str) -> str:
+    def _score_graph(self, graph: Graph, x: str) -> str:
         scores = self._combine_graph(graph, affine_graph(graph, x, self.coef_, self.intercept_))
         if self.calibration_ is None:
             return scores

@@ -1,28 +1,26 @@
 """Decisions from posteriors: by a matrix of costs, or by a threshold."""
 
+from collections.abc import Hashable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
-from sklearn.utils.validation import (
-    check_is_fitted,
-    column_or_1d,
-    has_fit_parameter,
-    validate_data,
-)
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter, validate_data
 
 from wingspan.errors import OptionError
-from wingspan.linear._base import Estimator, check_between, check_choice, check_weight
+from wingspan.graph import Graph
+from wingspan.linear._base import LinearEstimator, check_between, check_choice, check_weight
 from wingspan.linear._logistic import LogisticClassifier
-from wingspan.linear._types import Floats, Ints, Matrix
+from wingspan.linear._types import CrossValidation, Floats, Input, Ints, RowValues
 from wingspan.tasks.decisions import Costs, best_threshold, decide, threshold_costs
 
 
-class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
+@dataclass(eq=False, repr=False)
+class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, LinearEstimator):
     """Predict the class of least expected cost under another classifier's probabilities.
 
     Parameters
@@ -33,7 +31,9 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         predicted, or "auto" to choose it on the validation rows of `cv`.
     metric : What "auto" maximises: "f1", "balanced_accuracy" or "accuracy".
     pos_label : By default, the second class.
-    cv : A number of folds, a splitter, or (train, validation) pairs of row indices.
+    cv : A number of folds, a splitter, or (train, validation) pairs of row indices. `groups`
+        binds them, and is passed on to an estimator that takes it.
+    max_seconds : The time for all fits together, where the estimator is one of Wingspan's.
 
     Attributes
     ----------
@@ -45,22 +45,13 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
     ['ill']
     """
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        costs: ArrayLike | None = None,
-        threshold: float | str | None = None,
-        metric: str = "f1",
-        pos_label: Any = None,
-        cv: Any = 5,
-    ) -> None:
-        self.estimator = estimator
-        self.costs = costs
-        self.threshold = threshold
-        self.metric = metric
-        self.pos_label = pos_label
-        self.cv = cv
+    estimator: BaseEstimator | None = None
+    _: KW_ONLY
+    costs: ArrayLike | None = None
+    threshold: float | str | None = None
+    metric: str = "f1"
+    pos_label: Hashable = None
+    cv: CrossValidation = 5
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -68,23 +59,16 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         tags.classifier_tags.multi_class = self.threshold is None
         return tags
 
-    def _inner(self) -> Any:
+    def _inner(self) -> BaseEstimator:
         return LogisticClassifier() if self.estimator is None else self.estimator
 
-    def fit(
-        self,
-        X: Matrix,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        """`groups` binds the folds of `cv`, and is passed on to an estimator that takes it."""
+    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
         check_choice("metric", self.metric, ("f1", "balanced_accuracy", "accuracy"))
         if self.costs is not None and self.threshold is not None:
             raise OptionError("Pass one of costs and threshold, not both.")
         if not hasattr(self._inner(), "predict_proba"):
             raise OptionError(f"{self._inner()!r} has no predict_proba. Try probability=True.")
-        extras = {"sample_weight": sample_weight}
+        extras = {"sample_weight": weight}
         if has_fit_parameter(self._inner(), "groups"):
             extras["groups"] = groups
         extras = {name: value for name, value in extras.items() if value is not None}
@@ -102,25 +86,25 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
                 check_between("threshold, unless it is 'auto',", self.threshold, 0, 1)
                 self.threshold_ = float(self.threshold)
             self.costs_ = threshold_costs(self.threshold_, positive)
-        return self
 
-    def predict_proba(self, X: Matrix) -> Floats:
+    def predict_proba(self, X: Input) -> Floats:
         check_is_fitted(self)
         return np.asarray(self.estimator_.predict_proba(X))
 
-    def predict(self, X: Matrix) -> NDArray[Any]:
+    def predict(self, X: Input) -> NDArray[Any]:
         chosen = decide(np.asarray(self.predict_proba(X), np.float64), self.costs_)
         return np.asarray(self.classes_[chosen])
 
-    def to_onnx(self) -> onnx.ModelProto:
-        """The estimator's graph, with a second output: `decision`, a position in `classes_`."""
-        graph, x = self._start_graph()
+    def _add_outputs(self, graph: Graph, x: str) -> None:
+        """Add the estimator's output, and a second one: `decision`, a position in `classes_`."""
         [proba] = graph.inline(self.estimator_.to_onnx(), x)
-        costs = 1 - np.eye(len(self.classes_)) if self.costs_ is None else np.array(self.costs_)
-        chosen = graph.op("ArgMin", graph.op("MatMul", proba, costs), axis=1, keepdims=0)
+        if self.costs_ is None:
+            chosen = graph.op("ArgMax", proba, axis=1, keepdims=0)
+        else:
+            costs = graph.op("MatMul", proba, np.array(self.costs_, np.float64))
+            chosen = graph.op("ArgMin", costs, axis=1, keepdims=0)
         graph.output("y", proba, np.float64, ["batch", len(self.classes_)])
         graph.output("decision", chosen, np.int64, ["batch"])
-        return graph.model()
 
     def _cost_matrix(self) -> Costs | None:
         if self.costs is None:
@@ -144,21 +128,28 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         return 1 if self.pos_label is None else int(classes.index(self.pos_label))
 
     def _tune(
-        self, x: Matrix, y: NDArray[Any], extras: dict[str, Any], groups: Any, positive: int
+        self,
+        X: Input,
+        y: NDArray[Any],
+        extras: Mapping[str, RowValues],
+        groups: RowValues,
+        positive: int,
     ) -> float:
         inner_cv = getattr(self._inner(), "cv", None)
         if not (inner_cv is None or isinstance(inner_cv, Integral) or hasattr(inner_cv, "split")):
             raise OptionError("The estimator's cv lists rows, which mean nothing within a fold.")
-        [x], weight = indexable(x), check_weight(extras.get("sample_weight"), len(y))
+        [x], weight = indexable(X), check_weight(extras.get("sample_weight"), len(y))
+        take = getattr(x, "iloc", np.asarray(x) if isinstance(x, list | tuple) else x).__getitem__
         judged: list[Ints] = []
         proba = []
         for train, valid in self._folds(x, y, weight, groups):
             if len(np.unique(y[train])) == 2:
                 own = {
-                    name: np.broadcast_to(value, len(y))[train] for name, value in extras.items()
+                    name: np.broadcast_to(np.asarray(value), len(y))[train]
+                    for name, value in extras.items()
                 }
-                model = clone(self._inner()).fit(_safe_indexing(x, train), y[train], **own)
-                proba.append(model.predict_proba(_safe_indexing(x, valid))[:, positive])
+                model = clone(self._inner()).fit(take(train), y[train], **own)
+                proba.append(model.predict_proba(take(valid))[:, positive])
                 judged.append(valid)
         if not judged:
             raise OptionError("cv gave no fold with both classes to train on.")

@@ -15,16 +15,30 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from wingspan.linear import _kernels
-from wingspan.linear._threads import Workers
+from wingspan.linear._threads import Threads
 from wingspan.linear._types import Floats, Ints, Matrix
+from wingspan.pacing import checkpoint
 
 _BLOCK_CELLS = 2**16  # Half a megabyte, which stays in a core's own cache.
+_RARE = 0.01  # A column that differs from its usual value in fewer rows than this is rare.
 
 
 def blocks(start: int, stop: int, width: int, at_least: int = 128) -> Iterator[slice]:
-    """Consecutive runs of rows, each small enough to stay in cache."""
-    step = max(at_least, _BLOCK_CELLS // width)
-    return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
+    """Yield runs of rows that each stay in cache. An interruptible fit may end before any."""
+    step = max(at_least, _BLOCK_CELLS // max(width, 1))
+    for first in range(start, stop, step):
+        checkpoint()
+        yield slice(first, min(first + step, stop))
+
+
+def dense(x: Matrix) -> Floats:
+    return np.asarray(x if isinstance(x, np.ndarray) else x.toarray(), np.float64)
+
+
+def cut_between(low: Floats, high: Floats) -> Floats:
+    """Return thresholds that `high` exceeds and `low` does not: midway, if a float lies there."""
+    middle = low / 2 + high / 2
+    return np.where(middle < high, middle, low)
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -34,7 +48,7 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-class Design(ABC):
+class DesignMatrix(ABC):
     order: Literal["C", "F"]  # The layout of parameters that its products are fastest with.
 
     def __init__(self, x: Matrix, row_cost: float) -> None:
@@ -63,12 +77,11 @@ class Design(ABC):
         """Each row's squared length."""
 
     @abstractmethod
-    def take(self, rows: Ints, workers: Workers) -> "Design":
+    def take(self, rows: Ints, threads: Threads) -> "DesignMatrix":
         """A copy of some rows."""
 
-    @abstractmethod
     def dense(self, rows: slice | Ints) -> Floats:
-        """Rows of X in float64."""
+        return dense(self.x[rows])
 
     @abstractmethod
     def standard(self, rows: Ints, root: Floats, dtype: DTypeLike) -> Floats:
@@ -89,6 +102,23 @@ class Design(ABC):
     @abstractmethod
     def add_squares(self, rows: slice, values: Floats, out: Floats) -> None:
         """`add_transposed` with each entry of X squared."""
+
+    def sweeps(self, count: int, outputs: int) -> Iterator[slice]:
+        """Split a compiled sweep over `count` rows into runs, between which a fit can stop."""
+        return blocks(0, count, int(self.row_cost * outputs / 1000))
+
+    def kernel(self) -> Floats:
+        """Return `X Xᵀ`."""
+        kernel = np.zeros((self.n_rows, self.n_rows))
+        if not isinstance(self.x, np.ndarray):
+            columns = self.x.T.tocsr()
+            for run in blocks(0, self.n_rows, self.n_rows):
+                kernel[run] = dense(self.x[run] @ columns)
+            return kernel
+        for run in blocks(0, self.n_features, self.n_rows, at_least=512):
+            part = dense(self.x[:, run])
+            kernel += part @ part.T
+        return kernel
 
     def scores_at(self, rows: slice | Ints, params: Floats) -> Floats:
         """`scores` for any rows, however many."""
@@ -132,20 +162,20 @@ class Design(ABC):
 
 
 @final
-class DenseDesign(Design):
+class DenseDesign(DesignMatrix):
     order = "F"
 
     def __init__(self, x: Floats) -> None:
         super().__init__(frozen(x), x.shape[1])
 
-    def take(self, rows: Ints, workers: Workers) -> "DenseDesign":
+    def take(self, rows: Ints, threads: Threads) -> "DenseDesign":
         out = np.empty((len(rows), self.n_features), self.x.dtype)
 
         def share(start: int, stop: int) -> None:
             # In its default mode, `take` fills a temporary array first.
             self.x.take(rows[start:stop], axis=0, out=out[start:stop], mode="clip")
 
-        workers.split(share, len(rows), out.size)
+        threads.split(share, len(rows), out.size)
         return DenseDesign(out)
 
     @cached_property
@@ -173,15 +203,12 @@ class DenseDesign(Design):
     @cached_property
     def rare_rows(self) -> Ints:
         centre = self.frame[0]
-        rare = np.flatnonzero((self._probe(2048) != centre).mean(axis=0) < 0.01)
+        rare = np.flatnonzero((self._probe(2048) != centre).mean(axis=0) < _RARE)
         if not len(rare):
             return rare
         runs = blocks(0, self.n_rows, len(rare))
         differs = [(self.x[rows, rare] != centre[rare]).any(axis=1) for rows in runs]
         return np.flatnonzero(np.concatenate(differs))
-
-    def dense(self, rows: slice | Ints) -> Floats:
-        return np.asarray(self.x[rows], np.float64)
 
     def standard(self, rows: Ints, root: Floats, dtype: DTypeLike) -> Floats:
         out = np.empty((len(rows), self.n_features + 1), dtype)
@@ -225,7 +252,7 @@ class DenseDesign(Design):
 
 
 @final
-class SparseDesign(Design):
+class SparseDesign(DesignMatrix):
     order = "C"
 
     def __init__(self, x: Matrix) -> None:
@@ -239,7 +266,7 @@ class SparseDesign(Design):
         self._columns = frozen(x.indices).view(f"u{x.indices.itemsize}")
         self._starts = frozen(x.indptr).view(f"u{x.indptr.itemsize}")
 
-    def take(self, rows: Ints, workers: Workers) -> "SparseDesign":
+    def take(self, rows: Ints, threads: Threads) -> "SparseDesign":
         return SparseDesign(self.x[rows])
 
     @cached_property
@@ -262,17 +289,15 @@ class SparseDesign(Design):
         counts, least = np.zeros(self.n_features, np.int64), np.full(self.n_rows, self.n_rows)
         _kernels.count_columns(self._columns, counts)
         _kernels.least_count(self._columns, self._starts, counts, least)
-        return np.flatnonzero(least < min(0.01 * self.n_rows, 1000))
-
-    def dense(self, rows: slice | Ints) -> Floats:
-        return np.asarray(self.x[rows].toarray())
+        return np.flatnonzero(least < min(_RARE * self.n_rows, 1000))
 
     def standard(self, rows: Ints, root: Floats, dtype: DTypeLike) -> Floats:
         return np.column_stack([self.dense(rows) * root[:, None], root]).astype(dtype, copy=False)
 
     def gram(self, rows: Ints, weight: Floats, dtype: DTypeLike) -> Floats:
         upper = np.zeros((self.n_features + 1, self.n_features + 1))
-        _kernels.sparse_gram(self._data, self._columns, self._starts, rows, weight, upper)
+        for run in blocks(0, len(rows), int(self.row_cost**2 / 1000)):
+            _kernels.sparse_gram(*self.arrays(slice(0, self.n_rows)), rows[run], weight[run], upper)
         upper += np.triu(upper, 1).T
         return upper
 
@@ -292,5 +317,5 @@ class SparseDesign(Design):
         )
 
 
-def as_design(x: Matrix) -> Design:
-    return SparseDesign(x) if sparse.issparse(x) else DenseDesign(x)
+def as_design(x: Matrix) -> DesignMatrix:
+    return DenseDesign(x) if isinstance(x, np.ndarray) else SparseDesign(x)

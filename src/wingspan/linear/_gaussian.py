@@ -1,7 +1,11 @@
-"""A Gaussian density for each class, and Bayes' rule."""
+"""A Gaussian density for each class, and Bayes' rule.
 
-from dataclasses import dataclass
-from typing import Any, Self
+See Hastie, Tibshirani and Friedman, "The Elements of Statistical Learning" (2009), section 4.3.
+"""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,20 +18,37 @@ from wingspan.linear._base import (
     ACCEPTED,
     affine,
     affine_graph,
-    best_candidate,
     check_candidates,
     check_choice,
     check_labels,
+    check_size,
     class_totals,
 )
+from wingspan.linear._cholesky import Cholesky, can_decompose
 from wingspan.linear._classifier import ScoringClassifier
-from wingspan.linear._design import Design, SparseDesign, as_design, blocks
-from wingspan.linear._types import Floats, Ints, Matrix
+from wingspan.linear._design import DesignMatrix, SparseDesign, as_design, blocks
+from wingspan.linear._threads import Threads, start_threads
+from wingspan.linear._types import (
+    ClassWeight,
+    CrossValidation,
+    Floats,
+    Fold,
+    Input,
+    Ints,
+    Matrix,
+    RowValues,
+)
+from wingspan.pacing import checkpoint, interruptible, time_share
 
 _FLOOR = 1e-9  # The least variance in any direction, as a share of the columns' own.
 _MAX_CELLS = 2**26  # Of all covariance matrices: 512 MB.
 _IMPOSSIBLE = -1e300  # The log of a prior of zero. Unlike infinity, it can be subtracted.
 _WIDE = 2000  # Columns from which sparse rows are not made dense, even a few at a time.
+# The mean of one row is that row, and a mean and covariance together give away a few. So a class
+# needs this many distinct rows for a mean of its own, and for a covariance.
+_ROWS_FOR_MEAN, _ROWS_FOR_COVARIANCE = 2, 5
+_COMMON = 20  # A class of this many rows is large enough, even if they repeat.
+_MOST_GROUPS = 32  # A graph scores the classes in at most this many groups.
 
 
 @dataclass(frozen=True)
@@ -46,19 +67,26 @@ class Scatter:
     totals: Floats
     means: Floats
     squares: Floats  # About the means, and shaped like the covariance.
+    counts: Ints  # Each class's rows, where a small class's repeats count once.
 
     @classmethod
-    def of(cls, design: Design, labels: Ints, weight: Floats, classes: int, kind: str) -> "Scatter":
+    def of(
+        cls, design: DesignMatrix, labels: Ints, weight: Floats, classes: int, kind: str
+    ) -> "Scatter":
         totals, d = class_totals(labels, weight, classes), design.n_features
         shapes = {"shared": (1, d, d), "per-class": (classes, d, d), "diagonal": (classes, d)}
         if kind != "diagonal" and np.prod(shapes[kind], dtype=float) > _MAX_CELLS:
             raise OptionError(f"{d} columns are too many for covariance={kind!r}: use 'diagonal'.")
         means, squares = np.zeros((classes, d)), np.zeros(shapes[kind])
+        counts, projection = np.zeros(classes, np.intp), np.random.default_rng(0).normal(size=d)
         for k in np.flatnonzero(totals):
             rows = np.flatnonzero((labels == k) & (weight > 0))
+            counts[k] = len(rows)
+            if len(rows) < _COMMON:
+                counts[k] = len(np.unique((design.dense(rows) * projection).sum(axis=1)))
             means[k], own = _class_moments(design, rows, weight[rows], kind == "diagonal")
             squares[0 if kind == "shared" else k] += own
-        return cls(kind, totals, means, squares)
+        return cls(kind, totals, means, squares, counts)
 
     def __add__(self, other: "Scatter") -> "Scatter":
         totals, apart = self.totals + other.totals, other.means - self.means
@@ -66,7 +94,9 @@ class Scatter:
         form = {"shared": "ki,kj->ij", "per-class": "ki,kj->kij", "diagonal": "ki,ki->ki"}
         between = np.einsum(form[self.kind], self.totals[:, None] * share * apart, apart)
         squares = self.squares + other.squares + between
-        return Scatter(self.kind, totals, self.means + share * apart, squares)
+        return Scatter(
+            self.kind, totals, self.means + share * apart, squares, self.counts + other.counts
+        )
 
     def moments(self) -> _Moments:
         totals, means, squares = self.totals, self.means, self.squares
@@ -74,8 +104,16 @@ class Scatter:
         apart = means - means[totals.argmax()]  # Exactly zero in a constant column.
         between = totals @ (apart - totals @ apart / totals.sum()) ** 2
         scale = np.sqrt((within + between) / totals.sum())
-        counts = totals.sum() if self.kind == "shared" else np.where(totals > 0, totals, 1.0)
-        return _Moments(totals, means, (squares.T / counts).T, np.where(scale > 0, scale, 1.0))
+        covariance = squares / totals.sum()
+        if self.kind != "shared":
+            pooled, own = covariance.sum(axis=0), self.counts >= _ROWS_FOR_COVARIANCE
+            covariance[own], covariance[~own] = (squares[own].T / totals[own]).T, pooled
+        merged, means = (self.counts > 0) & (self.counts < _ROWS_FOR_MEAN), means.copy()
+        if merged.sum() == 1:  # Left out, its row would follow from the mean of all rows.
+            merged[np.where(merged, 0, self.counts).argmax()] = True
+        if merged.any():
+            means[merged] = np.average(means[merged], axis=0, weights=totals[merged])
+        return _Moments(totals, means, covariance, np.where(scale > 0, scale, 1.0))
 
 
 @dataclass(frozen=True)
@@ -100,19 +138,24 @@ class _Densities:
         if diagonal and isinstance(design, SparseDesign) and design.n_features > _WIDE:
             precision = self.whiteners**2
             at_zero = self.offsets - (precision * self.means**2).sum(axis=1) / 2
-            squares = design.x.power(2) @ precision.T
+            squares = (design.x**2) @ precision.T
             return np.asarray(affine(design.x, precision * self.means, at_zero) - squares / 2)
         scores = np.empty((design.n_rows, len(self.means)))
         for run in blocks(0, design.n_rows, design.n_features):
             rows = design.dense(run)
             for k, (mean, whitener) in enumerate(zip(self.means, self.whiteners, strict=True)):
+                checkpoint()
                 white = (rows - mean) * whitener if diagonal else (rows - mean) @ whitener
                 scores[run, k] = self.offsets[k] - np.einsum("ij,ij->i", white, white) / 2
         return scores
 
 
+@dataclass(eq=False, repr=False)
 class GaussianClassifier(ScoringClassifier):
     """Fit each class's mean and covariance by maximum likelihood, and apply Bayes' rule.
+
+    A class of under five rows gets the pooled covariance. Classes of one row share a mean, with
+    each other or with the largest class. The model would otherwise hold those rows.
 
     Parameters
     ----------
@@ -123,6 +166,7 @@ class GaussianClassifier(ScoringClassifier):
     priors : Each class's probability, in the order of `classes_`. By default, its share of weight.
     class_weight : "balanced", or a factor for each class's rows.
     cv : A number of folds, a splitter, or (train, validation) pairs of row indices.
+    max_seconds : Where the covariance matrices take longer than this, "diagonal" is used.
 
     Attributes
     ----------
@@ -135,55 +179,40 @@ class GaussianClassifier(ScoringClassifier):
     array([[0.5, 0.5]])
     """
 
-    def __init__(
-        self,
-        covariance: str = "shared",
-        *,
-        shrinkage: ArrayLike = 0.0,
-        priors: ArrayLike | None = None,
-        class_weight: Any = None,
-        cv: Any = 5,
-    ) -> None:
-        self.covariance = covariance
-        self.shrinkage = shrinkage
-        self.priors = priors
-        self.class_weight = class_weight
-        self.cv = cv
+    covariance: str = "shared"
+    _: KW_ONLY
+    shrinkage: ArrayLike = 0.0
+    priors: ArrayLike | None = None
+    class_weight: ClassWeight = None
+    cv: CrossValidation = 5
 
-    def fit(
-        self,
-        X: Matrix,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        """`groups` keeps related rows on one side of every split that `cv` makes."""
+    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
         check_choice("covariance", self.covariance, ("shared", "per-class", "diagonal"))
         shares = check_candidates("shrinkage", self.shrinkage, 1)
         x, y = validate_data(self, X, y, **ACCEPTED)
-        self.classes_, labels, weight = check_labels(y, sample_weight, self.class_weight)
-        design = as_design(x)
+        self.classes_, labels, weight = check_labels(y, weight, self.class_weight)
+        design, classes = as_design(x), len(self.classes_)
+        check_size(2 * design.n_features, classes)
+        folds = self._folds(x, labels, weight, groups) if len(shares) > 1 else []
+        with start_threads(1) as threads:
+            path = partial(self._validate, design, labels, weight)
+            self.shrinkage_ = self._choose(shares, folds, path, threads)
+            if self.covariance != "diagonal":
+                with time_share(1), interruptible():
+                    return self._adopt(Scatter.of(design, labels, weight, classes, self.covariance))
+            return self._adopt(Scatter.of(design, labels, weight, classes, "diagonal"))
 
-        self.cv_losses_: Floats | None = None
-        if len(shares) > 1:
-            self.cv_losses_ = self._cross_validate(design, labels, weight, shares, groups)
-        self.shrinkage_ = best_candidate(
-            shares, shares if self.cv_losses_ is None else self.cv_losses_
-        )
-        return self._adopt(Scatter.of(design, labels, weight, len(self.classes_), self.covariance))
-
-    def _adopt(self, scatter: Scatter) -> Self:
+    def _adopt(self, scatter: Scatter) -> None:
         moments = scatter.moments()
         self.priors_, self.means_ = self._priors(moments.totals), moments.means
         covariance = _shrunk(moments.covariance, self.shrinkage_)
-        self.covariance_ = covariance[0] if self.covariance == "shared" else covariance
+        self.covariance_ = covariance[0] if scatter.kind == "shared" else covariance
         self._densities = _densities(moments, self.shrinkage_, self.priors_)
-        if self.covariance == "shared":
+        if scatter.kind == "shared":
             coef, intercept = self._densities.linear()
             if len(coef) == 2:
                 coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
             self.coef_, self.intercept_ = coef, intercept
-        return self
 
     def _priors(self, totals: Floats) -> Floats:
         priors = totals
@@ -191,52 +220,61 @@ class GaussianClassifier(ScoringClassifier):
             priors = check_candidates("priors", self.priors, 1)
             if priors.shape != totals.shape or abs(priors.sum() - 1) > 1e-5:
                 raise OptionError(f"priors must be {len(totals)} numbers that add up to 1.")
-            priors = priors * (totals > 0)  # A class with no rows has no density.
+            priors = np.where(totals > 0, priors, 0.0)  # A class with no rows has no density.
             if not priors.any():
                 raise OptionError("priors are zero for every class that has any weight.")
         return np.asarray(priors / priors.sum())
 
-    def _cross_validate(
-        self, design: Design, labels: Ints, weight: Floats, shares: Floats, groups: ArrayLike | None
-    ) -> Floats:
-        totals, mass = np.zeros(len(shares)), 0.0
-        for train, valid in self._folds(design.x, labels, weight, groups):
-            own = weight * np.bincount(train, minlength=len(weight))
-            moments = Scatter.of(design, labels, own, len(self.classes_), self.covariance).moments()
-            priors = self._priors(moments.totals)
-            if not len(valid := valid[priors[labels[valid]] > 0]):
-                continue
-            for i, share in enumerate(shares):
-                scores = _densities(moments, share, priors).scores(design.x[valid])
-                logs = special.log_softmax(scores, axis=1)[np.arange(len(valid)), labels[valid]]
-                totals[i] -= weight[valid] @ logs
-            mass += weight[valid].sum()
-        return totals / mass if mass else np.full(len(shares), np.inf)
+    def _validate(
+        self,
+        design: DesignMatrix,
+        labels: Ints,
+        weight: Floats,
+        fold: Fold,
+        shares: Floats,
+        _: Threads,
+    ) -> Iterator[tuple[float, float]]:
+        own = weight * np.bincount(fold[0], minlength=len(weight))
+        moments = Scatter.of(design, labels, own, len(self.classes_), self.covariance).moments()
+        priors = self._priors(moments.totals)
+        valid = fold[1][priors[labels[fold[1]]] > 0]
+        for share in shares:
+            densities, loss = _densities(moments, share, priors), 0.0
+            for run in blocks(0, len(valid), len(priors), at_least=2048):
+                rows = valid[run]
+                logs = special.log_softmax(densities.scores(design.x[rows]), axis=1)
+                loss -= weight[rows] @ logs[np.arange(len(rows)), labels[rows]]
+            yield loss, weight[valid].sum()
 
-    def _class_scores(self, x: Matrix) -> Floats:
+    def _scores(self, x: Matrix) -> Floats:
         return self._densities.scores(x)
 
-    def _class_score_graph(self, graph: Graph, x: str) -> str:
+    def _score_graph(self, graph: Graph, x: str) -> str:
         densities = self._densities
         if len(densities.whiteners) == 1:
             return affine_graph(graph, x, *densities.linear())
-        product, axis = "Mul" if densities.whiteners.ndim == 2 else "MatMul", np.ones(1, np.int64)
-        lengths = []
-        for mean, whitener in zip(densities.means, densities.whiteners, strict=True):
-            white = graph.op(product, graph.op("Sub", x, mean), whitener)
-            lengths.append(graph.op("ReduceSumSquare", white, axis))
-        halves = graph.op("Mul", graph.op("Concat", *lengths, axis=1), 0.5)
+        is_diagonal, lengths = densities.whiteners.ndim == 2, []
+        for group in np.array_split(
+            np.arange(len(self.classes_)), min(len(self.classes_), _MOST_GROUPS)
+        ):
+            apart = graph.op("Sub", x, densities.means[group, None])  # (classes, batch, features)
+            whiteners = (
+                densities.whiteners[group, None] if is_diagonal else densities.whiteners[group]
+            )
+            white = graph.op("Mul" if is_diagonal else "MatMul", apart, whiteners)
+            lengths.append(graph.op("ReduceSumSquare", white, np.array([2], np.int64), keepdims=0))
+        halves = graph.op("Mul", graph.op("Transpose", graph.op("Concat", *lengths, axis=0)), 0.5)
         return graph.op("Sub", densities.offsets, halves)
 
 
 def _class_moments(
-    design: Design, rows: Ints, weight: Floats, diagonal: bool
+    design: DesignMatrix, rows: Ints, weight: Floats, diagonal: bool
 ) -> tuple[Floats, Floats]:
     """The mean of some rows, and their scatter about it."""
     if diagonal and isinstance(design, SparseDesign) and design.n_features > _WIDE:
         x = design.x[rows]
         mean = weight @ x / weight.sum()
-        return mean, (weight @ x.power(2) - weight.sum() * mean**2).clip(0)
+        return mean, (weight @ x**2 - weight.sum() * mean**2).clip(0)
     # Measuring from one of the rows keeps the digits that a column's offset would take.
     origin, d = design.dense(rows[:1])[0], design.n_features
     sums, scatter = np.zeros(d), np.zeros(d if diagonal else (d, d))
@@ -262,10 +300,14 @@ def _densities(moments: _Moments, shrinkage: float, priors: Floats) -> _Densitie
     if covariance.ndim == 2:
         variances = np.maximum(covariance / scale**2, _FLOOR)
         whiteners = 1 / (scale * np.sqrt(variances))
-    else:
+    elif can_decompose(10 * len(covariance) * len(scale), len(scale)):
         variances, axes = np.linalg.eigh(covariance / scale / scale[:, None])
         variances = np.maximum(variances, _FLOOR)
         whiteners = axes / np.sqrt(variances)[:, None, :] / scale[:, None]
+    else:  # A Cholesky factor is many times quicker, but less exact where the floor matters.
+        floor = np.diag(_FLOOR * scale**2)
+        whiteners = np.array([Cholesky(each + floor).inverse_root() for each in covariance])
+        variances = (np.einsum("kjj->kj", whiteners) * scale) ** -2
     volumes = np.log(variances).sum(axis=1) / 2
     logs = np.log(priors, out=np.full(len(priors), _IMPOSSIBLE), where=priors > 0)
     return _Densities(moments.means, whiteners, logs - (volumes - volumes.min()))

@@ -5,13 +5,15 @@ from numpy.typing import DTypeLike
 
 from wingspan.linear import _kernels
 from wingspan.linear._cholesky import Cholesky
-from wingspan.linear._design import DenseDesign, Design, blocks
+from wingspan.linear._design import DenseDesign, DesignMatrix, blocks
 from wingspan.linear._losses import Loss, PairwiseLoss, Point
 from wingspan.linear._threads import total
 from wingspan.linear._types import Floats, Ints
 
 MAX_CELLS = 2**24  # Of a stored factor, or of a table of rows by classes: 128 MB.
-SKETCH_DRAWS = 6
+SKETCH_DRAWS = 6  # A sketched Hessian takes this many pairs of classes from each row.
+COST_A_SECOND = 2e9  # One core gets through about this much of `Loss.pass_cost`.
+_BLAS_SPEEDUP = 25  # A matrix product does this many multiply-adds while a pass does one.
 
 
 def hessian(loss: Loss, point: Point, rows: Ints, boost: Floats, dtype: DTypeLike) -> Floats:
@@ -23,12 +25,12 @@ def hessian(loss: Loss, point: Point, rows: Ints, boost: Floats, dtype: DTypeLik
         if loss.outputs == 1:
             return design.gram(taken, point.curvature[taken] * gain, dtype)
         if isinstance(loss, PairwiseLoss):
-            bends = loss.terms(point.params, taken)[2] * gain[:, None]
-            return pairwise_hessian(design, taken, loss.labels[taken], bends, dtype)
+            curvatures = loss.terms(point.params, taken)[2] * gain[:, None]
+            return pairwise_hessian(design, taken, loss.labels[taken], curvatures, dtype)
         return _softmax_hessian(design, point.params, taken, loss.weight[taken] * gain, dtype)
 
     cost = gram_cost(design, len(rows)) * loss.outputs**2
-    return total(loss.workers.split(share, len(rows), cost))
+    return total(loss.threads.split(share, len(rows), cost))
 
 
 def exact_hessian(loss: Loss, point: Point) -> Floats:
@@ -50,7 +52,7 @@ def sketched_hessian(loss: Loss, point: Point, rows: Ints, boost: Floats) -> Flo
             _kernels.sampled_pairs(x, proba, SKETCH_DRAWS, np.empty_like(sums[0]), sums)
         return sums
 
-    sums = total(loss.workers.split(share, len(rows), len(rows) * SKETCH_DRAWS * width**2))
+    sums = total(loss.threads.split(share, len(rows), len(rows) * SKETCH_DRAWS * width**2))
     pairs = sums.astype(np.float64).take(_triangle_places(width, 0), axis=1) * -unit
     grid = pairs[_triangle_places(classes, -1)].transpose(0, 2, 1, 3)
     return _with_diagonal_blocks(np.ascontiguousarray(grid))
@@ -63,7 +65,7 @@ def _triangle_places(size: int, offset: int) -> Ints:
     return places
 
 
-def _probabilities(design: Design, params: Floats, rows: Ints) -> Floats:
+def _probabilities(design: DesignMatrix, params: Floats, rows: Ints) -> Floats:
     scores = design.scores_at(rows, params)
     scores -= scores.max(axis=1, keepdims=True)
     np.exp(scores, out=scores)
@@ -72,23 +74,23 @@ def _probabilities(design: Design, params: Floats, rows: Ints) -> Floats:
 
 
 def pairwise_hessian(
-    design: Design, rows: Ints, labels: Ints, bends: Floats, dtype: DTypeLike
+    design: DesignMatrix, rows: Ints, labels: Ints, curvatures: Floats, dtype: DTypeLike
 ) -> Floats:
-    """`bends` holds the second derivative in each row's lead over each class."""
-    width, classes = design.n_features + 1, bends.shape[1]
+    """`curvatures` holds the second derivative in each row's lead over each class."""
+    width, classes = design.n_features + 1, curvatures.shape[1]
     grid = np.zeros((classes, width, classes, width))
     for k in range(classes):
         own = np.flatnonzero(labels == k)
         for other in range(classes):
-            active = own[bends[own, other] > 0]
-            block = design.gram(rows[active], bends[active, other], dtype)
+            active = own[curvatures[own, other] > 0]
+            block = design.gram(rows[active], curvatures[active, other], dtype)
             grid[k, :, other] -= block
             grid[other, :, k] -= block
     return _with_diagonal_blocks(grid)
 
 
 def _softmax_hessian(
-    design: Design, params: Floats, rows: Ints, weight: Floats, dtype: DTypeLike
+    design: DesignMatrix, params: Floats, rows: Ints, weight: Floats, dtype: DTypeLike
 ) -> Floats:
     width, classes = params.shape
     matrix = np.zeros((params.size, params.size))
@@ -113,7 +115,7 @@ def _with_diagonal_blocks(grid: Floats) -> Floats:
     return grid.reshape(grid.shape[0] * grid.shape[1], -1)
 
 
-def penalised(design: Design, matrix: Floats, alpha: float) -> Floats:
+def penalised(design: DesignMatrix, matrix: Floats, alpha: float) -> Floats:
     """A copy of a Hessian with the penalty added, and no direction left that the loss ignores."""
     width = design.n_features + 1
     outputs = len(matrix) // width
@@ -127,7 +129,7 @@ def penalised(design: Design, matrix: Floats, alpha: float) -> Floats:
     return grid.reshape(matrix.shape)
 
 
-def newton_step(design: Design, factor: Cholesky, gradient: Floats) -> Floats:
+def newton_step(design: DesignMatrix, factor: Cholesky, gradient: Floats) -> Floats:
     """The inverse of a factored Hessian, times a gradient, both in the caller's coordinates."""
     flat = factor.solve(design.to_standard(gradient).T.ravel())
     return without_shared(design.from_standard(flat.reshape(gradient.shape[::-1]).T))
@@ -140,9 +142,14 @@ def without_shared(step: Floats) -> Floats:
     return step
 
 
-def gram_cost(design: Design, size: float) -> float:
+def factor_cost(order: int) -> float:
+    """Estimate the time for a Cholesky factor, in the units of `Loss.pass_cost`."""
+    return order**3 / _BLAS_SPEEDUP
+
+
+def gram_cost(design: DesignMatrix, size: float) -> float:
     """The time for a Gram matrix of `size` rows, in the units of `Loss.pass_cost`."""
     rows = min(design.n_rows, size)
     if isinstance(design, DenseDesign):
-        return rows * design.row_cost * (design.row_cost / 25 + 2)
+        return rows * design.row_cost * (design.row_cost / _BLAS_SPEEDUP + 2)
     return rows * design.row_cost**2 / 6

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wingspan.errors import OptionError
-from wingspan.linear._cholesky import Cholesky
+from wingspan.linear._cholesky import Cholesky, can_decompose
 from wingspan.linear._hessians import (
     MAX_CELLS,
     exact_hessian,
@@ -15,10 +15,11 @@ from wingspan.linear._hessians import (
     penalised,
     without_shared,
 )
-from wingspan.linear._losses import Loss, Point, Task, leads, make_loss
-from wingspan.linear._multiclass import Part
+from wingspan.linear._losses import Classification, Loss, Point, leads, make_loss
+from wingspan.linear._multiclass import Subproblem
 from wingspan.linear._newton import line_search
 from wingspan.linear._types import Floats, Ints
+from wingspan.pacing import is_out_of_time
 
 _CERTAIN = 15.0  # A lead at which a row no longer shapes the fit.
 
@@ -58,7 +59,7 @@ def find_separation(loss: Loss, params: Floats) -> Separation | None:
 
     if (found := judge(params)) and found.complete:
         return found
-    if params.size**2 > MAX_CELLS:
+    if params.size**2 > MAX_CELLS or not can_decompose(params.size, params.size):
         return None
     certain = _all_leads(loss, params) > _CERTAIN
     if certain.any() and (found := judge(_unopposed(loss, params))):
@@ -67,7 +68,7 @@ def find_separation(loss: Loss, params: Floats) -> Separation | None:
     # about 1 to the lead of the rows that can be separated, and leaves the others alone.
     point: Point | None = loss.evaluate(params, 0.0)
     for _ in range(20):
-        if point is None:
+        if point is None or is_out_of_time():
             break
         factor = Cholesky(penalised(design, exact_hessian(loss, point), 0.0))
         step = -newton_step(design, factor, point.gradient)
@@ -108,7 +109,7 @@ def _scaled_eigenvectors(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return size, values, vectors
 
 
-def part_errors(part: Part, whole: Task, params: Floats, alpha: float) -> Floats:
+def part_errors(part: Subproblem, whole: Classification, params: Floats, alpha: float) -> Floats:
     """Standard errors for the parameters of a part; infinite for a class with no weight."""
     errors = np.full((len(params), 1 if len(part.present) == 2 else len(part.present)), np.inf)
     if part.solvable:

@@ -56,19 +56,19 @@ def largest_ratio(before: Floats, after: Floats) -> float:
 
 @fast
 def two_loops(
-    pairs: Floats, bends: Floats, order: Ints, gain: float, gradient: Floats, step: Floats
+    pairs: Floats, curvatures: Floats, order: Ints, gain: float, gradient: Floats, step: Floats
 ) -> None:
     """L-BFGS. `step` comes in as the preconditioned gradient, and `gradient` is used up.
 
     Each of `pairs` is a step, its change of gradient, and that change preconditioned. `order` runs
-    from oldest to newest. The second column of `bends` is scratch space.
+    from oldest to newest. The second column of `curvatures` is scratch space.
     """
     size = len(step)
     for at in range(len(order) - 1, -1, -1):
         m, share = order[at], 0.0
         for j in range(size):
             share += pairs[m, 0, j] * gradient[j]
-        bends[m, 1] = share = share / bends[m, 0]
+        curvatures[m, 1] = share = share / curvatures[m, 0]
         for j in range(size):
             gradient[j] -= share * pairs[m, 1, j]
             step[j] -= share * pairs[m, 2, j]
@@ -78,7 +78,7 @@ def two_loops(
         share = 0.0
         for j in range(size):
             share += pairs[m, 1, j] * step[j]
-        share = bends[m, 1] - share / bends[m, 0]
+        share = curvatures[m, 1] - share / curvatures[m, 0]
         for j in range(size):
             step[j] += share * pairs[m, 0, j]
 

@@ -1,7 +1,8 @@
 """Log loss under an L1 or elastic-net penalty, by proximal Newton steps.
 
 Each step minimises a quadratic model of the loss, plus the penalty, over a working set of
-columns: those in use, and those whose gradient most exceeds the penalty.
+columns: those in use, and those whose gradient most exceeds the penalty. See Friedman, Hastie
+and Tibshirani, "Regularization paths for generalized linear models via coordinate descent" (2010).
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,11 +13,12 @@ from scipy import sparse, special
 
 from wingspan.linear import _kernels, _sweeps
 from wingspan.linear._cholesky import Cholesky
-from wingspan.linear._design import as_design
-from wingspan.linear._hessians import exact_hessian
+from wingspan.linear._design import as_design, blocks
+from wingspan.linear._hessians import exact_hessian, without_shared
 from wingspan.linear._losses import Loss, Point, make_loss
-from wingspan.linear._newton import Solution, require_finite
+from wingspan.linear._newton import ARMIJO, SEPARATED, STEADY, Solution, require_finite
 from wingspan.linear._types import Floats, Ints
+from wingspan.pacing import checkpoint, interruptible
 
 _MAX_ORDER = 600  # Of a model that is kept as a matrix.
 
@@ -28,24 +30,29 @@ def minimise(
     point = loss.evaluate(loss.start(), 0.0)
     require_finite(loss, point)
     for alpha in alphas:
-        solution, point = _descend(
-            loss, point, alpha * l1_ratio, alpha * (1 - l1_ratio), tol, max_iter
-        )
+        solution = Solution(point.params)
+        with interruptible():
+            point = _descend(
+                loss, point, solution, alpha * l1_ratio, alpha * (1 - l1_ratio), tol, max_iter
+            )
+        solution.params = solution.params.copy()
+        without_shared(solution.params[-1:])
         yield solution
 
 
 def _descend(
-    loss: Loss, point: Point, l1: float, l2: float, tol: float, max_iter: int
-) -> tuple[Solution, Point]:
-    """Points here are of the loss alone."""
+    loss: Loss, point: Point, solution: Solution, l1: float, l2: float, tol: float, max_iter: int
+) -> Point:
+    """Improve `solution`, and return the last point. Points here are of the loss alone."""
 
     def penalty(params: Floats) -> float:
         coef = params[:-1]
         return float(l1 * np.abs(coef).sum() + l2 / 2 * np.vdot(coef, coef))
 
-    values, converged = [point.value + penalty(point.params)], False
-    promise = values[0]
-    while len(values) <= max_iter and not converged and point.value > 1e-13 * loss.weight.sum():
+    solution.advance(point.params, promise := point.value + penalty(point.params))
+    values, converged = solution.history, False
+    while len(values) <= max_iter and not converged and point.value > SEPARATED * loss.weight.sum():
+        checkpoint()
         columns, whole = _working_set(point, l1)
         allowed = 0.01 * tol * values[-1]
         small = (len(columns) + 1) * loss.outputs <= _MAX_ORDER
@@ -57,19 +64,17 @@ def _descend(
         for length in 0.5 ** np.arange(40):
             trial = loss.evaluate(point.params + length * step, 0.0)
             value = trial.value + penalty(trial.params)
-            if value <= values[-1] * (1 + 1e-14) - 1e-4 * length * promise:
+            if value <= values[-1] * (1 + 1e-14) - ARMIJO * length * promise:
                 break
         else:
             converged = settled
             break
         # A row whose curvature is still collapsing was hiding what its column can gain.
-        converged = settled and _kernels.largest_ratio(point.curvature, trial.curvature) < 1.3
+        converged = settled and _kernels.largest_ratio(point.curvature, trial.curvature) < STEADY
         point = trial
-        values.append(value)
-    params = point.params.copy()
-    if loss.outputs > 1:
-        params[-1] -= params[-1].mean()
-    return Solution(params, len(values) - 1, bool(converged), tuple(values)), point
+        solution.advance(point.params, value)
+    solution.finish(converged)
+    return point
 
 
 def _working_set(point: Point, l1: float) -> tuple[Ints, bool]:
@@ -104,6 +109,7 @@ def _by_matrix(
     thresholds = np.tile(np.append(l1 * design.frame[1], 0.0), loss.outputs)
     values, slopes = start.copy(), design.to_standard(gradient).T.flatten()
     for _ in range(200):
+        checkpoint()
         gain = _sweeps.gram_descent(matrix, slopes, values, thresholds, 3)
         if solved := gain + _solve_support(matrix, slopes, values, thresholds) <= accuracy:
             break
@@ -143,11 +149,11 @@ def _by_columns(
     x = sparse.hstack(parts, format="csc", dtype=np.float64)
     by_column = as_design(x.T).by_row
     if loss.outputs == 1:
-        bends, proba = point.curvature[None], np.zeros((1, n))
+        curvatures, proba = point.curvature[None], np.zeros((1, n))
     else:
         scores = design.scores_at(slice(0, n), point.params)
         proba = np.ascontiguousarray(special.softmax(scores, axis=1).T)
-        bends = proba * loss.weight
+        curvatures = proba * loss.weight
     places = np.append(columns, -1)
     values, gradient = (np.ascontiguousarray(a[places]) for a in (point.params, point.gradient))
     penalties = np.vstack([np.tile([l1, l2], (len(columns), 1)), [0.0, 0.0]])
@@ -155,9 +161,9 @@ def _by_columns(
     cells = np.argwhere((values != 0) | (np.abs(gradient) >= penalties[:, :1]))
     for _ in range(100):
         order = cells[generator.permutation(len(cells))]
-        gain = _sweeps.column_descent(
-            by_column, order, bends, proba, gradient, penalties, values, moved
-        )
+        state = curvatures, proba, gradient, penalties, values, moved
+        runs = blocks(0, len(order), x.nnz // x.shape[1] // 100)
+        gain = sum(_sweeps.column_descent(by_column, order[run], *state) for run in runs)
         if solved := gain <= accuracy:
             break
     step = np.zeros_like(point.params)

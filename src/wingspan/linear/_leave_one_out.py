@@ -1,4 +1,7 @@
-"""Ridge regression's exact leave-one-out error, for every penalty from one factorisation."""
+"""Ridge regression's exact leave-one-out error, for every penalty from one factorisation.
+
+See Rifkin and Lippert, "Notes on regularized least squares" (2007).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,10 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from wingspan.linear._design import blocks
-from wingspan.linear._threads import Workers, total
+from wingspan.linear._threads import Threads, total
 from wingspan.linear._types import Floats
 
-_LARGE = 1e10  # Multiply-adds.
+_LARGE = 1e10  # Leverages that take more multiply-adds than this are computed in float32.
+_SMALL_LEVERAGE = 0.1  # A larger one is computed again in float64.
+_ALONE = 1e-9  # A row whose leverage is this close to 1 alone decides a direction.
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Spectrum:
     well_conditioned: bool = False  # Whether Z keeps most of its digits in float32.
 
 
-def leave_one_out(spectrum: Spectrum, alphas: Floats, n_rows: int, workers: Workers) -> Floats:
+def leave_one_out(spectrum: Spectrum, alphas: Floats, n_rows: int, threads: Threads) -> Floats:
     """For each penalty, `Σ weight · error²` on rows left out in turn, averaged over targets.
 
     A row's error is its residual over one minus its leverage.
@@ -49,7 +54,7 @@ def leave_one_out(spectrum: Spectrum, alphas: Floats, n_rows: int, workers: Work
         # This product is most of the work. A small leverage is only a correction to 1, so its
         # rounding in float32 moves the row's error by less than a part in a million.
         result: Floats = np.square(x.astype(np.float32) @ single, dtype=np.float64) @ quadratic
-        large = ~(result[:, 0] < 0.1)
+        large = ~(result[:, 0] < _SMALL_LEVERAGE)
         result[large] = np.square(x[large] @ spectrum.basis) @ quadratic
         return result
 
@@ -61,11 +66,11 @@ def leave_one_out(spectrum: Spectrum, alphas: Floats, n_rows: int, workers: Work
             residual = (y - fitted[:, 0])[:, None] + extra[:, None] * fitted[:, 1:]
             room = 1 - leverage[:, :1] + extra * leverage[:, 1:]
             # A row that alone decides a direction gives 0/0, whose limit is in the other terms.
-            alone = 1 - leverage[:, 0] < 1e-9
+            alone = 1 - leverage[:, 0] < _ALONE
             residual[alone], room[alone] = fitted[alone, 1:], leverage[alone, 1:]
             with np.errstate(divide="ignore", invalid="ignore"):
                 sums += (np.square(residual).mean(axis=2) / np.square(room)).sum(axis=0)
         return sums
 
-    sums = total(workers.split(share, n_rows, n_rows * rank**2))
+    sums = total(threads.split(share, n_rows, n_rows * rank**2))
     return np.where(np.isnan(sums), np.inf, sums)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,13 @@ from wingspan.graph import Graph
 from wingspan.linear import _inference, _lasso, _newton, _textbook
 from wingspan.linear._base import check_between, check_candidates, check_choice, check_count
 from wingspan.linear._classifier import LinearClassifier
-from wingspan.linear._losses import Task, leads, make_loss
+from wingspan.linear._losses import Classification, leads, make_loss
 from wingspan.linear._multiclass import contests, lead_graph
 from wingspan.linear._newton import Solution
-from wingspan.linear._types import Floats, Ints
+from wingspan.linear._types import ClassWeight, CrossValidation, Floats, Ints, Seed
 
 
+@dataclass(eq=False, repr=False)
 class LogisticClassifier(LinearClassifier):
     """Minimise `Σ weight · log-loss + alpha/2 · ‖coef‖²`; softmax for more than two classes.
 
@@ -39,6 +40,7 @@ class LogisticClassifier(LinearClassifier):
         times the gradient of the mean objective. With `None`, the step adapts by itself.
     random_state : Seeds the order of the rows for "sgd".
     n_jobs : Threads. `None` uses every core.
+    max_seconds : The fit ends with its best answer so far after about this long.
 
     Attributes
     ----------
@@ -53,36 +55,20 @@ class LogisticClassifier(LinearClassifier):
     ['a', 'b']
     """
 
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        l1_ratio: float = 0.0,
-        solver: str = "auto",
-        multi_class: str = "joint",
-        class_weight: Any = None,
-        standard_errors: bool = False,
-        cv: Any = 5,
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        learning_rate: float | None = None,
-        decay: float | None = None,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.solver = solver
-        self.multi_class = multi_class
-        self.class_weight = class_weight
-        self.standard_errors = standard_errors
-        self.cv = cv
-        self.tol = tol
-        self.max_iter = max_iter
-        self.learning_rate = learning_rate
-        self.decay = decay
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    alpha: ArrayLike = 1.0
+    _: KW_ONLY
+    l1_ratio: float = 0.0
+    solver: str = "auto"
+    multi_class: str = "joint"
+    class_weight: ClassWeight = None
+    standard_errors: bool = False
+    cv: CrossValidation = 5
+    tol: float = 1e-6
+    max_iter: int = 1000
+    learning_rate: float | None = None
+    decay: float | None = None
+    random_state: Seed = 0
+    n_jobs: int | None = None
 
     def _has_posterior(self) -> bool:
         return True
@@ -103,13 +89,13 @@ class LogisticClassifier(LinearClassifier):
             raise OptionError("standard_errors need l1_ratio=0: an L1 penalty has no curvature.")
         return check_candidates("alpha", self.alpha)
 
-    def _solve(self, task: Task, alphas: Sequence[float]) -> Iterator[Solution]:
+    def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
         loss, limits = make_loss(task), (self.tol, self.max_iter)
         if self.l1_ratio:
             return _lasso.minimise(loss, alphas, self.l1_ratio, *limits)
         if self.solver == "auto":
             return _newton.minimise(loss, alphas, *limits)
-        steps = _textbook.Steps(self.learning_rate, self.decay, self.random_state)
+        steps = _textbook.StepSchedule(self.learning_rate, self.decay, self.random_state)
         return (_textbook.minimise(loss, alpha, self.solver, steps, *limits) for alpha in alphas)
 
     def _loss(self, scores: Floats, labels: Ints) -> Floats:
@@ -123,11 +109,11 @@ class LogisticClassifier(LinearClassifier):
             return "Standardise the columns, raise max_iter or tol, or use solver='auto'."
         return super()._remedy()
 
-    def _conclude(self, task: Task, solutions: Sequence[Solution]) -> None:
+    def _conclude(self, task: Classification, solutions: Sequence[Solution]) -> None:
         pairs = list(zip(self._parts(task), solutions, strict=True))
         self.separable_ = False
         for part, solution in pairs if self.alpha_ == 0 else ():
-            loss = make_loss(part.task(task)) if part.solvable else None
+            loss = make_loss(part.task(task)) if not solution.is_interrupted else None
             if loss and (found := _inference.find_separation(loss, solution.params)):
                 self.separable_, self.converged_ = True, False
                 names = getattr(self, "feature_names_in_", None)

@@ -13,20 +13,20 @@ import numpy as np
 from scipy import special
 
 from wingspan.linear import _passes
-from wingspan.linear._design import Design, SparseDesign, blocks, frozen
-from wingspan.linear._threads import Workers
+from wingspan.linear._design import DesignMatrix, SparseDesign, blocks, frozen
+from wingspan.linear._threads import Threads
 from wingspan.linear._types import Floats, Ints
 
 
 @dataclass(frozen=True)
-class Task:
+class Classification:
     """A classification problem. Labels count from 0, and every class has some weight."""
 
-    design: Design
+    design: DesignMatrix
     labels: Ints
     weight: Floats
     n_classes: int
-    workers: Workers
+    threads: Threads
 
     @property
     def outputs(self) -> int:
@@ -37,8 +37,8 @@ class Task:
         """Each class's weight."""
         return np.asarray(np.bincount(self.labels, self.weight, self.n_classes), np.float64)
 
-    def take(self, rows: Ints) -> "Task":
-        design = self.design.take(rows, self.workers)
+    def take(self, rows: Ints) -> "Classification":
+        design = self.design.take(rows, self.threads)
         return replace(self, design=design, labels=self.labels[rows], weight=self.weight[rows])
 
 
@@ -67,9 +67,9 @@ class Point:
 class Loss(ABC):
     """A loss bound to its data. `kind` is one of the constants of `_passes`."""
 
-    def __init__(self, task: Task, kind: int) -> None:
+    def __init__(self, task: Classification, kind: int) -> None:
         self.task, self.kind = task, kind
-        self.design, self.outputs, self.workers = task.design, task.outputs, task.workers
+        self.design, self.outputs, self.threads = task.design, task.outputs, task.threads
         self.labels = frozen(task.labels.astype(np.int32, copy=False))
         self.weight = frozen(task.weight)
         # In multiply-adds; an exponential takes as long as about 15 of them.
@@ -81,8 +81,8 @@ class Loss(ABC):
         """The best parameters that ignore the features, or nearly so."""
 
     @abstractmethod
-    def _accumulate(self, rows: slice, params: Floats, bend: Floats) -> tuple[float, Floats]:
-        """Return the rows' loss and gradient, and set their curvature in `bend`."""
+    def _accumulate(self, rows: slice, params: Floats, curvature: Floats) -> tuple[float, Floats]:
+        """Return the rows' loss and gradient, and set their curvature in `curvature`."""
 
     @abstractmethod
     def output_curvature(self, point: Point, rows: slice | Ints) -> Floats:
@@ -96,7 +96,7 @@ class Loss(ABC):
             with np.errstate(invalid="ignore", over="ignore"):  # Solvers check the result.
                 return self._accumulate(slice(start, stop), params, curvature)
 
-        (value, gradient), *rest = self.workers.split(share, self.design.n_rows, self.pass_cost)
+        (value, gradient), *rest = self.threads.split(share, self.design.n_rows, self.pass_cost)
         for part_value, part_gradient in rest:
             value += part_value
             gradient += part_gradient
@@ -115,9 +115,15 @@ class BinaryLoss(Loss):
         }[self.kind]
         return params
 
-    def _accumulate(self, rows: slice, params: Floats, bend: Floats) -> tuple[float, Floats]:
+    def _accumulate(self, rows: slice, params: Floats, curvature: Floats) -> tuple[float, Floats]:
         gradient = np.zeros(params.shape)
-        rest = self.labels[rows], self.weight[rows], params.ravel(), gradient.ravel(), bend[rows]
+        rest = (
+            self.labels[rows],
+            self.weight[rows],
+            params.ravel(),
+            gradient.ravel(),
+            curvature[rows],
+        )
         if isinstance(self.design, SparseDesign):
             data, columns, starts = self.design.arrays(rows)
             value = _passes.sparse_binary(self.kind, data, columns, starts, *rest, np.empty(64))
@@ -137,7 +143,7 @@ class SoftmaxLoss(Loss):
         params[-1] = logs - logs.mean()
         return params
 
-    def _accumulate(self, rows: slice, params: Floats, bend: Floats) -> tuple[float, Floats]:
+    def _accumulate(self, rows: slice, params: Floats, curvature: Floats) -> tuple[float, Floats]:
         design, total = self.design, 0.0
         params = np.asarray(params, order=design.order)
         gradient = np.zeros_like(params)
@@ -145,7 +151,9 @@ class SoftmaxLoss(Loss):
         for run in blocks(rows.start, rows.stop, width, at_least=64):
             scores = np.ascontiguousarray(design.scores(run, params).T)
             scratch = np.empty((4, scores.shape[1]))
-            total += _passes.softmax(scores, self.labels[run], self.weight[run], bend[run], scratch)
+            total += _passes.softmax(
+                scores, self.labels[run], self.weight[run], curvature[run], scratch
+            )
             design.add_transposed(run, scores.T, gradient)
         return total, gradient
 
@@ -166,25 +174,25 @@ class PairwiseLoss(Loss):
         labels = self.labels[rows]
         slopes = np.ascontiguousarray(leads(self.design.scores_at(rows, params), labels))
         weight = self.weight[rows, None] * (labels[:, None] != np.arange(self.outputs))
-        ones, bends = frozen(np.ones(slopes.size, np.int32)), np.empty(slopes.shape)
+        ones, curvatures = frozen(np.ones(slopes.size, np.int32)), np.empty(slopes.shape)
         value = _passes.pointwise(
-            self.kind, slopes.ravel(), ones, frozen(weight.ravel()), bends.ravel()
+            self.kind, slopes.ravel(), ones, frozen(weight.ravel()), curvatures.ravel()
         )
-        return value, slopes, bends
+        return value, slopes, curvatures
 
-    def _accumulate(self, rows: slice, params: Floats, bend: Floats) -> tuple[float, Floats]:
+    def _accumulate(self, rows: slice, params: Floats, curvature: Floats) -> tuple[float, Floats]:
         gradient, total = np.zeros(params.shape), 0.0
         for run in blocks(rows.start, rows.stop, int(self.design.row_cost) + self.outputs):
-            value, slopes, bends = self.terms(params, run)
+            value, slopes, curvatures = self.terms(params, run)
             total += value
-            bend[run] = 2 * bends.sum(axis=1)
+            curvature[run] = 2 * curvatures.sum(axis=1)
             self.design.add_transposed(run, from_leads(slopes, self.labels[run]), gradient)
         return total, gradient
 
     def output_curvature(self, point: Point, rows: slice | Ints) -> Floats:
-        bends = self.terms(point.params, rows)[2]
-        bends[np.arange(len(bends)), self.labels[rows]] = bends.sum(axis=1)
-        return bends
+        curvatures = self.terms(point.params, rows)[2]
+        curvatures[np.arange(len(curvatures)), self.labels[rows]] = curvatures.sum(axis=1)
+        return curvatures
 
 
 def leads(scores: Floats, labels: Ints) -> Floats:
@@ -203,7 +211,7 @@ def from_leads(values: Floats, labels: Ints) -> Floats:
     return result
 
 
-def make_loss(task: Task, kind: int = _passes.LOGISTIC) -> Loss:
+def make_loss(task: Classification, kind: int = _passes.LOGISTIC) -> Loss:
     if task.n_classes == 2:
         return BinaryLoss(task, kind)
     return SoftmaxLoss(task, kind) if kind == _passes.LOGISTIC else PairwiseLoss(task, kind)

@@ -1,7 +1,7 @@
 """Classifiers that penalise a small margin: support vector machines, and the exponential loss."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +10,14 @@ from wingspan.errors import OptionError
 from wingspan.linear import _hinge, _newton, _passes
 from wingspan.linear._base import check_between, check_candidates, check_choice, check_count
 from wingspan.linear._classifier import LinearClassifier
-from wingspan.linear._losses import Task, leads, make_loss
+from wingspan.linear._losses import Classification, leads, make_loss
 from wingspan.linear._newton import Solution
-from wingspan.linear._types import Floats, Ints
+from wingspan.linear._types import ClassWeight, CrossValidation, Floats, Ints
 
 _SMOOTH = {"squared_hinge": _passes.SQUARED_HINGE, "exponential": _passes.EXPONENTIAL}
 
 
+@dataclass(eq=False, repr=False)
 class MarginClassifier(LinearClassifier):
     """Minimise `Σ weight · loss(margin) + alpha/2 · ‖coef‖²`, where the margin is `±score`.
 
@@ -30,7 +31,7 @@ class MarginClassifier(LinearClassifier):
         over the lead of a row's own class over each other class.
     class_weight : "balanced", or a factor for each class's rows.
     probability : Whether to calibrate the scores on the folds of `cv`, for `predict_proba`.
-    cv, tol, max_iter, n_jobs : As in `LogisticClassifier`.
+    cv, tol, max_iter, n_jobs, max_seconds : As in `LogisticClassifier`.
 
     Attributes
     ----------
@@ -43,28 +44,16 @@ class MarginClassifier(LinearClassifier):
     array([-1.,  1.])
     """
 
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        loss: str = "hinge",
-        multi_class: str = "ovr",
-        class_weight: Any = None,
-        probability: bool = False,
-        cv: Any = 5,
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.loss = loss
-        self.multi_class = multi_class
-        self.class_weight = class_weight
-        self.probability = probability
-        self.cv = cv
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
+    alpha: ArrayLike = 1.0
+    _: KW_ONLY
+    loss: str = "hinge"
+    multi_class: str = "ovr"
+    class_weight: ClassWeight = None
+    probability: bool = False
+    cv: CrossValidation = 5
+    tol: float = 1e-6
+    max_iter: int = 1000
+    n_jobs: int | None = None
 
     def _check_options(self) -> Floats:
         check_choice("loss", self.loss, ("hinge", *_SMOOTH))
@@ -75,7 +64,7 @@ class MarginClassifier(LinearClassifier):
             raise OptionError("The hinge loss needs alpha above 0, or the margin has no width.")
         return alphas
 
-    def _solve(self, task: Task, alphas: Sequence[float]) -> Iterator[Solution]:
+    def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
         if self.loss == "hinge":
             return (_hinge.minimise(task, alpha, self.tol, self.max_iter) for alpha in alphas)
         loss = make_loss(task, _SMOOTH[self.loss])
@@ -88,7 +77,7 @@ class MarginClassifier(LinearClassifier):
         else:
             terms = np.maximum(1 - lead, 0) ** (1 if self.loss == "hinge" else 2)
         # With several outputs, a row's lead of 0 over its own class has a loss of 1.
-        return np.asarray(terms.sum(axis=1) - (lead.shape[1] > 1))
+        return np.asarray(terms.sum(axis=1) - 1 if lead.shape[1] > 1 else terms[:, 0])
 
     def _remedy(self) -> str:
         if not np.all(self.alpha):

@@ -7,16 +7,18 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
+from wingspan.errors import OptionError
 from wingspan.graph import Graph
 from wingspan.linear._base import NEVER, renumber
-from wingspan.linear._losses import Task
+from wingspan.linear._losses import Classification
 from wingspan.linear._types import Floats, Ints
 
 STRATEGIES = ("joint", "ovr", "ovo")
+_MOST_PAIRED = 500  # One versus one needs a model for each pair of at most this many classes.
 
 
 @dataclass(frozen=True)
-class Part:
+class Subproblem:
     """One of the problems that a strategy solves."""
 
     codes: Ints  # Each class's label in it; -1 for a class that it leaves out.
@@ -26,11 +28,13 @@ class Part:
     def solvable(self) -> bool:
         return bool(self.present.sum() >= 2)
 
-    def task(self, whole: Task, rows: Ints | None = None) -> Task:
+    def task(self, whole: Classification, rows: Ints | None = None) -> Classification:
         """The problem on `rows`, less those of the classes that it leaves out or has never met."""
         if rows is None and self.present.all() and len(self.present) == whole.n_classes:
             return whole
-        codes = np.where(self.present[self.codes] & (self.codes >= 0), self.codes, -1)
+        codes = np.where(self.present[self.codes] & (self.codes >= 0), self.codes, -1).astype(
+            np.intp
+        )
         used = codes >= 0
         codes[used] = renumber(codes[used], self.present)
         same = np.array_equal(codes, np.arange(len(codes)))
@@ -38,7 +42,7 @@ class Part:
         task = replace(whole, labels=labels, n_classes=int(self.present.sum()))
         if rows is None and used.all():
             return task
-        weight = whole.weight if used.all() else whole.weight * used[whole.labels]
+        weight = whole.weight if used.all() else np.where(used[whole.labels], whole.weight, 0.0)
         repeats = 1 if rows is None else np.bincount(rows, minlength=len(weight))
         task = replace(task, weight=weight * repeats)
         kept = np.flatnonzero(task.weight)
@@ -50,7 +54,7 @@ class Part:
         if self.present.all():
             return params
         if len(self.present) == 2:
-            params[-1] = NEVER * (int(self.present[1]) - int(self.present[0]))
+            params[-1] = NEVER if self.present[1] else -NEVER if self.present[0] else 0.0
             return params
         full = np.zeros((len(params), len(self.present)))
         full[:, self.present] = params * [-0.5, 0.5] if params.shape[1] == 1 else params
@@ -58,18 +62,27 @@ class Part:
         return full
 
 
-def parts(strategy: str, present: NDArray[np.bool_]) -> Iterator[Part]:
+def count_outputs(strategy: str, classes: int) -> int:
+    if strategy != "ovo":
+        return 1 if classes == 2 else classes
+    if classes > _MOST_PAIRED:
+        raise OptionError(f"{classes:,} classes are too many for multi_class='ovo': use 'ovr'.")
+    return classes * (classes - 1) // 2
+
+
+def parts(strategy: str, present: NDArray[np.bool_]) -> Iterator[Subproblem]:
     """The problems, in the order of the rows of `coef_`, given the classes that have weight."""
     classes = np.arange(len(present))
     if strategy == "joint" or len(classes) == 2:
-        yield Part(classes, present)
+        yield Subproblem(classes, present)
     elif strategy == "ovr":
         for k in classes:
-            yield Part((classes == k).astype(np.intp), np.array([True, present[k]]))
+            yield Subproblem((classes == k).astype(np.int8), np.array([True, present[k]]))
     else:
         for first, second in combinations(classes, 2):
-            codes = (classes == first) + 2 * (classes == second) - 1
-            yield Part(codes, present[[first, second]])
+            codes = np.full(len(classes), -1, np.int8)
+            codes[[first, second]] = 0, 1
+            yield Subproblem(codes, present[[first, second]])
 
 
 def contests(n_classes: int) -> tuple[Ints, Floats]:

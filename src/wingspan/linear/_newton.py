@@ -1,59 +1,86 @@
-"""The default solver for smooth losses: L-BFGS on top of an occasionally rebuilt Hessian.
+"""The default solver for smooth losses: L-BFGS, preconditioned by an occasionally rebuilt Hessian.
+
+With gradient `g` and an approximate Hessian `H`, each step goes along `-H⁻¹g`, and backtracks until
+the Armijo condition holds. Half of `gᵀH⁻¹g`, the squared Newton decrement, estimates the gap: how
+far the objective is above its minimum. The solver stops when that is a fraction `tol` of it.
 
 A cheap Hessian is rebuilt at nearly every step, and this is then Newton's method (IRLS). Where it
-is dear, secant pairs correct an old one until the passes lost would have paid for a new one.
+is costly, secant pairs correct an old one until the passes lost would have paid for a new one.
+See Nocedal and Wright, "Numerical Optimization" (2006), sections 3.1 and 7.2, and Boyd and
+Vandenberghe, "Convex Optimization" (2004), section 9.5.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from sklearn.utils import assert_all_finite
 
 from wingspan.linear import _kernels
 from wingspan.linear._design import DenseDesign
+from wingspan.linear._hessians import COST_A_SECOND
 from wingspan.linear._losses import Loss, Point, make_loss
 from wingspan.linear._passes import SQUARED_HINGE
-from wingspan.linear._preconditioners import Full, best_within
+from wingspan.linear._preconditioners import Full, Preconditioner, best_within
 from wingspan.linear._sampling import sample_rows
 from wingspan.linear._start import cold_start
 from wingspan.linear._types import Floats
+from wingspan.pacing import checkpoint, interruptible, seconds_left
 
-_NEGLIGIBLE_COST = 1e6  # About the interpreter's own overhead in one iteration.
-_HISTORY_CELLS = 2**19
-_ROUGH_TOL = 2e-3  # About the error of fitting a sample in place of all rows.
+ARMIJO = 1e-4  # A step must gain this share of what its slope promised.
+SEPARATED = 1e-13  # Without a penalty, a mean loss below this means that there is no minimum.
+STEADY = 1.3  # A row whose curvature fell by a larger factor in one step has not settled.
+
+_NEGLIGIBLE_COST = 1e6  # The interpreter's own overhead in one iteration is about this.
+_HISTORY_CELLS = 2**19  # The secant pairs may always take this many numbers.
+_ROUGH_TOL = 2e-3  # Fitting a sample in place of all rows errs by about this.
 _ROUGH_EFFORT = 0.3  # Far from the minimum a Hessian is soon outdated, so a rough one serves.
 _WARM_EFFORT = 2.0  # Near it, a good one saves passes over very many rows.
+# These are gaps, as fractions of the objective, from far from the minimum to close to it.
+_VERY_FAR, _FAR, _NEAR, _VERY_NEAR = 0.1, 0.01, 1e-3, 1e-4
+# A step that leaves this share of the last gap is slow, for a free Hessian and for a costly one.
+_SLOW_IF_FREE, _SLOW = 0.01, 0.05
 
 
-@dataclass(frozen=True)
+@dataclass
 class Solution:
+    """A solver keeps its best answer here as it goes, so that it can be interrupted."""
+
     params: Floats
-    n_iter: int
-    converged: bool
-    history: tuple[float, ...] = ()  # The objective at the start, and after each iteration.
+    history: list[float] = field(default_factory=list)  # The objective after each iteration.
+    converged: bool = False
+    is_interrupted: bool = True  # A solver clears this when it ends of its own accord.
+
+    @property
+    def n_iter(self) -> int:
+        return max(1, len(self.history) - 1)
+
+    def advance(self, params: Floats, value: float) -> None:
+        self.params = params
+        self.history.append(value)
+
+    def finish(self, converged: object) -> None:
+        self.converged, self.is_interrupted = bool(converged), False
 
 
 class _InverseHessian:
     """A preconditioner, and the secant pairs gathered since it was built."""
 
-    def __init__(self, loss: Loss, point: Point, alpha: float, effort: float) -> None:
+    def __init__(self, loss: Loss, point: Point) -> None:
         # Beyond a few, the pairs should take much less room and time than the data does.
         cells = max(_HISTORY_CELLS, loss.design.n_rows * loss.design.row_cost / 8)
         memory = min(max(int(cells / (3 * point.params.size)), 5), 20)
-        self._pairs, self._bends = np.empty((memory, 3, point.params.size)), np.empty((memory, 2))
-        self._loss = loss
-        self._build(point, alpha, 0, effort)
+        self._pairs = np.empty((memory, 3, point.params.size))
+        self._loss, self._curvatures = loss, np.empty((memory, 2))
+        self.point = point  # The latest point that the solver has accepted.
 
-    def rebuild(self, point: Point, alpha: float, n_iter: int, effort: float) -> None:
-        del self.base  # The old factors may be as large as the data.
-        self._build(point, alpha, n_iter, effort)
-
-    def _build(self, point: Point, alpha: float, n_iter: int, effort: float) -> None:
-        loss = self._loss
+    def rebuild(self, alpha: float, n_iter: int, effort: float) -> None:
+        loss, point = self._loss, self.point
+        vars(self).pop("base", None)  # The old factors may be as large as the data.
         budget = max(100, 3 * n_iter) * loss.pass_cost + 10 * _NEGLIGIBLE_COST
+        budget = min(budget, max(seconds_left(), 1) * COST_A_SECOND / 2)
         kind = best_within(loss, budget) if point.hessian is None else Full
-        self.base = kind(loss, point, alpha, effort)
+        self.base: Preconditioner = kind(loss, point, alpha, effort)
         self.price = kind.cost(loss) / loss.pass_cost  # In passes over the data.
         self.free = kind is Full and kind.cost(loss) < _NEGLIGIBLE_COST
         self.age = 0
@@ -63,13 +90,13 @@ class _InverseHessian:
     def _restart(self, point: Point) -> None:
         self._count, self._gain, self._solved = 0, 1.0, self.base.solve(point.gradient)
 
-    def carry(self, point: Point, alpha: float) -> None:
+    def carry(self, alpha: float) -> None:
         """Adapt to another penalty, if possible with no pass over the data."""
         if not self.free and isinstance(self.base, Full) and self.base.set_penalty(alpha):
-            self._restart(point)
+            self._restart(self.point)
             self.age = 1
         else:
-            self.rebuild(point, alpha, 0, 1.0)
+            self.rebuild(alpha, 0, 1.0)
 
     def learn(self, old: Point, new: Point) -> None:
         self.age += 1
@@ -77,21 +104,23 @@ class _InverseHessian:
         # The preconditioner is linear, so one solve for each gradient serves its changes too.
         before, self._solved = self._solved, self.base.solve(new.gradient)
         solved = self._solved - before
-        bend, spread = float(np.vdot(step, change)), float(np.vdot(change, solved))
-        if bend > 0 and spread > 0:
+        curvature, spread = float(np.vdot(step, change)), float(np.vdot(change, solved))
+        if curvature > 0 and spread > 0:
             slot = self._count % len(self._pairs)
             for place, vector in zip(self._pairs[slot], (step, change, solved), strict=True):
                 place[:] = vector.ravel()
-            self._bends[slot, 0] = bend
+            self._curvatures[slot, 0] = curvature
             self._count += 1
-            self._gain = 1.0 if self.base.exact else bend / spread
+            self._gain = 1.0 if self.base.exact else curvature / spread
 
     def direction(self, gradient: Floats) -> Floats:
         """The step for the gradient of the latest point."""
         memory = len(self._pairs)
         order = np.arange(max(0, self._count - memory), self._count) % memory
         step = -self._solved.ravel()
-        _kernels.two_loops(self._pairs, self._bends, order, self._gain, -gradient.ravel(), step)
+        _kernels.two_loops(
+            self._pairs, self._curvatures, order, self._gain, -gradient.ravel(), step
+        )
         return step.reshape(gradient.shape)
 
     def slack(self, point: Point) -> float:
@@ -115,67 +144,67 @@ def minimise(
     start = _warm_start(loss, previous) if start is None else start
     point = cold_start(loss, previous) if start is None else loss.evaluate(start, previous)
     require_finite(loss, point)
-    model = _InverseHessian(loss, point, previous, _ROUGH_EFFORT if start is None else _WARM_EFFORT)
-    for alpha in alphas:
-        if alpha != previous:
-            point, previous = point.penalised(alpha - previous), alpha
-            model.carry(point, alpha)
-        solution, point = _descend(loss, point, model, alpha, tol, max_iter)
+    model = _InverseHessian(loss, point)
+    for i, alpha in enumerate(alphas):
+        model.point, previous = model.point.penalised(alpha - previous), alpha
+        solution = Solution(model.point.params, [model.point.value])
+        with interruptible():
+            checkpoint()
+            if i:
+                model.carry(alpha)
+            else:
+                model.rebuild(alpha, 0, _ROUGH_EFFORT if start is None else _WARM_EFFORT)
+            solution.finish(_descend(loss, model, solution, alpha, tol, max_iter))
         yield solution
 
 
 def _descend(
-    loss: Loss, point: Point, model: _InverseHessian, alpha: float, tol: float, max_iter: int
-) -> tuple[Solution, Point]:
-    values = [point.value]
-    effort, previous, last = 1, np.inf, None
-
-    def finish(params: Floats, converged: bool) -> tuple[Solution, Point]:
-        return Solution(params, max(1, len(values) - 1), converged, tuple(values)), point
-
-    # Without a penalty, a loss this low means separable classes and no minimum to find.
-    floor = 1e-13 * loss.weight.sum() if alpha == 0 else 0.0
-    while len(values) <= max_iter and point.value > floor:
+    loss: Loss, model: _InverseHessian, solution: Solution, alpha: float, tol: float, max_iter: int
+) -> bool:
+    """Improve `solution` at one penalty, and return whether it converged."""
+    values, effort, previous, last = solution.history, 1, np.inf, None
+    floor = SEPARATED * loss.weight.sum() if alpha == 0 else 0.0
+    while len(values) <= max_iter and (point := model.point).value > floor:
+        checkpoint()
         direction = model.direction(point.gradient)
         gap = -float(np.vdot(direction, point.gradient)) / 2
         allowed = tol * point.value
         if gap <= allowed and gap * model.slack(point) <= allowed and _steady(last, point, tol):
             if model.base.exact:  # One more Newton step costs nothing and adds digits.
-                return finish(point.params + direction, True)
-            if _settled(values, allowed):
-                return finish(point.params, True)
+                solution.params = point.params + direction
+            if model.base.exact or _settled(values, allowed):
+                return True
         if _worth_rebuilding(model, gap, previous, point.value):
-            share = _ROUGH_EFFORT if gap > 0.01 * point.value or tol >= _ROUGH_TOL else 1.0
-            model.rebuild(point, alpha, len(values), effort * share)
+            share = _ROUGH_EFFORT if gap > _FAR * point.value or tol >= _ROUGH_TOL else 1.0
+            model.rebuild(alpha, len(values), effort * share)
             continue
         found, length = line_search(loss, point, alpha, direction, 2 * gap)
         if found is None:
             if model.age == 0 and effort > loss.design.n_rows:
-                return finish(point.params, abs(gap) <= allowed)  # Rounding hides any decrease.
+                return abs(gap) <= allowed  # Rounding hides any decrease.
             effort = loss.design.n_rows + 1
-            model.rebuild(point, alpha, len(values), effort)
+            model.rebuild(alpha, len(values), effort)
             continue
-        if model.age == 0 and length < 0.5 and gap < 0.1 * point.value:
+        if model.age == 0 and length < 0.5 and gap < _VERY_FAR * point.value:
             effort *= 2  # A new Hessian that misleads this near the minimum had too few rows.
-        is_outdated = model.free and gap > 1e-3 * point.value
-        if is_outdated or found.hessian is not None:
-            model.rebuild(found, alpha, len(values), effort)
+        model.point, last, previous = found, point.curvature, gap
+        solution.advance(found.params, found.value)
+        if (model.free and gap > _NEAR * point.value) or found.hessian is not None:
+            model.rebuild(alpha, len(values) - 1, effort)
         else:
             model.learn(point, found)
-        last, point, previous = point.curvature, found, gap
-        values.append(point.value)
     # Unlike the others, the squared hinge can reach zero.
-    return finish(point.params, point.value <= floor and loss.kind == SQUARED_HINGE)
+    return model.point.value <= floor and loss.kind == SQUARED_HINGE
 
 
 def _worth_rebuilding(model: _InverseHessian, gap: float, previous: float, value: float) -> bool:
     if model.age == 0:
         return False
     if model.free:
-        return gap > 0.01 * previous or gap > 1e-4 * value
+        return gap > _SLOW_IF_FREE * previous or gap > _VERY_NEAR * value
     # Far from the minimum the curvature changes quickly, so a Hessian goes stale sooner.
-    patience = model.price / (6 if gap > 1e-3 * value else 2)
-    return gap > 0.05 * previous and model.age >= (patience if model.base.exact else patience + 8)
+    patience = model.price / (6 if gap > _NEAR * value else 2)
+    return gap > _SLOW * previous and model.age >= (patience if model.base.exact else patience + 8)
 
 
 def _steady(last: Floats | None, point: Point, tol: float) -> bool:
@@ -186,7 +215,7 @@ def _steady(last: Floats | None, point: Point, tol: float) -> bool:
     """
     if tol >= _ROUGH_TOL:
         return True
-    return last is not None and _kernels.largest_ratio(last, point.curvature) < 1.3
+    return last is not None and _kernels.largest_ratio(last, point.curvature) < STEADY
 
 
 def _settled(values: list[float], allowed: float) -> bool:
@@ -203,7 +232,7 @@ def line_search(
     while length * slope > 1e-15 * point.value and length > 1e-30:
         trial = loss.evaluate(point.params + length * direction, alpha)
         rise = trial.value - point.value
-        if rise <= -1e-4 * length * slope:
+        if rise <= -ARMIJO * length * slope:
             return trial, length
         parabola = length * slope / (2 * (rise + length * slope)) if np.isfinite(rise) else 0.0
         length *= min(max(parabola, 0.1), 0.5)

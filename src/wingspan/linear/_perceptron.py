@@ -1,22 +1,34 @@
-"""Rosenblatt's perceptron."""
+"""The perceptron of Rosenblatt (1958).
+
+The pocket is from Gallant, "Perceptron-based learning algorithms" (1990), and averaging from Freund
+and Schapire, "Large margin classification using the perceptron algorithm" (1999).
+"""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import assert_all_finite, check_random_state
 
 from wingspan.linear import _sweeps
 from wingspan.linear._base import check_choice, check_count
 from wingspan.linear._classifier import LinearClassifier
-from wingspan.linear._design import frozen
-from wingspan.linear._losses import Task, leads
+from wingspan.linear._design import blocks, dense, frozen
+from wingspan.linear._losses import Classification, leads
 from wingspan.linear._newton import Solution
-from wingspan.linear._types import Floats, Ints
+from wingspan.linear._types import ClassWeight, CrossValidation, Floats, Ints, Seed
+from wingspan.pacing import interruptible
+
+_PARALLEL = 1 - 1e-14  # Vectors whose squared cosine is above this differ only by rounding.
 
 
+@dataclass(eq=False, repr=False)
 class Perceptron(LinearClassifier):
     """Add each misclassified row to its class's coefficients, until a pass makes no mistake.
+
+    Coefficients that were changed only once would be a copy of that row. Training then starts
+    again, from the classes' means in place of zero.
 
     Parameters
     ----------
@@ -28,7 +40,7 @@ class Perceptron(LinearClassifier):
     n_iter_no_change : Give up after this many passes without a new low in mistakes. With `None`,
         separable classes are always separated, given enough passes.
     shuffle, random_state : Whether each pass takes the rows in a new order, and its seed.
-    class_weight, probability, cv, n_jobs : As in `MarginClassifier`.
+    class_weight, probability, cv, n_jobs, max_seconds : As in `MarginClassifier`.
 
     Attributes
     ----------
@@ -40,30 +52,17 @@ class Perceptron(LinearClassifier):
     True
     """
 
-    def __init__(
-        self,
-        *,
-        keep: str = "pocket",
-        multi_class: str = "ovr",
-        max_iter: int = 1000,
-        n_iter_no_change: int | None = None,
-        shuffle: bool = True,
-        class_weight: Any = None,
-        probability: bool = False,
-        cv: Any = 5,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.keep = keep
-        self.multi_class = multi_class
-        self.max_iter = max_iter
-        self.n_iter_no_change = n_iter_no_change
-        self.shuffle = shuffle
-        self.class_weight = class_weight
-        self.probability = probability
-        self.cv = cv
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    _: KW_ONLY
+    keep: str = "pocket"
+    multi_class: str = "ovr"
+    max_iter: int = 1000
+    n_iter_no_change: int | None = None
+    shuffle: bool = True
+    class_weight: ClassWeight = None
+    probability: bool = False
+    cv: CrossValidation = 5
+    random_state: Seed = 0
+    n_jobs: int | None = None
 
     def _check_options(self) -> Floats:
         check_choice("keep", self.keep, ("average", "pocket", "last"))
@@ -73,40 +72,76 @@ class Perceptron(LinearClassifier):
             check_count("n_iter_no_change", self.n_iter_no_change)
         return np.zeros(1)
 
-    def _solve(self, task: Task, alphas: Sequence[float]) -> Iterator[Solution]:
-        design, generator = task.design, check_random_state(self.random_state)
-        assert_all_finite(design.x, input_name="X")
-        order, known = np.flatnonzero(task.weight), (frozen(task.labels), frozen(task.weight))
-        params = np.zeros((task.outputs, design.n_features + 1))
-        lag = np.zeros_like(params if self.keep == "average" else params[:0])
-        pocket, fewest = params, np.inf
-        mistakes: list[int] = []
-        for passes in range(self.max_iter):
-            if self.shuffle:
-                generator.shuffle(order)
-            seen = passes * len(order)
-            mistakes.append(_sweeps.perceptron(design.by_row, order, *known, params, lag, seen))
-            if self.keep == "pocket":
-                scores = design.scores_at(slice(0, design.n_rows), params.T)
-                if (errors := float(task.weight @ self._loss(scores, task.labels))) < fewest:
-                    pocket, fewest = params.copy(), errors
-            if not mistakes[-1] or self._stalled(mistakes):
-                break
-        if mistakes[-1]:
-            params = params - lag / (seen + len(order)) if self.keep == "average" else pocket
-        yield Solution(params.T, len(mistakes), not mistakes[-1], tuple(mistakes))
+    def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
+        assert_all_finite(task.design.x, input_name="X")
+        solution = self._train(task, np.zeros((task.outputs, task.design.n_features + 1)))
+        if _copies_a_row(task, solution.params):
+            solution = self._train(task, _nearest_mean(task))
+        yield solution
 
-    def _stalled(self, mistakes: list[int]) -> bool:
-        patience = self.n_iter_no_change
-        return patience is not None and len(mistakes) - 1 - int(np.argmin(mistakes)) >= patience
+    def _train(self, task: Classification, params: Floats) -> Solution:
+        design, generator = task.design, check_random_state(self.random_state)
+        order, known = np.flatnonzero(task.weight), (frozen(task.labels), frozen(task.weight))
+        lag = np.zeros_like(params if self.keep == "average" else params[:0])
+        solution, fewest, seen = Solution(params.T), np.inf, 0
+        with interruptible():
+            while len(solution.history) < self.max_iter and not self._is_done(solution.history):
+                if self.shuffle:
+                    generator.shuffle(order)
+                mistakes = 0
+                for run in design.sweeps(len(order), task.outputs):
+                    rows = order[run]
+                    mistakes += _sweeps.perceptron(design.by_row, rows, *known, params, lag, seen)
+                    seen += len(rows)
+                solution.history.append(mistakes)
+                if self.keep == "pocket" and (errors := self._total_loss(task, params.T)) < fewest:
+                    solution.params, fewest = params.T.copy(), errors
+            solution.finish(not solution.history[-1])
+        if solution.converged:
+            solution.params = params.T
+        elif self.keep == "average":
+            solution.params = (params - lag / max(seen, 1)).T
+        return solution
+
+    def _conclude(self, task: Classification, solutions: Sequence[Solution]) -> None:
+        self.n_iter_ = len(self.loss_history_)  # Unlike an objective, mistakes have no start.
+        super()._conclude(task, solutions)
+
+    def _is_done(self, mistakes: list[float]) -> bool:
+        if not mistakes:
+            return False
+        stalled_for = len(mistakes) - 1 - int(np.argmin(mistakes))
+        return not mistakes[-1] or stalled_for >= (self.n_iter_no_change or np.inf)
 
     def _loss(self, scores: Floats, labels: Ints) -> Floats:
         """Whether each row is wrong, or tied."""
         behind = (leads(scores, labels) <= 0).sum(axis=1)
-        return np.asarray(behind > (scores.shape[1] > 1), np.float64)
+        return np.asarray(behind > (1 if scores.shape[1] > 1 else 0), np.float64)
 
     def _remedy(self) -> str:
         return (
             f"The classes may not be linearly separable; the {self.keep} weights were kept. "
             "Raise max_iter, or use MarginClassifier."
         )
+
+
+def _copies_a_row(task: Classification, params: Floats) -> bool:
+    """Whether some output's parameters are a multiple of one row of `[X 1]`."""
+    lengths, squares = np.square(params).sum(axis=0), task.design.row_squares() + 1
+    with interruptible():
+        for run in blocks(0, task.design.n_rows, task.outputs):
+            products = np.square(task.design.scores_at(run, params))
+            if (products > _PARALLEL * np.outer(squares[run], lengths)).any():
+                return True
+    return False
+
+
+def _nearest_mean(task: Classification) -> Floats:
+    """Return the parameters, a row for each output, that choose the class of the nearest mean."""
+    rows = np.arange(task.design.n_rows)
+    shares = sparse.csr_array(
+        (task.weight / task.totals.clip(1e-300)[task.labels], (task.labels, rows))
+    )
+    means = dense(shares @ task.design.x)
+    params = np.column_stack([means, -np.square(means).sum(axis=1) / 2])
+    return np.diff(params, axis=0) if task.outputs == 1 else params

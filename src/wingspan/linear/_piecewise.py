@@ -1,126 +1,131 @@
 """A separate linear model for each region of the input."""
 
-from abc import ABC, abstractmethod
-from typing import Any, Self
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse, special
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from scipy import special
 from sklearn.utils.validation import validate_data
 
 from wingspan.graph import Graph
 from wingspan.linear._base import (
     ACCEPTED,
     NEVER,
-    Estimator,
+    LinearEstimator,
+    ScoringRegressor,
     affine,
     affine_graph,
-    best_candidate,
     check_between,
     check_candidates,
     check_count,
     check_labels,
+    check_size,
     check_weight,
 )
+from wingspan.linear._classifier import ScoringClassifier
 from wingspan.linear._least_squares import LeastSquaresRegressor
 from wingspan.linear._logistic import LogisticClassifier
 from wingspan.linear._regions import Cut, grow, locate, locate_graph
-from wingspan.linear._types import Floats, Ints, Matrix
+from wingspan.linear._threads import Threads, start_threads
+from wingspan.linear._types import (
+    ClassWeight,
+    CrossValidation,
+    Floats,
+    Fold,
+    Input,
+    Ints,
+    Matrix,
+    RowValues,
+)
+from wingspan.pacing import time_share
+
+Targets = NDArray[np.number[Any]]
 
 
-class _PiecewiseModel(Estimator, ABC):
-    """Targets are a table: values, or a 1 in the column of each row's class."""
+@dataclass(eq=False, repr=False)
+class _PiecewiseModel(LinearEstimator):
+    """Here `y` holds a column for each target, or each row's position among the classes."""
 
-    def __init__(
-        self,
-        n_regions: int = 4,
-        *,
-        alpha: ArrayLike = 1.0,
-        min_rows: float = 20,
-        cv: Any = 5,
-        n_jobs: int | None = None,
+    n_regions: int = 4
+    _: KW_ONLY
+    alpha: ArrayLike = 1.0
+    min_rows: float = 20
+    cv: CrossValidation = 5
+    n_jobs: int | None = None
+
+    @abstractmethod
+    def _solve(self, x: Matrix, y: Targets, weight: Floats, alpha: float) -> tuple[Floats, Floats]:
+        """Return one region's coefficients, (outputs, features), and intercepts."""
+
+    @abstractmethod
+    def _residuals(self, scores: Floats, y: Targets) -> Floats: ...
+
+    @abstractmethod
+    def _loss(self, scores: Floats, y: Targets) -> Floats: ...
+
+    def _fit_regions(
+        self, x: Matrix, y: Targets, outputs: int, weight: Floats, groups: RowValues
     ) -> None:
-        self.n_regions = n_regions
-        self.alpha = alpha
-        self.min_rows = min_rows
-        self.cv = cv
-        self.n_jobs = n_jobs
-
-    @abstractmethod
-    def _solve(self, x: Matrix, y: Floats, weight: Floats, alpha: float) -> tuple[Floats, Floats]:
-        """One region's coefficients, (outputs, features), and intercepts."""
-
-    @abstractmethod
-    def _answers(self, scores: Floats) -> Floats: ...
-
-    @abstractmethod
-    def _loss(self, answers: Floats, y: Floats) -> Floats: ...
-
-    def _fit(
-        self, x: Matrix, y: Floats, strata: Any, weight: Floats, groups: ArrayLike | None
-    ) -> Self:
         check_count("n_regions", self.n_regions)
         check_between("min_rows", self.min_rows, 0, np.inf)
+        check_size(x.shape[1] + 1, outputs * min(self.n_regions, len(y)))
         alphas = check_candidates("alpha", self.alpha)
         middle = float(np.median(alphas))  # Regions depend little on the penalty.
-        self.cv_losses_: Floats | None = None
-        if len(alphas) > 1:
-            totals, mass = np.zeros(len(alphas)), 0.0
-            for train, valid in self._folds(x, strata, weight, groups):
-                own = weight * np.bincount(train, minlength=len(weight))
-                cuts = self._grow(x, y, own, middle)
-                for i, alpha in enumerate(alphas):
-                    scores = _scores(x[valid], cuts, *self._solve_all(x, y, own, cuts, alpha))
-                    totals[i] += weight[valid] @ self._loss(self._answers(scores), y[valid])
-                mass += weight[valid].sum()
-            self.cv_losses_ = totals / mass
-        self.alpha_ = best_candidate(alphas, alphas if self.cv_losses_ is None else self.cv_losses_)
-        self.cuts_ = self._grow(x, y, weight, middle)
+
+        def residuals(rows: Ints, judged: Ints, own: Floats) -> Floats:
+            fitted = self._solve(x[rows], y[rows], own[rows], middle)
+            return self._residuals(affine(x[judged], *fitted), y[judged])
+
+        def path(fold: Fold, descending: Floats, _: Threads) -> Iterator[tuple[float, float]]:
+            (train, valid) = fold
+            own = weight * np.bincount(train, minlength=len(weight))
+            cuts = grow(x, own, residuals, outputs, self.n_regions, self.min_rows)
+            for alpha in descending:
+                scores = _scores(x[valid], cuts, *self._solve_all(x, y, own, cuts, alpha))
+                yield float(weight[valid] @ self._loss(scores, y[valid])), weight[valid].sum()
+
+        folds = self._folds(x, y, weight, groups) if len(alphas) > 1 else []
+        with start_threads(self.n_jobs) as threads:
+            self.alpha_ = self._choose(alphas, folds, path, threads)
+        self.cuts_ = grow(x, weight, residuals, outputs, self.n_regions, self.min_rows)
         self.coefs_, self.intercepts_ = self._solve_all(x, y, weight, self.cuts_, self.alpha_)
-        return self
-
-    def _grow(self, x: Matrix, y: Floats, weight: Floats, alpha: float) -> list[Cut]:
-        def residuals(rows: Ints) -> Floats:
-            part = x[rows]
-            scores = affine(part, *self._solve(part, y[rows], weight[rows], alpha))
-            return np.asarray(y[rows] - self._answers(scores))
-
-        return grow(x, weight, residuals, self.n_regions, self.min_rows)
 
     def _solve_all(
-        self, x: Matrix, y: Floats, weight: Floats, cuts: list[Cut], alpha: float
+        self, x: Matrix, y: Targets, weight: Floats, cuts: list[Cut], alpha: float
     ) -> tuple[Floats, Floats]:
-        regions = locate(x, cuts)
-        members = (np.flatnonzero((regions == r) & (weight > 0)) for r in range(len(cuts) + 1))
-        fits = [self._solve(x[rows], y[rows], weight[rows], alpha) for rows in members]
+        regions, fits = locate(x, cuts), []
+        for region in range(len(cuts) + 1):
+            rows = np.flatnonzero((regions == region) & (weight > 0))
+            with time_share(1 / (len(cuts) + 1 - region)):
+                fits.append(self._solve(x[rows], y[rows], weight[rows], alpha))
         return np.stack([coef for coef, _ in fits]), np.stack([offset for _, offset in fits])
 
-    def apply(self, X: Matrix) -> Ints:
+    def apply(self, X: Input) -> Ints:
         """Each row's region."""
         return locate(self._checked(X), self.cuts_)
 
-    def _predict(self, X: Matrix) -> Floats:
-        return self._answers(_scores(self._checked(X), self.cuts_, self.coefs_, self.intercepts_))
+    def _scores(self, x: Matrix) -> Floats:
+        return _scores(x, self.cuts_, self.coefs_, self.intercepts_)
 
-    def _score_graph(self) -> tuple[Graph, str]:
-        graph, x = self._start_graph()
+    def _score_graph(self, graph: Graph, x: str) -> str:
         pairs = zip(self.coefs_, self.intercepts_, strict=True)
         result, *others = (affine_graph(graph, x, *pair) for pair in pairs)
         for taken, other in zip(locate_graph(graph, x, self.cuts_), others, strict=True):
             result = graph.op("Where", taken, other, result)
-        return graph, result
+        return result
 
 
-class PiecewiseRegressor(MultiOutputMixin, RegressorMixin, _PiecewiseModel):
+class PiecewiseRegressor(_PiecewiseModel, ScoringRegressor):
     """Cut the input into boxes, and fit a `LeastSquaresRegressor` in each.
 
     Parameters
     ----------
     n_regions : The most boxes. Each cut goes where it would most reduce the errors.
-    min_rows : The least total weight in a box.
-    alpha, cv, n_jobs : As in `LeastSquaresRegressor`. All boxes have the same penalty.
+    min_rows : The least total weight in a box. It also has at least five rows.
+    alpha, cv, n_jobs, max_seconds : As in `LeastSquaresRegressor`. All boxes have one penalty.
 
     Attributes
     ----------
@@ -133,102 +138,55 @@ class PiecewiseRegressor(MultiOutputMixin, RegressorMixin, _PiecewiseModel):
     array([-1.,  1.])
     """
 
-    def fit(
-        self,
-        X: Matrix,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        x, checked = validate_data(self, X, y, multi_output=True, y_numeric=True, **ACCEPTED)
-        values = np.asarray(checked.toarray() if sparse.issparse(checked) else checked, np.float64)
-        self._single = values.ndim == 1
-        weight = check_weight(sample_weight, len(values))
-        return self._fit(x, values.reshape(len(values), -1), values, weight, groups)
+    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
+        x, targets = self._training_data(X, y)
+        self._fit_regions(x, targets, targets.shape[1], check_weight(weight, len(targets)), groups)
 
-    def predict(self, X: Matrix) -> Floats:
-        answers = self._predict(X)
-        return answers[:, 0] if self._single else answers
-
-    def to_onnx(self) -> onnx.ModelProto:
-        """A float64 graph from `x` (batch, features) to `y` (batch, targets)."""
-        graph, scores = self._score_graph()
-        graph.output("y", scores, np.float64, ["batch", self.coefs_.shape[1]])
-        return graph.model()
-
-    def _solve(self, x: Matrix, y: Floats, weight: Floats, alpha: float) -> tuple[Floats, Floats]:
+    def _solve(self, x: Matrix, y: Targets, weight: Floats, alpha: float) -> tuple[Floats, Floats]:
         model = LeastSquaresRegressor(alpha, n_jobs=self.n_jobs).fit(x, y, weight)
         return model.coef_, model.intercept_
 
-    def _answers(self, scores: Floats) -> Floats:
-        return scores
+    def _residuals(self, scores: Floats, y: Targets) -> Floats:
+        return np.asarray(y - scores)
 
-    def _loss(self, answers: Floats, y: Floats) -> Floats:
-        return np.asarray(np.square(answers - y).mean(axis=1))
+    def _loss(self, scores: Floats, y: Targets) -> Floats:
+        return np.asarray(np.square(y - scores).mean(axis=1))
 
 
-class PiecewiseClassifier(ClassifierMixin, _PiecewiseModel):
+@dataclass(eq=False, repr=False)
+class PiecewiseClassifier(_PiecewiseModel, ScoringClassifier):
     """`PiecewiseRegressor`'s boxes, with a `LogisticClassifier` in each, and its `class_weight`.
 
     A class with no rows in a box gets a small probability there, that of about half a row.
     """
 
-    def __init__(
-        self,
-        n_regions: int = 4,
-        *,
-        alpha: ArrayLike = 1.0,
-        min_rows: float = 20,
-        class_weight: Any = None,
-        cv: Any = 5,
-        n_jobs: int | None = None,
-    ) -> None:
-        super().__init__(n_regions, alpha=alpha, min_rows=min_rows, cv=cv, n_jobs=n_jobs)
-        self.class_weight = class_weight
+    class_weight: ClassWeight = field(default=None, kw_only=True)
 
-    def fit(
-        self,
-        X: Matrix,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> Self:
+    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
         x, y = validate_data(self, X, y, **ACCEPTED)
-        self.classes_, labels, weight = check_labels(y, sample_weight, self.class_weight)
+        self.classes_, labels, weight = check_labels(y, weight, self.class_weight)
         self._present = np.bincount(labels, weight) > 0
-        return self._fit(x, np.eye(len(self.classes_))[labels], labels, weight, groups)
+        self._fit_regions(x, labels, len(self.classes_), weight, groups)
 
-    def predict_proba(self, X: Matrix) -> Floats:
-        return self._predict(X)
-
-    def predict(self, X: Matrix) -> NDArray[Any]:
-        chosen = self._predict(X).argmax(axis=1)
-        return np.asarray(self.classes_[chosen])
-
-    def to_onnx(self) -> onnx.ModelProto:
-        """A float64 graph from `x` (batch, features) to probabilities `y` (batch, classes)."""
-        graph, scores = self._score_graph()
-        proba = graph.op("Softmax", scores, axis=1)
-        graph.output("y", proba, np.float64, ["batch", len(self.classes_)])
-        return graph.model()
-
-    def _solve(self, x: Matrix, y: Floats, weight: Floats, alpha: float) -> tuple[Floats, Floats]:
-        coef = np.zeros((y.shape[1], x.shape[1]))
+    def _solve(self, x: Matrix, y: Targets, weight: Floats, alpha: float) -> tuple[Floats, Floats]:
+        coef, met = np.zeros((len(self.classes_), x.shape[1])), np.unique(y).astype(np.intp)
         # The scores of the classes that were met sum to zero, so the largest is above this.
         intercept = np.where(self._present, -np.log(2 * weight.sum() + 2), -NEVER)
-        met = y.any(axis=0)
         intercept[met] = 0.0
-        if met.sum() > 1:
-            model = LogisticClassifier(alpha, n_jobs=self.n_jobs).fit(x, y.argmax(axis=1), weight)
-            sides = np.array([-0.5, 0.5]) if met.sum() == 2 else np.ones(1)
+        if len(met) > 1:
+            model = LogisticClassifier(alpha, n_jobs=self.n_jobs).fit(x, y, weight)
+            sides = np.array([-0.5, 0.5]) if len(met) == 2 else np.ones(1)
             coef[met], intercept[met] = model.coef_ * sides[:, None], model.intercept_ * sides
         return coef, intercept
 
-    def _answers(self, scores: Floats) -> Floats:
-        return np.asarray(special.softmax(scores, axis=1))
+    def _residuals(self, scores: Floats, y: Targets) -> Floats:
+        return np.asarray(
+            (y[:, None] == np.arange(scores.shape[1])) - special.softmax(scores, axis=1)
+        )
 
-    def _loss(self, answers: Floats, y: Floats) -> Floats:
-        return np.asarray(-np.log((answers * y).sum(axis=1).clip(1e-15)))
+    def _loss(self, scores: Floats, y: Targets) -> Floats:
+        own = special.softmax(scores, axis=1)[np.arange(len(y)), y]
+        return np.asarray(-np.log(own.clip(1e-15)))
 
 
 def _scores(x: Matrix, cuts: list[Cut], coefs: Floats, intercepts: Floats) -> Floats:

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from wingspan.linear._cholesky import Cholesky
-from wingspan.linear._design import DenseDesign, Design, blocks
+from wingspan.linear._design import DenseDesign, DesignMatrix, blocks
 from wingspan.linear._hessians import (
     MAX_CELLS,
     SKETCH_DRAWS,
+    factor_cost,
     gram_cost,
     hessian,
     newton_step,
@@ -62,7 +63,7 @@ class Diagonal(Preconditioner):
                 design.add_squares(rows, curvature, moments[1])
             return moments
 
-        sums, squares = total(loss.workers.split(share, design.n_rows, loss.pass_cost))
+        sums, squares = total(loss.threads.split(share, design.n_rows, loss.pass_cost))
         self._mass = np.maximum(sums[-1], 1e-100)
         self._mean = sums[:-1] / self._mass
         variance = np.maximum(squares[:-1] - sums[:-1] * self._mean, 1e-14 * squares[:-1]) + alpha
@@ -113,7 +114,7 @@ class Blocks(Preconditioner):
                     break
             return result
 
-        factors = loss.workers.map(factor, range(table.shape[1]), self.cost(loss))
+        factors = loss.threads.map(factor, range(table.shape[1]), self.cost(loss))
         self._factors = factors * (loss.outputs // len(factors))
 
     @staticmethod
@@ -126,7 +127,7 @@ class Blocks(Preconditioner):
         too_tall = not isinstance(design, DenseDesign) and design.n_rows * loss.outputs > MAX_CELLS
         if loss.outputs == 1 or loss.outputs * width**2 > MAX_CELLS or too_tall:
             return np.inf
-        each = gram_cost(design, Blocks._size(loss)) + width**3 / 25 + 20 * design.n_rows
+        each = gram_cost(design, Blocks._size(loss)) + factor_cost(width) + 20 * design.n_rows
         return loss.outputs * each
 
     def _solve(self, gradient: Floats) -> Floats:
@@ -184,16 +185,16 @@ class Full(Preconditioner):
         if order**2 > MAX_CELLS:
             return np.inf
         if loss.outputs == 1:
-            return gram_cost(design, size) + order**3 / 25
+            return gram_cost(design, size) + factor_cost(order)
         if Full._is_sketched(loss):
-            return size * SKETCH_DRAWS * design.row_cost**2 / 3 + order**3 / 25
-        return min(design.n_rows, size) * order * (order / 25 + 10) + order**3 / 25
+            return size * SKETCH_DRAWS * design.row_cost**2 / 3 + factor_cost(order)
+        return min(design.n_rows, size) * order * (order / 25 + 10) + factor_cost(order)
 
     def _solve(self, gradient: Floats) -> Floats:
         return newton_step(self._design, self._factor, gradient)
 
 
-def _precisions(design: Design) -> list[DTypeLike]:
+def _precisions(design: DesignMatrix) -> list[DTypeLike]:
     return [np.float32, np.float64] if isinstance(design, DenseDesign) else [np.float64]
 
 

@@ -1,7 +1,9 @@
 """Solvers for `Σ weight · ‖y - score‖² + alpha · ‖coef‖²`, with every weight positive
 unless the rest of the rows outnumber the columns.
 
-Each factorises the data at most once, and then serves any number of penalties.
+Each factorises the data at most once, and then serves any number of penalties. The methods,
+iterative refinement among them, are in Björck, "Numerical Methods for Least Squares Problems"
+(1996).
 """
 
 from collections.abc import Callable
@@ -11,46 +13,59 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils import assert_all_finite
 
-from wingspan.linear._cholesky import Cholesky
-from wingspan.linear._design import Design, SparseDesign
-from wingspan.linear._hessians import MAX_CELLS
+from wingspan.linear._cholesky import Cholesky, can_decompose
+from wingspan.linear._design import DesignMatrix, SparseDesign
+from wingspan.linear._hessians import COST_A_SECOND, MAX_CELLS, factor_cost
 from wingspan.linear._leave_one_out import Spectrum
 from wingspan.linear._ridge_wide import Iterative, Wide
 from wingspan.linear._sums import Sums
-from wingspan.linear._threads import Workers
+from wingspan.linear._threads import Threads
 from wingspan.linear._types import Floats
+from wingspan.pacing import interruptible, seconds_left
 
 _EPS = float(np.finfo(np.float64).eps)
 
 # Eigenvalues of the unit-diagonal Gram matrix. Its solution loses about -log10 of them in digits.
 _ACCURATE = 1e-5
 _REFINABLE = 1e-11
+_INVERTIBLE = 1e-8
+_WEAK_PENALTY = 0.01  # Below this many rows' weight, conjugate gradients need many iterations.
 
 
-def can_factor(design: Design) -> bool:
+def can_factor(design: DesignMatrix) -> bool:
     """Whether a factor is no larger than dense data, or than the limit for sparse data."""
     order = min(design.n_rows, design.n_features)
     return not isinstance(design, SparseDesign) or order**2 <= MAX_CELLS
 
 
-def direct_solver(design: Design, y: Floats, weight: Floats, workers: Workers) -> "Tall | Wide":
+def direct_solver(
+    design: DesignMatrix, y: Floats, weight: Floats, threads: Threads
+) -> "Tall | Wide":
     if design.n_features <= design.n_rows:
-        return Tall(Sums(design, y, weight, workers))
+        return Tall(Sums(design, y, weight, threads))
     assert_all_finite(design.x, input_name="X")
-    return Wide(design, y, weight, workers)
+    return Wide(design, y, weight, threads)
 
 
 def ridge_solver(
-    design: Design, y: Floats, weight: Floats, workers: Workers, penalised: bool
+    design: DesignMatrix, y: Floats, weight: Floats, threads: Threads, alphas: Floats
 ) -> "Tall | Wide | Iterative":
     """Each has `solve(alpha, refine)`. Without `refine`, only the scores need be accurate."""
-    order = min(design.n_rows, design.n_features)
-    # A penalty keeps the iterations few, so they are used as soon as they are likely to be faster.
-    dear = order**3 / 25 > 1e7 + 100 * y.shape[1] * (design.n_rows * design.row_cost)
-    if can_factor(design) and not (isinstance(design, SparseDesign) and penalised and dear):
-        return direct_solver(design, y, weight, workers)
+    order, other = sorted([design.n_rows, design.n_features])
+    is_direct, seconds = can_factor(design), seconds_left()
+    if isinstance(design, SparseDesign):
+        # A penalty keeps the iterations few, so they are used as soon as they are likely faster.
+        iterating = 1e7 + 100 * y.shape[1] * design.n_rows * design.row_cost
+        is_penalised = alphas.min() >= _WEAK_PENALTY * weight.mean()
+        is_direct &= not is_penalised or factor_cost(order) <= iterating
+    elif seconds < np.inf:  # Unlike a factor, iterations give an answer whenever they are stopped.
+        cost = factor_cost(order) * (other / order / 2 + 1)
+        is_direct = order**2 <= MAX_CELLS and cost <= max(seconds, 1) * COST_A_SECOND
+    if is_direct:
+        with interruptible():
+            return direct_solver(design, y, weight, threads)
     assert_all_finite(design.x, input_name="X")
-    return Iterative(design, y, weight, workers)
+    return Iterative(design, y, weight, threads)
 
 
 class Tall:
@@ -67,7 +82,7 @@ class Tall:
         design = self._design
         factor = Cholesky(self._gram + np.diag(design.penalty(alpha)))
         inverse: Callable[[Floats], Floats]
-        if factor.smallest > _REFINABLE:
+        if factor.smallest > _REFINABLE or not can_decompose(design.n_rows, design.n_features):
             standard, inverse = factor.solve(self._right), factor.solve
         else:
             basis, projection = self._whiten_by_svd(alpha)
@@ -75,7 +90,8 @@ class Tall:
         params = design.from_standard(standard)
         params[-1] += self._sums.offset
         if refine and (factor.smallest < _ACCURATE or (alpha == 0 and self._sums.cost < 1e6)):
-            self._refine(params, alpha, inverse)
+            with interruptible():
+                self._refine(params, alpha, inverse)
         return params
 
     def spectrum(self, alphas: Floats) -> Spectrum:
@@ -85,7 +101,7 @@ class Tall:
         """
         base = float(alphas.min())
         factor = Cholesky(self._gram + np.diag(self._design.penalty(base)))
-        if factor.smallest > 1e-8:
+        if factor.smallest > _INVERTIBLE:
             basis = factor.inverse_root()
             projection: Floats = basis.T @ self._right
         else:

@@ -9,32 +9,38 @@ import numpy as np
 from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 
-from wingspan.linear._cholesky import Cholesky
-from wingspan.linear._design import Design, SparseDesign, blocks
+from wingspan.linear._cholesky import Cholesky, can_decompose
+from wingspan.linear._design import DesignMatrix, SparseDesign, blocks
 from wingspan.linear._leave_one_out import Spectrum
-from wingspan.linear._threads import Workers, total
+from wingspan.linear._sums import mean_target
+from wingspan.linear._threads import Threads, total
 from wingspan.linear._types import Floats
+from wingspan.pacing import checkpoint, interruptible, time_share
 
 _EPS = float(np.finfo(np.float64).eps)
+_ACCURATE = 1e-6  # A kernel with a smaller eigenvalue, on a unit diagonal, loses too many digits.
+_WEAK_PENALTY = 1e-7  # A penalty below this share of the kernel's trace does not condition it.
+# Conjugate gradients stop when this share of the targets' squares is left to gain.
+_TOLERANCE, _TOLERANCE_UNPENALISED = 1e-13, 1e-18
 
 
 class Wide:
     """The dual where the penalty conditions it, and otherwise an SVD of a copy of X."""
 
-    def __init__(self, design: Design, y: Floats, weight: Floats, workers: Workers) -> None:
+    def __init__(self, design: DesignMatrix, y: Floats, weight: Floats, threads: Threads) -> None:
         self._design, self._weight, self._root = design, weight, np.sqrt(weight)[:, None]
-        self._offset = np.average(y, axis=0, weights=weight)
+        self._offset = mean_target(y, weight)
         self._y = (y - self._offset) * self._root
         self._mean = design.transposed(weight[:, None])[:-1, 0] / weight.sum()
         if isinstance(design, SparseDesign):
-            kernel = (design.x @ design.x.T).toarray()
+            kernel = design.kernel()
             self._size = float(weight @ kernel.diagonal())  # Rounding is relative to this.
             shared = kernel @ weight / weight.sum()
             kernel -= shared + (shared[:, None] - weight @ shared / weight.sum())
             self._kernel = kernel * self._root * self._root.T
         else:
             cost = design.n_rows**2 * design.n_features
-            self._kernel = total(workers.split(self._share, design.n_features, cost))
+            self._kernel = total(threads.split(self._share, design.n_features, cost))
             self._size = float(self._kernel.trace())
 
     def _share(self, start: int, stop: int) -> Floats:
@@ -70,8 +76,9 @@ class Wide:
         # that is otherwise of full rank serve at any penalty.
         typical = self._size / len(unit)
         factor = Cholesky(self._kernel + typical * unit * unit.T + alpha * np.eye(len(unit)))
-        sound = factor.smallest > 1e-6 and self._kernel.trace() > 0.1 * self._size
-        if not sound and alpha <= 1e-7 * self._size:
+        sound = factor.smallest > _ACCURATE and self._kernel.trace() > 0.1 * self._size
+        is_weak = alpha <= _WEAK_PENALTY * self._size
+        if not sound and is_weak and can_decompose(design.n_rows, design.n_features):
             left, x, basis = self._row_space
             q, r = np.linalg.qr(np.vstack([x, np.sqrt(alpha) * np.eye(len(x))]))
             coef = basis @ linalg.solve_triangular(r, q[: len(x)].T @ (left.T @ self._y))
@@ -102,16 +109,16 @@ class Wide:
 
 
 class Iterative:
-    """Conjugate gradients on all targets at once. Each solve starts from the one before."""
+    """Conjugate gradients (Hestenes and Stiefel, 1952) on all targets, each solve from the last."""
 
-    def __init__(self, design: Design, y: Floats, weight: Floats, workers: Workers) -> None:
-        self._design, self._weight, self._workers = design, weight[:, None], workers
+    def __init__(self, design: DesignMatrix, y: Floats, weight: Floats, threads: Threads) -> None:
+        self._design, self._weight, self._threads = design, weight[:, None], threads
         self._mean = design.transposed(self._weight)[:-1, 0] / weight.sum()
-        self._offset = np.average(y, axis=0, weights=weight)
+        self._offset = mean_target(y, weight)
         self._y = y - self._offset
         self._whole = _dot(self._y * self._weight, self._y)
         # The dual has shorter vectors, but no way to make up for columns of unlike size.
-        squares = np.square(design.x.data)
+        squares = np.square(design.by_row[0][:: 1 if isinstance(design, SparseDesign) else 101])
         typical = np.median(squares[:: 1 + len(squares) // 1000]) if len(squares) else 0.0
         self._dual = design.n_features > design.n_rows and squares.max(initial=0) <= 1e4 * typical
         self._last: Floats | None = None
@@ -136,7 +143,7 @@ class Iterative:
         # The residual's square bounds the objective's gap.
         dual = np.zeros_like(self._y) if self._last is None else self._last
         steps = _conjugate_gradients(apply, self._y * root, dual, 1.0)
-        _run(alpha, (np.all(size <= 1e-13 * self._whole) for size, _ in steps))
+        _run(alpha, (np.all(size <= _TOLERANCE * self._whole) for size, _ in steps))
         self._last = dual
         return coefficients(dual)[:-1]
 
@@ -147,7 +154,7 @@ class Iterative:
         # Scaling speeds it up, but without a penalty it would change which norm is least.
         scale = 1 / (self._spread + alpha) if alpha else 1.0
         steps = _conjugate_gradients(lambda v: self._gram(v) + alpha * v, right, coef, scale)
-        allowed, gains = (1e-13 if alpha else 1e-18) * self._whole, []
+        allowed, gains = (_TOLERANCE if alpha else _TOLERANCE_UNPENALISED) * self._whole, []
 
         def settled(gain: Floats) -> bool:
             """What the last several steps gained estimates what was left before them."""
@@ -174,7 +181,7 @@ class Iterative:
             design.add_transposed(rows, design.scores(rows, params) * self._weight[rows], sums)
             return sums
 
-        sums = total(self._workers.split(share, design.n_rows, design.n_rows * design.row_cost))
+        sums = total(self._threads.split(share, design.n_rows, design.n_rows * design.row_cost))
         return np.asarray(sums[:-1] - self._mean[:, None] * sums[-1])
 
 
@@ -186,22 +193,24 @@ def _conjugate_gradients(
     direction = residual * scale
     size = _dot(residual, direction)
     while True:
-        bent = apply(direction)
-        bend = _dot(direction, bent)
-        length = np.divide(size, bend, out=np.zeros_like(size), where=bend > 0)
+        product = apply(direction)
+        curvature = _dot(direction, product)
+        length = np.divide(size, curvature, out=np.zeros_like(size), where=curvature > 0)
         solution += length * direction
-        residual -= length * bent
+        residual -= length * product
         scaled = residual * scale
         previous, size = size, _dot(residual, scaled)
         yield size, length * previous
+        checkpoint()
         direction *= np.divide(size, previous, out=np.zeros_like(size), where=previous > 0)
         direction += scaled
 
 
 def _run(alpha: float, done: Iterator[object]) -> None:
-    if not any(islice(done, 10_000)):
-        message = f"Least squares had not converged at alpha={alpha:g}. Raise alpha."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    with time_share(1), interruptible():
+        if not any(islice(done, 10_000)):
+            message = f"Least squares had not converged at alpha={alpha:g}. Raise alpha."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
 
 def _dot(a: Floats, b: Floats) -> Floats:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from wingspan.linear import _kernels
-from wingspan.linear._design import Design
+from wingspan.linear._design import DesignMatrix
 from wingspan.linear._types import Floats, Ints
 
 
-def sample_rows(design: Design, importance: Floats, size: float) -> tuple[Ints, Floats]:
+def sample_rows(design: DesignMatrix, importance: Floats, size: float) -> tuple[Ints, Floats]:
     """About `size` ascending rows, and the reciprocal of each one's chance of being taken."""
     total = importance.sum()
     if len(importance) <= 1.5 * size or total == 0:

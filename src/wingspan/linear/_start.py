@@ -14,7 +14,7 @@ _TEMPER = 0.25  # Rows that are confidently wrong have no curvature, and mislead
 
 
 def cold_start(loss: Loss, alpha: float) -> Point:
-    """Softmax starts from the linear discriminant, which spares it the first dear Hessians."""
+    """Softmax starts from the linear discriminant, which spares it the first costly Hessians."""
     design, start = loss.design, loss.start()
     size = max(4096, 4 * design.n_features)
     worthwhile = design.n_rows >= size and gram_cost(design, size) < 20 * loss.pass_cost

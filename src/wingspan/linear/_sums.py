@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from wingspan.linear import _kernels
-from wingspan.linear._design import Design, SparseDesign, blocks, frozen
-from wingspan.linear._threads import Workers, total
+from wingspan.linear._design import DesignMatrix, SparseDesign, blocks, frozen
+from wingspan.linear._threads import Threads, total
 from wingspan.linear._types import Floats
 
 
@@ -15,14 +15,14 @@ class Sums:
 
     def __init__(
         self,
-        design: Design,
+        design: DesignMatrix,
         y: Floats,
         weight: Floats,
-        workers: Workers,
+        threads: Threads,
         offset: Floats | None = None,
     ) -> None:
-        self.design, self._y, self.weight, self._workers = design, y, frozen(weight), workers
-        self.offset = np.average(y, axis=0, weights=weight) if offset is None else offset
+        self.design, self._y, self.weight, self._threads = design, y, frozen(weight), threads
+        self.offset = mean_target(y, weight) if offset is None else offset
         self.n_rows, self._width = design.n_rows, design.n_features + 1
 
     @property
@@ -31,7 +31,7 @@ class Sums:
 
     def moments(self) -> Floats:
         """`[XᵀWX  XᵀWy]` in standard coordinates."""
-        return total(self._workers.split(self._moments, self.n_rows, self.cost))
+        return total(self._threads.split(self._moments, self.n_rows, self.cost))
 
     def triangle(self) -> Floats:
         """R of `[1 X y]`. With the intercept first, the rest of it describes centred data."""
@@ -43,7 +43,7 @@ class Sums:
                 triangle = joined([triangle, np.hstack([x[:, -1:], x[:, :-1], y])], self._width)
             return triangle
 
-        return joined(self._workers.split(share, self.n_rows, self.cost), self._width)
+        return joined(self._threads.split(share, self.n_rows, self.cost), self._width)
 
     def correlations(self, params: Floats) -> Floats:
         """`[X 1]ᵀW` times the residuals, summed in double the precision."""
@@ -57,10 +57,10 @@ class Sums:
     def _moments(self, start: int, stop: int) -> Floats:
         design, width = self.design, self._width
         if isinstance(design, SparseDesign):
-            run = slice(start, stop)
             right = np.zeros((width, self._y.shape[1]))
-            values = (self._y[run] - self.offset) * self.weight[run, None]
-            design.add_transposed(run, np.ascontiguousarray(values), right)
+            for run in blocks(start, stop, right.shape[1]):
+                values = (self._y[run] - self.offset) * self.weight[run, None]
+                design.add_transposed(run, values, right)
             gram = design.gram(np.arange(start, stop), self.weight[run].copy(), np.float64)
             return np.hstack([gram, right])
         sums = np.zeros((width, width + self._y.shape[1]))
@@ -76,9 +76,13 @@ class Sums:
         # One running sum: rounding the shares of threads would undo its precision.
         high, low = np.zeros((2, self._width))
         for run in blocks(0, design.n_rows, self._width, at_least=1024):
-            x, y = frozen(design.dense(run)), frozen(self._y[run, target])
+            x, y = frozen(design.dense(run)), frozen(self._y[run, target].astype(float))
             _kernels.precise_correlation(x, y, self.weight[run], own, high, low)
         return np.asarray(high + low)
+
+
+def mean_target(y: Floats, weight: Floats) -> Floats:
+    return np.asarray(np.einsum("i,ik->k", weight, y) / weight.sum())  # It does not copy y.
 
 
 def joined(triangles: Sequence[Floats], width: int) -> Floats:

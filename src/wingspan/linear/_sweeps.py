@@ -12,11 +12,11 @@ import numpy as np
 from wingspan.linear._compile import fast
 from wingspan.linear._types import Floats, Ints
 
-Rows = tuple[Floats, Ints, Ints]
+CsrRows = tuple[Floats, Ints, Ints]
 
 
 @fast
-def _score(rows: Rows, i: Any, params: Floats, k: Any) -> float:
+def _score(rows: CsrRows, i: Any, params: Floats, k: Any) -> float:
     """Row `i` times output `k`'s coefficients."""
     data, columns, starts = rows
     total, first = 0.0, starts[i]
@@ -30,7 +30,7 @@ def _score(rows: Rows, i: Any, params: Floats, k: Any) -> float:
 
 
 @fast
-def _add(rows: Rows, i: Any, params: Floats, k: Any, amount: Any) -> None:
+def _add(rows: CsrRows, i: Any, params: Floats, k: Any, amount: Any) -> None:
     """Add a multiple of row `i` to output `k`'s coefficients."""
     data, columns, starts = rows
     first = starts[i]
@@ -44,7 +44,7 @@ def _add(rows: Rows, i: Any, params: Floats, k: Any, amount: Any) -> None:
 
 @fast
 def perceptron(
-    rows: Rows, order: Ints, labels: Ints, weight: Floats, params: Floats, lag: Floats, seen: int
+    rows: CsrRows, order: Ints, labels: Ints, weight: Floats, params: Floats, lag: Floats, seen: int
 ) -> int:
     """Apply the rule to each row in `order`, and return the number of mistakes.
 
@@ -78,7 +78,7 @@ def perceptron(
 
 @fast
 def stochastic_descent(
-    rows: Rows,
+    rows: CsrRows,
     order: Ints,
     labels: Ints,
     weight: Floats,
@@ -119,7 +119,7 @@ def stochastic_descent(
 
 @fast
 def hinge_ascent(
-    rows: Rows,
+    rows: CsrRows,
     order: Ints,
     signs: Floats,
     limits: Floats,
@@ -144,10 +144,10 @@ def hinge_ascent(
 
 
 @fast
-def _shrunk(value: Any, slope: Any, bend: Any, threshold: Any) -> float:
+def _shrunk(value: Any, slope: Any, curvature: Any, threshold: Any) -> float:
     """Where a parabola through `value`, plus `threshold` times the absolute value, is least."""
-    target = value * bend - slope
-    return math.copysign(max(abs(target) - threshold, 0.0), target) / bend  # type: ignore[no-any-return]
+    target = value * curvature - slope
+    return math.copysign(max(abs(target) - threshold, 0.0), target) / curvature  # type: ignore[no-any-return]
 
 
 @fast
@@ -170,9 +170,9 @@ def gram_descent(
 
 @fast
 def column_descent(
-    by_column: Rows,
+    by_column: CsrRows,
     cells: Ints,
-    bends: Floats,
+    curvatures: Floats,
     proba: Floats,
     gradient: Floats,
     penalties: Floats,
@@ -181,23 +181,23 @@ def column_descent(
 ) -> float:
     """`gram_descent` from the columns themselves, over the (column, output) pairs in `cells`.
 
-    Row `i` has the Hessian `diag(b) - b pᵀ` in its scores, for `b = bends[:, i]` and
+    Row `i` has the Hessian `diag(b) - b pᵀ` in its scores, for `b = curvatures[:, i]` and
     `p = proba[:, i]`. `moved` holds the change so far in each score, and then their mean under `p`.
     `gradient` lacks the penalties, which are an L1 and an L2 weight for each column.
     """
     data, members, starts = by_column
-    outputs, gain = len(bends), 0.0
+    outputs, gain = len(curvatures), 0.0
     for at in range(len(cells)):
         j, k = cells[at, 0], cells[at, 1]
-        slope, bend = gradient[j, k] + penalties[j, 1] * values[j, k], penalties[j, 1] + 1e-30
+        slope, curvature = gradient[j, k] + penalties[j, 1] * values[j, k], penalties[j, 1] + 1e-30
         for p in range(starts[j], starts[j + 1]):
             i = members[p]
-            slope += data[p] * bends[k, i] * (moved[k, i] - moved[outputs, i])
-            bend += data[p] * data[p] * bends[k, i] * (1.0 - proba[k, i])
-        change = _shrunk(values[j, k], slope, bend, penalties[j, 0]) - values[j, k]
+            slope += data[p] * curvatures[k, i] * (moved[k, i] - moved[outputs, i])
+            curvature += data[p] * data[p] * curvatures[k, i] * (1.0 - proba[k, i])
+        change = _shrunk(values[j, k], slope, curvature, penalties[j, 0]) - values[j, k]
         if change != 0.0:
             values[j, k] += change
-            gain += bend * change * change / 2
+            gain += curvature * change * change / 2
             for p in range(starts[j], starts[j + 1]):
                 i = members[p]
                 moved[k, i] += change * data[p]

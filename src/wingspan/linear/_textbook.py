@@ -7,7 +7,6 @@ descent need standardised columns.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, islice
-from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -17,41 +16,46 @@ from wingspan.linear import _sweeps
 from wingspan.linear._cholesky import Cholesky
 from wingspan.linear._hessians import MAX_CELLS, exact_hessian, newton_step, penalised
 from wingspan.linear._losses import Loss, Point
-from wingspan.linear._newton import Solution, line_search, require_finite
+from wingspan.linear._newton import SEPARATED, Solution, line_search, require_finite
 from wingspan.linear._preconditioners import best_within
+from wingspan.linear._types import Seed
+from wingspan.pacing import checkpoint, interruptible
 
 
 @dataclass(frozen=True)
-class Steps:
+class StepSchedule:
     """The step is `rate / (1 + decay · passes)` times the gradient of the mean objective."""
 
     rate: float | None
     decay: float | None
-    random_state: Any
+    random_state: Seed
 
 
 def minimise(
-    loss: Loss, alpha: float, method: str, steps: Steps, tol: float, max_iter: int
+    loss: Loss, alpha: float, method: str, steps: StepSchedule, tol: float, max_iter: int
 ) -> Solution:
     """Follow a method until the Hessian says that the gap is within `tol`."""
     point = loss.evaluate(loss.start(), alpha)
     require_finite(loss, point)
-    values, next_check = [point.value], 0
-    floor = 1e-13 * loss.weight.sum() if alpha == 0 else 0.0  # Separable classes.
+    solution = Solution(point.params, [point.value])
+    values, next_check = solution.history, 0
+    floor = SEPARATED * loss.weight.sum() if alpha == 0 else 0.0
     points = {"irls": _irls, "gd": _descent, "sgd": _stochastic}[method](loss, point, alpha, steps)
-    for point in islice(points, max_iter):
-        if not np.isfinite(point.value):
-            raise OptionError(f"solver={method!r} diverged. Lower learning_rate.")
-        values.append(point.value)
-        if point.value <= floor:
-            break
-        # Small progress alone proves nothing, but it says when a check is worth its cost.
-        if abs(values[-2] - values[-1]) <= tol * point.value and len(values) >= next_check:
-            if _gap(loss, point, alpha) <= tol * point.value:
+    with interruptible():
+        for point in islice(points, max_iter):
+            if not np.isfinite(point.value):
+                raise OptionError(f"solver={method!r} diverged. Lower learning_rate.")
+            solution.advance(point.params, point.value)
+            checkpoint()
+            if point.value <= floor:
                 break
-            next_check = int(1.2 * len(values))
-    converged = point.value > floor and _gap(loss, point, alpha) <= tol * point.value
-    return Solution(point.params, len(values) - 1, bool(converged), tuple(values))
+            # Small progress alone proves nothing, but it says when a check is worth its cost.
+            if abs(values[-2] - values[-1]) <= tol * point.value and len(values) >= next_check:
+                if _gap(loss, point, alpha) <= tol * point.value:
+                    break
+                next_check = int(1.2 * len(values))
+        solution.finish(point.value > floor and _gap(loss, point, alpha) <= tol * point.value)
+    return solution
 
 
 def _gap(loss: Loss, point: Point, alpha: float) -> float:
@@ -60,7 +64,7 @@ def _gap(loss: Loss, point: Point, alpha: float) -> float:
     return float(np.vdot(point.gradient, model.solve(point.gradient))) * (1 if model.exact else 10)
 
 
-def _irls(loss: Loss, point: Point, alpha: float, steps: Steps) -> Iterator[Point]:
+def _irls(loss: Loss, point: Point, alpha: float, steps: StepSchedule) -> Iterator[Point]:
     """Newton's method on all rows. A step that would raise the objective is shortened."""
     if point.params.size**2 > MAX_CELLS:
         raise OptionError(f"{point.params.size} parameters are too many for IRLS: use 'auto'.")
@@ -73,7 +77,7 @@ def _irls(loss: Loss, point: Point, alpha: float, steps: Steps) -> Iterator[Poin
         yield (point := found)
 
 
-def _descent(loss: Loss, point: Point, alpha: float, steps: Steps) -> Iterator[Point]:
+def _descent(loss: Loss, point: Point, alpha: float, steps: StepSchedule) -> Iterator[Point]:
     """Steepest descent. Unless a rate is given, each step backtracks from twice the last."""
     rate = (steps.rate or 1.0) / loss.weight.sum()
     for passes in count():
@@ -89,7 +93,7 @@ def _descent(loss: Loss, point: Point, alpha: float, steps: Steps) -> Iterator[P
         yield point
 
 
-def _stochastic(loss: Loss, point: Point, alpha: float, steps: Steps) -> Iterator[Point]:
+def _stochastic(loss: Loss, point: Point, alpha: float, steps: StepSchedule) -> Iterator[Point]:
     """One row at a time. Unless a decay is given, the step halves after a pass with no gain."""
     design, generator = loss.design, check_random_state(steps.random_state)
     rows = np.flatnonzero(loss.weight)
@@ -101,10 +105,11 @@ def _stochastic(loss: Loss, point: Point, alpha: float, steps: Steps) -> Iterato
     for passes in count():
         sizes = rate / (1 + (steps.decay or 0.0) * (passes + np.arange(len(rows)) / len(rows)))
         order, scratch = generator.permutation(rows), np.empty(loss.outputs)
-        factor = _sweeps.stochastic_descent(
-            design.by_row, order, loss.labels, weight, params, sizes, share, scratch
-        )
-        params[:, :-1] *= factor
+        for run in design.sweeps(len(rows), loss.outputs):
+            factor = _sweeps.stochastic_descent(
+                design.by_row, order[run], loss.labels, weight, params, sizes[run], share, scratch
+            )
+            params[:, :-1] *= factor
         previous, point = point, loss.evaluate(params.T.copy(), alpha)
         if steps.decay is None and point.value >= previous.value:
             rate /= 2

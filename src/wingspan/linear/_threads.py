@@ -6,8 +6,9 @@ rows keeps them in that core's cache, and BLAS's threads would only compete with
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 
 from wingspan.errors import OptionError
 from wingspan.linear._types import Floats
+from wingspan.pacing import stopped_by
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -60,7 +62,7 @@ class _SerialBlas:
 _SERIAL_BLAS = _SerialBlas()
 
 
-class Workers:
+class Threads:
     """The threads of one fit. `cost` is always a whole job's rough count of multiply-adds."""
 
     def __init__(self, pool: ThreadPoolExecutor, count: int) -> None:
@@ -68,23 +70,26 @@ class Workers:
         self._count = count
 
     def map(self, work: Callable[[T], U], items: Iterable[T], cost: float) -> list[U]:
-        """`work` on each item, in order. It must not itself use the workers."""
+        """`work` on each item, in order. It must not itself use the threads."""
         if self._count == 1 or cost < 2 * _MIN_SHARE:
             return [work(item) for item in items]
-        return list(self._pool.map(work, items))
+        return [each.result() for each in [self._submit(work, item) for item in items]]
 
     def split(self, work: Callable[[int, int], U], n_rows: int, cost: float) -> list[U]:
         """`work(start, stop)` on fixed shares of the rows, so that sums are reproducible."""
         shares = max(1, min(self._count, n_rows, int(cost // _MIN_SHARE)))
         edges = [n_rows * share // shares for share in range(shares + 1)]
-        others = [self._pool.submit(work, edges[i], edges[i + 1]) for i in range(1, shares)]
+        others = [self._submit(work, edges[i], edges[i + 1]) for i in range(1, shares)]
         return [work(0, edges[1]), *(other.result() for other in others)]
 
-    def each(self, work: Callable[[T, "Workers"], U], items: Sequence[T], cost: float) -> list[U]:
+    def each(self, work: Callable[[T, "Threads"], U], items: Sequence[T], cost: float) -> list[U]:
         """`work` on each item, side by side while enough are left to keep every thread busy."""
-        together, alone = len(items) - len(items) % self._count, Workers(self._pool, 1)
+        together, alone = len(items) - len(items) % self._count, Threads(self._pool, 1)
         results = self.map(lambda item: work(item, alone), items[:together], cost)
         return results + [work(item, self) for item in items[together:]]
+
+    def _submit(self, work: Callable[..., U], *arguments: object) -> Future[U]:
+        return self._pool.submit(copy_context().run, work, *arguments)  # With our deadlines.
 
 
 def total(parts: list[Floats]) -> Floats:
@@ -95,11 +100,16 @@ def total(parts: list[Floats]) -> Floats:
 
 
 @contextmanager
-def start_workers(n_jobs: int | None) -> Iterator[Workers]:
+def start_threads(n_jobs: int | None) -> Iterator[Threads]:
     """`None` and -1 mean every core, -2 all but one, and so on."""
     given: object = n_jobs
     if given is not None and (not isinstance(given, Integral) or n_jobs == 0):
         raise OptionError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
     count = n_jobs if n_jobs and n_jobs > 0 else max(1, _cores() + 1 + (n_jobs or -1))
-    with _SERIAL_BLAS, ThreadPoolExecutor(count, thread_name_prefix="wingspan") as pool:
-        yield Workers(pool, count)
+    pool, ended = ThreadPoolExecutor(count, thread_name_prefix="wingspan"), threading.Event()
+    with _SERIAL_BLAS, stopped_by(ended):
+        try:
+            yield Threads(pool, count)
+        finally:  # After Ctrl-C, the other threads must not finish their work first.
+            ended.set()
+            pool.shutdown(cancel_futures=True)

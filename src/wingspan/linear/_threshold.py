@@ -1,7 +1,8 @@
 """The best cut on one feature."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +14,14 @@ from wingspan.errors import OptionError
 from wingspan.graph import Graph
 from wingspan.linear._base import ACCEPTED, NEVER, check_labels
 from wingspan.linear._classifier import ScoringClassifier
-from wingspan.linear._types import Floats, Ints, Matrix
+from wingspan.linear._design import cut_between, dense
+from wingspan.linear._types import ClassWeight, Floats, Input, Ints, Matrix, RowValues
+from wingspan.pacing import is_out_of_time
+
+_MAX_CELLS = 2**22  # Where cuts times classes are more, only evenly spaced cuts are tried.
 
 
+@dataclass(eq=False, repr=False)
 class ThresholdClassifier(ScoringClassifier):
     """Cut one feature where the fewest rows are misclassified. Each side takes its majority.
 
@@ -23,6 +29,7 @@ class ThresholdClassifier(ScoringClassifier):
     ----------
     feature : The column to cut, by position from 0 or by name. By default, the best one.
     class_weight : "balanced", or a factor for each class's rows.
+    max_seconds : No more columns are tried after about this long.
 
     Attributes
     ----------
@@ -36,22 +43,22 @@ class ThresholdClassifier(ScoringClassifier):
     (1, 4.0)
     """
 
-    def __init__(self, feature: int | str | None = None, *, class_weight: Any = None) -> None:
-        self.feature = feature
-        self.class_weight = class_weight
+    feature: int | str | None = None
+    _: KW_ONLY
+    class_weight: ClassWeight = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True  # Two sides cannot name three classes.
         return tags
 
-    def fit(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
         x, y = validate_data(self, X, y, **ACCEPTED)
-        self.classes_, labels, weight = check_labels(y, sample_weight, self.class_weight)
+        self.classes_, labels, weight = check_labels(y, weight, self.class_weight)
         totals, features = np.bincount(labels, weight), self._features()
         best: tuple[float, float] = (np.inf, np.inf)
         self.feature_, self.threshold_, below = features[0], np.inf, totals
-        for j, levels, table in _tables(x, features, labels, weight):
+        for j, cuts, table in _tables(x, features, labels, weight):
             lower = np.cumsum(table, axis=0)[:-1]
             sides = np.stack([lower, (totals - lower).clip(0)]) / totals.sum()
             # Rounding keeps the order in which weights were added from breaking ties.
@@ -63,14 +70,11 @@ class ThresholdClassifier(ScoringClassifier):
             impurity = -(np.square(sides[:, tied]).sum(axis=2) / masses).sum(axis=0).round(12)
             if (score := (errors.min(), impurity.min())) < best:
                 at = tied[impurity.argmin()]
-                middle = levels[at] / 2 + levels[at + 1] / 2
-                self.threshold_ = float(middle if middle < levels[at + 1] else levels[at])
-                best, self.feature_, below = score, j, lower[at]
+                best, self.feature_, self.threshold_, below = score, j, float(cuts[at]), lower[at]
         counts = np.stack([below, (totals - below).clip(0)])
         self.error_ = float(1 - counts.max(axis=1).sum() / totals.sum())
-        counts += (totals > 0) * min(1.0, totals.sum() / 20) / len(totals)
+        counts[:, totals > 0] += min(1.0, totals.sum() / 20) / len(totals)
         self.proba_ = counts / counts.sum(axis=1, keepdims=True)
-        return self
 
     def _features(self) -> list[int]:
         positions: list[Any] = list(range(self.n_features_in_))
@@ -88,12 +92,11 @@ class ThresholdClassifier(ScoringClassifier):
         never = np.full(self.proba_.shape, -NEVER)
         return np.asarray(np.log(self.proba_, out=never, where=self.proba_ > 0))
 
-    def _class_scores(self, x: Matrix) -> Floats:
-        column = x[:, [self.feature_]]
-        values = np.asarray(column.toarray() if sparse.issparse(x) else column, np.float64)[:, 0]
+    def _scores(self, x: Matrix) -> Floats:
+        values = dense(x[:, [self.feature_]])[:, 0]
         return np.asarray(self._log_proba()[(values > self.threshold_).astype(np.intp)])
 
-    def _class_score_graph(self, graph: Graph, x: str) -> str:
+    def _score_graph(self, graph: Graph, x: str) -> str:
         column = graph.op("Gather", x, np.array(self.feature_, np.int64), axis=1)
         side = graph.cast(graph.op("Greater", column, self.threshold_), np.int64)
         return graph.op("Gather", self._log_proba(), side, axis=0)
@@ -102,14 +105,16 @@ class ThresholdClassifier(ScoringClassifier):
 def _tables(
     x: Matrix, features: list[int], labels: Ints, weight: Floats
 ) -> Iterator[tuple[int, Floats, Floats]]:
-    """Each column, its distinct values in order, and each class's weight at each of them."""
+    """Yield each column, its possible cuts in order, and each class's weight between them."""
     totals, counted = np.bincount(labels, weight), weight > 0
     n_counted, rows = int(counted.sum()), np.flatnonzero(counted)
-    if sparse.issparse(x):
+    if not isinstance(x, np.ndarray):
         x = sparse.csc_array(x)
         x.sum_duplicates()
     for j in features:
-        if sparse.issparse(x):
+        if j != features[0] and is_out_of_time():
+            return
+        if not isinstance(x, np.ndarray):
             entries = slice(x.indptr[j], x.indptr[j + 1])
             rows, values = x.indices[entries], x.data[entries]
             rows, values = rows[counted[rows]], values[counted[rows]]
@@ -118,10 +123,14 @@ def _tables(
         else:
             values = x[rows, j]
         # Rows that a sparse column does not list share one more entry, of zero.
-        unlisted = np.zeros(int(len(rows) < n_counted))
+        unlisted = np.zeros(1 if len(rows) < n_counted else 0)
         levels, rank = np.unique(np.append(values, unlisted), return_inverse=True)
+        step = 1 + len(levels) * len(totals) // _MAX_CELLS
+        cuts, rank = cut_between(levels[step - 1 : -1 : step], levels[step::step]), rank // step
         cells = rank[: len(rows)] * len(totals) + labels[rows]
-        table = np.bincount(cells, weight[rows], len(levels) * len(totals)).reshape(len(levels), -1)
+        table = np.bincount(cells, weight[rows], (len(cuts) + 1) * len(totals)).reshape(
+            -1, len(totals)
+        )
         if len(unlisted):
             table[rank[-1]] += totals - table.sum(axis=0)
-        yield j, levels, np.asarray(table, np.float64)
+        yield j, cuts, np.asarray(table, np.float64)

@@ -1,19 +1,19 @@
 """Refitting a linear estimator on more rows than memory holds, from sums over chunks of them.
 
 The estimator has been fitted on a sample, which settled its penalty and is where the solver
-starts. The solvers are those of `fit`; only their passes over the rows go through `Rows.total`.
+starts. The solvers are those of `fit`; only their passes go through `ChunkedRows.total`.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar, final
+from typing import NamedTuple, Protocol, TypeVar, final
 
 import numpy as np
 
 from wingspan.linear import _newton
-from wingspan.linear._base import class_factors, class_totals
-from wingspan.linear._design import DenseDesign, Design, as_design
+from wingspan.linear._base import LinearEstimator, class_factors, class_totals
+from wingspan.linear._design import DenseDesign, DesignMatrix, as_design
 from wingspan.linear._gaussian import GaussianClassifier, Scatter
 from wingspan.linear._hessians import MAX_CELLS, hessian
 from wingspan.linear._least_squares import (
@@ -22,18 +22,19 @@ from wingspan.linear._least_squares import (
     class_targets,
 )
 from wingspan.linear._logistic import LogisticClassifier
-from wingspan.linear._losses import Loss, Point, Task, make_loss
+from wingspan.linear._losses import Classification, Loss, Point, make_loss
 from wingspan.linear._ridge import Tall
 from wingspan.linear._sampling import sample_rows
 from wingspan.linear._sums import Sums, joined
-from wingspan.linear._threads import Workers, start_workers
+from wingspan.linear._threads import Threads, start_threads
 from wingspan.linear._types import Floats, Ints, Matrix
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 # Parameters up to which each pass also sums the Hessian, with two classes and with more.
 _BINARY_ORDER, _SOFTMAX_ORDER = 1500, 600
-_HESSIAN_WORK = 100**2  # Multiply-adds a row; a dearer Hessian comes from a share of the rows.
+_HESSIAN_WORK = 100**2  # Multiply-adds a row; a costlier Hessian comes from a share of the rows.
 FIXED = {"l1_ratio": 0, "solver": "auto", "multi_class": "joint", "standard_errors": False}
 
 
@@ -43,7 +44,7 @@ class Chunk(NamedTuple):
     weight: Floats
 
 
-class Rows(Protocol):
+class ChunkedRows(Protocol):
     @property
     def count(self) -> int: ...
 
@@ -51,26 +52,26 @@ class Rows(Protocol):
         """The sum of `statistic` over all chunks. It can be sent to another process."""
 
 
-def can_refit(settings: Mapping[str, Any]) -> bool:
+def can_refit(settings: Mapping[str, object]) -> bool:
     """Whether these settings of an estimator leave an objective that is a plain sum over rows."""
     return all(settings.get(name, value) == value for name, value in FIXED.items())
 
 
-def is_too_wide(estimator: Any) -> bool:
+def is_too_wide(estimator: LinearEstimator) -> bool:
     """Whether a fitted least-squares estimator's Gram matrix is too large to sum."""
     is_squares = isinstance(estimator, LeastSquaresClassifier | LeastSquaresRegressor)
     return is_squares and estimator.n_features_in_**2 > MAX_CELLS
 
 
-def refit(estimator: Any, sample: Chunk, rows: Rows) -> None:
+def refit(estimator: LinearEstimator, sample: Chunk, rows: ChunkedRows) -> None:
     """Move an estimator that was fitted on `sample` to its optimum on `rows`."""
     reader = _Reader(as_design(sample.x).frame, getattr(estimator, "classes_", None))
     if getattr(estimator, "class_weight", None) is not None:
         totals = rows.total(partial(reader, _class_totals, len(estimator.classes_)))
         factors = class_factors(estimator.class_weight, estimator.classes_.tolist(), totals)
         reader = replace(reader, factors=factors)
-    with start_workers(estimator.get_params().get("n_jobs", 1)) as workers:
-        own = reader.read(sample, workers)
+    with start_threads(estimator.get_params().get("n_jobs", 1)) as threads:
+        own = reader.read(sample, threads)
         if isinstance(estimator, GaussianClassifier):
             shape = len(estimator.classes_), estimator.covariance
             estimator._adopt(rows.total(partial(reader, _scatter, shape)))
@@ -80,13 +81,13 @@ def refit(estimator: Any, sample: Chunk, rows: Rows) -> None:
             _refit_squares(estimator, own, reader, rows)
 
 
-class _Part(NamedTuple):
+class _ReadChunk(NamedTuple):
     """A chunk as the solvers take it."""
 
-    design: Design
+    design: DesignMatrix
     y: np.ndarray
     weight: Floats
-    workers: Workers
+    threads: Threads
 
 
 @dataclass(frozen=True)
@@ -95,47 +96,51 @@ class _Reader:
     classes: Ints | None
     factors: Floats | None = None  # Of the classes' weights.
 
-    def read(self, chunk: Chunk, workers: Workers) -> _Part:
+    def read(self, chunk: Chunk, threads: Threads) -> _ReadChunk:
         design, (_, y, weight) = as_design(chunk.x), chunk
         if isinstance(design, DenseDesign):
             design.frame = self.frame
         if self.classes is not None:  # Rows of a class that the sample lacked get no weight.
             y = np.searchsorted(self.classes[:-1], chunk.y)
-            weight = weight * (self.classes[y] == chunk.y)
+            weight = np.where(self.classes[y] == chunk.y, weight, 0.0)
             weight = weight if self.factors is None else weight * self.factors[y]
-        return _Part(design, y, weight, workers)
+        return _ReadChunk(design, y, weight, threads)
 
-    def __call__(self, statistic: Callable[[_Part, Any], T], argument: Any, chunk: Chunk) -> T:
-        with start_workers(1) as workers:  # Chunks run side by side already.
-            return statistic(self.read(chunk, workers), argument)
+    def __call__(self, statistic: Callable[[_ReadChunk, U], T], argument: U, chunk: Chunk) -> T:
+        with start_threads(1) as threads:  # Chunks run side by side already.
+            return statistic(self.read(chunk, threads), argument)
 
 
-def _class_totals(part: _Part, classes: int) -> Floats:
+def _class_totals(part: _ReadChunk, classes: int) -> Floats:
     return class_totals(part.y, part.weight, classes)
 
 
-def _scatter(part: _Part, shape: tuple[int, str]) -> Scatter:
+def _scatter(part: _ReadChunk, shape: tuple[int, str]) -> Scatter:
     return Scatter.of(part.design, part.y, part.weight, *shape)
 
 
-def _set_parameters(estimator: Any, params: Floats) -> None:
+def _set_parameters(estimator: LinearEstimator, params: Floats) -> None:
     estimator.coef_ = params[:-1].T.reshape(estimator.coef_.shape).copy()
     estimator.intercept_ = params[-1].reshape(np.shape(estimator.intercept_)).copy()
 
 
-def _refit_logistic(model: LogisticClassifier, sample: _Part, reader: _Reader, rows: Rows) -> None:
+def _refit_logistic(
+    model: LogisticClassifier, sample: _ReadChunk, reader: _Reader, rows: ChunkedRows
+) -> None:
     start = np.vstack([model.coef_.T, model.intercept_])
     sample = sample._replace(weight=sample.weight * rows.count / len(sample.weight))
     loss = _SummedLoss(_loss(sample, start), reader, rows)
     [solution] = _newton.minimise(loss, [model.alpha_], model.tol, model.max_iter, start)
-    model._adopt(loss.task, solution.params, [solution], [])
+    model._adopt(loss.task, solution.params, [solution])
 
 
-def _loss(part: _Part, params: Floats) -> Loss:
-    return make_loss(Task(part.design, part.y, part.weight, max(2, params.shape[1]), part.workers))
+def _loss(part: _ReadChunk, params: Floats) -> Loss:
+    return make_loss(
+        Classification(part.design, part.y, part.weight, max(2, params.shape[1]), part.threads)
+    )
 
 
-def _derivatives(part: _Part, request: tuple[Floats, float]) -> Floats:
+def _derivatives(part: _ReadChunk, request: tuple[Floats, float]) -> Floats:
     """The loss, its gradient and, from a share of the rows if that is not 0, its Hessian."""
     params, share = request
     loss = _loss(part, params)
@@ -151,41 +156,48 @@ def _derivatives(part: _Part, request: tuple[Floats, float]) -> Floats:
 class _SummedLoss(Loss):
     """The loss of all rows. A sample stands in for them where the Hessian is too large to sum."""
 
-    def __init__(self, sample: Loss, reader: _Reader, rows: Rows) -> None:
+    def __init__(self, sample: Loss, reader: _Reader, rows: ChunkedRows) -> None:
         super().__init__(sample.task, sample.kind)
         self._sample, self._reader, self._rows = sample, reader, rows
         self.pass_cost *= rows.count / self.design.n_rows
         order = (self.design.n_features + 1) * self.outputs
         work = (self.design.row_cost if self.outputs == 1 else order) ** 2
-        self._share = min(1.0, max(_HESSIAN_WORK / work, 500 * order / rows.count))
-        self._share *= order <= (_BINARY_ORDER if self.outputs == 1 else _SOFTMAX_ORDER)
+        share = min(1.0, max(_HESSIAN_WORK / work, 500 * order / rows.count))
+        is_small = order <= (_BINARY_ORDER if self.outputs == 1 else _SOFTMAX_ORDER)
+        self._share = share if is_small else 0.0
 
     def evaluate(self, params: Floats, alpha: float) -> Point:
         sums = self._rows.total(partial(self._reader, _derivatives, (params, self._share)))
         value, gradient, rest = np.split(sums, [1, 1 + params.size])
         matrix = rest.reshape(params.size, -1) if self._share else None
-        bends = self._sample.evaluate(params, 0).curvature if matrix is None else matrix.diagonal()
-        point = Point(params, float(value[0]), gradient.reshape(params.shape), bends.copy(), matrix)
+        curvatures = (
+            self._sample.evaluate(params, 0).curvature if matrix is None else matrix.diagonal()
+        )
+        point = Point(
+            params, float(value[0]), gradient.reshape(params.shape), curvatures.copy(), matrix
+        )
         return point.penalised(alpha)
 
     def start(self) -> Floats:
         return self._sample.start()
 
-    def _accumulate(self, rows: slice, params: Floats, bend: Floats) -> tuple[float, Floats]:
-        return self._sample._accumulate(rows, params, bend)
+    def _accumulate(self, rows: slice, params: Floats, curvature: Floats) -> tuple[float, Floats]:
+        return self._sample._accumulate(rows, params, curvature)
 
     def output_curvature(self, point: Point, rows: slice | Ints) -> Floats:
         return self._sample.output_curvature(point, rows)
 
 
-def _refit_squares(model: Any, sample: _Part, reader: _Reader, rows: Rows) -> None:
+def _refit_squares(
+    model: LinearEstimator, sample: _ReadChunk, reader: _Reader, rows: ChunkedRows
+) -> None:
     """A classifier keeps the calibration that the sample's folds gave it."""
     outputs = len(np.atleast_2d(model.coef_))
     sums = _SummedSums(sample, outputs, reader, rows)
     _set_parameters(model, Tall(sums).solve(model.alpha_))
 
 
-def _targets(part: _Part, outputs: int) -> Floats:
+def _targets(part: _ReadChunk, outputs: int) -> Floats:
     """Classes are whole numbers, and quantities are not."""
     is_class = part.y.dtype.kind == "i"
     return class_targets(part.y, outputs) if is_class else part.y.reshape(-1, outputs)
@@ -204,10 +216,10 @@ def _triangle(sums: Sums) -> _Triangle:
     return _Triangle(sums.triangle(), sums.design.n_features + 1)
 
 
-def _of_sums(part: _Part, request: tuple[Callable[[Sums], T], Floats]) -> T:
+def _of_sums(part: _ReadChunk, request: tuple[Callable[[Sums], T], Floats]) -> T:
     statistic, offset = request
     return statistic(
-        Sums(part.design, _targets(part, len(offset)), part.weight, part.workers, offset)
+        Sums(part.design, _targets(part, len(offset)), part.weight, part.threads, offset)
     )
 
 
@@ -215,8 +227,10 @@ def _of_sums(part: _Part, request: tuple[Callable[[Sums], T], Floats]) -> T:
 class _SummedSums(Sums):
     """The sums of all rows, in the coordinates of a sample."""
 
-    def __init__(self, sample: _Part, outputs: int, reader: _Reader, rows: Rows) -> None:
-        super().__init__(sample.design, _targets(sample, outputs), sample.weight, sample.workers)
+    def __init__(
+        self, sample: _ReadChunk, outputs: int, reader: _Reader, rows: ChunkedRows
+    ) -> None:
+        super().__init__(sample.design, _targets(sample, outputs), sample.weight, sample.threads)
         self.n_rows, self._reader, self._rows = rows.count, reader, rows
 
     def moments(self) -> Floats:
