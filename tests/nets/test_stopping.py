@@ -82,7 +82,10 @@ def test_feature_extraction_ends_between_batches(clock, make_bars, small_backbon
     features.network_.block = 4
     features.network_.register_forward_hook(lambda *_: time.sleep(0.5))
     clock.stop_at = 1200 if ending == "stop" else np.inf
-    with pytest.raises(OutOfTimeError, match="all 40 images"):
-        features.transform(x, deadline=np.inf if ending == "stop" else 1.2)
+    with (
+        pytest.raises(OutOfTimeError, match="all 40"),
+        pacing.time_limit(None if ending == "stop" else 1.2),
+    ):
+        features.transform(x)
     assert clock.now == 1500
     assert features.transform(x[:4]).shape == (4, 768)  # An export is checked after a stop too.

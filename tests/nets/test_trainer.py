@@ -11,8 +11,8 @@ from sklearn.metrics import log_loss
 from torch import nn
 
 from wingspan.errors import DataError, OptionError
-from wingspan.nets import DivergenceError, NetClassifier, NetRegressor, schedules
-from wingspan.nets.optimisers import OPTIMISERS, orthogonalise
+from wingspan.nets import DivergenceError, NetClassifier, NetRegressor
+from wingspan.nets.optimisers import OPTIMISERS, SCHEDULES, orthogonalise
 
 TO_OPTIMUM = {"optimizer": "momentum", "learning_rate": 0.5, "batch_size": "full", "epochs": 400}
 
@@ -170,9 +170,9 @@ def test_the_schedule_is_fitted_to_the_time(blobs, linear, monkeypatch):
     assert rates[-1] < 0.1 * max(rates)
 
 
-@pytest.mark.parametrize("name", [name for name in schedules.SCHEDULES if name != "constant"])
+@pytest.mark.parametrize("name", [name for name in SCHEDULES if name != "constant"])
 def test_schedules_decay(name):
-    rates = [schedules.SCHEDULES[name](done) for done in np.linspace(0.06, 1, 50)]
+    rates = [SCHEDULES[name](done) for done in np.linspace(0.06, 1, 50)]
     assert rates == sorted(rates, reverse=True)
     assert 0 <= rates[-1] <= 0.05 < 0.4 < rates[0] <= 1
 

@@ -1,4 +1,4 @@
-"""Random changes to a whole batch of signals, images or volumes."""
+"""Augmentation makes random changes to a whole batch of signals, images or volumes."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from wingspan.errors import OptionError
 
 @dataclass(frozen=True)
 class Augment:
-    """Changes each example of a (batch, channels, *sides) tensor by its own random amounts.
+    """Change each example of a (batch, channels, *sides) tensor by its own random amounts.
 
     Parameters
     ----------
@@ -70,7 +70,7 @@ class Augment:
         reach = [round(self.shift * side) for side in sides]
         views = functional.pad(x, [n for n in reversed(reach) for _ in "ab"], mode="replicate")
         for axis, side in enumerate(sides, 2):
-            views = views.unfold(axis, side, 1)  # At last (batch, channels, *offsets, *sides).
+            views = views.unfold(axis, side, 1)  # It ends as (batch, channels, *offsets, *sides).
         offsets = [torch.randint(2 * n + 1, (len(x),), device=x.device) for n in reach]
         return views.movedim(1, 1 + len(sides))[(torch.arange(len(x), device=x.device), *offsets)]
 

@@ -5,11 +5,9 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
@@ -23,20 +21,19 @@ from wingspan.files import StrPath
 from wingspan.graph import Graph
 from wingspan.nets import distributed, settings
 from wingspan.nets.attention import attention_weights
-from wingspan.nets.blueprint import Weights
+from wingspan.nets.blueprint import ClassNames, Weights
 from wingspan.nets.builder import NetworkBuilder
 from wingspan.nets.checkpoint import Checkpoint
 from wingspan.nets.export import score_graph
 from wingspan.nets.inputs import Inputs, RowReader, check_examples
 from wingspan.nets.isolation import FEW_ROWS, choose_device, threads
-from wingspan.nets.losses import WeightedLabels
+from wingspan.nets.losses import TrainingData, WeightedLabels
 from wingspan.nets.network import ScaledNetwork
 from wingspan.nets.optimisers import Factory
-from wingspan.nets.plan import TrainingData
 from wingspan.nets.scaling import TableScaler
 from wingspan.nets.signature import sign
 from wingspan.nets.trainer import Run, TrainingLoop
-from wingspan.pacing import is_stopped
+from wingspan.pacing import is_stopped, time_limit
 
 MaybeArray = ArrayLike | None
 Encoded = tuple[np.ndarray, np.ndarray]  # These are labels as numbers, and their weights.
@@ -159,18 +156,14 @@ class NetEstimator(BaseEstimator):
         """Encode other labels as in training. One that cannot be predicted gets no weight."""
         raise NotImplementedError
 
-    def _training_data(
-        self, x: RowReader, y: np.ndarray, weights: np.ndarray, fold: Fold
-    ) -> TrainingData:
+    def _training_data(self, x: RowReader, labels: Encoded, fold: Fold) -> TrainingData:
         raise NotImplementedError
 
-    def _conclude(
-        self, network: ScaledNetwork, data: TrainingData, run: Run, deadline: float
-    ) -> None:
+    def _conclude(self, network: ScaledNetwork, data: TrainingData, run: Run) -> None:
         """Learn what only the trained network can tell."""
         raise NotImplementedError
 
-    def _labels(self) -> list[object] | None:
+    def _labels(self) -> ClassNames:
         return None
 
     def fit(
@@ -180,60 +173,54 @@ class NetEstimator(BaseEstimator):
         start, given = time.monotonic(), self.get_params(deep=False)
         self.__dict__.pop("network_", None)  # A fit that fails must not leave half of an older one.
         settings.check(given)
-        device, team = choose_device(self.device), distributed.present()
-        seed = team.agree(int(check_random_state(self.random_state).randint(2**31)))
+        seed = distributed.present().agree(
+            int(check_random_state(self.random_state).randint(2**31))
+        )
         rng = np.random.default_rng(seed)
         x = check_examples(self, X, reset=True, missing=self.architecture in ("auto", "mlp"))
         if y is None:
             raise DataError("This estimator requires y to be passed, but the target y is None.")
         y = y.detach().cpu().numpy() if isinstance(y, Tensor) else y
-
-        with threads(self.n_jobs):
+        with threads(self.n_jobs), time_limit(self.max_seconds):
             builder = NetworkBuilder(x, given, seed)
-            y, weights = self._encode(y, sample_weight, builder.per_step)
-            check_consistent_length(range(len(x)), y)
-            fold = self._split(y, weights, groups, builder.is_table, rng)
-            data = self._training_data(x, y, weights, fold)
+            labels = self._encode(y, sample_weight, builder.per_step)
+            check_consistent_length(range(len(x)), labels[0])
+            fold = self._split(labels, groups, builder.is_table, rng)
+            data = self._training_data(x, labels, fold)
             builder.prepare(data, self._labels(), rng)
-            checkpoint = Checkpoint(start, self.max_seconds or math.inf)
-            network, run = self._train(builder, data, device, seed, checkpoint)
+            network, run = self._train(builder, data, given | {"random_state": seed}, start)
             self.blueprint_ = builder.blueprint
-            self._conclude(network, data, run, checkpoint.start + checkpoint.seconds)
+            self._conclude(network, data, run)
             self.history_ = run.points or run.history
             self.best_epoch_, self.learning_rate_ = run.best_epoch, run.rate
             self.network_: ScaledNetwork = builder.finish(network)
         return self
 
     def _train(
-        self,
-        builder: NetworkBuilder,
-        data: TrainingData,
-        device: torch.device,
-        seed: int,
-        checkpoint: Checkpoint,
+        self, builder: NetworkBuilder, data: TrainingData, given: Mapping[str, Any], start: float
     ) -> tuple[ScaledNetwork, Run]:
         """Train each restart, and return the best."""
-        network, team, monitor = builder.build(0), distributed.present(), self._monitored(data)
-        given = self.get_params(deep=False)
+        device, network, monitor = (
+            choose_device(self.device),
+            builder.build(0),
+            self._monitored(data),
+        )
         plan = settings.make_plan(given, builder.blueprint, network.module, len(data.train))
-        path = None if self.checkpoint is None else Path(self.checkpoint)
-        signed = sign(given | {"random_state": seed}, network, data, plan) if path else None
-        checkpoint.open(path, signed, team)
-        start, seconds = checkpoint.start, checkpoint.seconds
+        signed = sign(given, network, data, plan) if self.checkpoint else None
+        checkpoint = Checkpoint(self.checkpoint, signed, start, self.max_seconds or math.inf)
         rate, best, self.restart_losses_ = plan.rate, None, []
         for restart in range(self.restarts):
             network = (builder.build(restart) if restart else network).to(device)
-            trainer = TrainingLoop(network, data, plan, seed + restart, team, monitor)
+            seed = given["random_state"] + restart
+            loop = TrainingLoop(network, data, plan, seed, monitor, checkpoint)
             if self.learning_rate == "find" and not restart:
-                if "sweep" not in checkpoint.sections:
-                    rate, curve = trainer.sweep(start + 0.3 * seconds)
-                    checkpoint.sections["sweep"] = rate, curve.tolist()
-                    if is_stopped():  # A later run must not take this rate for the sweep's.
-                        checkpoint.close()
-                rate, curve = checkpoint.sections["sweep"]
-                self.rate_curve_ = np.array(curve)
-            deadline = start + self._TRAINING_SHARE * seconds * (restart + 1) / self.restarts
-            run = trainer.train(rate, deadline, checkpoint, f"restart {restart}")
+                with checkpoint.time_limit(0.3):
+                    rate, curve = checkpoint.sections.get("sweep") or loop.sweep()
+                checkpoint.sections["sweep"], self.rate_curve_ = (rate, curve), np.array(curve)
+                if is_stopped():  # A later run must not take this rate for a whole sweep's.
+                    checkpoint.path = None
+            with checkpoint.time_limit(self._TRAINING_SHARE * (restart + 1) / self.restarts):
+                run = loop.train(rate)
             self.restart_losses_.append(run.loss)
             if best is None or run.loss < best[1].loss:
                 best = network, run
@@ -257,22 +244,17 @@ class NetEstimator(BaseEstimator):
         return replace(data, x=x, labels=WeightedLabels.of(y, weights, rows), valid=rows)
 
     def _split(
-        self,
-        y: np.ndarray,
-        weights: np.ndarray,
-        groups: MaybeArray,
-        table: bool,
-        rng: np.random.Generator,
+        self, labels: Encoded, groups: MaybeArray, is_table: bool, rng: np.random.Generator
     ) -> Fold:
         """Choose the rows to train on and to stop by. Rows without weight are in neither."""
-        rows = np.arange(len(y))
-        counts = weights.reshape(len(y), -1).sum(axis=1) > 0
+        y, weights = labels
+        rows, has_weight = np.arange(len(y)), weights.reshape(len(y), -1).sum(axis=1) > 0
         strata = y if is_classifier(self) and y.ndim == 1 else None
         stops = self.early_stopping
         if stops is None:
-            stops = self.cv is not None or (table and counts.sum() >= _ROWS_TO_STOP_EARLY)
+            stops = self.cv is not None or (is_table and has_weight.sum() >= _ROWS_TO_STOP_EARLY)
         if not stops:
-            return rows[counts], rows[:0]
+            return rows[has_weight], rows[:0]
         if groups is not None and (self.cv is None or isinstance(self.cv, int)):
             parts = min(self.cv or 5, len(np.unique(groups)))
             if parts < 2:
@@ -283,16 +265,14 @@ class NetEstimator(BaseEstimator):
             splitter = check_cv(self.cv, strata, classifier=strata is not None)
             sides = next(iter(splitter.split(rows, strata, groups)), (rows, rows[:0]))
         else:
-            # Every few rows in the order of their classes, which spreads each over both sides.
+            # Taking every few rows in the order of their classes spreads each over both sides.
             order = rng.permutation(rows)
             order = order if strata is None else order[np.argsort(strata[order], kind="stable")]
             every = 6 if len(rows) < 10_000 else 10
             valid = order[min(every, len(rows)) - 1 :: every]
             sides = np.setdiff1d(rows, valid), valid
-        train, valid = (
-            np.sort(rows[np.asarray(side)] if len(side) else rows[:0]) for side in sides
-        )
-        train, valid = train[counts[train]], valid[counts[valid]]
+        chosen = (np.sort(rows[np.asarray(side)]) if len(side) else rows[:0] for side in sides)
+        train, valid = (side[has_weight[side]] for side in chosen)
         if not len(train) or not len(valid):
             raise DataError(
                 "Early stopping needs labelled rows on both sides of its fold. "
@@ -315,7 +295,4 @@ class NetEstimator(BaseEstimator):
     def _score_graph(self) -> tuple[Graph, str]:
         check_is_fitted(self)
         with threads(self.n_jobs):
-            graph, scores = score_graph(
-                self.network_, self.blueprint_, self.input_dtype_, self.input_shape_
-            )
-        return graph, graph.cast(scores, np.float64)
+            return score_graph(self.network_, self.blueprint_, self.input_dtype_, self.input_shape_)

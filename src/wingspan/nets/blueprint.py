@@ -9,20 +9,21 @@ from itertools import chain
 from typing import Any, Self
 
 import numpy as np
-import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from wingspan.errors import DataError, ModelFileError, OptionError
-from wingspan.files import MAX_UNPACKED_BYTES
 from wingspan.nets import pretrained
 from wingspan.nets.architectures import ARCHITECTURES
 from wingspan.nets.isolation import undoing_side_effects
 from wingspan.nets.network import ScaledNetwork
-from wingspan.nets.scaling import GridScaler, Resize, TableScaler, channels_first
+from wingspan.nets.scaling import Resize, TableScaler
+from wingspan.pacing import check_graph_size
 
 SHAPING = ("width", "depth", "activation", "dropout", "image_size")
+
+ClassNames = list[object] | None  # A regression has none.
 
 _FORMAT = 1
 _IMAGE_COPIES = 2  # A saved image model has its weights in the graph, and again for fine-tuning.
@@ -74,14 +75,7 @@ class Blueprint:
             raise OptionError(f"The width of {name} is one number. Only mlp takes several.")
         return cls(name, tuple(shape), settings)
 
-    def scaler(self, layout: str, sample: np.ndarray) -> GridScaler:
-        if self.is_pretrained:
-            return pretrained.scaler(self.architecture, layout, sample)
-        return GridScaler.learn(layout, sample)
-
-    def build(
-        self, scaler: nn.Module, example: Tensor, outputs: int, load: bool = True
-    ) -> ScaledNetwork:
+    def build(self, scaler: nn.Module, example: Tensor, outputs: int, load: bool) -> ScaledNetwork:
         """Build the untrained network. Without `load`, a backbone's weights are random."""
         if not self.is_pretrained:
             make = partial(ARCHITECTURES[self.architecture], self.shape, outputs, **self.settings)
@@ -103,11 +97,7 @@ def check_size(module: nn.Module, copies: int = 1) -> None:
     """Refuse a module that would be too large to save that many times in one model."""
     tensors = chain(module.parameters(), module.buffers())
     size = copies * sum(each.nbytes for each in tensors if not nn.parameter.is_lazy(each))
-    if size > MAX_UNPACKED_BYTES:
-        raise OptionError(
-            f"This network would take {size / 2**30:,.1f} GiB to save, and a model may hold 2 GiB. "
-            "Choose a smaller width, depth, image_size or architecture."
-        )
+    check_graph_size(size, "Choose a smaller width, depth, image_size or architecture.")
 
 
 def build_checked(make: Callable[[], nn.Module], copies: int = 1) -> nn.Module:
@@ -115,11 +105,6 @@ def build_checked(make: Callable[[], nn.Module], copies: int = 1) -> nn.Module:
     with undoing_side_effects(), torch.device("meta"):
         check_size(make(), copies)
     return make()
-
-
-def example_shape(layout: str, shape: Sequence[int]) -> tuple[int, ...]:
-    """Return one example's shape with its channels first."""
-    return tuple(channels_first(torch.empty(0, *shape), layout).shape[1:])
 
 
 @dataclass(frozen=True)
@@ -130,19 +115,10 @@ class Weights:
     description: Mapping[str, Any]
 
     @classmethod
-    def of(
-        cls, network: ScaledNetwork, blueprint: Blueprint | None, classes: list[object] | None
-    ) -> Self:
-        tensors = {
-            name: values.clone().contiguous() for name, values in network.state_dict().items()
-        }
-        description = {
-            "format": _FORMAT,
-            "network": blueprint and asdict(blueprint),
-            "classes": classes,
-        }
-        plain = json.loads(json.dumps(description, default=_plain))
-        return cls(safetensors.torch.save(tensors), plain)
+    def of(cls, network: ScaledNetwork, blueprint: Blueprint | None, classes: ClassNames) -> Self:
+        tensors = {name: values.contiguous() for name, values in network.snapshot().items()}
+        fields = {"format": _FORMAT, "network": blueprint and asdict(blueprint), "classes": classes}
+        return cls(safetensors.torch.save(tensors), json.loads(json.dumps(fields, default=_plain)))
 
     @property
     def blueprint(self) -> Blueprint | None:
@@ -166,27 +142,26 @@ class Weights:
         prefix = part + "."
         return {k.removeprefix(prefix): v for k, v in every.items() if k.startswith(prefix)}
 
-    def copy_into(self, module: nn.Module, classes: list[object] | None) -> None:
+    def copy_into(self, module: nn.Module, classes: ClassNames) -> None:
         """Load all but the last layer. Of that, keep the rows of classes that are known by name."""
         saved, state = self.tensors("module"), module.state_dict()
         last = [name for name, _ in module.named_parameters()][-1].rpartition(".")[0]
         old = self.description.get("classes")
         for name in sorted(saved.keys() | state.keys()):
-            is_head = name.rpartition(".")[0] == last
-            if (
-                name not in saved
-                or name not in state
-                or saved[name].shape[is_head:] != state[name].shape[is_head:]
-            ):
+            is_head, theirs, ours = (
+                name.rpartition(".")[0] == last,
+                saved.get(name),
+                state.get(name),
+            )
+            fixed = slice(1 if is_head else 0, None)  # Only the number of outputs may differ.
+            if theirs is None or ours is None or theirs.shape[fixed] != ours.shape[fixed]:
                 raise OptionError(f"start_from does not fit this network: they differ at {name}.")
-            if not is_head or (old == classes and saved[name].shape == state[name].shape):
-                state[name].copy_(saved[name])
-            elif (
-                old and classes and (len(saved[name]), len(state[name])) == (len(old), len(classes))
-            ):
+            if not is_head or (old == classes and theirs.shape == ours.shape):
+                ours.copy_(theirs)
+            elif old and classes and (len(theirs), len(ours)) == (len(old), len(classes)):
                 for row, label in enumerate(classes):
                     if label in old:
-                        state[name][row] = saved[name][old.index(label)]
+                        ours[row] = theirs[old.index(label)]
 
 
 def _plain(value: object) -> object:

@@ -10,15 +10,15 @@ from torch import nn
 
 from wingspan.errors import DataError, OptionError
 from wingspan.nets import pretrained
-from wingspan.nets.blueprint import SHAPING, Blueprint, Weights, check_size, example_shape
+from wingspan.nets.blueprint import SHAPING, Blueprint, ClassNames, Weights, check_size
 from wingspan.nets.inputs import RowReader, choose_layout
 from wingspan.nets.isolation import Randomness
+from wingspan.nets.losses import TrainingData
 from wingspan.nets.network import ScaledNetwork, running_norms
-from wingspan.nets.plan import TrainingData
-from wingspan.nets.scaling import Cast, TableScaler
+from wingspan.nets.scaling import Cast, GridScaler, TableScaler, example_shape
 from wingspan.nets.settings import check
 
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # By the number of axes.
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # The key counts the axes.
 
 
 class NetworkBuilder:
@@ -28,7 +28,7 @@ class NetworkBuilder:
         self._x, self._settings, self._seed = x, settings, seed
         self._example = x.take(np.arange(min(2, len(x))))
         self._start: Weights | None = settings["start_from"]
-        self._own: ScaledNetwork | None = None
+        self._scaler: nn.Module
         self._score_shape: tuple[int, ...] = ()
         self.blueprint: Blueprint | None = None
         if isinstance(settings["architecture"], nn.Module):
@@ -47,9 +47,7 @@ class NetworkBuilder:
     def is_table(self) -> bool:
         return self.blueprint is not None and len(self.blueprint.shape) == 1
 
-    def prepare(
-        self, data: TrainingData, classes: list[Any] | None, rng: np.random.Generator
-    ) -> None:
+    def prepare(self, data: TrainingData, classes: ClassNames, rng: np.random.Generator) -> None:
         """Learn the scaling from the training rows, or check that the module suits the labels."""
         self._classes, self._outputs = classes, data.shapes[0][-1]
         if self.blueprint is None:
@@ -67,7 +65,10 @@ class NetworkBuilder:
                     "Every training example is the same, so there is nothing to learn from. "
                     "Check how they were read."
                 )
-            self._scaler: nn.Module = self.blueprint.scaler(self._layout, sample)
+            if self.blueprint.is_pretrained:
+                self._scaler = pretrained.scaler(self.blueprint.architecture, self._layout, sample)
+            else:
+                self._scaler = GridScaler.learn(self._layout, sample)
         elif self._start is None:
             sample = self._x.sample(data.train, rng)
             self._scaler = TableScaler.learn(sample, self._settings["categorical"])
@@ -80,7 +81,6 @@ class NetworkBuilder:
                 load = self._start is None
                 network = self.blueprint.build(self._scaler, self._example, self._outputs, load)
             else:
-                assert self._own is not None
                 network = copy.deepcopy(self._own)
                 if restart:
                     _reset(network.module)
@@ -90,15 +90,18 @@ class NetworkBuilder:
                 body = network.module.get_submodule("body").requires_grad_(False)
                 network.frozen_norms = running_norms(body)
             _arrange(network, channels_last=True)
-            if self.blueprint is None and not self._runs(network):
-                _arrange(network, channels_last=False)
+            if self.blueprint is None:
+                try:
+                    network(self._example)
+                except RuntimeError:  # A module that calls `view` cannot take channels last.
+                    _arrange(network, channels_last=False)
         return network
 
     def finish(self, network: ScaledNetwork) -> ScaledNetwork:
-        network.cpu().eval()
+        """Leave the trained network on the CPU, and a user's module in the usual memory format."""
         if self.blueprint is None:
             _arrange(network, channels_last=False)
-        return network
+        return network.cpu().eval()
 
     def _draw(self, name: str) -> Blueprint:
         shape = example_shape(self._layout, self._x.shape)
@@ -140,17 +143,8 @@ class NetworkBuilder:
             with Randomness(self._seed), torch.no_grad():  # This also sizes any lazy layers.
                 self._score_shape = tuple(self._own(self._example).shape[1:])
         except RuntimeError as error:
-            raise OptionError(
-                f"The module fails on a batch of shape {tuple(self._example.shape)}: {error}"
-            ) from error
-
-    def _runs(self, network: ScaledNetwork) -> bool:
-        """Try the network, since one that calls `view` cannot take channels-last feature maps."""
-        try:
-            network(self._example)
-        except RuntimeError:
-            return False
-        return True
+            shape = tuple(self._example.shape)
+            raise OptionError(f"The module fails on a batch of shape {shape}: {error}") from error
 
 
 def _reset(module: nn.Module) -> None:
@@ -166,6 +160,5 @@ def _arrange(network: ScaledNetwork, channels_last: bool) -> None:
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Conv3d) and isinstance(layer.weight, nn.Parameter):
             layout = _CHANNELS_LAST[layer.weight.ndim] if channels_last else torch.contiguous_format
-            layer.weight.data = torch.empty_like(layer.weight, memory_format=layout).copy_(
-                layer.weight.detach()
-            )
+            weight = layer.weight.detach()
+            layer.weight.data = torch.empty_like(weight, memory_format=layout).copy_(weight)

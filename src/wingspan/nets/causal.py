@@ -1,4 +1,4 @@
-"""Temporal networks for which training and streaming are the same function.
+"""For these temporal networks, training and streaming are the same function.
 
 Each takes (batch, time, *frame) and scores frames 0, stride, 2 * stride and so on from the past
 alone, as (batch, steps, outputs). The past before the first frame is that frame repeated. Every
@@ -15,9 +15,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wingspan.nets.architectures.layers import Residual, Stack
+from wingspan.nets.architectures.transformer import SelfAttention
+
 
 class Past(nn.Module):
-    """Repeats the first step of (batch, channels, time, ...) in front."""
+    """This repeats the first step of (batch, channels, time, ...) in front."""
 
     def __init__(self, steps: int) -> None:
         super().__init__()
@@ -30,7 +33,7 @@ class Past(nn.Module):
 
 
 class Mirror(nn.Module):
-    """In training, mirrors half of the clips, whose scores then get a learned correction.
+    """In training, this mirrors half of the clips, whose scores then get a learned correction.
 
     Where a mirror image is of the same class, the correction stays near zero and the data is
     doubled. Where it is of another, as with "swipe left", the correction absorbs the difference.
@@ -41,10 +44,10 @@ class Mirror(nn.Module):
         self.correction = nn.Parameter(torch.zeros(width, outputs))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The clips, and a matrix for each from features to the correction."""
-        # Drawn as dropout, which ranks that share a batch draw as one process would.
+        """Return the clips, and a matrix for each from features to the correction."""
+        # It is drawn as dropout, which ranks that share a batch draw as one process would.
         chosen = functional.dropout(x.new_ones(len(x), 1, 1), 0.5) > 0
-        return torch.where(chosen[..., None, None], x.flip(3), x), chosen * self.correction
+        return x.flip(3).where(chosen[..., None, None], x), self.correction.where(chosen, 0)
 
 
 class Causal(nn.Module):
@@ -94,7 +97,7 @@ class CausalResidual(nn.Module):
 
 
 class BandedAttention(nn.Module):
-    """Transformer blocks in which a step sees the `band` latest, nearer ones more readily."""
+    """In these Transformer blocks a step attends to the `band` latest, and more to nearer ones."""
 
     def __init__(self, width: int, depth: int, band: int, heads: int = 4) -> None:
         super().__init__()
@@ -117,19 +120,12 @@ class BandedAttention(nn.Module):
 class _Block(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads = heads
-        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.merge = nn.Linear(width, width)
-        self.feed = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
-        )
+        self.norm, self.attention = nn.LayerNorm(width), SelfAttention(width, heads)
+        hidden = Stack((width,)).add(nn.LayerNorm(width)).dense(2 * width).act()
+        self.feed = Residual(hidden.dense(width).layers)
 
     def forward(self, x: Tensor, bias: Tensor) -> Tensor:
-        parts = self.project(x).chunk(3, dim=-1)
-        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        seen = functional.scaled_dot_product_attention(q, k, v, bias)  # (batch, heads, time, size)
-        x = x + self.merge(seen.transpose(1, 2).flatten(2))
-        result: Tensor = x + self.feed(x)
+        result: Tensor = self.feed(x + self.attention(self.norm(x), bias))
         return result
 
 
@@ -144,7 +140,7 @@ class RecurrentLayer(nn.Module):
 
 
 class Movement(nn.Module):
-    """Adds the change from the frame before, which few clips are too few to discover."""
+    """This adds the change from the frame before, which a network cannot learn from few clips."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -162,7 +158,7 @@ class OverSpace(nn.Module):
 
 
 def _dilations(reach: int) -> Iterator[tuple[int, int]]:
-    """Kernels and doubling dilations that together look `reach` steps back.
+    """Yield kernels and doubling dilations that together look `reach` steps back.
 
     >>> list(_dilations(9))
     [(3, 1), (3, 2), (3, 1), (2, 1)]
@@ -190,7 +186,7 @@ def _smoothing(reach: int) -> list[nn.Module]:
 def series_body(
     name: str, channels: int, window: int, stride: int, width: int, smooth: bool
 ) -> tuple[nn.Module, int]:
-    """The layers of `tcn`, `transformer` or `gru`, and the frames that they need: at most `window`.
+    """Build a `tcn`, `transformer` or `gru`, and count the frames that it needs, up to `window`.
 
     With `smooth`, the later half of the reach goes to averaging, as suits a state that lasts.
     """
@@ -212,69 +208,55 @@ def series_body(
 
 
 def video_body(window: int, width: int) -> tuple[nn.Module, int]:
-    """A 3-D CNN that halves the frame at each layer, and looks further back as it does."""
+    """Build a 3-D CNN that halves the frame at each layer, and looks further back as it does."""
     layers: list[nn.Module] = [Movement()]
     inputs, reach = 4, window - 2
     for share, dilation, side in [(0.25, 0, 5), (0.5, 1, 3), (0.75, 1, 3), (1, 2, 3)]:
         outputs, dilation = max(4, round(share * width)), min(dilation, reach // 2)
         kernel, step = (3 if dilation else 1, side, side), 3 if side == 5 else 2
-        convolution = nn.Conv3d(
-            inputs,
-            outputs,
-            kernel,
-            (1, step, step),
-            (0, side // 2, side // 2),
-            (dilation or 1, 1, 1),
-            bias=False,
-        )
+        geometry = kernel, (1, step, step), (0, side // 2, side // 2), (dilation or 1, 1, 1)
+        convolution = nn.Conv3d(inputs, outputs, *geometry, bias=False)
         layers += [Past(2 * dilation), convolution, nn.BatchNorm3d(outputs), nn.ReLU()]
         inputs, reach = outputs, reach - 2 * dilation
     return nn.Sequential(*layers, OverSpace(), *_smoothing(reach)), window
 
 
-class Deployed(nn.Module):
-    """What is compiled to a stream: from the latest window of raw frames to one final answer."""
+class TargetScale(nn.Module):
+    """This undoes the scaling of a regression's targets."""
 
-    def __init__(self, network: Causal, encoder: nn.Module | None, finish: nn.Module) -> None:
+    def __init__(self, mean: Tensor, scale: Tensor) -> None:
         super().__init__()
-        self.encoder, self.network, self.finish = encoder, network.unpadded(), finish
+        self.mean, self.scale = nn.Buffer(mean), nn.Buffer(scale)
+
+    def forward(self, scores: Tensor) -> Tensor:
+        return scores * self.scale + self.mean
+
+
+class Deployed(nn.Module):
+    """This is compiled to a stream. It maps the latest window of raw frames to one answer."""
+
+    def __init__(
+        self, network: Causal, encoder: nn.Module | None, link: nn.Module, fed_back: list[int]
+    ) -> None:
+        super().__init__()
+        self.encoder, self.network, self.link = encoder, network.unpadded(), link
+        self.fed_back = fed_back  # A forecast is a change from these channels.
 
     def forward(self, x: Tensor) -> Tensor:
         if self.encoder is not None:
             x = self.encoder(x.flatten(0, 1)).unflatten(0, x.shape[:2])
-        answer: Tensor = self.finish(self.network(x)[:, -1], x[:, -1])
-        return answer
+        answer: Tensor = self.link(self.network(x)[:, -1])
+        present = [x[:, -1][:, channel : channel + 1] for channel in self.fed_back]
+        return answer + torch.cat(present, dim=1) if present else answer
 
 
-class Mean(nn.Module):
-    """The mean answer of deployed networks, each on as much of the window as it needs."""
+class MeanOfTwo(nn.Module):
+    """This averages two deployed networks, each on as much of the window as it needs."""
 
-    def __init__(self, members: list[Deployed]) -> None:
+    def __init__(self, first: Deployed, second: Deployed) -> None:
         super().__init__()
-        self.members = nn.ModuleList(members)
-        self.windows = [member.network.window for member in members]
+        self.first, self.second = first, second
 
     def forward(self, x: Tensor) -> Tensor:
-        answers = [
-            net(x[:, -window:]) for net, window in zip(self.members, self.windows, strict=True)
-        ]
-        return sum(answers[1:], answers[0]) / len(answers)  # type: ignore[no-any-return]
-
-
-class Probabilities(nn.Module):
-    def forward(self, scores: Tensor, frame: Tensor) -> Tensor:
-        return scores.softmax(dim=-1)
-
-
-class Values(nn.Module):
-    """Undoes the scaling of targets. A forecast is a change from the channels `fed_back`."""
-
-    def __init__(self, mean: Tensor, scale: Tensor, fed_back: list[int]) -> None:
-        super().__init__()
-        self.mean, self.scale, self.fed_back = nn.Buffer(mean), nn.Buffer(scale), fed_back
-
-    def forward(self, scores: Tensor, frame: Tensor) -> Tensor:
-        values = scores * self.scale + self.mean
-        if not self.fed_back:
-            return values
-        return values + torch.cat([frame[:, c : c + 1] for c in self.fed_back], dim=1)
+        one, other = (net(x[:, -net.network.window :]) for net in (self.first, self.second))
+        return torch.add(one, other) / 2

@@ -3,17 +3,18 @@
 import json
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from wingspan import files
+from wingspan import pacing
 from wingspan.errors import OptionError
-from wingspan.nets.distributed import SingleProcess
+from wingspan.files import StrPath, atomic_write
+from wingspan.nets import distributed
 from wingspan.nets.signature import Signature
 
 _KEY = "wingspan-checkpoint-2"
@@ -27,47 +28,42 @@ class Checkpoint:
     `start` and `seconds` are those of the whole fit, as if its runs had followed without a break.
     """
 
-    def __init__(self, start: float, seconds: float) -> None:
-        self.start, self.seconds = start, seconds
+    def __init__(
+        self, path: StrPath | None, signed: Signature | None, start: float, seconds: float
+    ) -> None:
+        self.path, self._signature = Path(path) if path and signed else None, signed
+        self.start, self.seconds, self._saved_at, self._cost = start, seconds, start, 0.0
         self.sections: dict[str, Any] = {}
-        self._path: Path | None = None
-        self._signature: Signature | None = None
-        self._saved_at, self._cost = start, 0.0
-
-    def open(self, path: Path | None, signed: Signature | None, ranks: SingleProcess) -> None:
-        """Read the file at rank 0, which alone writes it, and share what it holds."""
-        self._path, self._signature = path if signed else None, signed
-        try:
-            saved: Any = _read(path, signed) if path and signed and path.exists() else None
+        try:  # Only rank 0 has a path. It reads for all, and is the only one to write.
+            saved: Any = (
+                _read(self.path, signed) if signed and self.path and self.path.exists() else None
+            )
         except OptionError as error:
             saved = error
-        if isinstance(saved := ranks.agree(saved), OptionError):
+        if isinstance(saved := distributed.present().agree(saved), OptionError):
             raise saved
         if saved:
             self.sections, self.start = saved["sections"], self.start - saved["spent"]
             # A fit that is given less time than before has been told what is left of it.
             self.seconds = min(self.seconds + saved["spent"], max(self.seconds, saved["seconds"]))
 
-    def close(self) -> None:
-        self._path = None
+    def time_limit(self, share: float) -> AbstractContextManager[None]:
+        """Give a block the time until that share of the whole fit's has passed."""
+        return pacing.time_limit(self.start + share * self.seconds - time.monotonic())
 
     def is_due(self, within_epoch: bool) -> bool:
-        wait = max(_PATIENCE * self._cost, _SECONDS_WITHIN_EPOCH * within_epoch)
-        return self._path is not None and time.monotonic() - self._saved_at >= wait
+        wait = max(_PATIENCE * self._cost, _SECONDS_WITHIN_EPOCH if within_epoch else 0)
+        return self.path is not None and time.monotonic() - self._saved_at >= wait
 
     def save(self, name: str, section: Mapping[str, Any]) -> None:
-        if self._path is None:
+        if self.path is None:
             return
         self.sections[name], before = section, time.monotonic()
-        state = {
-            "signature": self._signature,
-            "spent": before - self.start,
-            "seconds": self.seconds,
-            "sections": self.sections,
-        }
+        state: dict[str, object] = {"signature": self._signature, "sections": self.sections}
+        state |= {"spent": before - self.start, "seconds": self.seconds}
         tensors: dict[str, Tensor] = {}
         text = json.dumps(_flatten(state, tensors), default=np.generic.item)
-        with files.atomic_write(self._path) as stream:
+        with atomic_write(self.path) as stream:
             stream.write(safetensors.torch.save(tensors, {_KEY: text}))
         self._saved_at = time.monotonic()
         self._cost = self._saved_at - before

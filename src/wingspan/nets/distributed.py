@@ -49,9 +49,9 @@ class SingleProcess:
         pace.advance()
         return loss
 
-    def scores(self, network: ScaledNetwork, x: RowReader, rows: Index, deadline: float) -> Scored:
-        """Score as many of `rows` as the deadline allows."""
-        return joined(network.scores_until(x, rows, deadline))
+    def scores(self, network: ScaledNetwork, x: RowReader, rows: Index) -> Scored:
+        """Score as many of `rows` as the time limit allows."""
+        return joined(network.scores_in_time(x, rows))
 
 
 class RankGroup(SingleProcess):
@@ -82,9 +82,8 @@ class RankGroup(SingleProcess):
     def forward(self, network: ScaledNetwork) -> Forward:
         # Batch statistics are taken over all ranks, so the buffers are the same everywhere.
         # A static graph may have parameters that no step uses, such as an empty embedding.
-        module = DistributedDataParallel(
-            network.module, forward_sync_buffers=False, static_graph=True
-        )
+        options: dict[str, Any] = {"forward_sync_buffers": False, "static_graph": True}
+        module = DistributedDataParallel(network.module, **options)
         shared = ScaledNetwork(network.scaler, module, network.resize)
 
         def run(x: Tensor) -> tuple[Tensor, slice, float]:
@@ -105,8 +104,8 @@ class RankGroup(SingleProcess):
         pace.is_stopped = bool(stops)
         return float(loss)
 
-    def scores(self, network: ScaledNetwork, x: RowReader, rows: Index, deadline: float) -> Scored:
-        own = network.scores_until(x, np.array_split(rows, self.count)[self.rank], deadline)
+    def scores(self, network: ScaledNetwork, x: RowReader, rows: Index) -> Scored:
+        own = network.scores_in_time(x, np.array_split(rows, self.count)[self.rank])
         parts: list[list[Scored]] = [[]] * self.count
         distributed.all_gather_object(parts, own)
         return joined([block for part in parts for block in part])
@@ -139,16 +138,15 @@ class _WholeBatch(TorchFunctionMode):
         is_ours = func is functional.dropout and len(args[0]) == self._part.stop - self._part.start
         if is_ours and kwargs["training"] and kwargs["p"]:
             [x] = args  # The mask is drawn in the order of memory.
-            whole = torch.empty_permuted(
-                (self._rows, *x.shape[1:]), x.dim_order(), dtype=x.dtype, device=x.device
-            )
+            shape = (self._rows, *x.shape[1:])
+            whole = torch.empty_permuted(shape, x.dim_order(), dtype=x.dtype, device=x.device)
             return x * func(whole.fill_(1), kwargs["p"])[self._part]
         return func(*args, **kwargs)
 
     def _normalise(self, x: Tensor, *running: Tensor | None, **given: Any) -> Tensor:
         """Normalise by the statistics of all ranks, as SyncBatchNorm would if it ran on a CPU."""
-        mean, variance = (
-            each.double() for each in torch.batch_norm_update_stats(x.detach(), None, None, 0)
+        mean, variance = map(
+            Tensor.double, torch.batch_norm_update_stats(x.detach(), None, None, 0)
         )
         moments = torch.stack([torch.ones_like(mean), mean, variance + mean**2])
         counts, sums, squares = _total(moments * self._weight * (x.numel() // x.shape[1]))

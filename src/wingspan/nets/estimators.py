@@ -18,17 +18,11 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from wingspan.errors import DataError, OptionError
 from wingspan.evaluation.splits import Fold
+from wingspan.nets import losses
 from wingspan.nets.base import Encoded, MaybeArray, NetEstimator
 from wingspan.nets.inputs import Inputs, RowReader
-from wingspan.nets.losses import (
-    WeightedLabels,
-    best_inverse_temperature,
-    check_weights,
-    cross_entropy,
-    squared_error,
-)
+from wingspan.nets.losses import TrainingData, WeightedLabels, check_weights
 from wingspan.nets.network import ScaledNetwork, joined
-from wingspan.nets.plan import TrainingData
 from wingspan.nets.trainer import Run
 
 UNLABELLED = -1  # This marks a time step that has no class label.
@@ -111,23 +105,18 @@ class NetClassifier(ClassifierMixin, NetEstimator):
         codes = np.where(is_known, np.searchsorted(self.classes_, y), 0)
         return codes, check_weights(sample_weight, is_known)
 
-    def _training_data(
-        self, x: RowReader, y: np.ndarray, weights: np.ndarray, fold: Fold
-    ) -> TrainingData:
+    def _training_data(self, x: RowReader, labels: Encoded, fold: Fold) -> TrainingData:
         counts = [1, 2] if len(self.classes_) == 2 else [len(self.classes_)]
         shapes = [(*self.steps_, count) for count in counts]
-        loss = partial(cross_entropy, smoothing=self.label_smoothing)
-        return TrainingData(
-            x, WeightedLabels.of(y, weights, fold[0]), *fold, loss, cross_entropy, shapes
-        )
+        loss = partial(losses.cross_entropy, smoothing=self.label_smoothing)
+        weighted = WeightedLabels.of(*labels, fold[0])
+        return TrainingData(x, weighted, *fold, loss, losses.cross_entropy, shapes)
 
-    def _conclude(
-        self, network: ScaledNetwork, data: TrainingData, run: Run, deadline: float
-    ) -> None:
+    def _conclude(self, network: ScaledNetwork, data: TrainingData, run: Run) -> None:
         self.n_scores_ = network.scores(data.x, data.train[:1]).shape[-1]
         if self.blueprint_ is not None and run.validated is not None:
             rows, scores = run.validated
-            factor = best_inverse_temperature(data.labels, scores, rows.numpy())
+            factor = losses.best_inverse_temperature(data.labels, scores, rows.numpy())
             for weight in network.module.get_submodule("head").parameters():
                 weight.data *= factor
 
@@ -165,13 +154,9 @@ class NetRegressor(RegressorMixin, NetEstimator):
         predicted = np.atleast_3d(self.predict(X))
         y = np.reshape(np.asarray(y, dtype=np.float64), predicted.shape)
         weights = check_weights(sample_weight, ~np.isnan(y))
-        columns = (
-            each.reshape(-1, predicted.shape[-1]).T
-            for each in (np.nan_to_num(y), predicted, weights)
-        )
-        return float(
-            np.mean([r2_score(a, b, sample_weight=w) for a, b, w in zip(*columns, strict=True)])
-        )
+        parts = (np.nan_to_num(y), predicted, weights)
+        targets = zip(*(each.reshape(-1, predicted.shape[-1]).T for each in parts), strict=True)
+        return float(np.mean([r2_score(a, b, sample_weight=w) for a, b, w in targets]))
 
     def to_onnx(self) -> onnx.ModelProto:
         """Return a graph from `x`, as X was in training, to float64 values `y`."""
@@ -191,36 +176,31 @@ class NetRegressor(RegressorMixin, NetEstimator):
         self.steps_ = y.shape[1:-1]
         return np.nan_to_num(y), check_weights(sample_weight, ~np.isnan(y))
 
-    def _training_data(
-        self, x: RowReader, y: np.ndarray, weights: np.ndarray, fold: Fold
-    ) -> TrainingData:
-        seen, mass = (each[fold[0]].reshape(-1, y.shape[-1]) for each in (y, weights))
-        if not mass.any(axis=0).all():
-            raise DataError(
-                f"Target {mass.any(axis=0).argmin()} has no label in the training rows."
-            )
+    def _training_data(self, x: RowReader, labels: Encoded, fold: Fold) -> TrainingData:
+        shape, loss = labels[0].shape[1:], losses.squared_error
+        seen, mass = (each[fold[0]].reshape(-1, shape[-1]) for each in labels)
+        if not (is_seen := mass.any(axis=0)).all():
+            raise DataError(f"Target {is_seen.argmin()} has no label in the training rows.")
         self.target_mean_ = np.average(seen, axis=0, weights=mass)
         spread = np.sqrt(np.average((seen - self.target_mean_) ** 2, axis=0, weights=mass))
         # A constant target is predicted by its mean alone. Its spread may hold rounding error.
         self.target_scale_ = np.where(spread > 1e-14 * np.abs(self.target_mean_), spread, 0)
-        labels = WeightedLabels.of(*self._recode(y, weights), fold[0])
-        return TrainingData(x, labels, *fold, squared_error, squared_error, [y.shape[1:]])
+        weighted = WeightedLabels.of(*self._recode(*labels), fold[0])
+        return TrainingData(x, weighted, *fold, loss, loss, [shape])
 
     def _recode(self, y: np.ndarray, sample_weight: MaybeArray) -> Encoded:
         weights = check_weights(sample_weight, ~np.isnan(y))
         standard = (y - self.target_mean_) / np.where(self.target_scale_, self.target_scale_, 1)
         return np.where(weights, standard, 0), weights
 
-    def _conclude(
-        self, network: ScaledNetwork, data: TrainingData, run: Run, deadline: float
-    ) -> None:
+    def _conclude(self, network: ScaledNetwork, data: TrainingData, run: Run) -> None:
         if run.validated is None:
             sample = data.train[:: math.ceil(len(data.train) / _NOISE_ROWS)]
-            rows, scores = joined(network.scores_until(data.x, sample, deadline))
+            rows, scores = joined(network.scores_in_time(data.x, sample))
         else:
             rows, scores = run.validated[0].numpy(), run.validated[1]
         weights = data.labels.weights
-        errors = squared_error(scores.double(), data.labels.y[rows]).flatten(0, -2)
+        errors = losses.squared_error(scores.double(), data.labels.y[rows]).flatten(0, -2)
         mass = torch.ones_like(errors) if weights is None else weights[rows].flatten(0, -2)
         mean_error = ((errors * mass).sum(0) / mass.sum(0)).nan_to_num(1)
         variance = mean_error.numpy() * self.target_scale_**2

@@ -20,7 +20,7 @@ from wingspan.errors import WingspanError
 from wingspan.files import atomic_write
 from wingspan.graph import OPSETS, Graph, quietly
 from wingspan.nets.blueprint import Blueprint
-from wingspan.nets.emit import emit
+from wingspan.nets.emit import emit, emit_scaling
 from wingspan.nets.isolation import Randomness, undoing_side_effects
 from wingspan.nets.network import ScaledNetwork
 from wingspan.nets.signature import digest
@@ -36,21 +36,20 @@ class ExportError(WingspanError):
 def score_graph(
     network: ScaledNetwork, blueprint: Blueprint | None, dtype: DTypeLike, shape: tuple[int, ...]
 ) -> tuple[Graph, str]:
-    """Build a graph from `x` to the network's scores. The user's own module has no blueprint."""
+    """Build a graph from `x` to float64 scores. The user's own module has no blueprint."""
     graph, module = Graph(), network.module.eval()
     x = graph.input("x", dtype, ["batch", *shape])
-    x = emit(network.resize, graph, emit(network.scaler, graph, x))
+    x = emit_scaling(network.resize, graph, emit_scaling(network.scaler, graph, x))
     if blueprint is None:
         example = network.scaler(torch.from_numpy(np.zeros((2, *shape), dtype)))
         [x] = graph.inline(_trace(module, example, with_weights=True), x)
         with Randomness(0):
-            return graph, graph.op("Unsqueeze", x, [1]) if module(example).ndim == 1 else x
+            x = graph.op("Unsqueeze", x, [1]) if module(example).ndim == 1 else x
+        return graph, graph.cast(x, np.float64)
     layers = [*module.get_submodule("body").children(), module.get_submodule("head")]
     if blueprint.is_pretrained:
         [x] = graph.inline(_backbone_graph(layers.pop(0), blueprint), x)
-    for layer in layers:
-        x = emit(layer, graph, x)
-    return graph, x
+    return graph, graph.cast(emit(nn.Sequential(*layers), graph, x), np.float64)
 
 
 def trace_backbone(backbone: nn.Module, blueprint: Blueprint) -> bytes:
@@ -60,11 +59,9 @@ def trace_backbone(backbone: nn.Module, blueprint: Blueprint) -> bytes:
     """
     from huggingface_hub.constants import HF_ASSETS_CACHE
 
-    libraries = [version(name) for name in ("torch", "timm", "onnxscript")]
+    libraries = [OPSETS, *map(version, ["torch", "timm", "onnxscript"])]
     pooling = str(getattr(backbone, "global_pool", ""))  # A Transformer's `repr` omits it.
-    key = digest(
-        blueprint.architecture, blueprint.shape, repr(backbone), pooling, libraries, OPSETS
-    )
+    key = digest(blueprint.architecture, blueprint.shape, repr(backbone), pooling, libraries)
     if key not in _backbones:
         path = Path(HF_ASSETS_CACHE, "wingspan", f"{key}.onnx.gz")
         try:
@@ -81,11 +78,15 @@ def trace_backbone(backbone: nn.Module, blueprint: Blueprint) -> bytes:
 
 def _backbone_graph(backbone: nn.Module, blueprint: Blueprint) -> onnx.ModelProto:
     model = onnx.load_from_string(trace_backbone(backbone, blueprint))
-    tensors = dict(backbone.named_buffers()) | backbone.state_dict()
+    tensors = _tensors(backbone)
     for name in (each.name for each in model.graph.input[1:]):
         model.graph.initializer.append(onnx.numpy_helper.from_array(tensors[name].numpy(), name))
     del model.graph.input[1:]
     return model
+
+
+def _tensors(module: nn.Module) -> dict[str, Tensor]:
+    return dict(module.named_buffers()) | module.state_dict()
 
 
 @undoing_side_effects()
@@ -102,11 +103,8 @@ def _trace(module: nn.Module, example: Tensor, with_weights: bool) -> onnx.Model
             raise ExportError(f"torch cannot export this module to ONNX: {cause}") from error
         assert program is not None
         if not with_weights:  # As inputs, they cannot be folded into other constants.
-            graph, names = (
-                program.model.graph,
-                {*module.state_dict(), *dict(module.named_buffers())},
-            )
-            for name in sorted(names & graph.initializers.keys()):
+            graph = program.model.graph
+            for name in sorted(_tensors(module).keys() & graph.initializers.keys()):
                 graph.inputs.append(graph.initializers.pop(name))
                 graph.inputs[-1].const_value = None
         program.optimize()

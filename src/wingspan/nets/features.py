@@ -1,11 +1,10 @@
 """A frozen pretrained backbone turns images into features, as a scikit-learn transformer."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -19,13 +18,14 @@ from wingspan.errors import WingspanError
 from wingspan.nets import pretrained, settings
 from wingspan.nets.architectures.transformer import TokenSummary
 from wingspan.nets.attention import attention_weights
-from wingspan.nets.blueprint import Blueprint, example_shape
+from wingspan.nets.blueprint import Blueprint
 from wingspan.nets.export import ExportError, score_graph, trace_backbone
 from wingspan.nets.inputs import Inputs, RowReader, check_examples, choose_layout
 from wingspan.nets.isolation import FEW_ROWS, Randomness, choose_device, threads
 from wingspan.nets.network import GRACE
+from wingspan.nets.scaling import example_shape
 from wingspan.nets.signature import digest
-from wingspan.pacing import has_passed
+from wingspan.pacing import seconds_left
 from wingspan.runtime import open_session
 
 # On a CPU the graph is faster than torch, which repays its export from about this much work,
@@ -71,31 +71,31 @@ class PretrainedFeatures(TransformerMixin, BaseEstimator):
         name = pretrained.PREFIX + self.backbone.removeprefix(pretrained.PREFIX)
         shape = example_shape(layout, x.shape)
         self.blueprint_ = Blueprint.draw(name, shape, {"image_size": self.image_size})
-        scaler = self.blueprint_.scaler(layout, x.sample(rows, np.random.default_rng(0)))
+        scaler = pretrained.scaler(name, layout, x.sample(rows, np.random.default_rng(0)))
         with threads(self.n_jobs), Randomness(0):
-            self.network_ = self.blueprint_.build(scaler, x.take(rows[:1]), outputs=1).eval()
+            self.network_ = self.blueprint_.build(scaler, x.take(rows[:1]), 1, load=True).eval()
         self.image_size_, net = self.blueprint_.shape[-1], self.network_.module
         self.n_features_out_, net.head = net.get_parameter("head.weight").shape[1], nn.Identity()
         if "dinov2" in name:  # Its patches were trained to be features too.
-            backbone = net.get_submodule("body.0")
-            backbone.global_pool = ""  # type: ignore[assignment]
-            net.get_submodule("body").add_module("2", TokenSummary(backbone.num_prefix_tokens))  # type: ignore[arg-type]
+            body: Any = net.body  # timm's models share no type that declares these attributes.
+            body[0].global_pool = ""
+            body.append(TokenSummary(body[0].num_prefix_tokens))
             self.n_features_out_ *= 2
         return self
 
-    def transform(self, X: Inputs, deadline: float = math.inf) -> NDArray[np.float32]:
-        """Return a row of features for each image. See `batches` for the deadline."""
-        return np.concatenate(list(self.batches(X, deadline)))
+    def transform(self, X: Inputs) -> NDArray[np.float32]:
+        """Return a row of features for each image. See `batches` for the time limit."""
+        return np.concatenate(list(self.batches(X)))
 
-    def batches(self, X: Inputs, deadline: float = math.inf) -> Iterator[NDArray[np.float32]]:
-        """Yield the features batch by batch, and raise `OutOfTimeError` at a stop or `deadline`."""
+    def batches(self, X: Inputs) -> Iterator[NDArray[np.float32]]:
+        """Yield the features batch by batch, and raise `OutOfTimeError` at a stop or time limit."""
         check_is_fitted(self, "network_")
         x, earliest = check_examples(self, X, reset=False), time.monotonic() + GRACE
         with threads(self.n_jobs):
             for done, batch in enumerate(self._run(x), 1):
                 yield batch
                 is_last = done * self.network_.block_size(x) >= len(x)
-                if not is_last and has_passed(deadline) and time.monotonic() > earliest:
+                if not is_last and not seconds_left() and time.monotonic() > earliest:
                     raise OutOfTimeError(
                         f"The time ran out before {self.backbone} had seen all {len(x):,} images. "
                         "Give a larger budget, or choose a smaller model."
@@ -120,7 +120,6 @@ class PretrainedFeatures(TransformerMixin, BaseEstimator):
 
     def _graph(self, dtype: DTypeLike) -> onnx.ModelProto:
         graph, features = score_graph(self.network_, self.blueprint_, dtype, self.input_shape_)
-        features = graph.cast(features, np.float64)
         graph.output("y", features, np.float64, ["batch", self.n_features_out_])
         return graph.model()
 

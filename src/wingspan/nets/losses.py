@@ -6,6 +6,7 @@ Scores are (batch, outputs) or (batch, time, outputs). Class labels lack the las
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch.nn import functional
 
 from wingspan.arrays import Index
 from wingspan.errors import DataError
+from wingspan.nets.inputs import RowReader
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -26,12 +28,10 @@ def cross_entropy(scores: Tensor, labels: Tensor, smoothing: float = 0.0) -> Ten
     """Take softmax cross-entropy, or read a single score as the log odds of the second class."""
     if scores.shape[-1] == 1:
         soft = labels * (1.0 - smoothing) + smoothing / 2
-        return functional.binary_cross_entropy_with_logits(
-            scores[..., 0], soft.to(scores.dtype), reduction="none"
-        )
-    return functional.cross_entropy(
-        scores.movedim(-1, 1), labels, reduction="none", label_smoothing=smoothing
-    )
+        odds = scores[..., 0]
+        return functional.binary_cross_entropy_with_logits(odds, soft.to(odds), reduction="none")
+    scores = scores.movedim(-1, 1)
+    return functional.cross_entropy(scores, labels, reduction="none", label_smoothing=smoothing)
 
 
 def squared_error(scores: Tensor, values: Tensor) -> Tensor:
@@ -64,33 +64,39 @@ class WeightedLabels:
         return float(self.batch_loss(loss, scores, rows)) / mass
 
 
+@dataclass(frozen=True)
+class TrainingData:
+    """These are the examples and labels that a network learns from, and its objective."""
+
+    x: RowReader
+    labels: WeightedLabels
+    train: Index
+    valid: Index  # It is empty without early stopping.
+    loss: Loss
+    valid_loss: Loss  # It is `loss` without label smoothing.
+    shapes: list[tuple[int, ...]]  # An example's scores may have these. Ours take the first.
+
+
 def check_weights(sample_weight: object, labelled: np.ndarray) -> np.ndarray:
     """Spread the weight of each example or step over its labels. The unlabelled get none."""
-    shape = labelled.shape
     weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=np.float64)
-    if weights.shape != shape[: weights.ndim]:
-        raise DataError(f"sample_weight has shape {weights.shape}, but y has {shape}.")
+    if weights.shape != labelled.shape[: weights.ndim]:
+        raise DataError(f"sample_weight has shape {weights.shape}, but y has {labelled.shape}.")
     if not np.all(np.isfinite(weights) & (weights >= 0)):
         raise DataError("sample_weight must be finite and not negative.")
     if not weights.any():
         raise DataError("sample_weight is zero everywhere; at least one weight must be non-zero.")
-    return np.where(
-        labelled, weights.reshape(weights.shape + (1,) * (len(shape) - weights.ndim)), 0
-    )
+    return np.where(labelled, np.expand_dims(weights, tuple(range(weights.ndim, labelled.ndim))), 0)
 
 
 def best_inverse_temperature(labels: WeightedLabels, scores: Tensor, rows: Index) -> float:
     """Find the factor on held-out scores that gives the least log loss (temperature scaling)."""
     every = math.ceil(scores.numel() / _CALIBRATION_CELLS)
     scores, rows = scores[::every].double(), rows[::every]
+    # The smoothing keeps a few rows that are all right from being taken for certainty.
+    smoothed = partial(cross_entropy, smoothing=1 / (len(rows) + 2))
 
-    def loss(scores: Tensor, labels: Tensor) -> Tensor:
-        # A few rows that are all right must not be taken for certainty.
-        return cross_entropy(scores, labels, smoothing=1 / (len(rows) + 2))
+    def loss(factor: float) -> float:
+        return labels.mean_loss(smoothed, float(factor) * scores, rows)
 
-    found = minimize_scalar(
-        lambda factor: labels.mean_loss(loss, float(factor) * scores, rows),
-        bounds=(0.25, 4),
-        options={"xatol": 1e-3},
-    )
-    return float(found.x)
+    return float(minimize_scalar(loss, bounds=(0.25, 4), options={"xatol": 1e-3}).x)

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from wingspan.arrays import Index
 from wingspan.errors import OptionError
 from wingspan.nets.inputs import RowReader
-from wingspan.pacing import has_passed
+from wingspan.nets.scaling import Resize
+from wingspan.pacing import seconds_left
 
 Scored = tuple[Index, Tensor]  # These are some rows and their scores.
 
@@ -27,13 +28,9 @@ class ScaledNetwork(nn.Module):
     `resize` comes after that, because changing an image is cheaper before it is enlarged.
     """
 
-    def __init__(
-        self, scaler: nn.Module, module: nn.Module, resize: nn.Module | None = None
-    ) -> None:
+    def __init__(self, scaler: nn.Module, module: nn.Module, resize: Resize | None = None) -> None:
         super().__init__()
-        self.scaler = scaler
-        self.resize = nn.Identity() if resize is None else resize
-        self.module = module
+        self.scaler, self.resize, self.module = scaler, resize or Resize((), ()), module
         self.block: int | None = None  # If set, this many examples are predicted at once.
         self.frozen_norms: list[nn.Module] = []  # Training leaves their running statistics alone.
 
@@ -57,12 +54,14 @@ class ScaledNetwork(nn.Module):
             raise OptionError(f"The module must return a tensor, not a {type(scores).__name__}.")
         return scores[:, None] if scores.ndim == 1 else scores
 
+    def snapshot(self) -> dict[str, Tensor]:
+        return {name: values.clone() for name, values in self.state_dict().items()}
+
     def block_size(self, x: RowReader) -> int:
         return self.block or max(4, min(_BLOCK_CELLS // math.prod(x.shape), 1024))
 
     def score_blocks(self, blocks: Iterable[Tensor]) -> Iterator[Tensor]:
-        self.eval()
-        device = self.device
+        device = self.eval().device
         for block in blocks:
             with torch.no_grad():
                 scores = self(block.to(device)).cpu()
@@ -71,13 +70,13 @@ class ScaledNetwork(nn.Module):
     def scores(self, x: RowReader, rows: Index) -> Tensor:
         return torch.cat(list(self.score_blocks(x.blocks(rows, self.block_size(x)))))
 
-    def scores_until(self, x: RowReader, rows: Index, deadline: float) -> list[Scored]:
-        """Score blocks of `rows` until the deadline. Each block is spread evenly over them."""
+    def scores_in_time(self, x: RowReader, rows: Index) -> list[Scored]:
+        """Score blocks of `rows` until the time limit. Each block is spread evenly over them."""
         count, earliest = math.ceil(len(rows) / self.block_size(x)), time.monotonic() + GRACE
         blocks, scored = [rows[first::count] for first in range(count)], []
         for block, scores in zip(blocks, self.score_blocks(map(x.take, blocks)), strict=True):
             scored.append((block, scores))
-            if has_passed(deadline) and time.monotonic() > earliest:
+            if not seconds_left() and time.monotonic() > earliest:
                 break
         return scored
 

@@ -1,9 +1,10 @@
-"""This module makes the optimisers, with a learning rate and a weight decay for each layer."""
+"""This module makes the optimisers, with a scheduled rate and a weight decay for each layer."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -30,8 +31,17 @@ OPTIMISERS: dict[str, tuple[Factory, float]] = {
     "nadam": (partial(optim.NAdam, foreach=True), 3e-3),
     "muon": (_ADAMW, 1e-2),
 }
-# These shrink the weights directly. The others add a penalty to the loss, and get none by default.
-DECAYS = {"adamw": 0.05, "muon": 0.1}
+
+_WARM_UP = 0.05
+# Each takes the share of training that is done, and gives a share of the peak rate.
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "linear": lambda done: min(0.05 + done / _WARM_UP, 1, (1 - done) / (1 - _WARM_UP)),
+    "cosine": lambda done: min(0.05 + done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2),
+    "exponential": lambda done: 0.01**done,
+    "inverse": lambda done: 1 / (1 + 19 * done),
+    "step": lambda done: 1 if done < 0.5 else 0.1 if done < 0.75 else 0.01,
+    "constant": lambda done: 1,
+}
 
 _MUON_RANK = 192  # Orthogonalising a larger matrix would cost more than a batch does.
 _MATRIX_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -86,7 +96,7 @@ class Descent:
 
     optimizer: str | Factory
     decay: Mapping[str, float]
-    rate_factors: Mapping[str, float] = field(default_factory=dict)
+    rate_factors: Mapping[str, float]
 
     @undoing_side_effects()
     def start(self, module: nn.Module, rate: float) -> list[optim.Optimizer]:
@@ -94,15 +104,11 @@ class Descent:
         weights = dict(module.named_parameters())
         for layer in {*self.decay, *self.rate_factors}:
             if not any(_within(name, layer) for name in weights):
-                layers = ", ".join(dict.fromkeys(name.rpartition(".")[0] for name in weights))
-                raise OptionError(f"The network has no layer {layer!r}. It has: {layers}.")
-        matrices = [
-            f"{name}.weight".lstrip(".")
-            for name, layer in module.named_modules()
-            if isinstance(layer, _MATRIX_LAYERS)
-        ]
-        hidden = matrices[:-1] if self.optimizer == "muon" else []
-
+                names = ", ".join(dict.fromkeys(name.rpartition(".")[0] for name in weights))
+                raise OptionError(f"The network has no layer {layer!r}. It has: {names}.")
+        layers = dict(module.named_modules())
+        matrices = [name for name, layer in layers.items() if isinstance(layer, _MATRIX_LAYERS)]
+        hidden = [f"{name}.weight" for name in matrices[:-1] if self.optimizer == "muon"]
         members = defaultdict(list)
         for name, weight in weights.items():
             decay = self.decay if _is_decayed(module, name, weight) else {**self.decay, "": 0.0}
@@ -112,9 +118,8 @@ class Descent:
                 members[by_muon, factor, _lookup(decay, name, 0.0)].append(weight)
         if not members:
             raise OptionError("The network has no parameters to train.")
-        factory = (
-            OPTIMISERS[self.optimizer][0] if isinstance(self.optimizer, str) else self.optimizer
-        )
+        chosen = self.optimizer
+        factory = OPTIMISERS[chosen][0] if isinstance(chosen, str) else chosen
         groups: dict[Factory, list[dict[str, Any]]] = defaultdict(list)
         for (by_muon, factor, strength), params in members.items():
             group = {"params": params, "factor": factor, "weight_decay": strength}

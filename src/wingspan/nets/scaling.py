@@ -1,4 +1,4 @@
-"""The fixed layers that turn a batch of the user's array into what a network takes."""
+"""These fixed layers turn a batch of the user's array into what a network takes."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -12,7 +12,7 @@ from wingspan.errors import DataError, OptionError
 from wingspan.features.quantile_bins import cut_points
 from wingspan.nets.architectures.perceptron import Columns
 
-FARTHEST = 1e6  # In robust scales. It keeps squares finite in single precision.
+FARTHEST = 1e6  # Clipping at this many robust scales keeps squares finite in single precision.
 SOFT_LIMIT = 3.0
 
 _MOST_BINNED = 128  # With more numbers than this, embeddings cost more than they give.
@@ -20,7 +20,7 @@ _MOST_CODES = 1_000_000
 
 
 class Cast(nn.Module):
-    """For the user's own module, which gets the values as they are."""
+    """The user's own module gets the values as they are, in its own type."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
@@ -31,24 +31,18 @@ class Cast(nn.Module):
 
 
 class GridScaler(nn.Module):
-    """Signals, images and volumes: channels first, each less `mean` and over `scale`."""
-
-    mean: Tensor
-    scale: Tensor
+    """This puts the channels of signals, images or volumes first, and standardises each."""
 
     def __init__(self, layout: str, mean: np.ndarray, scale: np.ndarray) -> None:
         super().__init__()
-        self.layout = layout
-        shape = (-1, *[1] * len(layout.strip("N").replace("C", "")))
-        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).reshape(shape))
-        self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32).reshape(shape))
+        self.layout, shape = layout, (-1, *[1] * len(layout.strip("N").replace("C", "")))
+        self.mean = nn.Buffer(torch.tensor(mean, dtype=torch.float32).reshape(shape))
+        self.scale = nn.Buffer(torch.tensor(scale, dtype=torch.float32).reshape(shape))
 
     @classmethod
     def learn(cls, layout: str, sample: np.ndarray) -> Self:
         """Standardise each channel. A constant one becomes zero."""
-        values = (
-            channels_first(torch.from_numpy(sample), layout).double().transpose(0, 1).flatten(1)
-        )
+        values = channels_first(torch.from_numpy(sample), layout).double().movedim(1, 0).flatten(1)
         varies = (values.amax(dim=1) > values.amin(dim=1)).numpy()
         spread = values.std(dim=1, correction=0).numpy()
         return cls(layout, values.mean(dim=1).numpy(), np.where(varies, spread, 1))
@@ -61,8 +55,13 @@ def channels_first(x: Tensor, layout: str) -> Tensor:
     return x.movedim(layout.index("C"), 1) if "C" in layout else x.unsqueeze(1)
 
 
+def example_shape(layout: str, shape: Sequence[int]) -> tuple[int, ...]:
+    """Return one example's shape with its channels first."""
+    return tuple(channels_first(torch.empty(0, *shape), layout).shape[1:])
+
+
 class Resize(nn.Module):
-    """Resampling as one matrix for each side, which every runtime computes alike."""
+    """This resamples by one matrix for each side, which every runtime computes alike."""
 
     def __init__(self, sides: Sequence[int], to: Sequence[int], mode: str = "bilinear") -> None:
         super().__init__()
@@ -81,23 +80,23 @@ class Resize(nn.Module):
 
 
 class TableScaler(nn.Module):
-    """Tables with missing values and category codes, encoded as `Columns` describes.
+    """This encodes a table with missing values and category codes, as `Columns` describes.
 
     Numbers are centred on the median, divided by the interquartile range and softly clipped, so
-    an outlier moves neither the other rows nor, by much, its own. A gap becomes the median and
-    raises a flag. Each category has one slot for missing and for levels that training barely saw.
+    an outlier moves neither the other rows nor, by much, its own. A missing value becomes the
+    median and raises a flag. Each category has one slot for missing and barely seen levels.
     """
 
-    numbers: Tensor  # Positions in the row.
+    numbers: Tensor  # These columns of the row hold numbers.
     centre: Tensor
-    inverse: Tensor  # Of the scale; zero for a constant.
-    gappy: Tensor  # Positions among the numbers.
-    binned: Tensor  # Likewise.
-    starts: Tensor  # (binned, bins): where each ramp leaves 0.
+    inverse: Tensor  # It is one over the scale, or zero for a constant.
+    gappy: Tensor  # These of the numbers had missing values. Saved weights fix the name.
+    binned: Tensor  # These of the numbers also come as ramps.
+    starts: Tensor  # Each ramp leaves 0 here. The shape is (binned, bins).
     steepness: Tensor
-    categories: Tensor  # Positions in the row.
-    counts: Tensor  # Each category's codes. This code itself stands for any other.
-    offsets: Tensor  # Where each category's codes start in `slots`.
+    categories: Tensor  # These columns of the row hold codes.
+    counts: Tensor  # Each category has this many codes. This code itself stands for any other.
+    offsets: Tensor  # Each category's codes start here in `slots`.
     slots: Tensor
 
     def __init__(self, buffers: dict[str, Tensor]) -> None:
@@ -151,22 +150,17 @@ def _learn_numbers(table: np.ndarray) -> dict[str, np.ndarray]:
     scale = np.where(high > low, high - low, np.ldexp(0.25, np.frexp(span)[1]))
     centre, inverse = np.where(span, centre, 0), np.where(span, 1 / scale.clip(min=1e-300), 0)
     z = np.clip((values - centre) * inverse, -FARTHEST, FARTHEST).astype(np.float32)
-    varied = np.flatnonzero((np.diff(z, axis=0) > 0).sum(axis=0) > 1)  # Three values or more.
+    varied = np.flatnonzero((np.diff(z, axis=0) > 0).sum(axis=0) > 1)  # Two values need no ramp.
     varied = varied if len(varied) <= _MOST_BINNED else varied[:0]
-    edges = {j: cut_points(z[~np.isnan(z[:, j]), j], bins) for j in varied}
-    longest = max(map(len, edges.values()), default=1) - 1
+    edges = [cut_points(z[~np.isnan(z[:, j]), j], bins) for j in varied]
+    longest = max(map(len, edges), default=1) - 1
     starts, steepness = np.zeros((2, len(edges), longest), np.float32)
-    for i, knots in enumerate(edges.values()):
+    for i, knots in enumerate(edges):
         starts[i, : len(knots) - 1] = knots[:-1]
         steepness[i, : len(knots) - 1] = 1 / np.maximum(np.diff(knots), 1 / FARTHEST)
-    return {
-        "centre": centre,
-        "inverse": inverse,
-        "gappy": np.flatnonzero(np.isnan(table).any(axis=0)),
-        "binned": np.array(list(edges), np.int64),
-        "starts": starts,
-        "steepness": steepness,
-    }
+    gappy = np.flatnonzero(np.isnan(table).any(axis=0))
+    arrays = {"centre": centre, "inverse": inverse, "starts": starts, "steepness": steepness}
+    return arrays | {"gappy": gappy, "binned": varied}
 
 
 def _anonymised(table: np.ndarray) -> np.ndarray:
@@ -196,11 +190,8 @@ def _learn_levels(table: np.ndarray, categories: np.ndarray) -> dict[str, np.nda
             )
         # Levels seen once share the slot for unknown ones, which trains that slot.
         common = np.append(np.bincount(codes.astype(np.intp)) > 1, False)
-        tables.append(used + np.cumsum(common) * common)
+        tables.append(used + np.where(common, np.cumsum(common), 0))
         used += common.sum() + 1
     lengths = np.array([len(slots) for slots in tables], np.int64)
-    return {
-        "counts": lengths - 1.0,
-        "offsets": np.cumsum(lengths) - lengths,
-        "slots": np.concatenate([[], *tables]).astype(np.float32),
-    }
+    slots = np.concatenate([[], *tables]).astype(np.float32)
+    return {"counts": lengths - 1.0, "offsets": np.cumsum(lengths) - lengths, "slots": slots}

@@ -1,23 +1,32 @@
-"""Checking an estimator's settings, and filling in those that were left to us."""
+"""This module checks an estimator's settings, and turns them into a plan for training."""
 
 import math
 import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
-from wingspan.errors import OptionError
+from wingspan.errors import OptionError, unknown
+from wingspan.nets import defaults
 from wingspan.nets.augment import Augment
 from wingspan.nets.blueprint import Blueprint, Weights
-from wingspan.nets.optimisers import DECAYS, OPTIMISERS, Descent
-from wingspan.nets.plan import TrainingPlan
-from wingspan.nets.schedules import SCHEDULES
+from wingspan.nets.optimisers import OPTIMISERS, SCHEDULES, Descent
 
-_Check = tuple[Callable[[Any], bool], str]
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    descent: Descent
+    rate: float
+    schedule: Callable[[float], float]
+    batch_size: int
+    epochs: float  # It is infinite where only the time limits it.
+    patience: float
+    augment: Callable[[Tensor], Tensor] | None
+    augment_until: float
+    verbose: bool
 
 
 def _is_count(value: object, least: int = 1) -> bool:
@@ -32,156 +41,90 @@ def _is_among(value: object, names: Collection[str]) -> bool:
     return isinstance(value, str) and value in names
 
 
-def _is_per_layer(value: object) -> bool:
-    return isinstance(value, Mapping) and all(
-        isinstance(layer, str) and _is_within(number) for layer, number in value.items()
-    )
+def _is_width(value: object) -> bool:
+    return all(map(_is_count, value if isinstance(value, list | tuple) else [value]))
 
 
-_COUNT: _Check = (_is_count, "a whole number above 0")
-_SHARE: _Check = (lambda v: _is_within(v, 1), "at least 0 and below 1")
-# These may also be None.
-_OPTIONAL: dict[str, _Check] = {
-    "width": (
-        lambda v: _is_count(v) or (isinstance(v, list | tuple) and all(map(_is_count, v))),
-        "a whole number above 0, or for mlp a list of them",
-    ),
+def _is_decay(value: object) -> bool:
+    layers = value if isinstance(value, Mapping) else {"": value}
+    return all(isinstance(name, str) and _is_within(number) for name, number in layers.items())
+
+
+_COUNT = (_is_count, "a whole number above 0")
+_SHARE = (lambda v: _is_within(v, 1), "at least 0 and below 1")
+_NEVER_NONE = ("architecture", "schedule", "restarts", "label_smoothing")
+_CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    **dict.fromkeys(["image_size", "epochs", "patience", "restarts"], _COUNT),
+    **dict.fromkeys(["dropout", "label_smoothing"], _SHARE),
+    "architecture": (lambda v: isinstance(v, str | nn.Module), "a name or a torch.nn.Module"),
+    "width": (_is_width, "a whole number above 0, or for mlp a list of them"),
     "depth": (lambda v: _is_count(v, 0), "a whole number"),
     "activation": (lambda v: isinstance(v, str), "a name, such as relu"),
-    "dropout": _SHARE,
-    "image_size": _COUNT,
     "start_from": (lambda v: isinstance(v, Weights), "what get_weights() gives"),
     "optimizer": (
         lambda v: callable(v) or _is_among(v, OPTIMISERS),
         f"an optimiser's class or one of {', '.join(OPTIMISERS)}",
     ),
+    "schedule": (
+        lambda v: callable(v) or _is_among(v, SCHEDULES),
+        f"a function of progress or one of {', '.join(SCHEDULES)}",
+    ),
     "learning_rate": (
-        lambda v: _is_among(v, ["find"]) or (_is_within(v) and v > 0),
+        lambda v: v > 0 if _is_within(v) else _is_among(v, ["find"]),
         "above 0, or find",
     ),
     "body_rate": (_is_within, "at least 0"),
-    "batch_size": (
-        lambda v: _is_count(v) or _is_among(v, ["full"]),
-        "a whole number above 0, or full",
-    ),
-    "epochs": _COUNT,
+    "batch_size": (lambda v: _is_count(v) or _is_among(v, ["full"]), f"{_COUNT[1]}, or full"),
     "max_seconds": (lambda v: _is_within(v) and v > 0, "above 0"),
-    "weight_decay": (
-        lambda v: _is_within(v) or _is_per_layer(v),
-        "at least 0, or a mapping from layer names to such numbers",
-    ),
+    "weight_decay": (_is_decay, "at least 0, or a mapping from layer names to such numbers"),
     "augment": (
         lambda v: callable(v) or isinstance(v, Mapping) or v is False or _is_among(v, ["auto"]),
         "auto, None, an Augment, a mapping of its settings, or a function of a batch",
     ),
     "early_stopping": (lambda v: isinstance(v, bool), "True or False"),
-    "patience": _COUNT,
-    "monitor": (
-        lambda v: isinstance(v, tuple) and len(v) in (2, 3),
-        "(X, y) or (X, y, sample_weight)",
-    ),
+    "monitor": (lambda v: isinstance(v, tuple) and len(v) in (2, 3), "(X, y) or (X, y, weights)"),
     "checkpoint": (lambda v: isinstance(v, str | os.PathLike), "a file's path"),
     "n_jobs": (lambda v: isinstance(v, Integral) and v != 0, "a whole number other than 0"),
 }
-_REQUIRED: dict[str, _Check] = {
-    "architecture": (lambda v: isinstance(v, str | nn.Module), "a name or a torch.nn.Module"),
-    "schedule": (
-        lambda v: callable(v) or _is_among(v, SCHEDULES),
-        f"a function of progress or one of {', '.join(SCHEDULES)}",
-    ),
-    "restarts": _COUNT,
-    "label_smoothing": _SHARE,
-}
 
 
-def check(settings: Mapping[str, Any]) -> None:
-    for name, (is_valid, wanted) in (_OPTIONAL | _REQUIRED).items():
-        if name not in settings or (settings[name] is None and name in _OPTIONAL):
-            continue
-        if not is_valid(settings[name]):
-            raise OptionError(f"{name} must be {wanted}, not {settings[name]!r}.")
-
-
-def table_epochs(rows: int) -> int:
-    """Fewer passes over more rows."""
-    return int(np.clip(6000 / math.sqrt(rows), 8, 100))
+def check(settings: Mapping[str, object]) -> None:
+    for name, value in settings.items():
+        is_checked = name in _CHECKS and (value is not None or name in _NEVER_NONE)
+        if is_checked and not _CHECKS[name][0](value):
+            raise OptionError(f"{name} must be {_CHECKS[name][1]}, not {value!r}.")
 
 
 def make_plan(
     settings: Mapping[str, Any], blueprint: Blueprint | None, module: nn.Module, rows: int
 ) -> TrainingPlan:
-    """`blueprint` is None for the user's own module."""
-
-    def given(name: str, default: Any) -> Any:
-        return default if settings[name] is None else settings[name]
-
-    recipe = _recipe(blueprint, module, rows)
-    if "class_weight" not in settings:  # A quantity may be the very position, size or angle.
-        recipe = recipe._replace(augment=None)
-    optimizer = given("optimizer", recipe.optimizer)
-    rate = OPTIMISERS[optimizer][1] if isinstance(optimizer, str) else 1e-3
-    decay = given("weight_decay", DECAYS.get(optimizer, 0.0))
-    resumes = blueprint and not blueprint.is_pretrained and settings["start_from"] is not None
-    body_rate = given("body_rate", 0.3 if resumes else recipe.body_rate)
-    batch_size = int(np.clip(2 ** round(math.log2(rows / 40)), 16, recipe.largest_batch))
-    batch_size = given("batch_size", batch_size)
-    epochs = given("epochs", math.inf if settings["max_seconds"] else recipe.epochs)
-    schedule = settings["schedule"]
+    """Fill in the settings that are None. The user's own module has no blueprint."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    default = defaults.for_network(blueprint, module, rows, is_trained="start_from" in given)
+    if "class_weight" not in settings:  # A regression's target may be a position, size or angle.
+        default = default._replace(augment=None)
+    optimizer, schedule = given.get("optimizer", default.optimizer), given["schedule"]
+    decay = given.get("weight_decay", defaults.WEIGHT_DECAYS.get(optimizer, 0.0))
+    decays = decay if isinstance(decay, Mapping) else {"": decay}
+    body_rate, rate = given.get("body_rate", default.body_rate), given.get("learning_rate")
+    if rate in (None, "find"):
+        rate = OPTIMISERS[optimizer][1] if isinstance(optimizer, str) else 1e-3
+    batch_size, augment = given.get("batch_size", default.batch_size), given.get("augment")
+    epochs = given.get("epochs", math.inf if "max_seconds" in given else default.epochs)
+    if isinstance(augment, Mapping):
+        known = [each.name for each in fields(Augment)]
+        if extra := sorted(augment.keys() - set(known)):
+            raise unknown("setting of augment", extra[0], known)
+        augment = Augment(**augment)
     return TrainingPlan(
-        descent=Descent(
-            optimizer,
-            decay if isinstance(decay, Mapping) else {"": decay},
-            {} if body_rate == 1 else {"body": body_rate},
-        ),
-        rate=rate if settings["learning_rate"] in (None, "find") else settings["learning_rate"],
+        descent=Descent(optimizer, decays, {} if body_rate == 1 else {"body": body_rate}),
+        rate=rate,
         schedule=schedule if callable(schedule) else SCHEDULES[schedule],
         batch_size=rows if batch_size == "full" else batch_size,
         epochs=epochs,
         # Much of the gain comes as the rate falls, so a short plateau is no reason to stop.
-        patience=given("patience", max(10, epochs // 3) if epochs < math.inf else math.inf),
-        augment=_augmentation(settings["augment"], recipe.augment),
-        augment_until=recipe.augment_until if isinstance(settings["augment"], str) else 1,
+        patience=given.get("patience", max(10, epochs // 3) if epochs < math.inf else math.inf),
+        augment=default.augment if augment == "auto" else augment if callable(augment) else None,
+        augment_until=default.augment_until if augment == "auto" else 1,
         verbose=bool(settings["verbose"]),
     )
-
-
-class _Recipe(NamedTuple):
-    """The defaults that depend on the kind of network."""
-
-    epochs: int
-    largest_batch: int = 128
-    optimizer: str = "adamw"
-    body_rate: float = 1
-    augment: Augment | None = None
-    augment_until: float = 1
-
-
-def _recipe(blueprint: Blueprint | None, module: nn.Module, rows: int) -> _Recipe:
-    if blueprint is None:
-        return _Recipe(table_epochs(rows))
-    if len(blueprint.shape) == 1:
-        return _Recipe(table_epochs(rows), largest_batch=256)
-    if blueprint.is_pretrained:
-        # Larger Transformers forget what they knew at rates that suit the others.
-        normed = any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())
-        sturdy = normed or sum(weight.numel() for weight in module.parameters()) < 10_000_000
-        epochs = int(np.clip(20_000 / rows, 2, 10))
-        return _Recipe(epochs, 32, "adamw", 0.1 if sturdy else 0.01, Augment(shift=0.1))
-    # Few rows are seen many times, and need more variety than can be learned in a few passes.
-    few = rows < 20_000 and min(blueprint.shape[1:]) >= 16
-    augment = Augment(shift=0.07, rotation=10, scale=0.1) if few else Augment(shift=0.04)
-    return _Recipe(
-        int(np.clip(200_000 / rows, 3, 30)),
-        optimizer="adamw" if blueprint.architecture == "mlp" else "muon",
-        augment=augment if len(blueprint.shape) > 2 else None,
-        augment_until=1 if few else 0.8,  # With many rows, it pays to end on them as they are.
-    )
-
-
-def _augmentation(setting: Any, default: Augment | None) -> Any:
-    if isinstance(setting, Mapping):
-        known = [each.name for each in fields(Augment)]
-        if extra := sorted(setting.keys() - set(known)):
-            raise OptionError(f"augment has no {extra[0]!r}. Choose from: {', '.join(known)}.")
-        return Augment(**setting)
-    return default if isinstance(setting, str) else setting if callable(setting) else None

@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from logging import Logger
 from numbers import Number
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from wingspan.nets.isolation import Randomness
+from wingspan.nets.losses import TrainingData
 from wingspan.nets.network import ScaledNetwork
-from wingspan.nets.plan import TrainingData, TrainingPlan
+from wingspan.nets.settings import TrainingPlan
 from wingspan.pacing import is_stopped
 
 Signature = tuple[str, list[float]]  # The text must match exactly, and the numbers up to rounding.
@@ -41,7 +42,7 @@ def sign(
     if callable(fixed["schedule"]):
         fixed["schedule"], outputs = _probe(plan.schedule, np.linspace(0.01, 0.99, 12).tolist())
     if callable(fixed["augment"]) and plan.augment is not None:
-        batch = network.scaler(data.x.take(data.train[:16]))
+        batch = network.scaler(data.x.take(data.train[:8]))
         fixed["augment"], more = _probe(plan.augment, [batch])
         outputs += more
     return digest(fixed, checksum, data.train, data.valid, data.labels), outputs
@@ -103,8 +104,8 @@ def _parts(value: object) -> list[object]:
         case type() if not _is_from_library(value):
             own = [v for name, v in vars(value).items() if callable(v) or name[:2] != "__"]
             return [value.__bases__, *own]
-        case _ if hasattr(value, "__name__") or isinstance(value, ModuleType | Logger):
-            return [getattr(value, "__module__", None), getattr(value, "__name__", None)]
+        case _ if hasattr(value, "__name__") or isinstance(value, Logger):
+            return [getattr(value, name, None) for name in ("__module__", "__name__")]
     state = getattr(value, "__dict__", {})
     return [type(value), {name: part for name, part in state.items() if name != "training"}]
 

@@ -1,67 +1,54 @@
 """This module takes one step of training, and keeps the state that the next step needs."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from wingspan.arrays import Index
 from wingspan.errors import OptionError
-from wingspan.nets.distributed import Forward
+from wingspan.nets.distributed import SingleProcess
 from wingspan.nets.isolation import Randomness
-from wingspan.nets.network import ScaledNetwork
-from wingspan.nets.plan import TrainingData, TrainingPlan
+from wingspan.nets.losses import TrainingData
+from wingspan.nets.network import GRACE, ScaledNetwork, running_norms
+from wingspan.nets.settings import TrainingPlan
+from wingspan.pacing import Pace, is_stopped
 
 
+@dataclass
 class Stepper:
-    """Each call trains on one batch and returns its loss. The optimisers start afresh."""
+    """After `reset`, each call trains the network on one batch."""
 
-    def __init__(
-        self,
-        network: ScaledNetwork,
-        forward: Forward,
-        data: TrainingData,
-        plan: TrainingPlan,
-        randomness: Randomness,
-    ) -> None:
-        self._network, self._forward, self._data = network, forward, data
-        self._augment, self._randomness, self._device = plan.augment, randomness, network.device
-        self._weights = list(network.parameters())
-        self._optimisers = plan.descent.start(network.module, plan.rate)
-        cuda = self._device.type == "cuda"
+    network: ScaledNetwork
+    ranks: SingleProcess
+    data: TrainingData
+    plan: TrainingPlan
+    seed: int
+
+    def __post_init__(self) -> None:
+        self._forward, self._device = self.ranks.forward(self.network), self.network.device
+        self._randomness, self._is_slow = Randomness(self.seed, self._device), False
+        self._weights, cuda = list(self.network.parameters()), self._device.type == "cuda"
         half = torch.float16 if cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
         self._autocast = torch.autocast(self._device.type, half, enabled=cuda)
-        self._scaler = torch.amp.GradScaler(self._device.type, enabled=half == torch.float16)
+        self._scales_loss = half == torch.float16
 
-    @torch.enable_grad()
-    def __call__(self, rows: Index, rate: float, augmented: bool) -> float:
-        data, scaler = self._data, self._scaler
-        x = self._network.scaler(data.x.take(rows).to(self._device))
-        with self._randomness, explained(len(rows)):
-            x = self._augment(x) if augmented and self._augment is not None else x
-            with self._autocast:
-                scores, part, factor = self._forward(x)
-        loss = data.labels.batch_loss(data.loss, scores.float(), rows[part])
-        loss = loss if factor == 1 else factor * loss
-        for weight in self._weights:
-            weight.grad = None
-        scaler.scale(loss).backward()
-        for optimiser in self._optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = rate * group["factor"]
-            scaler.step(optimiser)
-        scaler.update()
-        return loss.item()
+    @property
+    def state(self) -> dict[str, object]:
+        optimisers = [optimiser.state_dict() for optimiser in self._optimisers]
+        scale, random = self._scaler.state_dict(), self._randomness.states
+        return {"optimisers": optimisers, "loss_scale": scale, "random": random}
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
-            "loss_scale": self._scaler.state_dict(),
-            "random": self._randomness.states,
-        }
-
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def reset(self, state: Mapping[str, Any] | None = None) -> None:
+        """Start the optimisers afresh, or from an earlier `state`."""
+        self._optimisers = self.plan.descent.start(self.network.module, self.plan.rate)
+        self._scaler = torch.amp.GradScaler(self._device.type, enabled=self._scales_loss)
+        if not state:
+            return
         for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
             # A fused kernel takes a weight's moments to lie in memory as the weight does.
@@ -69,15 +56,73 @@ class Stepper:
                 for name, values in moments.items():
                     if weight.ndim > 1 and getattr(values, "shape", None) == weight.shape:
                         moments[name] = torch.empty_like(weight).copy_(values)
-        # The run may have begun on another kind of device.
-        if state["loss_scale"]:
+        if state["loss_scale"]:  # The run may have begun on another kind of device.
             self._scaler.load_state_dict(state["loss_scale"])
         shared = min(len(self._randomness.states), len(state["random"]))
         self._randomness.states[:shared] = state["random"][:shared]
 
+    def prime_norms(self, rows: Index) -> None:
+        """Start new batch norms from one batch. A short run would not forget their 0 and 1."""
+        norms: list[Any] = [norm for norm in running_norms(self.network.train()) if norm.training]
+        if not norms or any(norm.num_batches_tracked for norm in norms):
+            return
+        momenta = [norm.momentum for norm in norms]
+        for norm in norms:
+            norm.momentum = 1.0
+        with Randomness(0, self._device), _explained(len(rows)), torch.no_grad():
+            self.network(self.data.x.take(rows).to(self._device))
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
+
+    def __call__(self, rows: Index, rate: float, augments: bool, pace: Pace) -> float | None:
+        """Take a step and return its loss, or None if a stop came in the middle of a slow one."""
+        start = time.monotonic()
+        loss = (self._stoppable_step if self._is_slow else self._step)(rows, rate, augments)
+        # Ranks must finish each step together, so theirs are never abandoned.
+        self._is_slow = time.monotonic() - start > GRACE and self.ranks.count == 1
+        pace.is_stopped = loss is None
+        return None if loss is None else self.ranks.advance(pace, loss)
+
+    def _stoppable_step(self, rows: Index, rate: float, augments: bool) -> float | None:
+        earliest, states = time.monotonic() + GRACE, list(self._randomness.states)
+        buffers = {name: values.clone() for name, values in self.network.named_buffers()}
+
+        def check(saved: Tensor) -> Tensor:
+            if is_stopped() and time.monotonic() > earliest:
+                raise InterruptedError
+            return saved.detach()
+
+        try:  # Autograd calls the hooks at every layer, both forwards and backwards.
+            with torch.autograd.graph.saved_tensors_hooks(check, check):
+                return self._step(rows, rate, augments)
+        except InterruptedError:  # A resumed fit takes the step again, from the same state.
+            self._randomness.states = states
+            self.network.load_state_dict(buffers, strict=False)
+            return None
+
+    @torch.enable_grad()
+    def _step(self, rows: Index, rate: float, augments: bool) -> float:
+        data, augment = self.data, self.plan.augment
+        x = self.network.scaler(data.x.take(rows).to(self._device))
+        with self._randomness, _explained(len(rows)):
+            x = augment(x) if augments and augment is not None else x
+            with self._autocast:
+                scores, part, factor = self._forward(x)
+        loss = data.labels.batch_loss(data.loss, scores.float(), rows[part])
+        loss = loss if factor == 1 else factor * loss
+        for weight in self._weights:
+            weight.grad = None
+        self._scaler.scale(loss).backward()
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = rate * group["factor"]
+            self._scaler.step(optimiser)
+        self._scaler.update()
+        return loss.item()
+
 
 @contextmanager
-def explained(batch_size: int) -> Iterator[None]:
+def _explained(batch_size: int) -> Iterator[None]:
     """Turn batch normalisation's complaint about a single example into a clear error."""
     try:
         yield

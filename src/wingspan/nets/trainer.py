@@ -14,17 +14,16 @@ import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
-from torch.autograd.graph import saved_tensors_hooks
 
 from wingspan.arrays import Index
 from wingspan.errors import WingspanError
+from wingspan.nets import distributed
 from wingspan.nets.checkpoint import Checkpoint
-from wingspan.nets.distributed import SingleProcess
-from wingspan.nets.isolation import Randomness
-from wingspan.nets.network import GRACE, ScaledNetwork, running_norms
-from wingspan.nets.plan import TrainingData, TrainingPlan
-from wingspan.nets.stepping import Stepper, explained
-from wingspan.pacing import Pace, is_stopped
+from wingspan.nets.losses import TrainingData
+from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.settings import TrainingPlan
+from wingspan.nets.stepping import Stepper
+from wingspan.pacing import Pace
 
 _RETRIES = 3  # After divergence, each retry has a tenth of the rate before.
 _EXPLODED = 1e4  # A loss this many times the first has diverged.
@@ -38,13 +37,9 @@ class DivergenceError(WingspanError):
     """The loss or the weights did not stay finite in training."""
 
 
-class _AbandonedError(Exception):
-    """A stop was asked for in the middle of a slow step."""
-
-
 @dataclass
 class Run:
-    """This records the progress of an attempt, as plain data for a checkpoint to hold."""
+    """A run records the progress of an attempt, as plain data for a checkpoint to hold."""
 
     rate: float
     retries: int = 0
@@ -62,44 +57,36 @@ class Run:
     monitored: int = 0  # So many rows are scored at each point.
 
 
+@dataclass
 class TrainingLoop:
-    """This trains one network. `monitor`'s validation rows are scored only for the record."""
+    """The loop trains one network in place, within the time limit that is in force."""
 
-    def __init__(
-        self,
-        network: ScaledNetwork,
-        data: TrainingData,
-        plan: TrainingPlan,
-        seed: int,
-        ranks: SingleProcess,
-        monitor: TrainingData | None,
-    ) -> None:
-        self.network, self.data, self.plan = network, data, plan
-        self._ranks, self._forward, self._monitor = ranks, ranks.forward(network), monitor
-        self._device, self._step_seconds = network.device, 0.0
-        self._rng = np.random.default_rng(seed)
-        self._randomness = Randomness(seed, self._device)
-        self._initial = _snapshot(network)
-        rows = len(data.train)
+    network: ScaledNetwork
+    data: TrainingData
+    plan: TrainingPlan
+    seed: int
+    monitor: TrainingData | None  # Its validation rows are scored for the record alone.
+    checkpoint: Checkpoint
+
+    def __post_init__(self) -> None:
+        self._ranks, self._rng = distributed.present(), np.random.default_rng(self.seed)
+        self._step = Stepper(self.network, self._ranks, self.data, self.plan, self.seed)
+        self._initial, self._section = self.network.snapshot(), f"seed {self.seed}"
+        rows, size = len(self.data.train), self.plan.batch_size
         # Batches of nearly equal size leave no last one with a single row.
-        self._batches = min(-(-rows // plan.batch_size), max(1, rows // min(2, plan.batch_size)))
+        self._batches = min(math.ceil(rows / size), max(1, rows // min(2, size)))
 
-    def train(self, rate: float, deadline: float, checkpoint: Checkpoint, name: str) -> Run:
-        """Train in place, from the checkpoint's section `name` on, and keep the best weights."""
+    def train(self, rate: float) -> Run:
+        """Train from where the checkpoint left off, and keep the best weights."""
         run, midway = Run(rate), None
-        if saved := checkpoint.sections.get(name):
+        if saved := self.checkpoint.sections.get(self._section):
             self.network.load_state_dict(saved["weights"])
             run, midway = Run(**saved["run"]), saved["midway"]
             if midway is None:
                 return run
-
-        def save(midway: dict[str, Any] | None) -> None:
-            weights = self.network.state_dict()
-            checkpoint.save(name, {"run": vars(run), "weights": weights, "midway": midway})
-
         while True:
             with _progress_bar(self.plan.verbose) as show:
-                if self._attempt(run, midway, deadline, checkpoint.is_due, save, show):
+                if self._attempt(run, midway, show):
                     break
             if run.retries == _RETRIES:
                 raise DivergenceError(
@@ -112,21 +99,23 @@ class TrainingLoop:
             self.network.load_state_dict(self._initial)
             run, midway = Run(run.rate / 10, run.retries + 1), None
         if not run.is_stopped:
-            save(None)
+            self._save(run, None)
         return run
 
-    def sweep(self, deadline: float) -> tuple[float, np.ndarray]:
-        """Raise the rate at every step until the loss climbs. The weights are put back.
+    def sweep(self) -> tuple[float, list[tuple[float, float]]]:
+        """Raise the rate at every step until the loss climbs, and then put the weights back.
 
-        Returns a tenth of the rate with the least smoothed loss, and the (rate, loss) pairs.
+        Return a tenth of the rate with the least smoothed loss, and the (rate, loss) pairs.
         """
-        step = self._stepper()
+        self._step.reset()
         batches = itertools.chain.from_iterable(self._epoch() for _ in itertools.count())
-        pace, mean = Pace(_SWEEP_STEPS, deadline), 0.0
+        pace, mean = Pace(_SWEEP_STEPS, math.inf), 0.0
         curve: list[tuple[float, float]] = []
         while not pace.finished:
-            rate = 10 ** (7 * pace.done - 6)  # From 1e-6 to 10.
-            mean = 0.8 * mean + 0.2 * self._ranks.advance(pace, step(next(batches), rate, True))
+            rate = 10 ** (7 * pace.done - 6)  # It rises from 1e-6 to 10.
+            if (loss := self._step(next(batches), rate, True, pace)) is None:
+                break
+            mean = 0.8 * mean + 0.2 * loss
             smoothed = mean / (1 - 0.8 ** (len(curve) + 1))
             if not smoothed < (4 * curve[10][1] if len(curve) > 10 else math.inf):
                 break
@@ -135,173 +124,111 @@ class TrainingLoop:
         if not curve:
             raise DivergenceError("The loss is not finite even before training. Check the module.")
         # The first values average too few batches to be trusted.
-        rate, _ = min(curve[len(curve) // 5 :], key=lambda point: point[1])
-        return rate / 10, np.array(curve)
+        return min(curve[len(curve) // 5 :], key=lambda point: point[1])[0] / 10, curve
 
-    def _attempt(
-        self,
-        run: Run,
-        midway: dict[str, Any] | None,
-        deadline: float,
-        is_due: Callable[[bool], bool],
-        save: Callable[[dict[str, Any]], None],
-        show: Callable[..., None],
-    ) -> bool:
+    def _attempt(self, run: Run, midway: dict[str, Any] | None, show: Callable[..., None]) -> bool:
         """Train until the plan or the time ends, and return False if the loss diverged."""
         plan, data, start = self.plan, self.data, time.monotonic() - run.latest["seconds"]
         # Predicting a row costs about 0.4 of training on it.
         closing = 0.4 * self._batches * len(data.valid) / len(data.train)
-        pace = Pace(plan.epochs * self._batches, deadline, closing)
-        self._prime_norms()
-        step, shuffler = self._stepper(), self._rng.bit_generator
+        pace = Pace(plan.epochs * self._batches, math.inf, closing)
+        step, shuffler = self._step, self._rng.bit_generator
+        step.prime_norms(data.train[:: self._batches])
+        step.reset(midway and midway["step"])
         if midway:
-            step.restore(midway["step"])
-            (pace.reached, pace.taken), shuffler.state = midway["pace"], midway["shuffle"]
+            (pace.reached, pace.taken), shuffler.state = midway["pace"], midway["order"]
 
-        def keep(shuffle: Any) -> None:
-            save({"step": step.state(), "pace": (pace.reached, pace.taken), "shuffle": shuffle})
+        def keep(order: object) -> None:
+            self._save(
+                run, {"step": step.state, "pace": (pace.reached, pace.taken), "order": order}
+            )
 
         while not pace.finished and len(run.history) - run.best_epoch < plan.patience:
-            shuffle = shuffler.state
+            order = shuffler.state
             for rows in itertools.islice(self._epoch(), len(run.losses), None):
                 rate = run.rate * plan.schedule(pace.done)
-                try:
-                    with self._interruptible():
-                        loss = step(rows, rate, pace.done < plan.augment_until)
-                except _AbandonedError:
-                    pace.is_stopped = True
-                    keep(shuffle)
-                    break
-                loss = self._ranks.advance(pace, loss)
-                if not loss < run.ceiling:
-                    return False
-                run.latest = {"learning_rate": rate, "seconds": time.monotonic() - start}
-                self._note_step(run, pace, loss, deadline)
-                show(pace.done, len(run.history) + 1, loss)
-                if pace.is_stopped or is_due(True):
-                    keep(shuffle)
+                if (loss := step(rows, rate, pace.done < plan.augment_until, pace)) is not None:
+                    if not loss < run.ceiling:
+                        return False
+                    run.latest = {"learning_rate": rate, "seconds": time.monotonic() - start}
+                    self._note_step(run, pace, loss)
+                    show(pace.done, f"epoch {len(run.history) + 1}, loss {loss:.4f}")
+                if pace.is_stopped or self.checkpoint.is_due(within_epoch=True):
+                    keep(order)
                 if pace.finished:
                     break
-            self._close_epoch(run, deadline)
-            if not pace.finished and is_due(False):
+            self._close_epoch(run)
+            if not pace.finished and self.checkpoint.is_due(within_epoch=False):
                 keep(shuffler.state)
-        self._note_point(run, pace, deadline)
+        self._note_point(run, pace)
         if run.best is not None:
             self.network.load_state_dict(run.best)
         run.best, run.is_stopped = None, pace.is_stopped
         self.network.zero_grad()
-        return self._ranks.agree(run.loss < math.inf and self._is_sound())
+        # No loss has been computed after the last step, which may have been the fatal one.
+        results = [self.network.scores(data.x, data.train[:2]), *self.network.parameters()]
+        is_finite = run.loss < math.inf and all(each.isfinite().all() for each in results)
+        return self._ranks.agree(is_finite)
 
-    @contextmanager
-    def _interruptible(self) -> Iterator[None]:
-        """Let a stop end a slow step between two layers. Ranks must finish a step together."""
-        start = time.monotonic()
+    def _save(self, run: Run, midway: dict[str, object] | None) -> None:
+        section = {"run": vars(run), "weights": self.network.state_dict(), "midway": midway}
+        self.checkpoint.save(self._section, section)
 
-        def check(saved: Tensor) -> Tensor:
-            if is_stopped() and time.monotonic() > start + GRACE:
-                raise _AbandonedError
-            return saved.detach()
-
-        if self._step_seconds > GRACE and self._ranks.count == 1:
-            states = list(self._randomness.states)
-            buffers = {name: values.clone() for name, values in self.network.named_buffers()}
-            try:
-                with saved_tensors_hooks(check, check):
-                    yield
-            except _AbandonedError:  # A resumed fit takes the step again, from the same state.
-                self._randomness.states = states
-                self.network.load_state_dict(buffers, strict=False)
-                raise
-        else:
-            yield
-        self._step_seconds = time.monotonic() - start
-
-    def _note_step(self, run: Run, pace: Pace, loss: float, deadline: float) -> None:
+    def _note_step(self, run: Run, pace: Pace, loss: float) -> None:
         if run.ceiling == math.inf:
             run.ceiling = _EXPLODED * max(loss, 1) * self._batches
         run.losses.append(loss)
         run.recent = run.recent[0] + loss, run.recent[1] + 1
         if pace.reached * _POINTS >= len(run.points) + 1:
-            self._note_point(run, pace, deadline)
+            self._note_point(run, pace)
 
-    def _close_epoch(self, run: Run, deadline: float) -> None:
+    def _close_epoch(self, run: Run) -> None:
         if not run.losses:
             return
         data, epoch = self.data, len(run.history) + 1
         record = {"epoch": epoch, "loss": float(np.mean(run.losses))}
         if len(data.valid):
-            rows, scores = self._ranks.scores(self.network, data.x, data.valid, deadline)
+            rows, scores = self._ranks.scores(self.network, data.x, data.valid)
             loss = self._ranks.agree(data.labels.mean_loss(data.valid_loss, scores, rows))
             record["validation_loss"] = loss
             if loss < run.loss:
                 run.loss, run.best_epoch = loss, epoch
-                run.validated, run.best = (torch.from_numpy(rows), scores), _snapshot(self.network)
+                run.validated, run.best = (torch.from_numpy(rows), scores), self.network.snapshot()
         else:
             run.loss, run.best_epoch = record["loss"], epoch
         run.history.append(record | run.latest)
         run.losses = []
 
-    def _note_point(self, run: Run, pace: Pace, deadline: float) -> None:
+    def _note_point(self, run: Run, pace: Pace) -> None:
         """Score the same few monitored rows. The first point shows how many can be afforded."""
-        data, (total, steps) = self._monitor, run.recent
+        data, (total, steps) = self.monitor, run.recent
         if data is None or not steps:
             return
         batch = len(self.data.train) / self._batches
         affordable = np.clip(_MONITORED * steps * batch, min(batch, 64), _MOST_MONITORED)
         run.monitored = run.monitored or min(math.ceil(affordable), len(data.valid))
         rows = np.sort(np.random.default_rng(0).choice(data.valid, run.monitored, replace=False))
-        rows, scores = self._ranks.scores(self.network, data.x, rows, deadline)
+        rows, scores = self._ranks.scores(self.network, data.x, rows)
         self.network.train()
-        point = {
-            "epoch": pace.taken / self._batches,
-            "loss": total / steps,
-            "validation_loss": data.labels.mean_loss(data.valid_loss, scores, rows),
-        }
-        run.points.append(point | run.latest)
+        loss = data.labels.mean_loss(data.valid_loss, scores, rows)
+        point = {"epoch": pace.taken / self._batches, "loss": total / steps}
+        run.points.append(point | {"validation_loss": loss} | run.latest)
         run.recent = 0, 0
-
-    def _prime_norms(self) -> None:
-        """Start new batch norms from one batch. A short run would not forget their 0 and 1."""
-        norms: list[Any] = [norm for norm in running_norms(self.network.train()) if norm.training]
-        if not norms or any(norm.num_batches_tracked for norm in norms):
-            return
-        momenta, rows = [norm.momentum for norm in norms], self.data.train[:: self._batches]
-        for norm in norms:
-            norm.momentum = 1.0
-        with Randomness(0, self._device), explained(len(rows)), torch.no_grad():
-            self.network(self.data.x.take(rows).to(self._device))
-        for norm, momentum in zip(norms, momenta, strict=True):
-            norm.momentum = momentum
 
     def _epoch(self) -> Iterator[Index]:
         self.network.train()
         return map(np.sort, np.array_split(self._rng.permutation(self.data.train), self._batches))
 
-    def _stepper(self) -> Stepper:
-        return Stepper(self.network, self._forward, self.data, self.plan, self._randomness)
-
-    def _is_sound(self) -> bool:
-        """Check that all is finite, since no loss has been computed after the last step."""
-        scores = self.network.scores(self.data.x, self.data.train[:2])
-        return all(values.isfinite().all() for values in (scores, *self.network.parameters()))
-
-
-def _snapshot(network: ScaledNetwork) -> dict[str, Tensor]:
-    return {name: values.clone() for name, values in network.state_dict().items()}
-
 
 @contextmanager
-def _progress_bar(visible: bool) -> Iterator[Callable[[float, int, float], None]]:
+def _progress_bar(visible: bool) -> Iterator[Callable[[float, str], None]]:
     if not visible:
-        yield lambda done, epoch, loss: None
+        yield lambda done, text: None
         return
     state = random.getstate()  # Importing rich draws a random number.
-    from rich.console import Console
-    from rich.progress import Progress
+    from rich import console, progress
 
     random.setstate(state)
-    with Progress(console=Console(stderr=True)) as bar:
-        row = bar.add_task("", total=1)
-        yield lambda done, epoch, loss: bar.update(
-            row, completed=done, description=f"epoch {epoch}, loss {loss:.4f}"
-        )
+    with progress.Progress(console=console.Console(stderr=True)) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda done, text: bar.update(task, completed=done, description=text)

@@ -1,1 +1,1 @@
-"""Learners that take a `Timeline` and end as a streaming program."""
+"""These learners take a `Timeline` and end as a streaming program."""

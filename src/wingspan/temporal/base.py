@@ -1,4 +1,4 @@
-"""What the temporal learners share."""
+"""The temporal learners share the way from answers for frames to predictions for examples."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from wingspan.streaming import Program
 
 
 class TemporalLearner(BaseEstimator):
-    """Answers at every `stride_`-th frame of a segment, and holds each answer until the next.
+    """It answers at every `stride_`-th frame of a segment, and holds each answer until the next.
 
     A forecast is learned as the change from the channels `fed_back`.
     """
@@ -39,12 +39,12 @@ class TemporalLearner(BaseEstimator):
         raise NotImplementedError
 
     def answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
-        """One row for each stride of a segment."""
+        """Return one row for each stride of a segment."""
         raise NotImplementedError
 
     def _present(self, x: Timeline, frames: Index) -> np.ndarray:
         return np.asarray(x.frames[frames][:, list(self.fed_back)], np.float64)
 
-    def _goals(self, x: Timeline, y: np.ndarray) -> np.ndarray:
-        """What is to be learned for each example."""
+    def _targets(self, x: Timeline, y: np.ndarray) -> np.ndarray:
+        """Return what is to be learned for each example: its label, or a forecast's change."""
         return y - self._present(x, x.last) if len(self.fed_back) else y

@@ -1,9 +1,14 @@
-"""A causal network as a learner: cutting a timeline into crops, training, and compiling."""
+"""This learner cuts a timeline into crops, trains a causal network on them, and compiles it."""
 
+import wingspan.nets  # noqa: F401  It must be the first to import torch, to set OpenMP up.
+
+# isort: split
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -13,20 +18,25 @@ from wingspan import streaming
 from wingspan.arrays import Index
 from wingspan.data.series.timeline import Timeline
 from wingspan.data.store import store
-from wingspan.nets import Augment, NetClassifier, NetRegressor, causal
-from wingspan.nets.features import PretrainedFeatures
+from wingspan.nets import Augment, NetClassifier, NetRegressor, PretrainedFeatures, causal, defaults
+from wingspan.nets.blueprint import build_checked
+from wingspan.nets.inputs import RowSource
 from wingspan.nets.isolation import Randomness, threads
+from wingspan.pacing import time_limit
 from wingspan.temporal.base import TemporalLearner
 
 _BLOCK_CELLS = 2_000_000
+# These settings are passed on to the estimator that trains the network.
+_SHARED = ["epochs", "batch_size", "optimizer", "learning_rate", "weight_decay", "checkpoint"]
+_SHARED += ["device", "max_seconds", "n_jobs", "random_state"]
 
 
 @dataclass(frozen=True)
 class Crops:
-    """Stretches of a timeline, read only when a batch of them is asked for."""
+    """These stretches of a timeline are read only when a batch of them is asked for."""
 
-    frames: Any
-    places: Index  # (crops, length). Past the end of a segment, its last frame repeats.
+    frames: RowSource
+    places: Index  # Its shape is (crops, length). Past a segment's end, the last frame repeats.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -34,8 +44,7 @@ class Crops:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = self.frames.dtype
-        return dtype
+        return self.frames.dtype
 
     def __len__(self) -> int:
         return len(self.places)
@@ -45,17 +54,15 @@ class Crops:
 
 
 def cut(x: Timeline, window: int, stride: int, length: int = 0) -> tuple[Crops, Index]:
-    """The crops, and for each of their steps the example that it is trained on, or -1.
+    """Return the crops, and for each of their steps the example that it is trained on, or -1.
 
     A sample is trained on only with its whole window in the crop. Any stretch of a clip is a clip.
     """
     segments = np.array(list(x.segments()))
     sizes = segments[:, 1] - segments[:, 0]
     context = 0 if x.has_clips else window - 1
-    wanted = (
-        min(np.median(sizes), 2 * window) if x.has_clips else min(sizes.max(), max(3 * window, 64))
-    )
-    length = length or int(np.ceil(wanted))
+    wanted = min(np.median(sizes), 2 * window) if x.has_clips else max(3 * window, 64)
+    length = length or math.ceil(min(wanted, sizes.max()))
     hop = max(1, (length - context) * 3 // 4)
     begins = [
         np.linspace(start, max(start, stop - length), -(-max(0, stop - start - length) // hop) + 1)
@@ -70,158 +77,78 @@ def cut(x: Timeline, window: int, stride: int, length: int = 0) -> tuple[Crops, 
     return Crops(x.frames, places[wanted]), owners[wanted]
 
 
+@dataclass(eq=False)
 class FrameFeatures:
-    """A frozen pretrained backbone, run once on each frame, whatever the folds."""
+    """A frozen pretrained backbone is run once on each frame, whatever the folds."""
 
-    def __init__(self, backbone: PretrainedFeatures, keep: Callable[..., Any]) -> None:
-        self.backbone, self._keep = backbone, keep
+    backbone: PretrainedFeatures
+    keep: Callable[[str, Callable[[], RowSource]], RowSource]
 
     def transform(self, x: Timeline) -> Timeline:
         """Compute the features of all frames, and pass the timeline on as it is."""
         rows = (row for batch in self.backbone.batches(x.frames) for row in batch)
         shape = (self.backbone.n_features_out_,)
-        self.features_ = self._keep("features", lambda: store(rows, len(x.frames), shape, "f4"))
+        self.features_ = self.keep("features", lambda: store(rows, len(x.frames), shape, "f4"))
         return x
 
 
+@dataclass(eq=False, repr=False)
 class TemporalNet(TemporalLearner):
     """`architecture` is tcn, transformer, gru, or cnn for video. 0 classes means regression."""
 
-    def __init__(
-        self,
-        architecture: str,
-        *,
-        window: int,
-        n_classes: int,
-        fed_back: Sequence[int] = (),
-        encoder: FrameFeatures | None = None,
-        stride: int = 1,
-        width: int = 64,
-        dropout: float = 0.1,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        optimizer: str = "muon",
-        learning_rate: float | None = None,
-        weight_decay: float = 0.1,
-        augment: bool = True,
-        monitor: tuple[Any, ...] | None = None,
-        checkpoint: Path | None = None,
-        device: str = "auto",
-        max_seconds: float | None = None,
-        n_jobs: int | None = None,
-        random_state: int = 0,
-    ) -> None:
-        self.architecture = architecture
-        self.window = window
-        self.n_classes = n_classes
-        self.fed_back = fed_back
-        self.encoder = encoder
-        self.stride = stride
-        self.width = width
-        self.dropout = dropout
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.augment = augment
-        self.monitor = monitor
-        self.checkpoint = checkpoint
-        self.device = device
-        self.max_seconds = max_seconds
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    architecture: str
+    _: KW_ONLY
+    window: int
+    n_classes: int
+    fed_back: Sequence[int] = ()
+    encoder: FrameFeatures | None = None
+    stride: int = 1
+    width: int = 64
+    dropout: float = 0.1
+    epochs: int | None = None
+    batch_size: int | None = None
+    optimizer: str = "muon"
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+    augment: bool = True
+    monitor: tuple[Timeline, np.ndarray, np.ndarray | None] | None = None
+    checkpoint: Path | None = None
+    device: str = "auto"
+    max_seconds: float | None = None
+    n_jobs: int | None = None
+    random_state: int = 0
 
     @property
     def licence(self) -> str | None:
         return None if self.encoder is None else self.encoder.backbone.licence
 
     def fit(self, x: Timeline, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
-        x = self._seen(x)
-        self.frame_shape_ = x.frames.shape[1:]
-        is_video = len(self.frame_shape_) > 1
-        self.stride_ = 1 if is_video else max(1, min(self.stride, self.window // 2))
-        crops, owners = cut(x, self.window, self.stride_)
-        if self.n_classes and len(set(y[owners[owners >= 0]])) < len(set(y)):
-            self.stride_ = 1  # A class is so brief that the stride steps over it.
-            crops, owners = cut(x, self.window, 1)
-        goals, weights = self._step_goals(x, y, sample_weight, owners)
-        if self.n_classes:
-            self.classes_ = np.unique(goals[owners >= 0])
-
-        batch_size = self.batch_size or (4 if is_video else int(np.clip(len(crops) // 8, 4, 32)))
-        # Little data needs many passes, but a forecast soon learns its noise by heart.
-        least = 10 if len(self.fed_back) else 100 if is_video else 40
-        epochs = self.epochs or int(
-            np.clip(15 * least * batch_size // len(crops), least, 5 * least)
-        )
-        trainer = (NetClassifier if self.n_classes else NetRegressor)(
-            self._build(x, len(self.classes_) if self.n_classes else y.shape[1]),
-            optimizer=self.optimizer,
-            learning_rate=self.learning_rate
-            or (0.012 if is_video and self.optimizer == "muon" else None),
-            batch_size=batch_size,
-            epochs=epochs,
-            max_seconds=self.max_seconds,
-            weight_decay=self.weight_decay,
-            augment=self._augmentation(x) if self.augment and self.n_classes else None,
-            monitor=self._monitored(crops.shape[1]),
-            checkpoint=self.checkpoint,
-            device=self.device,
-            n_jobs=self.n_jobs,
-            random_state=self.random_state,
-        )
-        trainer.fit(crops, goals, weights)
-        self.network_: Any = trainer.module_
-        self.history_ = trainer.history_
-        self.finish_: nn.Module = causal.Probabilities()
-        if isinstance(trainer, NetRegressor):
-            mean, scale = (
-                torch.tensor(v).float() for v in (trainer.target_mean_, trainer.target_scale_)
-            )
-            self.finish_ = causal.Values(mean, scale, [])
+        with threads(self.n_jobs), time_limit(self.max_seconds):
+            self._train(self._seen(x), y, sample_weight)
         return self
 
-    def _step_goals(
-        self, x: Timeline, y: np.ndarray, weights: np.ndarray | None, owners: Index
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        goals = self._goals(x, y)[owners]
-        goals[owners < 0] = -1 if self.n_classes else np.nan
-        return goals, None if weights is None else weights[owners]
-
-    def _monitored(self, length: int) -> tuple[Any, ...] | None:
-        if self.monitor is None:
-            return None
-        x, y, weights = self.monitor
-        crops, owners = cut(x := self._seen(x), self.window, self.stride_, length)
-        return (crops, *self._step_goals(x, y, weights, owners)) if len(crops) else None
-
     def to_program(self) -> streaming.Program:
-        contract: streaming.Contract = "stream" if self.network_.is_recurrent else "window"
-        example = self.example(self.network_.window)
-        return streaming.convert(self.deployed(), example, time_axis=1, contract=contract).program
+        return self.compile(self.deployed(), self.network_.window)
 
     def deployed(self) -> causal.Deployed:
-        finish = self.finish_
-        if isinstance(finish, causal.Values):
-            finish = causal.Values(finish.mean, finish.scale, list(self.fed_back))
         encoder = None if self.encoder is None else self.encoder.backbone.network_
-        return causal.Deployed(self.network_, encoder, finish)
+        with threads(self.n_jobs):
+            return causal.Deployed(self.network_, encoder, self.link_, list(self.fed_back))
 
-    def example(self, window: int) -> Tensor:
-        """Values like the data's own, since the compiler checks its work on such."""
+    def compile(self, module: nn.Module, window: int) -> streaming.Program:
+        """Compile a deployed module. The compiler checks it on random values like the data's."""
         shape = self.encoder.backbone.input_shape_ if self.encoder else self.frame_shape_
-        values = torch.rand(1, window, *shape, generator=torch.Generator())
-        return 255 * values if len(shape) > 1 else self.network_.mean + self.network_.scale * values
-
-    def _seen(self, x: Timeline) -> Timeline:
-        return replace(x, frames=self.encoder.features_) if self.encoder else x
+        contract: streaming.Contract = "stream" if self.network_.is_recurrent else "window"
+        with threads(self.n_jobs):
+            x = torch.rand(1, window, *shape, generator=torch.Generator())
+            x = 255 * x if len(shape) > 1 else self.network_.mean + self.network_.scale * x
+            return streaming.convert(module, x, time_axis=1, contract=contract).program
 
     def answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
-        # In blocks, each with a window of context before it. A recurrent state needs it all.
+        # Each block has a window of context before it. A recurrent state needs the whole past.
         x, stride = self._seen(x), self.stride_
         context = -(-self.window // stride) * stride
-        size = max(min(2048, _BLOCK_CELLS // int(np.prod(self.frame_shape_))), 2 * context)
+        size = max(min(2048, _BLOCK_CELLS // math.prod(self.frame_shape_)), 2 * context)
         size = stop - start if self.network_.is_recurrent else size // stride * stride
         blocks = []
         with threads(self.n_jobs), torch.no_grad():
@@ -229,31 +156,69 @@ class TemporalNet(TemporalLearner):
                 begin = max(start, first - context)
                 frames = torch.tensor(x.frames[begin : min(first + size, stop)]).float()
                 scores = self.network_(frames[None])[0, (first - begin) // stride :]
-                blocks.append(self.finish_(scores, frames).double().numpy())
+                blocks.append(self.link_(scores).double().numpy())
         return np.concatenate(blocks)
+
+    def _train(self, x: Timeline, y: np.ndarray, sample_weight: np.ndarray | None) -> None:
+        self.frame_shape_ = x.frames.shape[1:]
+        is_video, is_forecast = len(self.frame_shape_) > 1, len(self.fed_back) > 0
+        self.stride_ = 1 if is_video else max(1, min(self.stride, self.window // 2))
+        crops, targets, weights = self._labelled_crops(x, y, sample_weight)
+        if self.n_classes:
+            self.classes_ = np.unique(y)
+            if not np.isin(self.classes_, targets).all():
+                self.stride_ = 1  # A class is so brief that the stride steps over it.
+                crops, targets, weights = self._labelled_crops(x, y, sample_weight)
+        settings = defaults.for_crops(
+            len(crops), self.batch_size, self.optimizer, is_video, is_forecast
+        )
+        settings |= {name: value for name in _SHARED if (value := getattr(self, name)) is not None}
+        make = partial(self._build, x, len(self.classes_) if self.n_classes else y.shape[1])
+        with Randomness(self.random_state):
+            net = (NetClassifier if self.n_classes else NetRegressor)(build_checked(make))
+        net.set_params(**settings, augment=self._augmentation(x))
+        if self.monitor is not None:
+            held_out, length = self._seen(self.monitor[0]), crops.shape[1]
+            monitor = self._labelled_crops(held_out, *self.monitor[1:], length)
+            net.set_params(monitor=monitor if len(monitor[0]) else None)
+        net.fit(crops, targets, weights)
+        self.network_, self.history_ = cast(causal.Causal, net.module_), net.history_
+        self.link_: nn.Module = nn.Softmax(dim=-1)
+        if isinstance(net, NetRegressor):
+            self.link_ = causal.TargetScale(*map(_floats, (net.target_mean_, net.target_scale_)))
+
+    def _labelled_crops(
+        self, x: Timeline, y: np.ndarray, weights: np.ndarray | None, length: int = 0
+    ) -> tuple[Crops, np.ndarray, np.ndarray | None]:
+        crops, owners = cut(x, self.window, self.stride_, length)
+        targets = self._targets(x, y)[owners]
+        targets[owners < 0] = -1 if self.n_classes else np.nan
+        return crops, targets, None if weights is None else weights[owners]
+
+    def _seen(self, x: Timeline) -> Timeline:
+        """Return the timeline as the network sees it, after any encoder."""
+        return replace(x, frames=self.encoder.features_) if self.encoder else x
 
     def _build(self, x: Timeline, outputs: int) -> causal.Causal:
         owned = np.flatnonzero(x.owners() >= 0)
-        most = max(8, _BLOCK_CELLS // int(np.prod(self.frame_shape_)))
+        most = max(8, _BLOCK_CELLS // math.prod(self.frame_shape_))
         sample = x.frames[owned[:: -(-len(owned) // most)]].reshape(-1, self.frame_shape_[-1])
         spread = np.where(np.ptp(sample, axis=0), sample.std(axis=0, dtype=np.float64), 1)
-        mean, scale = (
-            torch.tensor(v).float() for v in (sample.mean(axis=0, dtype=np.float64), spread)
-        )
-        with Randomness(self.random_state):
-            if len(self.frame_shape_) > 1:
-                body, window = causal.video_body(self.window, self.width)
-            else:
-                smooth = bool(self.n_classes) or x.has_clips
-                settings = self.window, self.stride_, self.width, smooth
-                body, window = causal.series_body(self.architecture, len(mean), *settings)
-            head = nn.Sequential(nn.Dropout(self.dropout), nn.Linear(self.width, outputs))
+        mean, scale = _floats(sample.mean(axis=0, dtype=np.float64)), _floats(spread)
+        if len(self.frame_shape_) > 1:
+            body, window = causal.video_body(self.window, self.width)
+        else:
+            settings = self.window, self.stride_, self.width, self.n_classes > 0 or x.has_clips
+            body, window = causal.series_body(self.architecture, len(mean), *settings)
+        head = nn.Sequential(nn.Dropout(self.dropout), nn.Linear(self.width, outputs))
         network = causal.Causal(mean, scale, body, head, window, self.stride_)
         if self.augment and len(self.frame_shape_) > 1:
             network.mirror = causal.Mirror(self.width, outputs)
         return network
 
-    def _augmentation(self, x: Timeline) -> Any:
+    def _augmentation(self, x: Timeline) -> Callable[[Tensor], Tensor] | None:
+        if not (self.augment and self.n_classes):
+            return None
         if len(self.frame_shape_) > 1:
             return _move_camera
         spread = torch.tensor(x.frames[x.first[:: -(-len(x) // 5000)]].std(axis=0))
@@ -261,7 +226,7 @@ class TemporalNet(TemporalLearner):
         shift = Augment(shift=0.1 if x.has_clips else 0)
 
         def vary(batch: Tensor) -> Tensor:
-            """Another wearer or sensor has another gain and offset in each channel."""
+            """Give each channel another gain and offset, as another wearer or sensor would."""
             gain, offset = 0.1 * torch.randn(2, len(batch), 1, batch.shape[2], device=batch.device)
             centre = batch.mean(dim=1, keepdim=True)
             batch = batch + gain * (batch - centre) + offset * spread.to(batch.device)
@@ -270,8 +235,12 @@ class TemporalNet(TemporalLearner):
         return vary
 
 
+def _floats(values: np.ndarray) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32)
+
+
 def _move_camera(batch: Tensor) -> Tensor:
-    """One shift and zoom for each clip."""
+    """Shift and zoom all the frames of each clip alike."""
     count, length, height, width, channels = batch.shape
     planes = batch.permute(0, 1, 4, 2, 3).reshape(count, length * channels, height, width)
     moved = Augment(shift=0.1, scale=0.15)(planes)

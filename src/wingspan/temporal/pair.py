@@ -1,6 +1,7 @@
-"""Two video networks as one model: a pretrained backbone sees poses, and a 3-D CNN motion."""
+"""Two video networks make one model: a pretrained backbone sees poses, and a 3-D CNN motion."""
 
 import time
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -12,15 +13,15 @@ from wingspan.temporal.base import TemporalLearner
 from wingspan.temporal.network import TemporalNet
 
 
+@dataclass(eq=False, repr=False)
 class Pair(TemporalLearner):
-    """Answers with the mean of both. The CNN gets the time that the backbone's head leaves."""
+    """It answers with the mean of both. The CNN gets the time that the backbone's head leaves."""
+
+    pretrained: TemporalNet
+    cnn: TemporalNet
+    max_seconds: float
 
     fed_back, stride_ = (), 1
-
-    def __init__(self, pretrained: TemporalNet, cnn: TemporalNet, max_seconds: float) -> None:
-        self.pretrained = pretrained
-        self.cnn = cnn
-        self.max_seconds = max_seconds
 
     @property
     def licence(self) -> str | None:
@@ -36,10 +37,10 @@ class Pair(TemporalLearner):
         return self
 
     def answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
-        return np.asarray(
-            (self.pretrained.answers(x, start, stop) + self.cnn.answers(x, start, stop)) / 2
-        )
+        one, other = (net.answers(x, start, stop) for net in (self.pretrained, self.cnn))
+        return np.asarray((one + other) / 2)
 
     def to_program(self) -> streaming.Program:
-        module = causal.Mean([self.pretrained.deployed(), self.cnn.deployed()])
-        return streaming.convert(module, self.cnn.example(max(module.windows)), time_axis=1).program
+        both = causal.MeanOfTwo(self.pretrained.deployed(), self.cnn.deployed())
+        window = max(net.network_.window for net in (self.pretrained, self.cnn))
+        return self.cnn.compile(both, window)

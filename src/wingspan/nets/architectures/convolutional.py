@@ -1,21 +1,18 @@
-"""Convolutional networks. `width` is the first layer's channels, and the rest scale with it.
+"""In these convolutional networks, `width` is the first layer's channels, and scales the rest.
 
 The defaults are compact. Each docstring gives the settings of the published network.
 """
 
 import math
 from collections.abc import Mapping
-from typing import TypeVar
 
 from wingspan.errors import OptionError
 from wingspan.nets.architectures.layers import Branches, Net, Residual, Shape, Stack
 
-_T = TypeVar("_T")
-
 _LARGE = 96  # From this side up, the published stems apply. They would leave little of less.
 _VGG = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 _RESNET = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
-# Per block: the 1x1 branch; two reductions, each with its convolution; the pooled branch.
+# A block lists its 1x1 branch, two reductions with their convolutions, and its pooled branch.
 _INCEPTION = (
     [(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)],
     [
@@ -38,7 +35,7 @@ def cnn(
     activation: str = "relu",
     dropout: float = 0.0,
 ) -> Net:
-    """The default, shaped for accuracy per second on a CPU. `depth` counts residual layers.
+    """Build the default, shaped for accuracy per second on a CPU. `depth` counts residual layers.
 
     Full-size feature maps cost memory traffic, so pooling comes before normalisation, and the stem
     strides on all but small images. Those are mostly centred, so their head sees positions.
@@ -69,7 +66,7 @@ def cnn(
 def lenet(
     shape: Shape, outputs: int, *, width: int = 6, activation: str = "tanh", dropout: float = 0.0
 ) -> Net:
-    """LeNet-5 by default, with every map connected to the next layer."""
+    """Build LeNet-5 by default, with every map connected to the next layer."""
     stack = Stack(shape, activation)
     stack.conv(width, 5, padding=2 if min(stack.sides) < 32 else 0, bias=True).act().pool(mean=True)
     stack.conv(width * 8 // 3, 5, padding=0, bias=True).act().pool(mean=True)
@@ -80,7 +77,7 @@ def lenet(
 def alexnet(
     shape: Shape, outputs: int, *, width: int = 16, activation: str = "relu", dropout: float = 0.2
 ) -> Net:
-    """The one-tower AlexNet at `width=64, dropout=0.5`."""
+    """Build the one-tower AlexNet, which was published at `width=64, dropout=0.5`."""
     stack = Stack(shape, activation)
     large = max(stack.sides) >= _LARGE
     kernel, stride, window = (11, 4, 3) if large else (5, 1, 2)
@@ -103,7 +100,7 @@ def vgg(
     activation: str = "relu",
     dropout: float = 0.2,
 ) -> Net:
-    """VGG with batch normalisation, at `width=64, dropout=0.5`."""
+    """Build VGG with batch normalisation, which was published at `width=64, dropout=0.5`."""
     stack = Stack(shape, activation)
     for multiple, count in zip((1, 2, 4, 8, 8), _of_depth(_VGG, depth), strict=True):
         for _ in range(count):
@@ -126,7 +123,7 @@ def resnet(
     activation: str = "relu",
     dropout: float = 0.0,
 ) -> Net:
-    """ResNet at `width=64`. Depth 50 has bottleneck blocks."""
+    """Build ResNet, which was published at `width=64`. Depth 50 has bottleneck blocks."""
     stack = _stem(Stack(shape, activation), width)
     for stage, count in enumerate(_of_depth(_RESNET, depth)):
         for block in range(count):
@@ -151,7 +148,7 @@ def inception(
     activation: str = "relu",
     dropout: float = 0.2,
 ) -> Net:
-    """GoogLeNet, as torchvision has it, at `width=64, depth=5`: the most blocks in a stage."""
+    """Build up to `depth` blocks a stage. At `width=64, depth=5` it is torchvision's GoogLeNet."""
     stack = _stem(Stack(shape, activation), width).unit(width, 1).unit(3 * width)
     for stage in _INCEPTION:
         stack.pool(3, 2, 1)
@@ -174,7 +171,7 @@ def _stem(stack: Stack, width: int) -> Stack:
     return stack.unit(width, 5, 2) if max(stack.sides) >= 20 else stack.unit(width)
 
 
-def _of_depth(variants: Mapping[int, _T], depth: int) -> _T:
+def _of_depth(variants: Mapping[int, tuple[int, ...]], depth: int) -> tuple[int, ...]:
     if depth not in variants:
         raise OptionError(f"depth is one of {', '.join(map(str, variants))}, not {depth!r}.")
     return variants[depth]

@@ -1,4 +1,4 @@
-"""The parts that the architectures share, each for 1, 2 and 3 spatial dimensions."""
+"""The architectures share these parts, each of which serves 1, 2 and 3 spatial dimensions."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from wingspan.errors import OptionError
 
-Shape = Sequence[int]  # Of one example: channels, then the length of each side.
+Shape = Sequence[int]  # It lists one example's channels, and then the length of each side.
 
 CONVOLUTIONS: dict[int, Any] = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 _NORMS: dict[int, Any] = {1: nn.BatchNorm1d, 2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
@@ -35,12 +35,11 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 
 class Net(nn.Module):
-    """A body that gives a vector of features, and a linear head."""
+    """The body gives a vector of features, and a linear head scores it."""
 
     def __init__(self, body: nn.Module, features: int, outputs: int) -> None:
         super().__init__()
-        self.body = body
-        self.head = nn.Linear(features, outputs)
+        self.body, self.head = body, nn.Linear(features, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         scores: Tensor = self.head(self.body(x))
@@ -50,8 +49,7 @@ class Net(nn.Module):
 class Residual(nn.Module):
     def __init__(self, branch: nn.Module, shortcut: nn.Module | None = None) -> None:
         super().__init__()
-        self.branch = branch
-        self.shortcut = nn.Identity() if shortcut is None else shortcut
+        self.branch, self.shortcut = branch, nn.Identity() if shortcut is None else shortcut
 
     def forward(self, x: Tensor) -> Tensor:
         total: Tensor = self.branch(x) + self.shortcut(x)
@@ -59,14 +57,14 @@ class Residual(nn.Module):
 
 
 class Branches(nn.ModuleList):
-    """Layers side by side, with their channels joined."""
+    """These layers run side by side, and their channels are joined."""
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([branch(x) for branch in self], dim=1)
 
 
 class Stack:
-    """Layers in a row. It tracks the shape, and spares sides that are too short to reduce.
+    """A stack lines up layers. It tracks the shape, and spares sides that are too short to reduce.
 
     >>> Stack((3, 32, 2)).conv(8, stride=2).pool().shape
     (8, 8, 2)
@@ -76,15 +74,14 @@ class Stack:
         if activation not in ACTIVATIONS:
             raise OptionError(f"activation is one of {', '.join(ACTIVATIONS)}, not {activation!r}.")
         self.channels, *self.sides = shape
-        self.activation = activation
-        self.layers = nn.Sequential()
+        self.activation, self.layers = activation, nn.Sequential()
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.channels, *self.sides)
 
     def fork(self) -> "Stack":
-        """An empty stack that starts where this one ends."""
+        """Return an empty stack that starts where this one ends."""
         return Stack(self.shape, self.activation)
 
     def add(self, layer: nn.Module, shape: Shape | None = None) -> Self:
@@ -101,17 +98,13 @@ class Stack:
         bias: bool = False,
     ) -> Self:
         padding = (kernel - 1) // 2 if padding is None else padding
-        # A short side keeps its length, which takes an odd kernel.
-        axes = [
-            (kernel, stride, padding)
-            if side >= max(_SHORTEST, kernel - 2 * padding)
-            else (3, 1, 1)
-            if side > 1 and kernel > 1
-            else (1, 1, 0)
-            for side in self.sides
-        ]
-        kind = CONVOLUTIONS[len(axes)]
-        layer = kind(self.channels, channels, *zip(*axes, strict=True), bias=bias)
+        axes = [(kernel, stride, padding)] * len(self.sides)
+        for axis, side in enumerate(self.sides):
+            if side < max(_SHORTEST, kernel - 2 * padding):  # An odd kernel keeps a short side.
+                axes[axis] = (3, 1, 1) if side > 1 and kernel > 1 else (1, 1, 0)
+        layer = CONVOLUTIONS[len(axes)](
+            self.channels, channels, *zip(*axes, strict=True), bias=bias
+        )
         return self.add(layer, (channels, *self._after(axes)))
 
     def norm(self) -> Self:

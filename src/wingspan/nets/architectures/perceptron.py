@@ -1,4 +1,4 @@
-"""The multilayer perceptron, with the embeddings that make it good on tables."""
+"""The multilayer perceptron has the embeddings that make it good on tables."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,17 +12,17 @@ _EMBEDDING = 6
 
 
 class Columns(NamedTuple):
-    """The parts of an encoded row, in order."""
+    """An encoded row has these parts, in order."""
 
-    plain: int  # Scaled numbers and gap flags.
-    binned: int  # Numbers that also come as `bins` ramps each, from 0 to 1.
+    plain: int  # These are scaled numbers, and flags for missing values.
+    binned: int  # These numbers also come as `bins` ramps each, from 0 to 1.
     bins: int
     categories: int  # Each is an index below `slots`.
     slots: int
 
 
 class Embeddings(nn.Module):
-    """A learned scale for each number, and a short vector for each category and binned number.
+    """This learns a scale for each number, and a vector for each category and binned number.
 
     A number's vector is a piecewise-linear function of it. It starts near zero, so training
     starts from a plain network and adds detail where the data asks for it.
@@ -58,7 +58,7 @@ def mlp(
     dropout: float = 0.1,
     columns: Sequence[int] | None = None,
 ) -> Net:
-    """`depth` hidden layers of `width` units, or one layer for each of several widths."""
+    """Build `depth` hidden layers of `width` units, or one layer for each of several widths."""
     stack = Stack(shape, activation)
     if columns is None:
         stack.flatten()

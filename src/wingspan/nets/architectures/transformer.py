@@ -1,4 +1,4 @@
-"""The Vision Transformer, over patches of a signal, an image or a volume."""
+"""The Vision Transformer attends over patches of a signal, an image or a volume."""
 
 import math
 
@@ -11,7 +11,7 @@ from wingspan.nets.architectures.layers import CONVOLUTIONS, Net, Residual, Shap
 
 
 class Tokens(nn.Module):
-    """Patches in a row behind a class token, each with its learned position added."""
+    """This lines the patches up behind a class token, and adds a learned position to each."""
 
     def __init__(self, count: int, width: int) -> None:
         super().__init__()
@@ -30,10 +30,10 @@ class SelfAttention(nn.Module):
         self.qkv = nn.Linear(width, 3 * width)
         self.proj = nn.Linear(width, width)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         # Each is (batch, heads, tokens, width / heads).
         q, k, v = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(q, k, v)
+        mixed = functional.scaled_dot_product_attention(q, k, v, bias)
         result: Tensor = self.proj(mixed.transpose(1, 2).flatten(2))
         return result
 
@@ -44,7 +44,7 @@ class ClassToken(nn.Module):
 
 
 class TokenSummary(nn.Module):
-    """The class token beside the mean of the patches, which follow `skip` other tokens."""
+    """This joins the class token to the mean of the patches, which follow `skip` other tokens."""
 
     def __init__(self, skip: int) -> None:
         super().__init__()
@@ -65,7 +65,7 @@ def vit(
     activation: str = "gelu",
     dropout: float = 0.0,
 ) -> Net:
-    """ViT-B/16 at `width=768, depth=12, heads=12, patch=16`.
+    """Build a Vision Transformer. It is ViT-B/16 at `width=768, depth=12, heads=12, patch=16`.
 
     By default a side has 4 patches, or up to 14 where they can be 16 long.
     """

@@ -9,7 +9,7 @@ import numpy as np
 
 from wingspan.nets import NetClassifier, NetRegressor
 from wingspan.nets.isolation import choose_device
-from wingspan.nets.settings import table_epochs
+from wingspan.nets.defaults import table_epochs
 from wingspan.tasks.labels import Classes
 from wingspan.workflow.candidates.base import TOLERANCE, Candidate, Context, Setup, Steps
 
