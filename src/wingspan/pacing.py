@@ -21,8 +21,6 @@ MAX_GRAPH_BYTES = 2**31  # Protocol Buffers cannot write a larger ONNX graph.
 
 # A limit allows this much work, however short it is, so that a small problem is always solved.
 _LEAST_WORK_SECONDS = 0.25
-# Of a longer pause between two checkpoints only this much counts, since it may be compilation.
-_LONGEST_STEP_SECONDS = 0.03
 _STOP_GRACE_SECONDS = 0.15
 
 
@@ -35,21 +33,15 @@ class _TimeLimit:
     deadline: float
     share: float  # Its share of the least work, and of the grace after a stop.
     outer: "_TimeLimit | None"
-    last_check: float
-    worked: float = 0.0
+    began: float
     stop_seen: float = math.inf
 
     def is_spent(self) -> bool:
-        """Count the time since the last call as work, here and in the outer limits."""
         now = time.monotonic()
-        if self.outer is not None:
-            self.outer.is_spent()
-        self.worked += min(now - self.last_check, _LONGEST_STEP_SECONDS)
-        self.last_check = now
         if is_stopped():
             self.stop_seen = min(self.stop_seen, now)
-        is_late = now >= self.deadline and self.worked >= self.share * _LEAST_WORK_SECONDS
-        return is_late or now >= self.stop_seen + self.share * _STOP_GRACE_SECONDS
+        end = max(self.deadline, self.began + self.share * _LEAST_WORK_SECONDS)
+        return now >= min(end, self.stop_seen + self.share * _STOP_GRACE_SECONDS)
 
 
 _stops: ContextVar[tuple[Event, ...]] = ContextVar("stops", default=())
@@ -80,6 +72,13 @@ def time_limit(seconds: float | None, share: float = 1) -> AbstractContextManage
 def time_share(share: float) -> AbstractContextManager[None]:
     """Give this block that share of the time that is left."""
     return time_limit(share * _left(), share)
+
+
+def restart_least_work() -> None:
+    """Allow the limits in force their least work afresh, after a wait such as for a compiler."""
+    limit = _limit.get()
+    while limit is not None:
+        limit.began, limit = time.monotonic(), limit.outer
 
 
 def _left() -> float:

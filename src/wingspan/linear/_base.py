@@ -101,7 +101,7 @@ class LinearEstimator(BaseEstimator, ABC):
 
         self.cv_losses_: Floats | None = None
         if not folds:
-            return float(values[0])
+            return best_candidate(values, np.full(len(values), np.nan))
         with time_share(_VALIDATION_SHARE):
             each = threads.each(run, folds, cost) if cost else [run(f, threads) for f in folds]
         finished = np.isfinite(np.array(each)[:, :, 1]).sum(axis=1)
@@ -284,7 +284,10 @@ def best_candidate(values: Floats, losses: Floats) -> float:
     Penalties are tried from the strongest. Where time ran out while the loss still fell, the
     median is the best guess.
     """
-    best, tried = float(values[np.lexsort((-values, losses))[0]]), ~np.isnan(losses)
-    if tried.all() or best > values[tried].min(initial=np.inf):
-        return best
-    return min(best, float(np.sort(values)[(len(values) - 1) // 2]))
+    best, tried = np.lexsort((-values, losses))[0], ~np.isnan(losses)
+    last = np.where(tried, values, np.inf).argmin()
+    if tried.all() or losses[last] > 1.001 * losses[best]:
+        return float(values[best])
+    return float(
+        min(values[last] if tried.any() else np.inf, np.sort(values)[(len(values) - 1) // 2])
+    )

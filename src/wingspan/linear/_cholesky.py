@@ -46,6 +46,7 @@ class Cholesky:
 
     def inverse_root(self) -> Floats:
         """A matrix `B` for which `B Bᵀ` is the inverse."""
+        checkpoint()
         return np.asarray(lapack.dtrtri(self._upper)[0] * self._scale[:, None])
 
     def halve(self) -> None:

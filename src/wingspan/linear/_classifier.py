@@ -28,6 +28,7 @@ from wingspan.linear._base import (
 )
 from wingspan.linear._calibration import HeldOut, ScoreCalibration, calibrate, sample
 from wingspan.linear._design import as_design, blocks
+from wingspan.linear._hessians import COST_A_SECOND
 from wingspan.linear._losses import Classification
 from wingspan.linear._multiclass import (
     STRATEGIES,
@@ -40,7 +41,9 @@ from wingspan.linear._multiclass import (
 from wingspan.linear._newton import Solution
 from wingspan.linear._threads import Threads, start_threads
 from wingspan.linear._types import ClassWeight, Floats, Fold, Input, Ints, Matrix, RowValues
-from wingspan.pacing import interruptible, is_out_of_time, time_share
+from wingspan.pacing import interruptible, is_out_of_time, seconds_left, time_share
+
+_FEWEST_PASSES = 40  # With time for fewer passes over the rows, all go to the final fit.
 
 
 class ScoringClassifier(ClassifierMixin, LinearEstimator):
@@ -128,9 +131,10 @@ class LinearClassifier(ScoringClassifier):
         has_folds = not isinstance(self.cv, list) or bool(self.cv)
         if len(alphas) > 1 or (self.probability and has_folds):
             folds = self._folds(task.design.x, task.labels, task.weight, groups)
-        path, cost = partial(self._validate, task), task.design.n_rows * task.design.row_cost
+        has_time = _FEWEST_PASSES * task.pass_cost < max(seconds_left(), 1) * COST_A_SECOND
+        judged = folds if len(alphas) > 1 and has_time else []
         self.alpha_ = self._choose(
-            alphas, folds if len(alphas) > 1 else [], path, task.threads, cost
+            alphas, judged, partial(self._validate, task), task.threads, task.pass_cost
         )
         held_out = self._held_out_scores(task, folds)
         self._adopt(task, *self._solve_parts(task, None), held_out)

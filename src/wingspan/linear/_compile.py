@@ -5,15 +5,45 @@ and use no array expressions, which keeps compiling them quick. Each stays in on
 loops that it calls, because Numba's cache does not notice a change to a callee in another.
 """
 
+import os
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir  # type: ignore[import-untyped]
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.extending import intrinsic
 
+from wingspan.pacing import restart_least_work
+
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _CompilerListener(event.Listener):
+    """Keeps compilation from using up a short time limit, and from spanning a fork.
+
+    A child that was forked while another thread compiled would wait for Numba's lock for ever.
+    """
+
+    lock = threading.RLock()
+
+    def on_start(self, _: event.Event) -> None:
+        self.lock.acquire()
+
+    def on_end(self, _: event.Event) -> None:
+        with suppress(RuntimeError):  # That compilation began before this module was imported.
+            self.lock.release()
+        restart_least_work()
+
+
+event.register("numba:compiler_lock", _CompilerListener())
+if hasattr(os, "register_at_fork"):
+    _lock = _CompilerListener.lock
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 def _compiled(*liberties: str, inline: bool = False) -> Callable[[F], F]:

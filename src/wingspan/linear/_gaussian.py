@@ -86,6 +86,7 @@ class Scatter:
                 counts[k] = len(np.unique((design.dense(rows) * projection).sum(axis=1)))
             means[k], own = _class_moments(design, rows, weight[rows], kind == "diagonal")
             squares[0 if kind == "shared" else k] += own
+        checkpoint()
         return cls(kind, totals, means, squares, counts)
 
     def __add__(self, other: "Scatter") -> "Scatter":
@@ -296,6 +297,7 @@ def _shrunk(covariance: Floats, share: float) -> Floats:
 
 
 def _densities(moments: _Moments, shrinkage: float, priors: Floats) -> _Densities:
+    checkpoint()
     covariance, scale = _shrunk(moments.covariance, shrinkage), moments.scale
     if covariance.ndim == 2:
         variances = np.maximum(covariance / scale**2, _FLOOR)

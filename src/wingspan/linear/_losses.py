@@ -32,6 +32,12 @@ class Classification:
     def outputs(self) -> int:
         return 1 if self.n_classes == 2 else self.n_classes
 
+    @property
+    def pass_cost(self) -> float:
+        """The multiply-adds in a pass over the rows. An exponential takes as long as 15 of them."""
+        per_row = (1 + self.outputs / 3) * self.design.row_cost + 15 * self.outputs + 15
+        return self.design.n_rows * per_row
+
     @cached_property
     def totals(self) -> Floats:
         """Each class's weight."""
@@ -72,9 +78,7 @@ class Loss(ABC):
         self.design, self.outputs, self.threads = task.design, task.outputs, task.threads
         self.labels = frozen(task.labels.astype(np.int32, copy=False))
         self.weight = frozen(task.weight)
-        # In multiply-adds; an exponential takes as long as about 15 of them.
-        per_row = (1 + self.outputs / 3) * self.design.row_cost + 15 * self.outputs + 15
-        self.pass_cost = self.design.n_rows * per_row
+        self.pass_cost = task.pass_cost
 
     @abstractmethod
     def start(self) -> Floats:

@@ -70,7 +70,8 @@ class _InverseHessian:
         # Beyond a few, the pairs should take much less room and time than the data does.
         cells = max(_HISTORY_CELLS, loss.design.n_rows * loss.design.row_cost / 8)
         memory = min(max(int(cells / (3 * point.params.size)), 5), 20)
-        self._pairs = np.empty((memory, 3, point.params.size))
+        is_large = point.params.size > 4 * _HISTORY_CELLS  # Single precision then halves them.
+        self._pairs = np.empty((memory, 3, point.params.size), np.float32 if is_large else float)
         self._loss, self._curvatures = loss, np.empty((memory, 2))
         self.point = point  # The latest point that the solver has accepted.
 
@@ -140,20 +141,22 @@ def minimise(
 
     Each starts from the last one's point and Hessian, so the strongest should come first.
     """
-    previous = alphas[0]
-    start = _warm_start(loss, previous) if start is None else start
-    point = cold_start(loss, previous) if start is None else loss.evaluate(start, previous)
-    require_finite(loss, point)
-    model = _InverseHessian(loss, point)
-    for i, alpha in enumerate(alphas):
-        model.point, previous = model.point.penalised(alpha - previous), alpha
-        solution = Solution(model.point.params, [model.point.value])
+    model, previous, solution = None, alphas[0], Solution(loss.start() if start is None else start)
+    for alpha in alphas:
+        solution = Solution(solution.params)
         with interruptible():
             checkpoint()
-            if i:
-                model.carry(alpha)
-            else:
+            if model is None:
+                start = _warm_start(loss, alpha) if start is None else start
+                point = cold_start(loss, alpha) if start is None else loss.evaluate(start, alpha)
+                require_finite(loss, point)
+                solution.advance(point.params, point.value)
+                model = _InverseHessian(loss, point)
                 model.rebuild(alpha, 0, _ROUGH_EFFORT if start is None else _WARM_EFFORT)
+            else:
+                model.point, previous = model.point.penalised(alpha - previous), alpha
+                solution.advance(model.point.params, model.point.value)
+                model.carry(alpha)
             solution.finish(_descend(loss, model, solution, alpha, tol, max_iter))
         yield solution
 

@@ -1,6 +1,7 @@
 """Where a solver begins when it has no earlier answer to go on."""
 
 import numpy as np
+from scipy import sparse
 
 from wingspan.linear._cholesky import Cholesky
 from wingspan.linear._design import DenseDesign
@@ -10,7 +11,7 @@ from wingspan.linear._sampling import sample_rows
 from wingspan.linear._types import Floats
 
 _RIDGE = 30.0  # A row's curvature under softmax is far below 1, so the penalty counts for more.
-_TEMPER = 0.25  # Rows that are confidently wrong have no curvature, and mislead a Newton step.
+_TEMPERATURE = 4  # Rows that are confidently wrong have no curvature, and mislead a Newton step.
 
 
 def cold_start(loss: Loss, alpha: float) -> Point:
@@ -22,7 +23,9 @@ def cold_start(loss: Loss, alpha: float) -> Point:
         totals = loss.task.totals
         chance = -float(totals @ np.log(totals / totals.sum()))
         with np.errstate(invalid="ignore", over="ignore"):
-            point = loss.evaluate(start + _discriminant(loss, alpha, size), alpha)
+            point = loss.evaluate(
+                start + _discriminant(loss, alpha, max(size, 20 * loss.outputs)), alpha
+            )
         if point.value < chance:
             return point
     return loss.evaluate(start, alpha)
@@ -35,7 +38,8 @@ def _discriminant(loss: Loss, alpha: float, size: int) -> Floats:
     weight, labels = loss.weight[rows] * boost, loss.labels[rows]
     root = np.sqrt(weight / weight.mean())
     x = design.standard(rows, root, np.float32)
-    members = ((labels == np.arange(loss.outputs)[:, None]) * root).astype(np.float32)
+    cells = root.astype(np.float32), (labels, np.arange(len(rows)))
+    members = sparse.csr_array(cells, shape=(loss.outputs, len(rows)))
     sums = members @ x
     means = sums / np.maximum(sums[:, -1:], 1e-30)
     x -= members.T @ means
@@ -45,4 +49,4 @@ def _discriminant(loss: Loss, alpha: float, size: int) -> Floats:
     ridge = _RIDGE * design.penalty(alpha)[:-1] / weight.mean() + 0.01 * within.diagonal()
     coef = Cholesky(within + np.diag(ridge)).solve(means) * len(rows)
     params = design.from_standard(np.vstack([coef, -(coef * means).sum(axis=0) / 2]))
-    return np.asarray(_TEMPER * (params - params.mean(axis=1, keepdims=True)))
+    return np.asarray((params - params.mean(axis=1, keepdims=True)) / _TEMPERATURE)

@@ -224,7 +224,7 @@ class _Trees(TreeModel):
 
         Also set `fill_`, the medians. Where training met no missing value, LightGBM reads one as 0.
         """
-        sample = X[:: 1 + X.size // _MEASURED_CELLS]
+        sample = X[:: 1 + X.size // (_MEASURED_CELLS // 5)]
         # The lower median of the sizes that are not zero is one that no outlier decides.
         sizes = np.sort(np.where(sample == 0, np.nan, np.abs(sample)), axis=0)
         typical = sizes[(np.isfinite(sizes).sum(axis=0) - 1) // 2, np.arange(X.shape[1])]

@@ -87,10 +87,13 @@ class _Forest(TreeModel):
         most = min(self.n_estimators * each, self.max_leaves + each)
         check_graph_size(most * LEAF_BYTES, "Lower max_leaves, or raise min_samples_leaf.")
 
-        # After a stop, the columns that are left get one bin, so no tree splits on them.
-        sample = X[:: -(-len(X) // size)]
-        self.edges_ = [_bin_edges(column[:0] if is_stopped() else column) for column in sample.T]
-        x, leaves = self._binned(X), 0
+        x, leaves = np.zeros(X.shape, np.float32, order="F"), 0
+        self.edges_ = [np.array([np.inf])] * columns
+        for j in range(columns):
+            if j and is_stopped():  # The other columns stay in one bin, so no tree splits on them.
+                break
+            self.edges_[j] = _bin_edges(X[:: -(-len(X) // size), j])
+            x[:, j] = _bins(X[:, j], self.edges_[j])
         self.trees_: list[_GrownTree] = []
         while len(self.trees_) < self.n_estimators and leaves < self.max_leaves:
             rows = slice(None) if size == len(x) else rng.choice(len(x), size, replace=False)
@@ -101,14 +104,8 @@ class _Forest(TreeModel):
             if has_passed(deadline):
                 break
 
-    def _binned(self, X: np.ndarray) -> np.ndarray:
-        bins = np.empty(X.shape, np.float32, order="F")
-        for j, edges in enumerate(self.edges_):
-            bins[:, j] = np.where(np.isnan(X[:, j]), np.nan, np.searchsorted(edges, X[:, j]))
-        return bins
-
     def _means(self, X: ArrayLike) -> np.ndarray:
-        x = self._binned(self._checked(X))
+        x = np.array(list(map(_bins, self._checked(X).T, self.edges_)), np.float32).T
         sums, rows = np.zeros((len(x), self.n_sums_)), np.arange(len(x))[:, None]
         for tree, values, outputs in self.trees_:
             leaf = tree.apply(x, check_input=False)
@@ -135,6 +132,10 @@ def _bin_edges(column: np.ndarray) -> np.ndarray:
     last = np.flatnonzero(np.diff(np.cumsum(counts[:-1]) // FEWEST_ROWS, prepend=0))
     middle = values[last] / 2 + values[last + 1] / 2
     return np.append(np.where(middle < values[last + 1], middle, values[last]), np.inf)
+
+
+def _bins(column: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(column), np.nan, np.searchsorted(edges, column))
 
 
 def _projection(outputs: int, seed: int) -> np.ndarray:
