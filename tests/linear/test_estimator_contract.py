@@ -219,6 +219,8 @@ def test_compiled_code_is_kept_where_the_package_cannot_be_written(tmp_path):
         shutil.copy(Path(wingspan.__path__[0], "linear", name), package)
     for folder in (package, package.parent):
         (folder / "__init__.py").touch()
+    for name in ("pacing.py", "errors.py"):
+        shutil.copy(Path(wingspan.__path__[0], name), package.parent)
     (package / "__pycache__").touch()  # Unlike permissions, a file in the way also stops root.
     script = (
         "import numpy as np; from wingspan.linear._kernels import largest_ratio as f;"

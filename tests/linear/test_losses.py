@@ -8,7 +8,6 @@ from wingspan.linear._design import as_design
 from wingspan.linear._hessians import exact_hessian, sketched_hessian
 from wingspan.linear._losses import Classification, make_loss
 from wingspan.linear._passes import EXPONENTIAL, LOGISTIC, SQUARED_HINGE
-from wingspan.linear._sampling import sample_rows
 from wingspan.linear._threads import start_threads
 
 
@@ -72,7 +71,7 @@ def test_a_sample_keeps_rare_rows_and_estimates_the_sum():
     x = np.column_stack([rng.normal(size=50_000), np.full(50_000, -0.01)])
     x[[7, 31_000], 1] = 100
     importance = rng.exponential(size=50_000)
-    rows, boost = sample_rows(as_design(x), importance, 2000)
+    rows, boost = as_design(x).sample(importance, 2000)
     assert {7, 31_000} <= set(rows)
     assert len(rows) < 2500
     assert importance[rows] @ boost == pytest.approx(importance.sum(), rel=0.1)

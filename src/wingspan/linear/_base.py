@@ -1,32 +1,37 @@
-"""What the estimators share: checks of options and input, cross-validation, the affine map."""
+"""What the estimators share: the steps of a fit, cross-validation, and the affine map."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, Self
+from numbers import Integral
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, is_classifier
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
-from sklearn.utils import Tags, check_array
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from wingspan.errors import OptionError
 from wingspan.graph import Graph
-from wingspan.linear._design import blocks, dense
-from wingspan.linear._threads import Threads
-from wingspan.linear._types import ClassWeight, Floats, Fold, Input, Ints, Matrix, RowValues
-from wingspan.pacing import check_graph_size, checkpoint, interruptible, time_limit, time_share
+from wingspan.linear import _check
+from wingspan.linear._design import TrainingSet, as_design, blocks, dense
+from wingspan.linear._threads import Threads, start_threads
+from wingspan.linear._types import Floats, Fold, Input, Matrix, RowValues
+from wingspan.pacing import checkpoint, interruptible, time_limit, time_share
 
 ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 NEVER = 1000.0  # A score this far below another has a probability of exactly zero.
 _VALIDATION_SHARE = 0.4  # Choosing a penalty may take this share of a fit's time.
+# Beyond these sizes, sums of a column's squares overflow or vanish. It is brought to the third.
+_LARGEST, _SMALLEST, _LARGE = 1e120, 1e-120, 1e30
 
-# Input a fold, descending penalties and threads, it yields for each penalty in turn the weighted
+Checked = tuple[Matrix, NDArray[Any], Floats]  # X, the coded targets and the weights.
+# Given a fold, descending penalties and threads, it yields for each penalty in turn the weighted
 # sum of the validation losses, and the sum of the weights.
 ValidationPath = Callable[[Fold, Floats, Threads], Iterable[tuple[float, float]]]
 
@@ -36,6 +41,7 @@ class LinearEstimator(BaseEstimator, ABC):
     """An estimator that takes dense and sparse input, and keeps to `max_seconds`."""
 
     max_seconds: float | None = None
+    _solver_finds_nan: ClassVar[bool] = False  # If so, checking X first would waste a pass.
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -43,17 +49,15 @@ class LinearEstimator(BaseEstimator, ABC):
         return tags
 
     def fit(
-        self,
-        X: Input,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
+        self, X: Input, y: ArrayLike, sample_weight: RowValues = None, groups: RowValues = None
     ) -> Self:
         """Fit the model. `groups` keeps related rows on one side of every split of `cv`."""
-        if self.max_seconds is not None:
-            check_between("max_seconds", self.max_seconds, 0, np.inf, ends=True)
-        with time_limit(self.max_seconds):
-            self._fit(X, y, sample_weight, groups)
+        _check.between("max_seconds", self.max_seconds or 0, 0, np.inf, ends=True)
+        own = start_threads(self.n_jobs) if hasattr(self, "n_jobs") else nullcontext(Threads())
+        with time_limit(self.max_seconds), own as threads:
+            x, y, weight = self._training_data(X, y, sample_weight)
+            self.column_units_ = _column_units(x, _SMALLEST if self._is_unpenalised() else 0.0)
+            self._fit(TrainingSet(as_design(self._rescaled(x)), y, weight, threads, groups))
         return self
 
     def to_onnx(self) -> onnx.ModelProto:
@@ -63,18 +67,43 @@ class LinearEstimator(BaseEstimator, ABC):
         """
         check_is_fitted(self)
         graph = Graph()
-        self._add_outputs(graph, graph.input("x", np.float64, ["batch", self.n_features_in_]))
+        x = graph.input("x", np.float64, ["batch", self.n_features_in_])
+        x = x if self.column_units_ is None else graph.op("Div", x, self.column_units_)
+        graph.output("y", self._output_graph(graph, x), np.float64, ["batch", self._n_outputs])
         return graph.model()
 
     @abstractmethod
-    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None: ...
+    def _training_data(self, X: Input, y: ArrayLike, weight: RowValues) -> Checked:
+        """Check the arguments of `fit`, and set `_n_outputs`."""
 
     @abstractmethod
-    def _add_outputs(self, graph: Graph, x: str) -> None: ...
+    def _fit(self, data: TrainingSet) -> None: ...
+
+    def _scores(self, x: Matrix) -> Floats:
+        """Return an array of shape (rows, outputs), from checked input."""
+        return affine(x, self.coef_, self.intercept_)
+
+    def _score_graph(self, graph: Graph, x: str) -> str:
+        return affine_graph(graph, x, self.coef_, self.intercept_)
+
+    def _output_graph(self, graph: Graph, x: str) -> str:
+        return self._score_graph(graph, x)
+
+    def _is_unpenalised(self) -> bool:
+        return not _check.candidates("alpha", getattr(self, "alpha", 1)).any()
+
+    def _set_parameters(self, params: Floats) -> None:
+        """Set `coef_`, in the caller's units, and `intercept_`."""
+        units, self.column_units_ = self.column_units_, None
+        self.coef_ = params[:-1].T / (1 if units is None else units)
+        self.intercept_ = params[-1].copy()
+
+    def _rescaled(self, x: Matrix) -> Matrix:
+        return x if self.column_units_ is None else x @ sparse.diags_array(1 / self.column_units_)
 
     def _checked(self, X: Input) -> Matrix:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, **ACCEPTED)
+        return self._rescaled(validate_data(self, X, reset=False, **ACCEPTED))
 
     def _choose(
         self,
@@ -84,10 +113,7 @@ class LinearEstimator(BaseEstimator, ABC):
         threads: Threads,
         cost: float = 0,
     ) -> float:
-        """Set `cv_losses_`, which is NaN where time ran out, and return the best of `values`.
-
-        Folds run side by side if one's `cost`, in multiply-adds, is given.
-        """
+        """Set `cv_losses_`, which is NaN where time ran out, and return the best of `values`."""
         order = np.argsort(-values)
 
         def run(fold: Fold, own: Threads) -> Floats:
@@ -103,58 +129,54 @@ class LinearEstimator(BaseEstimator, ABC):
         if not folds:
             return best_candidate(values, np.full(len(values), np.nan))
         with time_share(_VALIDATION_SHARE):
-            each = threads.each(run, folds, cost) if cost else [run(f, threads) for f in folds]
-        finished = np.isfinite(np.array(each)[:, :, 1]).sum(axis=1)
-        losses, mass = np.array(each)[finished == finished.max()].sum(axis=0).T
+            each = np.array(threads.each(run, folds, cost))
+        finished = np.isfinite(each[:, :, 1]).sum(axis=1)
+        losses, mass = each[finished == finished.max()].sum(axis=0).T
         self.cv_losses_ = np.divide(losses, mass, out=np.full(len(mass), np.inf), where=mass != 0)
         return best_candidate(values, self.cv_losses_)
-
-    def _folds(
-        self, x: Matrix, y: ArrayLike, weight: Floats, groups: ArrayLike | None
-    ) -> list[Fold]:
-        """Return the rows of each fold of `cv` that carry weight."""
-        classifier = is_classifier(self)
-        if groups is not None and (self.cv is None or isinstance(self.cv, Integral)):
-            kind = StratifiedGroupKFold if classifier else GroupKFold
-            splitter = kind(5 if self.cv is None else self.cv)
-        else:
-            splitter = check_cv(self.cv, y, classifier=classifier)
-        rows, folds = np.arange(len(weight)), []
-        for pair in splitter.split(x, y, groups):
-            train, valid = (rows[np.asarray(part)] if len(part) else rows[:0] for part in pair)
-            train, valid = train[weight[train] > 0], valid[weight[valid] > 0]
-            if len(train) and len(valid):
-                folds.append((train, valid))
-        if not folds:
-            raise OptionError("cv gave no fold with both training and validation rows.")
-        return folds
 
 
 class ScoringRegressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
     """A regressor whose predictions are its scores."""
 
-    @abstractmethod
-    def _scores(self, x: Matrix) -> Floats:
-        """Return an array of shape (rows, targets), from checked input."""
-
-    @abstractmethod
-    def _score_graph(self, graph: Graph, x: str) -> str: ...
-
     def predict(self, X: Input) -> Floats:
         scores = self._scores(self._checked(X))
         return scores[:, 0] if self._is_flat else scores
 
-    def _add_outputs(self, graph: Graph, x: str) -> None:
-        graph.output("y", self._score_graph(graph, x), np.float64, ["batch", self._n_targets])
-
-    def _training_data(self, X: Input, y: ArrayLike, finite: bool = True) -> tuple[Matrix, Floats]:
-        """Check X and y, and return X and a column for each target."""
-        x, checked = validate_data(
-            self, X, y, multi_output=True, y_numeric=True, ensure_all_finite=finite, **ACCEPTED
-        )
+    def _training_data(self, X: Input, y: ArrayLike, weight: RowValues) -> Checked:
+        options = ACCEPTED | {"y_numeric": True, "ensure_all_finite": not self._solver_finds_nan}
+        x, checked = validate_data(self, X, y, multi_output=True, **options)
         targets = dense(checked).reshape(x.shape[0], -1)
-        self._is_flat, self._n_targets = checked.ndim == 1, targets.shape[1]
-        return x, targets
+        self._is_flat, self._n_outputs = checked.ndim == 1, targets.shape[1]
+        return x, targets, _check.weights(weight, len(targets))
+
+
+def _column_units(x: Matrix, smallest: float) -> Floats | None:
+    """Return a divisor for each column, if a sample of the rows shows any of an extreme size."""
+    sample = x[:: 1 + min(x.size // 2**16, x.shape[0] // 64)]
+    sizes = np.ravel(dense(abs(sample).max(axis=0)))
+    is_large, is_small = (sizes > _LARGEST) & (sizes < np.inf), (sizes > 0) & (sizes < smallest)
+    units = np.where(is_large, sizes / _LARGE, np.where(is_small, sizes.clip(max=1) * _LARGE, 1.0))
+    return units if (units != 1).any() else None
+
+
+def make_folds(model: BaseEstimator, y: ArrayLike, weight: Floats, groups: RowValues) -> list[Fold]:
+    """Return the rows of each fold of `cv` that carry weight."""
+    classifier = is_classifier(model)
+    if groups is not None and (model.cv is None or isinstance(model.cv, Integral)):
+        kind = StratifiedGroupKFold if classifier else GroupKFold
+        splitter = kind(5 if model.cv is None else model.cv)
+    else:
+        splitter = check_cv(model.cv, y, classifier=classifier)
+    rows, folds = np.arange(len(weight)), []
+    for pair in splitter.split(rows[:, None], y, groups):
+        train, valid = (rows[np.asarray(part)] if len(part) else rows[:0] for part in pair)
+        train, valid = train[weight[train] > 0], valid[weight[valid] > 0]
+        if len(train) and len(valid):
+            folds.append((train, valid))
+    if not folds:
+        raise OptionError("cv gave no fold with both training and validation rows.")
+    return folds
 
 
 def affine(x: Matrix, coef: Floats, intercept: Floats) -> Floats:
@@ -170,114 +192,6 @@ def affine_graph(graph: Graph, x: str, coef: Floats, intercept: Floats) -> str:
     return graph.op("Add", graph.op("MatMul", x, np.atleast_2d(coef).T), np.atleast_1d(intercept))
 
 
-def check_size(features: int, outputs: int) -> None:
-    """Refuse a model of that many float64 coefficients if no graph could hold it."""
-    remedy = f"It has {features:,} features for each of {outputs:,} outputs: use fewer of either."
-    check_graph_size(8.0 * features * outputs, remedy)
-
-
-def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if not isinstance(value, str | bool | np.bool_) or value not in choices:
-        raise OptionError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-
-
-def check_count(name: str, value: object) -> None:
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise OptionError(f"{name} must be an integer of at least 1, not {value!r}.")
-
-
-def check_between(name: str, value: object, low: float, high: float, ends: bool = False) -> None:
-    """`ends` says whether the bounds themselves are allowed."""
-    number = float(value) if isinstance(value, Real) else np.nan
-    if not (low < number < high or (ends and number in (low, high) and np.isfinite(number))):
-        raise OptionError(f"{name} must be a number between {low} and {high}, not {value!r}.")
-
-
-def check_candidates(name: str, value: object, high: float = np.inf) -> Floats:
-    """The values to try, in the order given."""
-    span = "of at least 0" if high == np.inf else f"from 0 to {high:g}"
-    problem = f"{name} must be a number {span} or a sequence of them, not {value!r}."
-    try:
-        values = np.array(value, dtype=np.float64, ndmin=1)
-    except (TypeError, ValueError) as error:
-        raise OptionError(problem) from error
-    allowed = np.isfinite(values) & (values >= 0) & (values <= high)
-    if values.ndim > 1 or not values.size or not allowed.all():
-        raise OptionError(problem)
-    return values
-
-
-def check_weight(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(n_rows, sample_weight)
-    weight: Floats = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, order="C", input_name="sample_weight"
-    )
-    if weight.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weight.shape}; X needs ({n_rows},).")
-    if weight.min() < 0:
-        raise ValueError("sample_weight must not be negative.")
-    if not weight.any():
-        raise ValueError("sample_weight is zero everywhere; at least one weight must be non-zero.")
-    return weight
-
-
-def check_labels(
-    y: ArrayLike, sample_weight: ArrayLike | None, class_weight: ClassWeight
-) -> tuple[NDArray[Any], Ints, Floats]:
-    """The sorted classes, each row's position among them, and its whole weight."""
-    classes, labels = _encode(np.asarray(y))
-    weight = check_weight(sample_weight, len(labels))
-    if class_weight is not None:
-        factors = class_factors(class_weight, classes.tolist(), class_totals(labels, weight))
-        weight = weight * factors[labels]
-    unweighted = sample_weight is None and class_weight is None
-    if (len(classes) if unweighted else np.count_nonzero(class_totals(labels, weight))) < 2:
-        raise ValueError("y has only one class with any weight; at least two are needed.")
-    return classes, labels, weight
-
-
-def class_totals(labels: Ints, weight: Floats, classes: int = 0) -> Floats:
-    return np.asarray(np.bincount(labels, weight, classes), np.float64)
-
-
-def class_factors(class_weight: ClassWeight, classes: list[Any], totals: Floats) -> Floats:
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        even = totals.sum() / np.count_nonzero(totals)
-        return np.asarray(even / np.where(totals > 0, totals, np.inf))
-    if not isinstance(class_weight, Mapping):
-        raise OptionError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
-    # A key for a class that these rows lack is harmless, unless a class is left without one.
-    strangers = [key for key in class_weight if key not in classes]
-    if strangers and any(name not in class_weight for name in classes):
-        raise OptionError(f"class_weight names {strangers}, but the classes are {classes}.")
-    for factor in class_weight.values():
-        check_between("Each class_weight", factor, 0, np.inf, ends=True)
-    return np.array([class_weight.get(name, 1) for name in classes], np.float64)
-
-
-def _encode(y: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
-    if y.dtype.kind in "iub" and y.min() >= 0 and y.max() < 2**16:
-        # Counting is many times quicker than sorting.
-        values = y.astype(np.intp, copy=False)
-        seen = np.bincount(values) > 0
-        return np.flatnonzero(seen).astype(y.dtype), renumber(values, seen)
-    if y.dtype == object and all(isinstance(name, str) for name in set(y)):
-        # So is hashing, where each comparison is a Python call.
-        codes = {name: code for code, name in enumerate(sorted(set(y)))}
-        return np.array(list(codes), object), np.fromiter(map(codes.get, y), np.intp, len(y))
-    check_classification_targets(y)
-    classes = np.unique(y)
-    return classes, np.searchsorted(classes, y)
-
-
-def renumber(labels: Ints, present: NDArray[np.bool_]) -> Ints:
-    """Count only the classes that are present. Rows of the others must have no weight."""
-    return labels if present.all() else np.maximum(np.cumsum(present) - 1, 0)[labels]
-
-
 def best_candidate(values: Floats, losses: Floats) -> float:
     """Return the penalty with the least loss; of equals, the strongest.
 
@@ -285,9 +199,7 @@ def best_candidate(values: Floats, losses: Floats) -> float:
     median is the best guess.
     """
     best, tried = np.lexsort((-values, losses))[0], ~np.isnan(losses)
-    last = np.where(tried, values, np.inf).argmin()
+    last, median = np.where(tried, values, np.inf).argmin(), np.sort(values)[(len(values) - 1) // 2]
     if tried.all() or losses[last] > 1.001 * losses[best]:
         return float(values[best])
-    return float(
-        min(values[last] if tried.any() else np.inf, np.sort(values)[(len(values) - 1) // 2])
-    )
+    return float(min(values[last], median) if tried.any() else median)

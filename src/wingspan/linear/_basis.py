@@ -5,43 +5,26 @@ kernel machines" (2001).
 """
 
 import math
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.base import is_classifier
 from sklearn.kernel_approximation import Nystroem
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import validate_data
 
 from wingspan.errors import OptionError
 from wingspan.graph import Graph
-from wingspan.linear._base import (
-    ACCEPTED,
-    LinearEstimator,
-    ScoringRegressor,
-    check_between,
-    check_choice,
-    check_count,
-    check_size,
-    check_weight,
-)
+from wingspan.linear import _check
+from wingspan.linear._base import LinearEstimator, ScoringRegressor
 from wingspan.linear._classifier import ScoringClassifier
-from wingspan.linear._design import dense
+from wingspan.linear._design import TrainingSet, dense
 from wingspan.linear._least_squares import LeastSquaresRegressor
 from wingspan.linear._logistic import LogisticClassifier
-from wingspan.linear._types import (
-    ClassWeight,
-    CrossValidation,
-    Floats,
-    Input,
-    Ints,
-    Matrix,
-    RowValues,
-    Seed,
-)
+from wingspan.linear._types import CrossValidation, Floats, Ints, Matrix, Seed
 from wingspan.pacing import is_out_of_time
 
 _MAX_TERMS = 50_000
@@ -61,23 +44,20 @@ class _BasisModel(LinearEstimator):
     random_state: Seed = 0
     n_jobs: int | None = None
 
-    def _fit_mapped(
-        self,
-        model: LeastSquaresRegressor | LogisticClassifier,
-        x: Matrix,
-        y: ArrayLike,
-        weight: RowValues,
-        groups: RowValues,
-    ) -> None:
-        check_choice("basis", self.basis, ("polynomial", "radial"))
-        x, weight = x.astype(np.float64, copy=False), check_weight(weight, x.shape[0])
+    def _fit(self, data: TrainingSet) -> None:
+        _check.choice("basis", self.basis, ("polynomial", "radial"))
+        x, weight = data.design.x.astype(np.float64, copy=False), data.weight
         self.map_ = self._polynomial(x) if self.basis == "polynomial" else self._radial(x, weight)
-        model.set_params(alpha=self.alpha, cv=self.cv, n_jobs=self.n_jobs)
-        self.model_ = model.fit(self.map_.transform(x), y, weight, groups)
+        model: LinearEstimator = LeastSquaresRegressor(self.alpha, cv=self.cv, n_jobs=self.n_jobs)
+        if is_classifier(self):
+            model, y = LogisticClassifier(**model.get_params()), self.classes_[data.y]
+        else:
+            y = data.y[:, 0] if self._is_flat else data.y
+        self.model_ = model.fit(self.map_.transform(x), y, weight, data.groups)
         self.alpha_, self.cv_losses_ = model.alpha_, model.cv_losses_
 
     def _polynomial(self, x: Matrix) -> PolynomialFeatures:
-        check_count("degree", self.degree)
+        _check.count("degree", self.degree)
         terms = math.comb(x.shape[1] + self.degree, self.degree) - 1
         if terms > _MAX_TERMS or (not sparse.issparse(x) and terms * len(x) > _MAX_CELLS):
             raise OptionError(
@@ -87,12 +67,12 @@ class _BasisModel(LinearEstimator):
         return PolynomialFeatures(self.degree, include_bias=False).fit(x)
 
     def _radial(self, x: Matrix, weight: Floats) -> Nystroem:
-        check_count("n_centres", self.n_centres)
+        _check.count("n_centres", self.n_centres)
         count = min(self.n_centres, x.shape[0])
-        check_size(x.shape[1] + count, count)
+        _check.size(x.shape[1] + count, count)
         centres, spread = _centres(x, np.flatnonzero(weight), count, self.random_state)
         gamma = 1 / (spread or 1.0) if self.gamma is None else self.gamma
-        check_between("gamma", gamma, 0, np.inf)
+        _check.between("gamma", gamma, 0, np.inf)
         return Nystroem(gamma=gamma, n_components=len(centres), random_state=0).fit(centres)
 
     def _scores(self, x: Matrix) -> Floats:
@@ -123,23 +103,10 @@ class BasisRegressor(_BasisModel, ScoringRegressor):
     array([9.])
     """
 
-    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
-        x, targets = self._training_data(X, y)
-        self._fit_mapped(
-            LeastSquaresRegressor(), x, targets[:, 0] if self._is_flat else targets, weight, groups
-        )
-
 
 @dataclass(eq=False, repr=False)
 class BasisClassifier(_BasisModel, ScoringClassifier):
     """`LogisticClassifier` on the basis functions of `BasisRegressor`, with its `class_weight`."""
-
-    class_weight: ClassWeight = field(default=None, kw_only=True)
-
-    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
-        x, y = validate_data(self, X, y, **ACCEPTED)
-        self._fit_mapped(LogisticClassifier(class_weight=self.class_weight), x, y, weight, groups)
-        self.classes_ = self.model_.classes_
 
 
 def _centres(x: Matrix, rows: Ints, count: int, seed: Seed) -> tuple[Floats, float]:
@@ -167,14 +134,9 @@ def _centres(x: Matrix, rows: Ints, count: int, seed: Seed) -> tuple[Floats, flo
 def _polynomial_graph(graph: Graph, x: str, fitted: PolynomialFeatures) -> str:
     d = fitted.n_features_in_
     # In the transformer's order. A term of lower degree is filled up with a column of ones.
-    factors = np.array(
-        [
-            term + (d,) * (fitted.degree - degree)
-            for degree in range(1, fitted.degree + 1)
-            for term in combinations_with_replacement(range(d), degree)
-        ],
-        np.int64,
-    )
+    degrees = range(1, fitted.degree + 1)
+    terms = (term for each in degrees for term in combinations_with_replacement(range(d), each))
+    factors = np.array([term + (d,) * (fitted.degree - len(term)) for term in terms], np.int64)
     padded = graph.op("Pad", x, np.array([0, 0, 0, 1], np.int64), 1.0)
     result, *others = (graph.op("Gather", padded, columns, axis=1) for columns in factors.T)
     for other in others:

@@ -4,19 +4,10 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from wingspan.linear._types import Floats
-from wingspan.pacing import checkpoint, seconds_left
+from wingspan.pacing import checkpoint
 
 _RIDGES = (0.0, 1e-13, 1e-11, 1e-9, 1e-6, 1e-3)  # They are tried in turn, on a unit diagonal.
 _NOISE = 1e-15  # A smaller eigenvalue is only rounding.
-_QUICK_DECOMPOSITION = 1e10  # This many multiply-adds take about a second.
-
-
-def can_decompose(rows: int, columns: int) -> bool:
-    """An SVD cannot be interrupted, so under a time limit only a quick one may be started."""
-    order = min(rows, columns)
-    return (
-        seconds_left() == np.inf or order * (rows * columns + 10 * order**2) <= _QUICK_DECOMPOSITION
-    )
 
 
 class Cholesky:

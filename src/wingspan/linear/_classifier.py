@@ -3,7 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,46 +17,33 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
 from wingspan.graph import Graph
-from wingspan.linear._base import (
-    ACCEPTED,
-    LinearEstimator,
-    affine,
-    affine_graph,
-    check_choice,
-    check_labels,
-    check_size,
-)
+from wingspan.linear import _check, _multiclass
+from wingspan.linear._base import ACCEPTED, Checked, LinearEstimator, make_folds
 from wingspan.linear._calibration import HeldOut, ScoreCalibration, calibrate, sample
-from wingspan.linear._design import as_design, blocks
-from wingspan.linear._hessians import COST_A_SECOND
+from wingspan.linear._costs import affordable_cost
+from wingspan.linear._design import TrainingSet, blocks
 from wingspan.linear._losses import Classification
-from wingspan.linear._multiclass import (
-    STRATEGIES,
-    Subproblem,
-    count_outputs,
-    parts,
-    votes,
-    votes_graph,
-)
+from wingspan.linear._multiclass import Subproblem, votes, votes_graph
 from wingspan.linear._newton import Solution
-from wingspan.linear._threads import Threads, start_threads
-from wingspan.linear._types import ClassWeight, Floats, Fold, Input, Ints, Matrix, RowValues
-from wingspan.pacing import interruptible, is_out_of_time, seconds_left, time_share
+from wingspan.linear._threads import Threads
+from wingspan.linear._types import ClassWeight, CrossValidation, Floats, Fold, Input, Ints, Matrix
+from wingspan.pacing import interruptible, is_out_of_time, time_share
 
 _FEWEST_PASSES = 40  # With time for fewer passes over the rows, all go to the final fit.
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ScoringClassifier(ClassifierMixin, LinearEstimator):
     """A classifier that gives each class a score. Its posterior, if any, is their softmax."""
 
-    classes_: NDArray[Any]
+    class_weight: ClassWeight = None
 
-    @abstractmethod
-    def _scores(self, x: Matrix) -> Floats:
-        """Shape (rows, classes), from checked input."""
-
-    @abstractmethod
-    def _score_graph(self, graph: Graph, x: str) -> str: ...
+    def _training_data(self, X: Input, y: ArrayLike, weight: ArrayLike | None) -> Checked:
+        x, y = validate_data(self, X, y, ensure_all_finite=not self._solver_finds_nan, **ACCEPTED)
+        given = _check.weights(weight, x.shape[0])
+        self.classes_, labels, whole = _check.labels(y, given, self.class_weight)
+        self._n_outputs = len(self.classes_)
+        return x, labels, whole
 
     def _has_posterior(self) -> bool:
         return True
@@ -78,18 +65,19 @@ class ScoringClassifier(ClassifierMixin, LinearEstimator):
     def predict_log_proba(self, X: Input) -> Floats:
         return np.asarray(special.log_softmax(self._scores(self._checked(X)), axis=1))
 
-    def _add_outputs(self, graph: Graph, x: str) -> None:
+    def _output_graph(self, graph: Graph, x: str) -> str:
         scores = self._score_graph(graph, x)
-        result = graph.op("Softmax", scores, axis=1) if self._has_posterior() else scores
-        graph.output("y", result, np.float64, ["batch", len(self.classes_)])
+        return graph.op("Softmax", scores, axis=1) if self._has_posterior() else scores
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LinearClassifier(ScoringClassifier):
     """A classifier made of affine scores. A subclass solves one problem for a run of penalties."""
 
-    multi_class: str
-    class_weight: ClassWeight
-    n_jobs: int | None
+    multi_class: str = "joint"
+    cv: CrossValidation = 5
+    n_jobs: int | None = None
+    _solver_finds_nan = True
     probability = False  # Whether to calibrate. Only a loss with no posterior offers it.
 
     @abstractmethod
@@ -110,43 +98,32 @@ class LinearClassifier(ScoringClassifier):
     def _remedy(self) -> str:
         return "Raise max_iter or alpha."
 
-    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
-        alphas = self._check_options()
-        check_choice("multi_class", self.multi_class, STRATEGIES)
-        check_choice("probability", self.probability, (False, True))
-        # Solvers find NaN and infinity in their first pass.
-        x, y = validate_data(self, X, y, ensure_all_finite=False, **ACCEPTED)
-        self.classes_, labels, weight = check_labels(y, weight, self.class_weight)
-        if self.multi_class == "ovo" or not weight.all():
-            assert_all_finite(x, input_name="X")  # Some rows may never reach a solver.
-        check_size(x.shape[1] + 1, count_outputs(self.multi_class, len(self.classes_)))
+    def _fit(self, data: TrainingSet) -> None:
+        alphas, design = self._check_options(), data.design
+        _check.choice("multi_class", self.multi_class, ("joint", "ovr", "ovo"))
+        _check.choice("probability", self.probability, (False, True))
+        if self.multi_class == "ovo" or not data.weight.all():
+            assert_all_finite(design.x, input_name="X")  # Some rows may never reach a solver.
+        _check.size(design.n_features, _multiclass.count_outputs(self.multi_class, self._n_outputs))
+        task = Classification(design, data.y, data.weight, self._n_outputs, data.threads)
+        self._search(task, alphas, data.groups)
 
-        with start_threads(self.n_jobs) as threads:
-            task = Classification(as_design(x), labels, weight, len(self.classes_), threads)
-            self._search(task, alphas, groups)
-
-    def _search(self, task: Classification, alphas: Floats, groups: RowValues) -> None:
+    def _search(self, task: Classification, alphas: Floats, groups: ArrayLike | None) -> None:
         """Choose a penalty, and fit with it."""
-        folds: list[Fold] = []
-        has_folds = not isinstance(self.cv, list) or bool(self.cv)
-        if len(alphas) > 1 or (self.probability and has_folds):
-            folds = self._folds(task.design.x, task.labels, task.weight, groups)
-        has_time = _FEWEST_PASSES * task.pass_cost < max(seconds_left(), 1) * COST_A_SECOND
-        judged = folds if len(alphas) > 1 and has_time else []
-        self.alpha_ = self._choose(
-            alphas, judged, partial(self._validate, task), task.threads, task.pass_cost
-        )
+        is_choice = len(alphas) > 1 and _FEWEST_PASSES * task.pass_cost < affordable_cost()
+        folds = self._folds(task, groups) if is_choice or self.probability else []
+        path, judged = partial(self._validate, task), folds if is_choice else []
+        self.alpha_ = self._choose(alphas, judged, path, task.threads, task.pass_cost)
         held_out = self._held_out_scores(task, folds)
         self._adopt(task, *self._solve_parts(task, None), held_out)
 
+    def _folds(self, task: Classification, groups: ArrayLike | None) -> list[Fold]:
+        is_uncalibrated = isinstance(self.cv, list) and not self.cv and self.probability
+        return [] if is_uncalibrated else make_folds(self, task.labels, task.weight, groups)
+
     def _adopt(
-        self,
-        task: Classification,
-        params: Floats,
-        solutions: Sequence[Solution],
-        held_out: HeldOut = (),
+        self, task: Classification, params: Floats, solutions: list[Solution], held_out: HeldOut
     ) -> None:
-        self.coef_, self.intercept_ = params[:-1].T.copy(), params[-1].copy()
         self.n_iter_ = max(solution.n_iter for solution in solutions)
         self.converged_ = all(solution.converged for solution in solutions)
         # A problem that finished early keeps its last value.
@@ -154,7 +131,12 @@ class LinearClassifier(ScoringClassifier):
         steps = np.arange(max(map(len, histories), default=0))
         self.loss_history_ = np.sum([np.take(h, steps, mode="clip") for h in histories], axis=0)
         self._conclude(task, solutions)
-        self.calibration_ = self._calibrate(task, held_out) if self.probability else None
+        self._set_parameters(params)
+        self.calibration_ = None
+        if self.probability:
+            unit = self._spread(task, params, np.flatnonzero(task.weight))
+            slope, offsets = calibrate(held_out, task.labels, task.weight)
+            self.calibration_ = ScoreCalibration(slope / unit, offsets)
 
     def _conclude(self, task: Classification, solutions: Sequence[Solution]) -> None:
         """Report on the final fit, given each part's solution."""
@@ -166,10 +148,7 @@ class LinearClassifier(ScoringClassifier):
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
     def _parts(self, task: Classification, rows: Ints | None = None) -> list[Subproblem]:
-        if rows is None:
-            return list(parts(self.multi_class, task.totals > 0))
-        met = np.bincount(task.labels[rows], minlength=task.n_classes) > 0  # All have weight.
-        return list(parts(self.multi_class, met))
+        return list(_multiclass.parts(self.multi_class, task.met(rows)))
 
     def _solve_parts(
         self, task: Classification, rows: Ints | None
@@ -195,9 +174,9 @@ class LinearClassifier(ScoringClassifier):
         (train, valid), whole = fold, replace(task, threads=threads)
         parts = [part for part in self._parts(task, train) if part.solvable]
         totals, mass = np.zeros(len(alphas)), 0.0
-        if not np.ptp(task.labels[train]):
+        if not np.ptp(task.labels[train]):  # One class says nothing about the penalty.
+            parts = []
             yield from ((0.0, 0.0) for _ in alphas)
-            return
         for part in parts:
             # A class that the fold never saw is equally wrong under every penalty.
             held = part.task(whole, valid)
@@ -221,28 +200,20 @@ class LinearClassifier(ScoringClassifier):
         held_out = []
         with time_share(0.5), interruptible():
             for train, valid in folds if self.probability else ():
-                met = np.bincount(task.labels[train], minlength=task.n_classes) > 0
+                met = task.met(train)
                 valid = sample(valid[met[task.labels[valid]]], task.n_classes * len(folds))
                 if met.sum() > 1:
                     params = self._solve_parts(task, train)[0]
                     # Fits to different rows differ in scale, most of all the perceptron's.
-                    unit = self._spread(task, params, train, met)
+                    unit = self._spread(task, params, train)
                     scores = self._combine(task.design.scores_at(valid, params))
                     held_out.append((np.where(met, scores / unit, -np.inf), valid))
         return held_out
 
-    def _calibrate(self, task: Classification, held_out: HeldOut) -> ScoreCalibration:
-        params = np.vstack([self.coef_.T, self.intercept_])
-        unit = self._spread(task, params, np.flatnonzero(task.weight), task.totals > 0)
-        slope, offsets = calibrate(held_out, task.labels, task.weight)
-        return ScoreCalibration(slope / unit, offsets)
-
-    def _spread(
-        self, task: Classification, params: Floats, rows: Ints, met: NDArray[np.bool_]
-    ) -> float:
+    def _spread(self, task: Classification, params: Floats, rows: Ints) -> float:
         """Return the typical difference between a row's scores, which no outlier decides."""
         scores = self._combine(task.design.scores_at(sample(rows, params.shape[1]), params))
-        sizes = scores[:, met].std(axis=1)
+        sizes = scores[:, task.met(rows)].std(axis=1)
         return float(np.median(sizes) or sizes.mean() or 1.0)
 
     def _combine(self, scores: Floats) -> Floats:
@@ -259,14 +230,13 @@ class LinearClassifier(ScoringClassifier):
         return scores
 
     def _scores(self, x: Matrix) -> Floats:
-        scores = self._combine(affine(x, self.coef_, self.intercept_))
-        calibration = self.calibration_
-        if calibration is None:
+        scores = self._combine(super()._scores(x))
+        if self.calibration_ is None:
             return scores
-        return np.asarray(scores * calibration.slope + calibration.offsets)
+        return np.asarray(scores * self.calibration_.slope + self.calibration_.offsets)
 
     def _score_graph(self, graph: Graph, x: str) -> str:
-        scores = self._combine_graph(graph, affine_graph(graph, x, self.coef_, self.intercept_))
+        scores = self._combine_graph(graph, super()._score_graph(graph, x))
         if self.calibration_ is None:
             return scores
         slope, offsets = self.calibration_

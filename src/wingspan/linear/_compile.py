@@ -1,7 +1,7 @@
-"""How loops are compiled, and the machine operations that Numba lacks.
+"""How loops are compiled, and the prefetch instruction that Numba lacks.
 
-Compiled loops release the GIL and write into arrays that their caller owns. They allocate nothing
-and use no array expressions, which keeps compiling them quick. Each stays in one file with the
+Compiled loops release the GIL and write into arrays that their caller owns. They use no array
+expressions, which keeps compiling them quick. Each stays in one file with the
 loops that it calls, because Numba's cache does not notice a change to a callee in another.
 """
 
@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -48,18 +49,13 @@ if hasattr(os, "register_at_fork"):
 
 def _compiled(*liberties: str, inline: bool = False) -> Callable[[F], F]:
     def decorate(function: F) -> F:
-        options: dict[str, Any] = {
-            "nogil": True,
-            "error_model": "numpy",
-            "fastmath": set(liberties),
-            "no_cfunc_wrapper": True,
-            "forceinline": inline,
-        }
+        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        jit = partial(numba.njit, fastmath=set(liberties), forceinline=inline, **options)
         try:
             # Where the package's folder is read-only, Numba uses the user's cache folder.
-            return cast(F, numba.njit(cache=True, **options)(function))
+            return cast(F, jit(cache=True)(function))
         except RuntimeError:  # Neither is writable.
-            return cast(F, numba.njit(**options)(function))
+            return cast(F, jit()(function))
 
     return decorate
 
@@ -85,16 +81,4 @@ def _prefetch(typing_context: Any, address: Any, size: Any) -> Any:
     return numba.types.void(numba.types.intp, numba.types.intp), emit
 
 
-def _power_of_two(typing_context: Any, rounded: Any) -> Any:
-    """`2 ** n`, for the integer `n` in the lowest bits of a float's mantissa."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = ir.IntType(64)
-        exponent = builder.add(builder.bitcast(arguments[0], word), word(1023))
-        return builder.bitcast(builder.shl(exponent, word(52)), ir.DoubleType())
-
-    return numba.types.float64(numba.types.float64), emit
-
-
 prefetch: Any = intrinsic(_prefetch)
-power_of_two: Any = intrinsic(_power_of_two)

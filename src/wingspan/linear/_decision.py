@@ -3,9 +3,10 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import onnx
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.utils import Tags, get_tags, indexable
@@ -13,14 +14,15 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_para
 
 from wingspan.errors import OptionError
 from wingspan.graph import Graph
-from wingspan.linear._base import LinearEstimator, check_between, check_choice, check_weight
+from wingspan.linear import _check
+from wingspan.linear._base import make_folds
 from wingspan.linear._logistic import LogisticClassifier
-from wingspan.linear._types import CrossValidation, Floats, Input, Ints, RowValues
+from wingspan.linear._types import CrossValidation, Floats, Input, RowValues
 from wingspan.tasks.decisions import Costs, best_threshold, decide, threshold_costs
 
 
 @dataclass(eq=False, repr=False)
-class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, LinearEstimator):
+class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Predict the class of least expected cost under another classifier's probabilities.
 
     Parameters
@@ -33,7 +35,6 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, LinearEstimator):
     pos_label : By default, the second class.
     cv : A number of folds, a splitter, or (train, validation) pairs of row indices. `groups`
         binds them, and is passed on to an estimator that takes it.
-    max_seconds : The time for all fits together, where the estimator is one of Wingspan's.
 
     Attributes
     ----------
@@ -62,13 +63,15 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, LinearEstimator):
     def _inner(self) -> BaseEstimator:
         return LogisticClassifier() if self.estimator is None else self.estimator
 
-    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
-        check_choice("metric", self.metric, ("f1", "balanced_accuracy", "accuracy"))
+    def fit(
+        self, X: Input, y: ArrayLike, sample_weight: RowValues = None, groups: RowValues = None
+    ) -> Self:
+        _check.choice("metric", self.metric, ("f1", "balanced_accuracy", "accuracy"))
         if self.costs is not None and self.threshold is not None:
             raise OptionError("Pass one of costs and threshold, not both.")
         if not hasattr(self._inner(), "predict_proba"):
             raise OptionError(f"{self._inner()!r} has no predict_proba. Try probability=True.")
-        extras = {"sample_weight": weight}
+        extras = {"sample_weight": sample_weight}
         if has_fit_parameter(self._inner(), "groups"):
             extras["groups"] = groups
         extras = {name: value for name, value in extras.items() if value is not None}
@@ -81,11 +84,12 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, LinearEstimator):
         if self.threshold is not None:
             positive = self._positive()
             if self.threshold == "auto":
-                self.threshold_ = self._tune(X, column_or_1d(y), extras, groups, positive)
+                self.threshold_ = self._tune(X, column_or_1d(y), extras, groups)
             else:
-                check_between("threshold, unless it is 'auto',", self.threshold, 0, 1)
+                _check.between("threshold, unless it is 'auto',", self.threshold, 0, 1)
                 self.threshold_ = float(self.threshold)
             self.costs_ = threshold_costs(self.threshold_, positive)
+        return self
 
     def predict_proba(self, X: Input) -> Floats:
         check_is_fitted(self)
@@ -95,8 +99,11 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, LinearEstimator):
         chosen = decide(np.asarray(self.predict_proba(X), np.float64), self.costs_)
         return np.asarray(self.classes_[chosen])
 
-    def _add_outputs(self, graph: Graph, x: str) -> None:
-        """Add the estimator's output, and a second one: `decision`, a position in `classes_`."""
+    def to_onnx(self) -> onnx.ModelProto:
+        """Return the estimator's graph with a second output, `decision`: a place in `classes_`."""
+        check_is_fitted(self)
+        graph = Graph()
+        x = graph.input("x", np.float64, ["batch", self.n_features_in_])
         [proba] = graph.inline(self.estimator_.to_onnx(), x)
         if self.costs_ is None:
             chosen = graph.op("ArgMax", proba, axis=1, keepdims=0)
@@ -105,6 +112,7 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, LinearEstimator):
             chosen = graph.op("ArgMin", costs, axis=1, keepdims=0)
         graph.output("y", proba, np.float64, ["batch", len(self.classes_)])
         graph.output("decision", chosen, np.int64, ["batch"])
+        return graph.model()
 
     def _cost_matrix(self) -> Costs | None:
         if self.costs is None:
@@ -128,26 +136,18 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, LinearEstimator):
         return 1 if self.pos_label is None else int(classes.index(self.pos_label))
 
     def _tune(
-        self,
-        X: Input,
-        y: NDArray[Any],
-        extras: Mapping[str, RowValues],
-        groups: RowValues,
-        positive: int,
+        self, X: Input, y: NDArray[Any], extras: Mapping[str, RowValues], groups: RowValues
     ) -> float:
         inner_cv = getattr(self._inner(), "cv", None)
         if not (inner_cv is None or isinstance(inner_cv, Integral) or hasattr(inner_cv, "split")):
             raise OptionError("The estimator's cv lists rows, which mean nothing within a fold.")
-        [x], weight = indexable(X), check_weight(extras.get("sample_weight"), len(y))
+        [x], weight = indexable(X), _check.weights(extras.get("sample_weight"), len(y))
         take = getattr(x, "iloc", np.asarray(x) if isinstance(x, list | tuple) else x).__getitem__
-        judged: list[Ints] = []
-        proba = []
-        for train, valid in self._folds(x, y, weight, groups):
+        positive, judged, proba = self._positive(), [], []
+        spread = {name: np.broadcast_to(np.asarray(each), len(y)) for name, each in extras.items()}
+        for train, valid in make_folds(self, y, weight, groups):
             if len(np.unique(y[train])) == 2:
-                own = {
-                    name: np.broadcast_to(np.asarray(value), len(y))[train]
-                    for name, value in extras.items()
-                }
+                own = {name: each[train] for name, each in spread.items()}
                 model = clone(self._inner()).fit(take(train), y[train], **own)
                 proba.append(model.predict_proba(take(valid))[:, positive])
                 judged.append(valid)

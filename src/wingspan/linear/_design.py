@@ -7,16 +7,16 @@ standard coordinates, `(x - centre) · scale`, where a column's offset and units
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Literal, final
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from wingspan.linear import _kernels
 from wingspan.linear._threads import Threads
-from wingspan.linear._types import Floats, Ints, Matrix
+from wingspan.linear._types import CsrRows, Floats, Ints, Matrix
 from wingspan.pacing import checkpoint
 
 _BLOCK_CELLS = 2**16  # Half a megabyte, which stays in a core's own cache.
@@ -69,16 +69,26 @@ class DesignMatrix(ABC):
 
     @property
     @abstractmethod
-    def by_row(self) -> tuple[Floats, Ints, Ints]:
+    def by_row(self) -> CsrRows:
         """The entries, their columns, and where each row starts. Dense rows list no columns."""
-
-    @abstractmethod
-    def row_squares(self) -> Floats:
-        """Each row's squared length."""
 
     @abstractmethod
     def take(self, rows: Ints, threads: Threads) -> "DesignMatrix":
         """A copy of some rows."""
+
+    def row_squares(self) -> Floats:
+        return np.asarray(row_norms(self.x, squared=True), np.float64)
+
+    def sample(self, importance: Floats, size: float) -> tuple[Ints, Floats]:
+        """Draw about `size` ascending rows, and return the reciprocal of each one's chance too."""
+        total = importance.sum()
+        if len(importance) <= 1.5 * size or total == 0:
+            rows = np.flatnonzero(importance > 0)
+            return rows, np.ones(len(rows))
+        room = int(1.5 * size) + len(self.rare_rows) + 100
+        rows, boost = np.empty(room, np.intp), np.empty(room)
+        count = _kernels.draw(importance, total / size, self.rare_rows, rows, boost)
+        return rows[:count], boost[:count]
 
     def dense(self, rows: slice | Ints) -> Floats:
         return dense(self.x[rows])
@@ -161,7 +171,6 @@ class DesignMatrix(ABC):
         return np.concatenate([alpha * self.frame[1] ** 2, [0.0]])
 
 
-@final
 class DenseDesign(DesignMatrix):
     order = "F"
 
@@ -179,12 +188,9 @@ class DenseDesign(DesignMatrix):
         return DenseDesign(out)
 
     @cached_property
-    def by_row(self) -> tuple[Floats, Ints, Ints]:
+    def by_row(self) -> CsrRows:
         starts = np.arange(self.n_rows + 1, dtype=np.uint64) * np.uint64(self.n_features)
         return self.x.ravel(), frozen(np.empty(0, np.uint32)), frozen(starts)
-
-    def row_squares(self) -> Floats:
-        return np.asarray(np.einsum("ij,ij->i", self.x, self.x), np.float64)
 
     def _probe(self, size: int) -> Floats:
         if self.n_rows <= size:
@@ -251,7 +257,6 @@ class DenseDesign(DesignMatrix):
         out[-1] += values.sum(axis=0)
 
 
-@final
 class SparseDesign(DesignMatrix):
     order = "C"
 
@@ -270,13 +275,10 @@ class SparseDesign(DesignMatrix):
         return SparseDesign(self.x[rows])
 
     @cached_property
-    def by_row(self) -> tuple[Floats, Ints, Ints]:
+    def by_row(self) -> CsrRows:
         return self._data, self._columns, frozen(self._starts.astype(np.uint64))
 
-    def row_squares(self) -> Floats:
-        return np.asarray(row_norms(self.x, squared=True))
-
-    def arrays(self, rows: slice) -> tuple[Floats, Ints, Ints]:
+    def arrays(self, rows: slice) -> CsrRows:
         """The kernels' view of a run of rows."""
         return self._data, self._columns, self._starts[rows.start : rows.stop + 1]
 
@@ -286,10 +288,10 @@ class SparseDesign(DesignMatrix):
 
     @cached_property
     def rare_rows(self) -> Ints:
-        counts, least = np.zeros(self.n_features, np.int64), np.full(self.n_rows, self.n_rows)
-        _kernels.count_columns(self._columns, counts)
-        _kernels.least_count(self._columns, self._starts, counts, least)
-        return np.flatnonzero(least < min(_RARE * self.n_rows, 1000))
+        counts = np.bincount(columns := self._columns.astype(np.intp), minlength=self.n_features)
+        is_rare = counts < min(_RARE * self.n_rows, 1000)
+        hits = np.flatnonzero(is_rare.take(columns))
+        return np.flatnonzero(np.diff(np.searchsorted(hits, self._starts.astype(np.intp))))
 
     def standard(self, rows: Ints, root: Floats, dtype: DTypeLike) -> Floats:
         return np.column_stack([self.dense(rows) * root[:, None], root]).astype(dtype, copy=False)
@@ -297,25 +299,38 @@ class SparseDesign(DesignMatrix):
     def gram(self, rows: Ints, weight: Floats, dtype: DTypeLike) -> Floats:
         upper = np.zeros((self.n_features + 1, self.n_features + 1))
         for run in blocks(0, len(rows), int(self.row_cost**2 / 1000)):
-            _kernels.sparse_gram(*self.arrays(slice(0, self.n_rows)), rows[run], weight[run], upper)
+            _kernels.sparse_gram(self.arrays(slice(0, self.n_rows)), rows[run], weight[run], upper)
         upper += np.triu(upper, 1).T
         return upper
 
     def scores(self, rows: slice, params: Floats) -> Floats:
         out = np.empty((rows.stop - rows.start, params.shape[1]))
-        _kernels.sparse_scores(*self.arrays(rows), np.ascontiguousarray(params), out)
+        _kernels.sparse_scores(self.arrays(rows), np.ascontiguousarray(params), out)
         return out
 
     def add_transposed(self, rows: slice, values: Floats, out: Floats) -> None:
-        _kernels.sparse_add_transposed(*self.arrays(rows), np.ascontiguousarray(values), out)
+        _kernels.sparse_add_transposed(self.arrays(rows), np.ascontiguousarray(values), out)
 
     def add_squares(self, rows: slice, values: Floats, out: Floats) -> None:
         data, columns, starts = self.arrays(rows)
-        entries, values = slice(starts[0], starts[-1]), np.ascontiguousarray(values)
-        _kernels.sparse_add_transposed(
-            frozen(data[entries] ** 2), columns[entries], frozen(starts - starts[0]), values, out
-        )
+        entries = slice(starts[0], starts[-1])
+        squares = frozen(data[entries] ** 2), columns[entries], frozen(starts - starts[0])
+        _kernels.sparse_add_transposed(squares, np.ascontiguousarray(values), out)
 
 
 def as_design(x: Matrix) -> DesignMatrix:
     return DenseDesign(x) if isinstance(x, np.ndarray) else SparseDesign(x)
+
+
+class TrainingSet(NamedTuple):
+    """The rows of one fit. `y` has a column for each target, or each row's class from 0."""
+
+    design: DesignMatrix
+    y: NDArray[Any]
+    weight: Floats
+    threads: Threads
+    groups: ArrayLike | None = None
+
+    def only(self, rows: Ints) -> "TrainingSet":
+        """Take the other rows' weight away, which spares a copy."""
+        return self._replace(weight=self.weight * np.bincount(rows, minlength=len(self.weight)))

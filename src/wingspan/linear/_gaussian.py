@@ -6,38 +6,22 @@ See Hastie, Tibshirani and Friedman, "The Elements of Statistical Learning" (200
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
-from sklearn.utils.validation import validate_data
 
 from wingspan.errors import OptionError
 from wingspan.graph import Graph
-from wingspan.linear._base import (
-    ACCEPTED,
-    affine,
-    affine_graph,
-    check_candidates,
-    check_choice,
-    check_labels,
-    check_size,
-    class_totals,
-)
-from wingspan.linear._cholesky import Cholesky, can_decompose
+from wingspan.linear import _check
+from wingspan.linear._base import affine, affine_graph, make_folds
+from wingspan.linear._cholesky import Cholesky
 from wingspan.linear._classifier import ScoringClassifier
-from wingspan.linear._design import DesignMatrix, SparseDesign, as_design, blocks
-from wingspan.linear._threads import Threads, start_threads
-from wingspan.linear._types import (
-    ClassWeight,
-    CrossValidation,
-    Floats,
-    Fold,
-    Input,
-    Ints,
-    Matrix,
-    RowValues,
-)
+from wingspan.linear._costs import can_decompose
+from wingspan.linear._design import DesignMatrix, SparseDesign, TrainingSet, as_design, blocks
+from wingspan.linear._threads import Threads
+from wingspan.linear._types import CrossValidation, Floats, Fold, Ints, Matrix
 from wingspan.pacing import checkpoint, interruptible, time_share
 
 _FLOOR = 1e-9  # The least variance in any direction, as a share of the columns' own.
@@ -51,8 +35,7 @@ _COMMON = 20  # A class of this many rows is large enough, even if they repeat.
 _MOST_GROUPS = 32  # A graph scores the classes in at most this many groups.
 
 
-@dataclass(frozen=True)
-class _Moments:
+class _Moments(NamedTuple):
     totals: Floats  # (classes,)
     means: Floats  # (classes, features)
     covariance: Floats  # (1 or classes, features, features), or (classes, features) variances.
@@ -70,10 +53,9 @@ class Scatter:
     counts: Ints  # Each class's rows, where a small class's repeats count once.
 
     @classmethod
-    def of(
-        cls, design: DesignMatrix, labels: Ints, weight: Floats, classes: int, kind: str
-    ) -> "Scatter":
-        totals, d = class_totals(labels, weight, classes), design.n_features
+    def of(cls, data: TrainingSet, shape: tuple[int, str]) -> "Scatter":
+        (design, labels, weight, *_), (classes, kind) = data, shape
+        totals, d = np.asarray(np.bincount(labels, weight, classes), float), design.n_features
         shapes = {"shared": (1, d, d), "per-class": (classes, d, d), "diagonal": (classes, d)}
         if kind != "diagonal" and np.prod(shapes[kind], dtype=float) > _MAX_CELLS:
             raise OptionError(f"{d} columns are too many for covariance={kind!r}: use 'diagonal'.")
@@ -94,10 +76,8 @@ class Scatter:
         share = (other.totals / np.where(totals > 0, totals, 1.0))[:, None]
         form = {"shared": "ki,kj->ij", "per-class": "ki,kj->kij", "diagonal": "ki,ki->ki"}
         between = np.einsum(form[self.kind], self.totals[:, None] * share * apart, apart)
-        squares = self.squares + other.squares + between
-        return Scatter(
-            self.kind, totals, self.means + share * apart, squares, self.counts + other.counts
-        )
+        squares, counts = self.squares + other.squares + between, self.counts + other.counts
+        return Scatter(self.kind, totals, self.means + share * apart, squares, counts)
 
     def moments(self) -> _Moments:
         totals, means, squares = self.totals, self.means, self.squares
@@ -117,8 +97,7 @@ class Scatter:
         return _Moments(totals, means, covariance, np.where(scale > 0, scale, 1.0))
 
 
-@dataclass(frozen=True)
-class _Densities:
+class _Densities(NamedTuple):
     """A class's score is `offset - ‖(x - mean) · whitener‖² / 2`."""
 
     means: Floats
@@ -184,30 +163,27 @@ class GaussianClassifier(ScoringClassifier):
     _: KW_ONLY
     shrinkage: ArrayLike = 0.0
     priors: ArrayLike | None = None
-    class_weight: ClassWeight = None
     cv: CrossValidation = 5
 
-    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
-        check_choice("covariance", self.covariance, ("shared", "per-class", "diagonal"))
-        shares = check_candidates("shrinkage", self.shrinkage, 1)
-        x, y = validate_data(self, X, y, **ACCEPTED)
-        self.classes_, labels, weight = check_labels(y, weight, self.class_weight)
-        design, classes = as_design(x), len(self.classes_)
-        check_size(2 * design.n_features, classes)
-        folds = self._folds(x, labels, weight, groups) if len(shares) > 1 else []
-        with start_threads(1) as threads:
-            path = partial(self._validate, design, labels, weight)
-            self.shrinkage_ = self._choose(shares, folds, path, threads)
-            if self.covariance != "diagonal":
-                with time_share(1), interruptible():
-                    return self._adopt(Scatter.of(design, labels, weight, classes, self.covariance))
-            return self._adopt(Scatter.of(design, labels, weight, classes, "diagonal"))
+    def _fit(self, data: TrainingSet) -> None:
+        _check.choice("covariance", self.covariance, ("shared", "per-class", "diagonal"))
+        shares = _check.candidates("shrinkage", self.shrinkage, 1)
+        _check.size(2 * data.design.n_features, self._n_outputs)
+        folds = make_folds(self, data.y, data.weight, data.groups) if len(shares) > 1 else []
+        self.shrinkage_ = self._choose(shares, folds, partial(self._validate, data), data.threads)
+        if self.covariance != "diagonal":
+            with time_share(1), interruptible():
+                return self._adopt(Scatter.of(data, (self._n_outputs, self.covariance)))
+        return self._adopt(Scatter.of(data, (self._n_outputs, "diagonal")))
+
+    def _is_unpenalised(self) -> bool:
+        return True
 
     def _adopt(self, scatter: Scatter) -> None:
         moments = scatter.moments()
         self.priors_, self.means_ = self._priors(moments.totals), moments.means
         covariance = _shrunk(moments.covariance, self.shrinkage_)
-        self.covariance_ = covariance[0] if scatter.kind == "shared" else covariance
+        self.covariance_: Floats = covariance[0] if scatter.kind == "shared" else covariance
         self._densities = _densities(moments, self.shrinkage_, self.priors_)
         if scatter.kind == "shared":
             coef, intercept = self._densities.linear()
@@ -218,7 +194,7 @@ class GaussianClassifier(ScoringClassifier):
     def _priors(self, totals: Floats) -> Floats:
         priors = totals
         if self.priors is not None:
-            priors = check_candidates("priors", self.priors, 1)
+            priors = _check.candidates("priors", self.priors, 1)
             if priors.shape != totals.shape or abs(priors.sum() - 1) > 1e-5:
                 raise OptionError(f"priors must be {len(totals)} numbers that add up to 1.")
             priors = np.where(totals > 0, priors, 0.0)  # A class with no rows has no density.
@@ -227,16 +203,10 @@ class GaussianClassifier(ScoringClassifier):
         return np.asarray(priors / priors.sum())
 
     def _validate(
-        self,
-        design: DesignMatrix,
-        labels: Ints,
-        weight: Floats,
-        fold: Fold,
-        shares: Floats,
-        _: Threads,
+        self, data: TrainingSet, fold: Fold, shares: Floats, _: Threads
     ) -> Iterator[tuple[float, float]]:
-        own = weight * np.bincount(fold[0], minlength=len(weight))
-        moments = Scatter.of(design, labels, own, len(self.classes_), self.covariance).moments()
+        design, labels, weight = data[:3]
+        moments = Scatter.of(data.only(fold[0]), (self._n_outputs, self.covariance)).moments()
         priors = self._priors(moments.totals)
         valid = fold[1][priors[labels[fold[1]]] > 0]
         for share in shares:
@@ -251,21 +221,17 @@ class GaussianClassifier(ScoringClassifier):
         return self._densities.scores(x)
 
     def _score_graph(self, graph: Graph, x: str) -> str:
-        densities = self._densities
-        if len(densities.whiteners) == 1:
-            return affine_graph(graph, x, *densities.linear())
-        is_diagonal, lengths = densities.whiteners.ndim == 2, []
-        for group in np.array_split(
-            np.arange(len(self.classes_)), min(len(self.classes_), _MOST_GROUPS)
-        ):
-            apart = graph.op("Sub", x, densities.means[group, None])  # (classes, batch, features)
-            whiteners = (
-                densities.whiteners[group, None] if is_diagonal else densities.whiteners[group]
-            )
-            white = graph.op("Mul" if is_diagonal else "MatMul", apart, whiteners)
+        means, whiteners, offsets = self._densities
+        if len(whiteners) == 1:
+            return affine_graph(graph, x, *self._densities.linear())
+        product, lengths = "Mul" if whiteners.ndim == 2 else "MatMul", []
+        whiteners = whiteners.reshape(len(means), -1, means.shape[1])
+        for group in np.array_split(np.arange(len(means)), min(len(means), _MOST_GROUPS)):
+            apart = graph.op("Sub", x, means[group, None])  # (classes, batch, features)
+            white = graph.op(product, apart, whiteners[group])
             lengths.append(graph.op("ReduceSumSquare", white, np.array([2], np.int64), keepdims=0))
         halves = graph.op("Mul", graph.op("Transpose", graph.op("Concat", *lengths, axis=0)), 0.5)
-        return graph.op("Sub", densities.offsets, halves)
+        return graph.op("Sub", offsets, halves)
 
 
 def _class_moments(
@@ -291,9 +257,8 @@ def _class_moments(
 def _shrunk(covariance: Floats, share: float) -> Floats:
     if covariance.ndim == 2:
         return np.asarray((1 - share) * covariance + share * covariance.mean(axis=1, keepdims=True))
-    d = covariance.shape[1]
-    level = np.einsum("kjj->k", covariance) / d
-    return np.asarray((1 - share) * covariance + share * level[:, None, None] * np.eye(d))
+    level = np.einsum("kjj->kj", covariance).mean(axis=1)[:, None, None]
+    return np.asarray((1 - share) * covariance + share * level * np.eye(covariance.shape[1]))
 
 
 def _densities(moments: _Moments, shrinkage: float, priors: Floats) -> _Densities:

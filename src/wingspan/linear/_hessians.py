@@ -5,15 +5,13 @@ from numpy.typing import DTypeLike
 
 from wingspan.linear import _kernels
 from wingspan.linear._cholesky import Cholesky
-from wingspan.linear._design import DenseDesign, DesignMatrix, blocks
+from wingspan.linear._costs import gram_cost
+from wingspan.linear._design import DesignMatrix, blocks
 from wingspan.linear._losses import Loss, PairwiseLoss, Point
 from wingspan.linear._threads import total
 from wingspan.linear._types import Floats, Ints
 
-MAX_CELLS = 2**24  # Of a stored factor, or of a table of rows by classes: 128 MB.
 SKETCH_DRAWS = 6  # A sketched Hessian takes this many pairs of classes from each row.
-COST_A_SECOND = 2e9  # One core gets through about this much of `Loss.pass_cost`.
-_BLAS_SPEEDUP = 25  # A matrix product does this many multiply-adds while a pass does one.
 
 
 def hessian(loss: Loss, point: Point, rows: Ints, boost: Floats, dtype: DTypeLike) -> Floats:
@@ -135,21 +133,13 @@ def newton_step(design: DesignMatrix, factor: Cholesky, gradient: Floats) -> Flo
     return without_shared(design.from_standard(flat.reshape(gradient.shape[::-1]).T))
 
 
+def exact_newton_step(loss: Loss, point: Point, alpha: float) -> Floats:
+    factor = Cholesky(penalised(loss.design, exact_hessian(loss, point), alpha))
+    return -newton_step(loss.design, factor, point.gradient)
+
+
 def without_shared(step: Floats) -> Floats:
     """Remove, in place, what all of several classes share. No loss depends on it."""
     if step.shape[1] > 1:
         step -= step.sum(axis=1, keepdims=True) / step.shape[1]
     return step
-
-
-def factor_cost(order: int) -> float:
-    """Estimate the time for a Cholesky factor, in the units of `Loss.pass_cost`."""
-    return order**3 / _BLAS_SPEEDUP
-
-
-def gram_cost(design: DesignMatrix, size: float) -> float:
-    """The time for a Gram matrix of `size` rows, in the units of `Loss.pass_cost`."""
-    rows = min(design.n_rows, size)
-    if isinstance(design, DenseDesign):
-        return rows * design.row_cost * (design.row_cost / _BLAS_SPEEDUP + 2)
-    return rows * design.row_cost**2 / 6

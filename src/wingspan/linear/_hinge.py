@@ -14,15 +14,9 @@ from sklearn.utils import assert_all_finite
 from wingspan.errors import OptionError
 from wingspan.linear import _sweeps
 from wingspan.linear._cholesky import Cholesky
+from wingspan.linear._costs import MAX_CELLS, factor_cost, gram_cost
 from wingspan.linear._design import DesignMatrix
-from wingspan.linear._hessians import (
-    MAX_CELLS,
-    factor_cost,
-    gram_cost,
-    newton_step,
-    pairwise_hessian,
-    penalised,
-)
+from wingspan.linear._hessians import newton_step, pairwise_hessian, penalised
 from wingspan.linear._losses import Classification, from_leads, leads
 from wingspan.linear._newton import Solution
 from wingspan.linear._threads import total
@@ -177,8 +171,8 @@ def _coordinate_ascent(
     An iteration costs about as much as a few sweeps over all rows, spent on those that can move.
     """
     design, signs, limits = task.design, 2.0 * task.labels - 1, task.weight / alpha
-    norms, generator = design.row_squares(), np.random.default_rng(0)
-    stiffness = 0.01 * float(np.mean(norms)) or 1.0
+    fixed, generator = np.array([signs, limits, design.row_squares()]), np.random.default_rng(0)
+    stiffness = 0.01 * float(np.mean(fixed[2])) or 1.0
     params, duals = np.zeros((1, design.n_features + 1)), np.zeros(design.n_rows)
     while True:
         coef = params[0, :-1]
@@ -192,9 +186,7 @@ def _coordinate_ascent(
         for _ in range(min(3 * design.n_rows // max(len(free), 1), 100)):
             checkpoint()
             order = generator.permutation(free)
-            _sweeps.hinge_ascent(
-                design.by_row, order, signs, limits, norms, stiffness, duals, params
-            )
+            _sweeps.hinge_ascent(design.by_row, order, fixed, stiffness, duals, params)
             params[0, -1] += stiffness * (signs @ duals)
 
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from wingspan.errors import OptionError
-from wingspan.linear._cholesky import Cholesky, can_decompose
+from wingspan.linear._costs import MAX_CELLS, can_decompose
 from wingspan.linear._hessians import (
-    MAX_CELLS,
     exact_hessian,
-    newton_step,
+    exact_newton_step,
     pairwise_hessian,
     penalised,
     without_shared,
@@ -22,6 +21,7 @@ from wingspan.linear._types import Floats, Ints
 from wingspan.pacing import is_out_of_time
 
 _CERTAIN = 15.0  # A lead at which a row no longer shapes the fit.
+_STILL = 0.01  # A Newton step that moves no lead by more than this is at an optimum.
 
 
 @dataclass(frozen=True)
@@ -70,14 +70,11 @@ def find_separation(loss: Loss, params: Floats) -> Separation | None:
     for _ in range(20):
         if point is None or is_out_of_time():
             break
-        factor = Cholesky(penalised(design, exact_hessian(loss, point), 0.0))
-        step = -newton_step(design, factor, point.gradient)
+        step = exact_newton_step(loss, point, 0.0)
         # A row with an extreme value gains from the least step, which shows nothing.
         found = judge(step, np.where(certain, 0.0, np.inf))
-        if (
-            found
-            or np.abs(_all_leads(loss, step))[counted[:, None] & ~certain].max(initial=0) < 0.01
-        ):
+        moves = np.abs(_all_leads(loss, step))[counted[:, None] & ~certain]
+        if found or moves.max(initial=0) < _STILL:
             return found
         point = line_search(loss, point, 0.0, step, -float(np.vdot(step, point.gradient)))[0]
     return None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from wingspan.linear._compile import exact, fast, prefetch
-from wingspan.linear._types import Floats, Ints
+from wingspan.linear._types import CsrRows, Floats, Ints
 
 
 @fast
@@ -26,22 +26,6 @@ def draw(importance: Floats, certain: float, forced: Ints, rows: Ints, boost: Fl
     for i in range(count):
         boost[i] = certain / boost[i] if boost[i] < certain else 1.0
     return count
-
-
-@fast
-def count_columns(columns: Ints, counts: Ints) -> None:
-    for p in range(len(columns)):
-        counts[columns[p]] += 1
-
-
-@fast
-def least_count(columns: Ints, starts: Ints, counts: Ints, out: Ints) -> None:
-    """Lower each row's `out` to the count of its rarest column."""
-    for i in range(len(out)):
-        least = out[i]
-        for p in range(starts[i], starts[i + 1]):
-            least = min(least, counts[columns[p]])
-        out[i] = least
 
 
 @fast
@@ -179,11 +163,9 @@ def sampled_pairs(x: Floats, proba: Floats, draws: int, products: Floats, out: F
 
 
 @fast
-def sparse_gram(
-    data: Floats, columns: Ints, starts: Ints, rows: Ints, weight: Floats, out: Floats
-) -> None:
+def sparse_gram(x: CsrRows, rows: Ints, weight: Floats, out: Floats) -> None:
     """Add the upper triangle of `[X 1]ᵀ W [X 1]`. Each row's columns must ascend."""
-    d, flat = len(out) - 1, out.reshape(out.size)
+    (data, columns, starts), d, flat = x, len(out) - 1, out.reshape(out.size)
     for i in range(len(rows)):
         if i + 4 < len(rows):
             ahead = np.intp(starts[rows[i + 4]])
@@ -201,10 +183,9 @@ def sparse_gram(
 
 
 @exact
-def sparse_scores(data: Floats, columns: Ints, starts: Ints, params: Floats, out: Floats) -> None:
+def sparse_scores(x: CsrRows, params: Floats, out: Floats) -> None:
     """Set `out` to `[X 1] @ params`."""
-    n, outputs = out.shape
-    d = len(params) - 1
+    (data, columns, starts), (n, outputs), d = x, out.shape, len(params) - 1
     for i in range(n):
         if outputs == 1:
             score = params[d, 0]
@@ -221,11 +202,9 @@ def sparse_scores(data: Floats, columns: Ints, starts: Ints, params: Floats, out
 
 
 @fast
-def sparse_add_transposed(
-    data: Floats, columns: Ints, starts: Ints, values: Floats, out: Floats
-) -> None:
+def sparse_add_transposed(x: CsrRows, values: Floats, out: Floats) -> None:
     """Add `[X 1]ᵀ @ values` to `out`."""
-    n, outputs = values.shape
+    (data, columns, starts), (n, outputs) = x, values.shape
     d, flat = len(out) - 1, out.reshape(out.size)
     for i in range(n):
         for k in range(outputs):

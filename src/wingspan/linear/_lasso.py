@@ -163,7 +163,7 @@ def _by_columns(
         order = cells[generator.permutation(len(cells))]
         state = curvatures, proba, gradient, penalties, values, moved
         runs = blocks(0, len(order), x.nnz // x.shape[1] // 100)
-        gain = sum(_sweeps.column_descent(by_column, order[run], *state) for run in runs)
+        gain = sum(_sweeps.column_descent(by_column, order[run], state) for run in runs)
         if solved := gain <= accuracy:
             break
     step = np.zeros_like(point.params)

@@ -6,37 +6,18 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import assert_all_finite
 
-from wingspan.graph import Graph
-from wingspan.linear._base import (
-    ScoringRegressor,
-    affine,
-    affine_graph,
-    best_candidate,
-    check_candidates,
-    check_size,
-    check_weight,
-)
-from wingspan.linear._cholesky import can_decompose
+from wingspan.linear import _check, _ridge
+from wingspan.linear._base import ScoringRegressor, best_candidate, make_folds
 from wingspan.linear._classifier import LinearClassifier
-from wingspan.linear._design import DesignMatrix, as_design, blocks
+from wingspan.linear._costs import can_decompose
+from wingspan.linear._design import TrainingSet, blocks
 from wingspan.linear._leave_one_out import leave_one_out
 from wingspan.linear._losses import Classification
 from wingspan.linear._multiclass import Subproblem, parts
 from wingspan.linear._newton import Solution
-from wingspan.linear._ridge import can_factor, direct_solver, ridge_solver
-from wingspan.linear._threads import Threads, start_threads
-from wingspan.linear._types import (
-    ClassWeight,
-    CrossValidation,
-    Floats,
-    Fold,
-    Input,
-    Ints,
-    Matrix,
-    RowValues,
-)
+from wingspan.linear._threads import Threads
+from wingspan.linear._types import CrossValidation, Floats, Fold, Ints
 from wingspan.pacing import is_out_of_time
 
 
@@ -67,29 +48,18 @@ class LeastSquaresRegressor(ScoringRegressor):
     _: KW_ONLY
     cv: CrossValidation = None
     n_jobs: int | None = None
+    _solver_finds_nan = True
 
-    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
-        alphas = check_candidates("alpha", self.alpha)
-        x, targets = self._training_data(X, y, finite=False)  # Solvers find NaN and infinity.
-        weight, design = check_weight(weight, len(targets)), as_design(x)
-        check_size(design.n_features + 1, targets.shape[1])
-        with start_threads(self.n_jobs) as threads:
-            if np.ndim(self.alpha) and _can_leave_one_out(self.cv, groups, design):
-                self.cv_losses_, solve = _leave_one_out(design, targets, weight, alphas, threads)
-                self.alpha_ = best_candidate(alphas, self.cv_losses_)
-            else:
-                folds = self._folds(x, targets, weight, groups) if np.ndim(self.alpha) else []
-                path = partial(_validate, design, targets, weight)
-                self.alpha_ = self._choose(alphas, folds, path, threads)
-                solve = _solver(design, targets, weight, np.array([self.alpha_]), threads)
-            params = solve(self.alpha_)[:, 0 if self._is_flat else slice(None)]
-        self.coef_, self.intercept_ = params[:-1].T.copy(), params[-1].copy()
-
-    def _scores(self, x: Matrix) -> Floats:
-        return affine(x, self.coef_, self.intercept_)
-
-    def _score_graph(self, graph: Graph, x: str) -> str:
-        return affine_graph(graph, x, self.coef_, self.intercept_)
+    def _fit(self, data: TrainingSet) -> None:
+        alphas = _check.candidates("alpha", self.alpha)
+        _check.size(data.design.n_features, self._n_outputs)
+        if not (solve := _choose_by_leaving_one_out(self, data, alphas)):
+            folds = (
+                make_folds(self, data.y, data.weight, data.groups) if np.ndim(self.alpha) else []
+            )
+            self.alpha_ = self._choose(alphas, folds, partial(_validate, data), data.threads)
+            solve = _ridge.solver(data, self.alpha_).solve
+        self._set_parameters(solve(self.alpha_)[:, 0 if self._is_flat else slice(None)])
 
 
 @dataclass(eq=False, repr=False)
@@ -116,14 +86,11 @@ class LeastSquaresClassifier(LinearClassifier):
 
     alpha: ArrayLike = 1.0
     _: KW_ONLY
-    multi_class: str = "joint"
-    class_weight: ClassWeight = None
     probability: bool = False
     cv: CrossValidation = None
-    n_jobs: int | None = None
 
     def _check_options(self) -> Floats:
-        return check_candidates("alpha", self.alpha)
+        return _check.candidates("alpha", self.alpha)
 
     def _parts(self, task: Classification, rows: Ints | None = None) -> list[Subproblem]:
         found = super()._parts(task, rows)
@@ -132,28 +99,18 @@ class LeastSquaresClassifier(LinearClassifier):
         # One factor then serves every class.
         return list(parts("joint", np.array([part.present[1] for part in found])))
 
-    def _search(self, task: Classification, alphas: Floats, groups: RowValues) -> None:
-        part, *others = self._parts(task)
-        if others or not (np.ndim(self.alpha) and _can_leave_one_out(self.cv, groups, task.design)):
+    def _search(self, task: Classification, alphas: Floats, groups: ArrayLike | None) -> None:
+        (part, *others), solve = self._parts(task), None
+        if not others and self.cv is None:
+            solve = _choose_by_leaving_one_out(self, _regression(part.task(task), groups), alphas)
+        if solve is None:
             return super()._search(task, alphas, groups)
-        own = part.task(task)
-        targets = class_targets(own.labels, own.outputs)
-        self.cv_losses_, solve = _leave_one_out(
-            own.design, targets, own.weight, alphas, own.threads
-        )
-        self.alpha_ = best_candidate(alphas, self.cv_losses_)
         solution = Solution(solve(self.alpha_), converged=True)
-        folds = (
-            self._folds(task.design.x, task.labels, task.weight, None) if self.probability else []
-        )
-        self._adopt(
-            task, part.widen(solution.params), [solution], self._held_out_scores(task, folds)
-        )
-        return None
+        held_out = self._held_out_scores(task, self._folds(task, None) if self.probability else [])
+        return self._adopt(task, part.widen(solution.params), [solution], held_out)
 
     def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
-        targets = class_targets(task.labels, task.outputs)
-        solve = _solver(task.design, targets, task.weight, np.array(alphas), task.threads)
+        solve = _ridge.solver(_regression(task), min(alphas)).solve
         return (Solution(solve(alpha), converged=not is_out_of_time()) for alpha in alphas)
 
     def _loss(self, scores: Floats, labels: Ints) -> Floats:
@@ -166,44 +123,31 @@ def class_targets(labels: Ints, outputs: int) -> Floats:
     return np.where(own, np.float32(1), np.float32(-1))
 
 
-def _can_leave_one_out(cv: CrossValidation, groups: RowValues, design: DesignMatrix) -> bool:
-    is_quick = can_factor(design) and can_decompose(design.n_rows, design.n_features)
-    return cv is None and groups is None and is_quick
+def _regression(task: Classification, groups: ArrayLike | None = None) -> TrainingSet:
+    targets = class_targets(task.labels, task.outputs)
+    return TrainingSet(task.design, targets, task.weight, task.threads, groups)
 
 
-def _weighted_rows(
-    design: DesignMatrix, y: Floats, weight: Floats, threads: Threads
-) -> tuple[DesignMatrix, Floats, Floats]:
-    """Rows without weight add nothing to a tall problem's sums, but they would to a kernel."""
-    kept = np.flatnonzero(weight)
-    if len(kept) == len(weight) or len(kept) > max(design.n_features, len(weight) / 2):
-        return design, y, weight
-    assert_all_finite(design.x, input_name="X")
-    return design.take(kept, threads), y[kept], weight[kept]
-
-
-def _solver(
-    design: DesignMatrix, y: Floats, weight: Floats, alphas: Floats, threads: Threads
-) -> Callable[..., Floats]:
-    problem = _weighted_rows(design, y, weight, threads)
-    return ridge_solver(*problem, threads, alphas).solve
-
-
-def _leave_one_out(
-    design: DesignMatrix, y: Floats, weight: Floats, alphas: Floats, threads: Threads
-) -> tuple[Floats, Callable[..., Floats]]:
-    """Each penalty's mean squared error, and a way to solve for any from the same sums."""
-    design, y, weight = _weighted_rows(design, y, weight, threads)
-    solver = direct_solver(design, y, weight, threads)
-    sums = leave_one_out(solver.spectrum(alphas), alphas, design.n_rows, threads)
-    return sums / weight.sum(), solver.solve
+def _choose_by_leaving_one_out(
+    model: LeastSquaresRegressor | LeastSquaresClassifier, data: TrainingSet, alphas: Floats
+) -> Callable[[float], Floats] | None:
+    """If `cv` asks for that and it is feasible, set `alpha_` and return a solver to reuse."""
+    is_asked = np.ndim(model.alpha) and model.cv is None and data.groups is None
+    if not (is_asked and _ridge.can_factor(data.design) and can_decompose(*data.design.x.shape)):
+        return None
+    data = _ridge.weighted_rows(data)
+    solver = _ridge.direct_solver(data)
+    sums = leave_one_out(solver.spectrum(alphas), alphas, len(data.y), data.threads)
+    model.cv_losses_ = sums / data.weight.sum()
+    model.alpha_ = best_candidate(alphas, model.cv_losses_)
+    return solver.solve
 
 
 def _validate(
-    design: DesignMatrix, y: Floats, weight: Floats, fold: Fold, alphas: Floats, threads: Threads
+    data: TrainingSet, fold: Fold, alphas: Floats, _: Threads
 ) -> Iterator[tuple[float, float]]:
-    train, valid = fold
-    solve = _solver(design, y, weight * np.bincount(train, minlength=len(weight)), alphas, threads)
+    (design, y, weight), (train, valid) = data[:3], fold
+    solve = _ridge.solver(data.only(train), alphas.min()).solve
     # Scoring several penalties together saves passes over the rows, where they take little room.
     for some in blocks(0, len(alphas), 10 * design.n_features * y.shape[1], at_least=1):
         path, sums = np.hstack([solve(alpha, refine=False) for alpha in alphas[some]]), 0.0

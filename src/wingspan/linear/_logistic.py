@@ -11,13 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from wingspan.errors import OptionError
 from wingspan.graph import Graph
-from wingspan.linear import _inference, _lasso, _newton, _textbook
-from wingspan.linear._base import check_between, check_candidates, check_choice, check_count
+from wingspan.linear import _check, _inference, _lasso, _newton, _textbook
 from wingspan.linear._classifier import LinearClassifier
 from wingspan.linear._losses import Classification, leads, make_loss
 from wingspan.linear._multiclass import contests, lead_graph
 from wingspan.linear._newton import Solution
-from wingspan.linear._types import ClassWeight, CrossValidation, Floats, Ints, Seed
+from wingspan.linear._types import Floats, Ints, Seed
 
 
 @dataclass(eq=False, repr=False)
@@ -59,35 +58,31 @@ class LogisticClassifier(LinearClassifier):
     _: KW_ONLY
     l1_ratio: float = 0.0
     solver: str = "auto"
-    multi_class: str = "joint"
-    class_weight: ClassWeight = None
     standard_errors: bool = False
-    cv: CrossValidation = 5
     tol: float = 1e-6
     max_iter: int = 1000
     learning_rate: float | None = None
     decay: float | None = None
     random_state: Seed = 0
-    n_jobs: int | None = None
 
     def _has_posterior(self) -> bool:
         return True
 
     def _check_options(self) -> Floats:
-        check_between("tol", self.tol, 0, 1)
-        check_count("max_iter", self.max_iter)
-        check_between("l1_ratio", self.l1_ratio, 0, 1, ends=True)
-        check_choice("solver", self.solver, ("auto", "irls", "gd", "sgd"))
-        check_choice("standard_errors", self.standard_errors, (False, True))
+        _check.between("tol", self.tol, 0, 1)
+        _check.count("max_iter", self.max_iter)
+        _check.between("l1_ratio", self.l1_ratio, 0, 1, ends=True)
+        _check.choice("solver", self.solver, ("auto", "irls", "gd", "sgd"))
+        _check.choice("standard_errors", self.standard_errors, (False, True))
         if self.learning_rate is not None:
-            check_between("learning_rate", self.learning_rate, 0, np.inf)
+            _check.between("learning_rate", self.learning_rate, 0, np.inf)
         if self.decay is not None:
-            check_between("decay", self.decay, 0, np.inf, ends=True)
+            _check.between("decay", self.decay, 0, np.inf, ends=True)
         if self.l1_ratio and self.solver != "auto":
             raise OptionError(f"l1_ratio above 0 needs solver='auto', not {self.solver!r}.")
         if self.l1_ratio and self.standard_errors:
             raise OptionError("standard_errors need l1_ratio=0: an L1 penalty has no curvature.")
-        return check_candidates("alpha", self.alpha)
+        return _check.candidates("alpha", self.alpha)
 
     def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
         loss, limits = make_loss(task), (self.tol, self.max_iter)
@@ -125,7 +120,8 @@ class LogisticClassifier(LinearClassifier):
             errors = np.hstack(
                 [_inference.part_errors(part, task, s.params, self.alpha_) for part, s in pairs]
             )
-            self.coef_se_, self.intercept_se_ = errors[:-1].T.copy(), errors[-1].copy()
+            units = 1 if self.column_units_ is None else self.column_units_
+            self.coef_se_, self.intercept_se_ = errors[:-1].T / units, errors[-1].copy()
 
     def _combine(self, scores: Floats) -> Floats:
         """Log probabilities, but for a constant."""

@@ -7,9 +7,9 @@ output, the score of the second. More have one each, and parameters sum to zero 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import final
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from wingspan.linear import _passes
@@ -42,6 +42,12 @@ class Classification:
     def totals(self) -> Floats:
         """Each class's weight."""
         return np.asarray(np.bincount(self.labels, self.weight, self.n_classes), np.float64)
+
+    def met(self, rows: Ints | None) -> NDArray[np.bool_]:
+        """Say which classes have weight in `rows`, which must all have some, or in all rows."""
+        if rows is None:
+            return self.totals > 0
+        return np.bincount(self.labels[rows], minlength=self.n_classes) > 0
 
     def take(self, rows: Ints) -> "Classification":
         design = self.design.take(rows, self.threads)
@@ -80,13 +86,13 @@ class Loss(ABC):
         self.weight = frozen(task.weight)
         self.pass_cost = task.pass_cost
 
-    @abstractmethod
     def start(self) -> Floats:
-        """The best parameters that ignore the features, or nearly so."""
+        """Return the best parameters that ignore the features, or nearly so."""
+        return np.zeros((self.design.n_features + 1, self.outputs))
 
-    @abstractmethod
-    def _accumulate(self, rows: slice, params: Floats, curvature: Floats) -> tuple[float, Floats]:
-        """Return the rows' loss and gradient, and set their curvature in `curvature`."""
+    def _accumulate(self, rows: slice, params: Floats, out: Floats) -> tuple[float, Floats]:
+        """Return the rows' loss and gradient, and set their curvature in `out`."""
+        raise NotImplementedError
 
     @abstractmethod
     def output_curvature(self, point: Point, rows: slice | Ints) -> Floats:
@@ -107,11 +113,9 @@ class Loss(ABC):
         return Point(params, value, gradient, curvature).penalised(alpha)
 
 
-@final
 class BinaryLoss(Loss):
     def start(self) -> Floats:
-        no, yes = self.task.totals
-        params = np.zeros((self.design.n_features + 1, 1))
+        (no, yes), params = self.task.totals, super().start()
         params[-1] = {
             _passes.LOGISTIC: np.log(yes / no),
             _passes.SQUARED_HINGE: (yes - no) / (yes + no),
@@ -119,18 +123,12 @@ class BinaryLoss(Loss):
         }[self.kind]
         return params
 
-    def _accumulate(self, rows: slice, params: Floats, curvature: Floats) -> tuple[float, Floats]:
+    def _accumulate(self, rows: slice, params: Floats, out: Floats) -> tuple[float, Floats]:
         gradient = np.zeros(params.shape)
-        rest = (
-            self.labels[rows],
-            self.weight[rows],
-            params.ravel(),
-            gradient.ravel(),
-            curvature[rows],
-        )
+        own = self.labels[rows], self.weight[rows], out[rows]
+        rest = own, params.ravel(), gradient.ravel()
         if isinstance(self.design, SparseDesign):
-            data, columns, starts = self.design.arrays(rows)
-            value = _passes.sparse_binary(self.kind, data, columns, starts, *rest, np.empty(64))
+            value = _passes.sparse_binary(self.kind, self.design.arrays(rows), *rest, np.empty(64))
         else:
             value = _passes.dense_binary(self.kind, self.design.x[rows], *rest, np.empty(16))
         return value, gradient
@@ -139,15 +137,13 @@ class BinaryLoss(Loss):
         return point.curvature[rows, None]
 
 
-@final
 class SoftmaxLoss(Loss):
     def start(self) -> Floats:
-        logs = np.log(self.task.totals)
-        params = np.zeros((self.design.n_features + 1, self.outputs))
+        logs, params = np.log(self.task.totals), super().start()
         params[-1] = logs - logs.mean()
         return params
 
-    def _accumulate(self, rows: slice, params: Floats, curvature: Floats) -> tuple[float, Floats]:
+    def _accumulate(self, rows: slice, params: Floats, out: Floats) -> tuple[float, Floats]:
         design, total = self.design, 0.0
         params = np.asarray(params, order=design.order)
         gradient = np.zeros_like(params)
@@ -155,9 +151,7 @@ class SoftmaxLoss(Loss):
         for run in blocks(rows.start, rows.stop, width, at_least=64):
             scores = np.ascontiguousarray(design.scores(run, params).T)
             scratch = np.empty((4, scores.shape[1]))
-            total += _passes.softmax(
-                scores, self.labels[run], self.weight[run], curvature[run], scratch
-            )
+            total += _passes.softmax(scores, self.labels[run], self.weight[run], out[run], scratch)
             design.add_transposed(run, scores.T, gradient)
         return total, gradient
 
@@ -166,30 +160,26 @@ class SoftmaxLoss(Loss):
         return np.asarray(proba * (1 - proba) * self.weight[rows, None])
 
 
-@final
 class PairwiseLoss(Loss):
     """A margin loss on the lead of a row's own score over each other class's score."""
-
-    def start(self) -> Floats:
-        return np.zeros((self.design.n_features + 1, self.outputs))
 
     def terms(self, params: Floats, rows: slice | Ints) -> tuple[float, Floats, Floats]:
         """The loss, and its first two derivatives in each lead; zero for the row's own class."""
         labels = self.labels[rows]
         slopes = np.ascontiguousarray(leads(self.design.scores_at(rows, params), labels))
-        weight = self.weight[rows, None] * (labels[:, None] != np.arange(self.outputs))
+        weight = np.where(labels[:, None] == np.arange(self.outputs), 0.0, self.weight[rows, None])
         ones, curvatures = frozen(np.ones(slopes.size, np.int32)), np.empty(slopes.shape)
         value = _passes.pointwise(
             self.kind, slopes.ravel(), ones, frozen(weight.ravel()), curvatures.ravel()
         )
         return value, slopes, curvatures
 
-    def _accumulate(self, rows: slice, params: Floats, curvature: Floats) -> tuple[float, Floats]:
+    def _accumulate(self, rows: slice, params: Floats, out: Floats) -> tuple[float, Floats]:
         gradient, total = np.zeros(params.shape), 0.0
         for run in blocks(rows.start, rows.stop, int(self.design.row_cost) + self.outputs):
             value, slopes, curvatures = self.terms(params, run)
             total += value
-            curvature[run] = 2 * curvatures.sum(axis=1)
+            out[run] = 2 * curvatures.sum(axis=1)
             self.design.add_transposed(run, from_leads(slopes, self.labels[run]), gradient)
         return total, gradient
 

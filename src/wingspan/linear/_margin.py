@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wingspan.errors import OptionError
-from wingspan.linear import _hinge, _newton, _passes
-from wingspan.linear._base import check_between, check_candidates, check_choice, check_count
+from wingspan.linear import _check, _hinge, _newton, _passes
 from wingspan.linear._classifier import LinearClassifier
 from wingspan.linear._losses import Classification, leads, make_loss
 from wingspan.linear._newton import Solution
-from wingspan.linear._types import ClassWeight, CrossValidation, Floats, Ints
+from wingspan.linear._types import Floats, Ints
 
 _SMOOTH = {"squared_hinge": _passes.SQUARED_HINGE, "exponential": _passes.EXPONENTIAL}
 
@@ -48,18 +47,15 @@ class MarginClassifier(LinearClassifier):
     _: KW_ONLY
     loss: str = "hinge"
     multi_class: str = "ovr"
-    class_weight: ClassWeight = None
     probability: bool = False
-    cv: CrossValidation = 5
     tol: float = 1e-6
     max_iter: int = 1000
-    n_jobs: int | None = None
 
     def _check_options(self) -> Floats:
-        check_choice("loss", self.loss, ("hinge", *_SMOOTH))
-        check_between("tol", self.tol, 0, 1)
-        check_count("max_iter", self.max_iter)
-        alphas = check_candidates("alpha", self.alpha)
+        _check.choice("loss", self.loss, ("hinge", *_SMOOTH))
+        _check.between("tol", self.tol, 0, 1)
+        _check.count("max_iter", self.max_iter)
+        alphas = _check.candidates("alpha", self.alpha)
         if self.loss == "hinge" and not alphas.all():
             raise OptionError("The hinge loss needs alpha above 0, or the margin has no width.")
         return alphas

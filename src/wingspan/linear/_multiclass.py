@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from wingspan.errors import OptionError
 from wingspan.graph import Graph
-from wingspan.linear._base import NEVER, renumber
+from wingspan.linear._base import NEVER
+from wingspan.linear._check import renumber
 from wingspan.linear._losses import Classification
 from wingspan.linear._types import Floats, Ints
 
-STRATEGIES = ("joint", "ovr", "ovo")
 _MOST_PAIRED = 500  # One versus one needs a model for each pair of at most this many classes.
 
 

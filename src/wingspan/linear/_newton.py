@@ -17,15 +17,14 @@ import numpy as np
 from sklearn.utils import assert_all_finite
 
 from wingspan.linear import _kernels
+from wingspan.linear._costs import affordable_cost
 from wingspan.linear._design import DenseDesign
-from wingspan.linear._hessians import COST_A_SECOND
 from wingspan.linear._losses import Loss, Point, make_loss
 from wingspan.linear._passes import SQUARED_HINGE
 from wingspan.linear._preconditioners import Full, Preconditioner, best_within
-from wingspan.linear._sampling import sample_rows
 from wingspan.linear._start import cold_start
 from wingspan.linear._types import Floats
-from wingspan.pacing import checkpoint, interruptible, seconds_left
+from wingspan.pacing import checkpoint, interruptible
 
 ARMIJO = 1e-4  # A step must gain this share of what its slope promised.
 SEPARATED = 1e-13  # Without a penalty, a mean loss below this means that there is no minimum.
@@ -79,7 +78,7 @@ class _InverseHessian:
         loss, point = self._loss, self.point
         vars(self).pop("base", None)  # The old factors may be as large as the data.
         budget = max(100, 3 * n_iter) * loss.pass_cost + 10 * _NEGLIGIBLE_COST
-        budget = min(budget, max(seconds_left(), 1) * COST_A_SECOND / 2)
+        budget = min(budget, affordable_cost() / 2)
         kind = best_within(loss, budget) if point.hessian is None else Full
         self.base: Preconditioner = kind(loss, point, alpha, effort)
         self.price = kind.cost(loss) / loss.pass_cost  # In passes over the data.
@@ -251,7 +250,7 @@ def _warm_start(loss: Loss, alpha: float) -> Floats | None:
     size = max(size, design.n_rows // 16)
     # Classes get equal shares, since the rarest one limits what a sample can tell.
     totals = loss.task.totals
-    rows, boost = sample_rows(design, loss.weight * (1 / totals)[loss.task.labels], size)
+    rows, boost = design.sample(loss.weight * (1 / totals)[loss.task.labels], size)
     labels = loss.labels[rows]
     if 2 * len(rows) > design.n_rows or not np.bincount(labels, minlength=len(totals)).all():
         return None

@@ -1,14 +1,14 @@
 """Compiled passes over the rows, which give a loss and its derivatives."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from wingspan.linear._compile import fast, inlined, power_of_two, prefetch
-from wingspan.linear._types import Floats, Ints
+from wingspan.linear._compile import fast, inlined, prefetch
+from wingspan.linear._types import CsrRows, Floats, Ints
 
 LOGISTIC, SQUARED_HINGE, EXPONENTIAL = range(3)
+PerRow = tuple[Ints, Floats, Floats]  # The rows' labels and weights, and room for their curvatures.
 
 _ROUNDER = 1.5 * 2.0**52  # Adding it rounds to an integer.
 _LOG_2 = math.log(2.0)
@@ -16,7 +16,7 @@ _LOG_2_HIGH, _LOG_2_LOW = 0.693147180369123816490, 1.90821492927058770002e-10
 
 
 @inlined
-def _exp(x: Any) -> float:
+def _exp(x: float) -> float:
     """Exact to rounding, without the library call that keeps a loop out of vector registers."""
     x = 600.0 if x > 600.0 else x  # Sums of such terms stay finite, and zero weights cancel them.
     rounded = x * (1.0 / _LOG_2) + _ROUNDER
@@ -26,7 +26,8 @@ def _exp(x: Any) -> float:
     even = 1 / 720 + s * (1 / 40320 + s * (1 / 3628800 + s * (1 / 479001600)))
     odd = 1 / 120 + s * (1 / 5040 + s * (1 / 362880 + s * (1 / 39916800)))
     series = 1.0 + s * (0.5 + s * (1 / 24 + s * even)) + r * (1.0 + s * (1 / 6 + s * odd))
-    return 0.0 if x < -600.0 else series * power_of_two(rounded)
+    power = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)  # 2 ** n
+    return 0.0 if x < -600.0 else series * power
 
 
 @inlined
@@ -74,21 +75,14 @@ def pointwise(kind: int, scores: Floats, labels: Ints, weight: Floats, curvature
 
 @fast
 def dense_binary(
-    kind: int,
-    x: Floats,
-    labels: Ints,
-    weight: Floats,
-    params: Floats,
-    gradient: Floats,
-    curvature: Floats,
-    scratch: Floats,
+    kind: int, x: Floats, rows: PerRow, params: Floats, gradient: Floats, scratch: Floats
 ) -> float:
     """Loss, gradient and each row's curvature, reading each row from memory once.
 
     Rows go in runs as long as `scratch`. Four share each load of the parameters and each store
     to the gradient.
     """
-    n, d = x.shape
+    (n, d), (labels, weight, curvature) = x.shape, rows
     step, stride = len(scratch), x.strides[0]
     ahead = 2 * stride if stride < 2048 else 0  # The hardware follows long rows by itself.
     total = 0.0
@@ -125,7 +119,7 @@ def dense_binary(
 
 
 @inlined
-def _sparse_dot(data: Floats, columns: Ints, start: Any, stop: Any, params: Floats) -> float:
+def _sparse_dot(data: Floats, columns: Ints, start: int, stop: int, params: Floats) -> float:
     """In order: gathering into vector registers is slower than plain loads."""
     total = 0.0
     for p in range(start, stop):
@@ -135,18 +129,10 @@ def _sparse_dot(data: Floats, columns: Ints, start: Any, stop: Any, params: Floa
 
 @fast
 def sparse_binary(
-    kind: int,
-    data: Floats,
-    columns: Ints,
-    starts: Ints,
-    labels: Ints,
-    weight: Floats,
-    params: Floats,
-    gradient: Floats,
-    curvature: Floats,
-    scratch: Floats,
+    kind: int, x: CsrRows, rows: PerRow, params: Floats, gradient: Floats, scratch: Floats
 ) -> float:
     """`dense_binary` for CSR rows."""
+    (data, columns, starts), (labels, weight, curvature) = x, rows
     n, d, step = len(labels), len(params) - 1, len(scratch)
     total = slopes = 0.0
     for first in range(0, n, step):

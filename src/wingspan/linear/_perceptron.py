@@ -5,25 +5,24 @@ and Schapire, "Large margin classification using the perceptron algorithm" (1999
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import assert_all_finite, check_random_state
 
-from wingspan.linear import _sweeps
-from wingspan.linear._base import check_choice, check_count
+from wingspan.linear import _check, _sweeps
 from wingspan.linear._classifier import LinearClassifier
 from wingspan.linear._design import blocks, dense, frozen
 from wingspan.linear._losses import Classification, leads
 from wingspan.linear._newton import Solution
-from wingspan.linear._types import ClassWeight, CrossValidation, Floats, Ints, Seed
+from wingspan.linear._types import Floats, Ints, Seed
 from wingspan.pacing import interruptible
 
 _PARALLEL = 1 - 1e-14  # Vectors whose squared cosine is above this differ only by rounding.
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Perceptron(LinearClassifier):
     """Add each misclassified row to its class's coefficients, until a pass makes no mistake.
 
@@ -52,24 +51,20 @@ class Perceptron(LinearClassifier):
     True
     """
 
-    _: KW_ONLY
     keep: str = "pocket"
     multi_class: str = "ovr"
     max_iter: int = 1000
     n_iter_no_change: int | None = None
     shuffle: bool = True
-    class_weight: ClassWeight = None
     probability: bool = False
-    cv: CrossValidation = 5
     random_state: Seed = 0
-    n_jobs: int | None = None
 
     def _check_options(self) -> Floats:
-        check_choice("keep", self.keep, ("average", "pocket", "last"))
-        check_choice("shuffle", self.shuffle, (True, False))
-        check_count("max_iter", self.max_iter)
+        _check.choice("keep", self.keep, ("average", "pocket", "last"))
+        _check.choice("shuffle", self.shuffle, (True, False))
+        _check.count("max_iter", self.max_iter)
         if self.n_iter_no_change is not None:
-            check_count("n_iter_no_change", self.n_iter_no_change)
+            _check.count("n_iter_no_change", self.n_iter_no_change)
         return np.zeros(1)
 
     def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
@@ -91,7 +86,7 @@ class Perceptron(LinearClassifier):
                 mistakes = 0
                 for run in design.sweeps(len(order), task.outputs):
                     rows = order[run]
-                    mistakes += _sweeps.perceptron(design.by_row, rows, *known, params, lag, seen)
+                    mistakes += _sweeps.perceptron(design.by_row, rows, known, params, lag, seen)
                     seen += len(rows)
                 solution.history.append(mistakes)
                 if self.keep == "pocket" and (errors := self._total_loss(task, params.T)) < fewest:

@@ -2,47 +2,30 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import special
-from sklearn.utils.validation import validate_data
 
 from wingspan.graph import Graph
+from wingspan.linear import _check
 from wingspan.linear._base import (
-    ACCEPTED,
     NEVER,
     LinearEstimator,
     ScoringRegressor,
     affine,
     affine_graph,
-    check_between,
-    check_candidates,
-    check_count,
-    check_labels,
-    check_size,
-    check_weight,
+    make_folds,
 )
 from wingspan.linear._classifier import ScoringClassifier
+from wingspan.linear._design import TrainingSet
 from wingspan.linear._least_squares import LeastSquaresRegressor
 from wingspan.linear._logistic import LogisticClassifier
 from wingspan.linear._regions import Cut, grow, locate, locate_graph
-from wingspan.linear._threads import Threads, start_threads
-from wingspan.linear._types import (
-    ClassWeight,
-    CrossValidation,
-    Floats,
-    Fold,
-    Input,
-    Ints,
-    Matrix,
-    RowValues,
-)
+from wingspan.linear._threads import Threads
+from wingspan.linear._types import CrossValidation, Floats, Fold, Input, Ints, Matrix
 from wingspan.pacing import time_share
-
-Targets = NDArray[np.number[Any]]
 
 
 @dataclass(eq=False, repr=False)
@@ -57,22 +40,23 @@ class _PiecewiseModel(LinearEstimator):
     n_jobs: int | None = None
 
     @abstractmethod
-    def _solve(self, x: Matrix, y: Targets, weight: Floats, alpha: float) -> tuple[Floats, Floats]:
+    def _solve(
+        self, x: Matrix, y: np.ndarray, weight: Floats, alpha: float
+    ) -> tuple[Floats, Floats]:
         """Return one region's coefficients, (outputs, features), and intercepts."""
 
     @abstractmethod
-    def _residuals(self, scores: Floats, y: Targets) -> Floats: ...
+    def _residuals(self, scores: Floats, y: np.ndarray) -> Floats: ...
 
     @abstractmethod
-    def _loss(self, scores: Floats, y: Targets) -> Floats: ...
+    def _loss(self, scores: Floats, y: np.ndarray) -> Floats: ...
 
-    def _fit_regions(
-        self, x: Matrix, y: Targets, outputs: int, weight: Floats, groups: RowValues
-    ) -> None:
-        check_count("n_regions", self.n_regions)
-        check_between("min_rows", self.min_rows, 0, np.inf)
-        check_size(x.shape[1] + 1, outputs * min(self.n_regions, len(y)))
-        alphas = check_candidates("alpha", self.alpha)
+    def _fit(self, data: TrainingSet) -> None:
+        x, y, weight, outputs = data.design.x, data.y, data.weight, self._n_outputs
+        _check.count("n_regions", self.n_regions)
+        _check.between("min_rows", self.min_rows, 0, np.inf)
+        _check.size(x.shape[1] + 1, outputs * min(self.n_regions, len(y)))
+        alphas = _check.candidates("alpha", self.alpha)
         middle = float(np.median(alphas))  # Regions depend little on the penalty.
 
         def residuals(rows: Ints, judged: Ints, own: Floats) -> Floats:
@@ -80,21 +64,19 @@ class _PiecewiseModel(LinearEstimator):
             return self._residuals(affine(x[judged], *fitted), y[judged])
 
         def path(fold: Fold, descending: Floats, _: Threads) -> Iterator[tuple[float, float]]:
-            (train, valid) = fold
-            own = weight * np.bincount(train, minlength=len(weight))
+            own, valid = data.only(fold[0]).weight, fold[1]
             cuts = grow(x, own, residuals, outputs, self.n_regions, self.min_rows)
             for alpha in descending:
                 scores = _scores(x[valid], cuts, *self._solve_all(x, y, own, cuts, alpha))
                 yield float(weight[valid] @ self._loss(scores, y[valid])), weight[valid].sum()
 
-        folds = self._folds(x, y, weight, groups) if len(alphas) > 1 else []
-        with start_threads(self.n_jobs) as threads:
-            self.alpha_ = self._choose(alphas, folds, path, threads)
+        folds = make_folds(self, y, weight, data.groups) if len(alphas) > 1 else []
+        self.alpha_ = self._choose(alphas, folds, path, data.threads)
         self.cuts_ = grow(x, weight, residuals, outputs, self.n_regions, self.min_rows)
         self.coefs_, self.intercepts_ = self._solve_all(x, y, weight, self.cuts_, self.alpha_)
 
     def _solve_all(
-        self, x: Matrix, y: Targets, weight: Floats, cuts: list[Cut], alpha: float
+        self, x: Matrix, y: np.ndarray, weight: Floats, cuts: list[Cut], alpha: float
     ) -> tuple[Floats, Floats]:
         regions, fits = locate(x, cuts), []
         for region in range(len(cuts) + 1):
@@ -138,18 +120,16 @@ class PiecewiseRegressor(_PiecewiseModel, ScoringRegressor):
     array([-1.,  1.])
     """
 
-    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
-        x, targets = self._training_data(X, y)
-        self._fit_regions(x, targets, targets.shape[1], check_weight(weight, len(targets)), groups)
-
-    def _solve(self, x: Matrix, y: Targets, weight: Floats, alpha: float) -> tuple[Floats, Floats]:
+    def _solve(
+        self, x: Matrix, y: np.ndarray, weight: Floats, alpha: float
+    ) -> tuple[Floats, Floats]:
         model = LeastSquaresRegressor(alpha, n_jobs=self.n_jobs).fit(x, y, weight)
         return model.coef_, model.intercept_
 
-    def _residuals(self, scores: Floats, y: Targets) -> Floats:
+    def _residuals(self, scores: Floats, y: np.ndarray) -> Floats:
         return np.asarray(y - scores)
 
-    def _loss(self, scores: Floats, y: Targets) -> Floats:
+    def _loss(self, scores: Floats, y: np.ndarray) -> Floats:
         return np.asarray(np.square(y - scores).mean(axis=1))
 
 
@@ -160,15 +140,13 @@ class PiecewiseClassifier(_PiecewiseModel, ScoringClassifier):
     A class with no rows in a box gets a small probability there, that of about half a row.
     """
 
-    class_weight: ClassWeight = field(default=None, kw_only=True)
+    def _fit(self, data: TrainingSet) -> None:
+        self._present = np.bincount(data.y, data.weight) > 0
+        super()._fit(data)
 
-    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
-        x, y = validate_data(self, X, y, **ACCEPTED)
-        self.classes_, labels, weight = check_labels(y, weight, self.class_weight)
-        self._present = np.bincount(labels, weight) > 0
-        self._fit_regions(x, labels, len(self.classes_), weight, groups)
-
-    def _solve(self, x: Matrix, y: Targets, weight: Floats, alpha: float) -> tuple[Floats, Floats]:
+    def _solve(
+        self, x: Matrix, y: np.ndarray, weight: Floats, alpha: float
+    ) -> tuple[Floats, Floats]:
         coef, met = np.zeros((len(self.classes_), x.shape[1])), np.unique(y).astype(np.intp)
         # The scores of the classes that were met sum to zero, so the largest is above this.
         intercept = np.where(self._present, -np.log(2 * weight.sum() + 2), -NEVER)
@@ -179,12 +157,10 @@ class PiecewiseClassifier(_PiecewiseModel, ScoringClassifier):
             coef[met], intercept[met] = model.coef_ * sides[:, None], model.intercept_ * sides
         return coef, intercept
 
-    def _residuals(self, scores: Floats, y: Targets) -> Floats:
-        return np.asarray(
-            (y[:, None] == np.arange(scores.shape[1])) - special.softmax(scores, axis=1)
-        )
+    def _residuals(self, scores: Floats, y: np.ndarray) -> Floats:
+        return np.asarray(np.equal.outer(y, range(scores.shape[1])) - special.softmax(scores, 1))
 
-    def _loss(self, scores: Floats, y: Targets) -> Floats:
+    def _loss(self, scores: Floats, y: np.ndarray) -> Floats:
         own = special.softmax(scores, axis=1)[np.arange(len(y)), y]
         return np.asarray(-np.log(own.clip(1e-15)))
 

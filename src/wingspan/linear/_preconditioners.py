@@ -1,18 +1,16 @@
 """Approximate inverse Hessians, from the cheap and rough to the costly and exact."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, final
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from wingspan.linear._cholesky import Cholesky
+from wingspan.linear._costs import MAX_CELLS, factor_cost, gram_cost
 from wingspan.linear._design import DenseDesign, DesignMatrix, blocks
 from wingspan.linear._hessians import (
-    MAX_CELLS,
     SKETCH_DRAWS,
-    factor_cost,
-    gram_cost,
     hessian,
     newton_step,
     penalised,
@@ -20,7 +18,6 @@ from wingspan.linear._hessians import (
     without_shared,
 )
 from wingspan.linear._losses import Loss, Point, SoftmaxLoss
-from wingspan.linear._sampling import sample_rows
 from wingspan.linear._threads import total
 from wingspan.linear._types import Floats
 
@@ -48,7 +45,6 @@ class Preconditioner(ABC):
         return step if self.exact else without_shared(step)
 
 
-@final
 class Diagonal(Preconditioner):
     """Each column's variance under each output's curvature."""
 
@@ -80,7 +76,6 @@ class Diagonal(Preconditioner):
         return step
 
 
-@final
 class Blocks(Preconditioner):
     """Each class's own block of the softmax Hessian."""
 
@@ -90,7 +85,7 @@ class Blocks(Preconditioner):
         curvature = point.curvature
         if design.n_rows * loss.outputs > MAX_CELLS or design.n_rows > 4 * size * loss.outputs:
             limit = min(MAX_CELLS // loss.outputs, 2 * size * loss.outputs)
-            rows, boost = sample_rows(design, curvature, limit)
+            rows, boost = design.sample(curvature, limit)
         else:
             rows, boost = np.arange(design.n_rows), np.ones(design.n_rows)
         whole = slice(0, design.n_rows) if len(rows) == design.n_rows else rows
@@ -104,7 +99,7 @@ class Blocks(Preconditioner):
         def factor(k: int) -> Cholesky:
             own = np.zeros(design.n_rows)
             own[rows] = table[:, k]
-            taken, gain = sample_rows(design, own, size)
+            taken, gain = design.sample(own, size)
             for dtype in _precisions(design):
                 matrix = design.gram(taken, own[taken] * gain, dtype)
                 matrix.flat[:: len(matrix) + 1] += design.penalty(alpha)
@@ -136,7 +131,6 @@ class Blocks(Preconditioner):
         return self._design.from_standard(np.column_stack(steps))
 
 
-@final
 class Full(Preconditioner):
     """The whole Hessian, from rows sampled by their curvature."""
 
@@ -148,7 +142,7 @@ class Full(Preconditioner):
             self._matrix, self._floor = point.hessian, -1.0
             self.set_penalty(alpha)
             return
-        rows, boost = sample_rows(design, point.curvature, max(2048, effort * self._size(loss)))
+        rows, boost = design.sample(point.curvature, max(2048, effort * self._size(loss)))
         for dtype in _precisions(design) if self.cost(loss) > 1e6 else [np.float64]:
             if dtype == np.float32 and effort <= 1 and self._is_sketched(loss):
                 self._matrix = sketched_hessian(loss, point, rows, boost)

@@ -13,13 +13,12 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils import assert_all_finite
 
-from wingspan.linear._cholesky import Cholesky, can_decompose
-from wingspan.linear._design import DesignMatrix, SparseDesign
-from wingspan.linear._hessians import COST_A_SECOND, MAX_CELLS, factor_cost
+from wingspan.linear._cholesky import Cholesky
+from wingspan.linear._costs import MAX_CELLS, affordable_cost, can_decompose, factor_cost
+from wingspan.linear._design import DesignMatrix, SparseDesign, TrainingSet
 from wingspan.linear._leave_one_out import Spectrum
 from wingspan.linear._ridge_wide import Iterative, Wide
 from wingspan.linear._sums import Sums
-from wingspan.linear._threads import Threads
 from wingspan.linear._types import Floats
 from wingspan.pacing import interruptible, seconds_left
 
@@ -38,34 +37,36 @@ def can_factor(design: DesignMatrix) -> bool:
     return not isinstance(design, SparseDesign) or order**2 <= MAX_CELLS
 
 
-def direct_solver(
-    design: DesignMatrix, y: Floats, weight: Floats, threads: Threads
-) -> "Tall | Wide":
-    if design.n_features <= design.n_rows:
-        return Tall(Sums(design, y, weight, threads))
+def weighted_rows(data: TrainingSet) -> TrainingSet:
+    """Rows without weight add nothing to a tall problem's sums, but they would to a kernel."""
+    (design, y, weight, threads, _), kept = data, np.flatnonzero(data.weight)
+    if len(kept) == len(weight) or len(kept) > max(design.n_features, len(weight) / 2):
+        return data
     assert_all_finite(design.x, input_name="X")
-    return Wide(design, y, weight, threads)
+    return TrainingSet(design.take(kept, threads), y[kept], weight[kept], threads)
 
 
-def ridge_solver(
-    design: DesignMatrix, y: Floats, weight: Floats, threads: Threads, alphas: Floats
-) -> "Tall | Wide | Iterative":
+def direct_solver(data: TrainingSet) -> "Tall | Wide":
+    return Tall(Sums(data)) if data.design.n_features <= data.design.n_rows else Wide(data)
+
+
+def solver(data: TrainingSet, least_alpha: float) -> "Tall | Wide | Iterative":
     """Each has `solve(alpha, refine)`. Without `refine`, only the scores need be accurate."""
-    order, other = sorted([design.n_rows, design.n_features])
-    is_direct, seconds = can_factor(design), seconds_left()
+    design, y, weight, *_ = data = weighted_rows(data)
+    order, other = sorted(design.x.shape)
+    is_direct = can_factor(design)
     if isinstance(design, SparseDesign):
         # A penalty keeps the iterations few, so they are used as soon as they are likely faster.
         iterating = 1e7 + 100 * y.shape[1] * design.n_rows * design.row_cost
-        is_penalised = alphas.min() >= _WEAK_PENALTY * weight.mean()
+        is_penalised = least_alpha >= _WEAK_PENALTY * weight.mean()
         is_direct &= not is_penalised or factor_cost(order) <= iterating
-    elif seconds < np.inf:  # Unlike a factor, iterations give an answer whenever they are stopped.
+    elif seconds_left() < np.inf:  # Unlike a factor, iterations give an answer at any time.
         cost = factor_cost(order) * (other / order / 2 + 1)
-        is_direct = order**2 <= MAX_CELLS and cost <= max(seconds, 1) * COST_A_SECOND
+        is_direct = order**2 <= MAX_CELLS and cost <= affordable_cost()
     if is_direct:
         with interruptible():
-            return direct_solver(design, y, weight, threads)
-    assert_all_finite(design.x, input_name="X")
-    return Iterative(design, y, weight, threads)
+            return direct_solver(data)
+    return Iterative(data)
 
 
 class Tall:

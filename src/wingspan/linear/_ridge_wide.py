@@ -8,12 +8,14 @@ from itertools import islice
 import numpy as np
 from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import assert_all_finite
 
-from wingspan.linear._cholesky import Cholesky, can_decompose
-from wingspan.linear._design import DesignMatrix, SparseDesign, blocks
+from wingspan.linear._cholesky import Cholesky
+from wingspan.linear._costs import can_decompose
+from wingspan.linear._design import SparseDesign, TrainingSet, blocks
 from wingspan.linear._leave_one_out import Spectrum
 from wingspan.linear._sums import mean_target
-from wingspan.linear._threads import Threads, total
+from wingspan.linear._threads import total
 from wingspan.linear._types import Floats
 from wingspan.pacing import checkpoint, interruptible, time_share
 
@@ -24,14 +26,24 @@ _WEAK_PENALTY = 1e-7  # A penalty below this share of the kernel's trace does no
 _TOLERANCE, _TOLERANCE_UNPENALISED = 1e-13, 1e-18
 
 
-class Wide:
-    """The dual where the penalty conditions it, and otherwise an SVD of a copy of X."""
+class _Centred:
+    """A solver that removes the means of X and y, and so the intercept, from its problem."""
 
-    def __init__(self, design: DesignMatrix, y: Floats, weight: Floats, threads: Threads) -> None:
-        self._design, self._weight, self._root = design, weight, np.sqrt(weight)[:, None]
-        self._offset = mean_target(y, weight)
+    def __init__(self, data: TrainingSet) -> None:
+        self._design, y, self._weight, self._threads, _ = data
+        assert_all_finite(self._design.x, input_name="X")
+        self._root, self._offset = np.sqrt(data.weight)[:, None], mean_target(y, data.weight)
         self._y = (y - self._offset) * self._root
-        self._mean = design.transposed(weight[:, None])[:-1, 0] / weight.sum()
+        self._mean = self._design.transposed(data.weight[:, None])[:-1, 0] / data.weight.sum()
+        self._unit = self._root / np.linalg.norm(self._root)  # Centring empties this direction.
+
+
+class Wide(_Centred):
+    """Solve the dual where the penalty conditions it, and otherwise by an SVD of a copy of X."""
+
+    def __init__(self, data: TrainingSet) -> None:
+        super().__init__(data)
+        design, _, weight, threads, _ = data
         if isinstance(design, SparseDesign):
             kernel = design.kernel()
             self._size = float(weight @ kernel.diagonal())  # Rounding is relative to this.
@@ -71,7 +83,7 @@ class Wide:
         return u[:, kept][:, pivots], r.T, q[np.argsort(order)]
 
     def solve(self, alpha: float, refine: bool = True) -> Floats:
-        design, unit = self._design, self._root / np.linalg.norm(self._root)
+        design, unit = self._design, self._unit
         # Centring leaves one direction empty. Filling it changes no answer, and lets a kernel
         # that is otherwise of full rank serve at any penalty.
         typical = self._size / len(unit)
@@ -91,7 +103,7 @@ class Wide:
         return np.vstack([coef, self._offset - self._mean @ coef])
 
     def spectrum(self, alphas: Floats) -> Spectrum:
-        unit = self._root / np.linalg.norm(self._root)
+        unit = self._unit
         # The constant direction is given the one negative eigenvalue, so it comes first.
         values, z = np.linalg.eigh(self._kernel - (self._size or 1.0) * unit * unit.T)
         values, z, noise = values[1:], z[:, 1:], 1e-8 * self._size
@@ -99,24 +111,17 @@ class Wide:
             left, x, _ = self._row_space
             turn, roots, _ = np.linalg.svd(x)
             values, z = roots**2, left @ turn
-        z, stiffness = (
-            np.hstack([z, unit]),
-            np.append(1 / np.maximum(values, 1e-8 * _EPS * noise), 0),
-        )
-        return Spectrum(
-            lambda run: (z[run], self._y[run]), np.eye(z.shape[1]), stiffness, z.T @ self._y, 0.0
-        )
+        z, stiffness = np.hstack([z, unit]), 1 / np.maximum(values, 1e-8 * _EPS * noise)
+        basis, stiffness = np.eye(z.shape[1]), np.append(stiffness, 0)
+        return Spectrum(lambda run: (z[run], self._y[run]), basis, stiffness, z.T @ self._y, 0.0)
 
 
-class Iterative:
+class Iterative(_Centred):
     """Conjugate gradients (Hestenes and Stiefel, 1952) on all targets, each solve from the last."""
 
-    def __init__(self, design: DesignMatrix, y: Floats, weight: Floats, threads: Threads) -> None:
-        self._design, self._weight, self._threads = design, weight[:, None], threads
-        self._mean = design.transposed(self._weight)[:-1, 0] / weight.sum()
-        self._offset = mean_target(y, weight)
-        self._y = y - self._offset
-        self._whole = _dot(self._y * self._weight, self._y)
+    def __init__(self, data: TrainingSet) -> None:
+        super().__init__(data)
+        design, self._whole = data.design, _dot(self._y, self._y)
         # The dual has shorter vectors, but no way to make up for columns of unlike size.
         squares = np.square(design.by_row[0][:: 1 if isinstance(design, SparseDesign) else 101])
         typical = np.median(squares[:: 1 + len(squares) // 1000]) if len(squares) else 0.0
@@ -128,8 +133,7 @@ class Iterative:
         return np.vstack([coef, self._offset - self._mean @ coef])
 
     def _solve_dual(self, alpha: float) -> Floats:
-        design, root = self._design, np.sqrt(self._weight)
-        rows, unit = slice(0, design.n_rows), root / np.linalg.norm(root)
+        design, root, unit, rows = self._design, self._root, self._unit, slice(0, len(self._y))
 
         def coefficients(dual: Floats) -> Floats:
             sums = np.zeros((design.n_features + 1, dual.shape[1]))
@@ -142,13 +146,13 @@ class Iterative:
 
         # The residual's square bounds the objective's gap.
         dual = np.zeros_like(self._y) if self._last is None else self._last
-        steps = _conjugate_gradients(apply, self._y * root, dual, 1.0)
+        steps = _conjugate_gradients(apply, self._y, dual, 1.0)
         _run(alpha, (np.all(size <= _TOLERANCE * self._whole) for size, _ in steps))
         self._last = dual
         return coefficients(dual)[:-1]
 
     def _solve_primal(self, alpha: float) -> Floats:
-        sums = self._design.transposed(self._y * self._weight)
+        sums = self._design.transposed(self._y * self._root)
         right = sums[:-1] - self._mean[:, None] * sums[-1]
         coef = self._last if alpha and self._last is not None else np.zeros_like(right)
         # Scaling speeds it up, but without a penalty it would change which norm is least.
@@ -168,7 +172,7 @@ class Iterative:
     @cached_property
     def _spread(self) -> Floats:
         design, squares = self._design, np.zeros((self._design.n_features + 1, 1))
-        design.add_squares(slice(0, design.n_rows), self._weight, squares)
+        design.add_squares(slice(0, design.n_rows), self._weight[:, None], squares)
         spread = squares[:-1] - self._weight.sum() * self._mean[:, None] ** 2
         return np.asarray(np.maximum(spread, 1e-14 * squares[:-1]))
 
@@ -178,7 +182,9 @@ class Iterative:
 
         def share(start: int, stop: int) -> Floats:
             rows, sums = slice(start, stop), np.zeros(params.shape)
-            design.add_transposed(rows, design.scores(rows, params) * self._weight[rows], sums)
+            design.add_transposed(
+                rows, design.scores(rows, params) * self._weight[rows, None], sums
+            )
             return sums
 
         sums = total(self._threads.split(share, design.n_rows, design.n_rows * design.row_cost))

@@ -4,10 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from wingspan.linear._cholesky import Cholesky
+from wingspan.linear._costs import gram_cost
 from wingspan.linear._design import DenseDesign
-from wingspan.linear._hessians import gram_cost
 from wingspan.linear._losses import Loss, Point, SoftmaxLoss
-from wingspan.linear._sampling import sample_rows
 from wingspan.linear._types import Floats
 
 _RIDGE = 30.0  # A row's curvature under softmax is far below 1, so the penalty counts for more.
@@ -34,7 +33,7 @@ def cold_start(loss: Loss, alpha: float) -> Point:
 def _discriminant(loss: Loss, alpha: float, size: int) -> Floats:
     """Log densities of Gaussians with one covariance, from a sample; zero if it is unfit."""
     design = loss.design
-    rows, boost = sample_rows(design, loss.weight, size)
+    rows, boost = design.sample(loss.weight, size)
     weight, labels = loss.weight[rows] * boost, loss.labels[rows]
     root = np.sqrt(weight / weight.mean())
     x = design.standard(rows, root, np.float32)

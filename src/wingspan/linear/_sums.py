@@ -5,25 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from wingspan.linear import _kernels
-from wingspan.linear._design import DesignMatrix, SparseDesign, blocks, frozen
-from wingspan.linear._threads import Threads, total
+from wingspan.linear._design import SparseDesign, TrainingSet, blocks, frozen
+from wingspan.linear._threads import total
 from wingspan.linear._types import Floats
 
 
 class Sums:
     """Targets are measured from `offset`, by default their mean."""
 
-    def __init__(
-        self,
-        design: DesignMatrix,
-        y: Floats,
-        weight: Floats,
-        threads: Threads,
-        offset: Floats | None = None,
-    ) -> None:
-        self.design, self._y, self.weight, self._threads = design, y, frozen(weight), threads
-        self.offset = mean_target(y, weight) if offset is None else offset
-        self.n_rows, self._width = design.n_rows, design.n_features + 1
+    def __init__(self, data: TrainingSet, offset: Floats | None = None) -> None:
+        (self.design, self._y, weight, self._threads, _), self.weight = data, frozen(data.weight)
+        self.n_rows, self._width = len(weight), data.design.n_features + 1
+        self.offset = mean_target(data.y, weight) if offset is None else offset
 
     @property
     def cost(self) -> float:

@@ -5,18 +5,17 @@ Parameters have shape (outputs, features + 1).
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from wingspan.linear._compile import fast
-from wingspan.linear._types import Floats, Ints
+from wingspan.linear._types import CsrRows, Floats, Ints
 
-CsrRows = tuple[Floats, Ints, Ints]
+Labelled = tuple[Ints, Floats]  # Each row's label and weight.
 
 
 @fast
-def _score(rows: CsrRows, i: Any, params: Floats, k: Any) -> float:
+def _score(rows: CsrRows, i: int, params: Floats, k: int) -> float:
     """Row `i` times output `k`'s coefficients."""
     data, columns, starts = rows
     total, first = 0.0, starts[i]
@@ -30,7 +29,7 @@ def _score(rows: CsrRows, i: Any, params: Floats, k: Any) -> float:
 
 
 @fast
-def _add(rows: CsrRows, i: Any, params: Floats, k: Any, amount: Any) -> None:
+def _add(rows: CsrRows, i: int, params: Floats, k: int, amount: float) -> None:
     """Add a multiple of row `i` to output `k`'s coefficients."""
     data, columns, starts = rows
     first = starts[i]
@@ -44,18 +43,18 @@ def _add(rows: CsrRows, i: Any, params: Floats, k: Any, amount: Any) -> None:
 
 @fast
 def perceptron(
-    rows: CsrRows, order: Ints, labels: Ints, weight: Floats, params: Floats, lag: Floats, seen: int
+    rows: CsrRows, order: Ints, known: Labelled, params: Floats, lag: Floats, seen: int
 ) -> int:
     """Apply the rule to each row in `order`, and return the number of mistakes.
 
     `lag` gathers each change times the number of rows seen before it, so that the mean of the
     parameters over all of them is `params - lag / rows seen`.
     """
-    outputs, d = params.shape[0], params.shape[1] - 1
+    (labels, weight), outputs, d = known, params.shape[0], params.shape[1] - 1
     mistakes = 0
     for at in range(len(order)):
         i = order[at]
-        own = labels[i] * (outputs > 1)
+        own = labels[i] if outputs > 1 else 0
         amount = weight[i] if outputs > 1 or labels[i] else -weight[i]
         rival = own
         best = -math.inf if outputs > 1 else 0.0
@@ -78,22 +77,15 @@ def perceptron(
 
 @fast
 def stochastic_descent(
-    rows: CsrRows,
-    order: Ints,
-    labels: Ints,
-    weight: Floats,
-    params: Floats,
-    steps: Floats,
-    alpha: float,
-    proba: Floats,
+    rows: CsrRows, order: Ints, known: Labelled, params: Floats, steps: Floats, alpha: float
 ) -> float:
-    """A step down each row's log loss and penalty. `proba` is scratch space for the outputs.
+    """A step down each row's log loss and penalty.
 
     Returns a factor that the coefficients are still to be multiplied by. Keeping it apart lets
     the penalty shrink them all without a visit to each.
     """
-    outputs, d = params.shape[0], params.shape[1] - 1
-    factor = 1.0
+    (labels, weight), outputs, d = known, params.shape[0], params.shape[1] - 1
+    factor, proba = 1.0, np.empty(outputs)
     for at in range(len(order)):
         i, top = order[at], 0.0 if outputs == 1 else -math.inf
         for k in range(outputs):
@@ -119,20 +111,14 @@ def stochastic_descent(
 
 @fast
 def hinge_ascent(
-    rows: CsrRows,
-    order: Ints,
-    signs: Floats,
-    limits: Floats,
-    norms: Floats,
-    stiffness: float,
-    duals: Floats,
-    params: Floats,
+    rows: CsrRows, order: Ints, fixed: Floats, stiffness: float, duals: Floats, params: Floats
 ) -> None:
     """Maximise the hinge loss's dual in each row's multiplier, between 0 and its limit.
 
+    `fixed` holds the rows' signs, limits and squared lengths.
     The intercept moves like the coefficient of a column whose square is `stiffness`.
     """
-    d = params.shape[1] - 1
+    signs, limits, norms, d = fixed[0], fixed[1], fixed[2], params.shape[1] - 1
     for i in order:
         short = 1.0 - signs[i] * (_score(rows, i, params, 0) + params[0, d])
         dual = min(max(duals[i] + short / (norms[i] + stiffness), 0.0), limits[i])
@@ -144,10 +130,10 @@ def hinge_ascent(
 
 
 @fast
-def _shrunk(value: Any, slope: Any, curvature: Any, threshold: Any) -> float:
+def _shrunk(value: float, slope: float, curvature: float, threshold: float) -> float:
     """Where a parabola through `value`, plus `threshold` times the absolute value, is least."""
     target = value * curvature - slope
-    return math.copysign(max(abs(target) - threshold, 0.0), target) / curvature  # type: ignore[no-any-return]
+    return math.copysign(max(abs(target) - threshold, 0.0), target) / curvature
 
 
 @fast
@@ -169,16 +155,7 @@ def gram_descent(
 
 
 @fast
-def column_descent(
-    by_column: CsrRows,
-    cells: Ints,
-    curvatures: Floats,
-    proba: Floats,
-    gradient: Floats,
-    penalties: Floats,
-    values: Floats,
-    moved: Floats,
-) -> float:
+def column_descent(by_column: CsrRows, cells: Ints, state: tuple[Floats, ...]) -> float:
     """`gram_descent` from the columns themselves, over the (column, output) pairs in `cells`.
 
     Row `i` has the Hessian `diag(b) - b pᵀ` in its scores, for `b = curvatures[:, i]` and
@@ -186,6 +163,7 @@ def column_descent(
     `gradient` lacks the penalties, which are an L1 and an L2 weight for each column.
     """
     data, members, starts = by_column
+    curvatures, proba, gradient, penalties, values, moved = state
     outputs, gain = len(curvatures), 0.0
     for at in range(len(cells)):
         j, k = cells[at, 0], cells[at, 1]

@@ -13,8 +13,8 @@ from sklearn.utils import check_random_state
 
 from wingspan.errors import OptionError
 from wingspan.linear import _sweeps
-from wingspan.linear._cholesky import Cholesky
-from wingspan.linear._hessians import MAX_CELLS, exact_hessian, newton_step, penalised
+from wingspan.linear._costs import MAX_CELLS
+from wingspan.linear._hessians import exact_newton_step
 from wingspan.linear._losses import Loss, Point
 from wingspan.linear._newton import SEPARATED, Solution, line_search, require_finite
 from wingspan.linear._preconditioners import best_within
@@ -69,8 +69,7 @@ def _irls(loss: Loss, point: Point, alpha: float, steps: StepSchedule) -> Iterat
     if point.params.size**2 > MAX_CELLS:
         raise OptionError(f"{point.params.size} parameters are too many for IRLS: use 'auto'.")
     while True:
-        factor = Cholesky(penalised(loss.design, exact_hessian(loss, point), alpha))
-        step = -newton_step(loss.design, factor, point.gradient)
+        step = exact_newton_step(loss, point, alpha)
         found = line_search(loss, point, alpha, step, -float(np.vdot(step, point.gradient)))[0]
         if found is None:
             return
@@ -104,10 +103,10 @@ def _stochastic(loss: Loss, point: Point, alpha: float, steps: StepSchedule) -> 
     params = point.params.T.copy()
     for passes in count():
         sizes = rate / (1 + (steps.decay or 0.0) * (passes + np.arange(len(rows)) / len(rows)))
-        order, scratch = generator.permutation(rows), np.empty(loss.outputs)
+        order, known = generator.permutation(rows), (loss.labels, weight)
         for run in design.sweeps(len(rows), loss.outputs):
             factor = _sweeps.stochastic_descent(
-                design.by_row, order[run], loss.labels, weight, params, sizes[run], share, scratch
+                design.by_row, order[run], known, params, sizes[run], share
             )
             params[:, :-1] *= factor
         previous, point = point, loss.evaluate(params.T.copy(), alpha)

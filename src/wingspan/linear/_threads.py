@@ -25,17 +25,13 @@ U = TypeVar("U")
 
 # Multiply-adds that a thread must be given to repay waking it.
 _MIN_SHARE = 250_000
+_cores = cache(cpu_count)  # Unlike `os.cpu_count`, this respects a container's quota.
 
 
 @cache
 def _blas() -> Any:
     # Finding the loaded libraries takes longer than a small fit.
     return ThreadpoolController().select(user_api="blas")
-
-
-@cache
-def _cores() -> int:
-    return int(cpu_count())  # Unlike `os.cpu_count`, this respects a container's quota.
 
 
 class _SerialBlas:
@@ -65,9 +61,8 @@ _SERIAL_BLAS = _SerialBlas()
 class Threads:
     """The threads of one fit. `cost` is always a whole job's rough count of multiply-adds."""
 
-    def __init__(self, pool: ThreadPoolExecutor, count: int) -> None:
-        self._pool = pool
-        self._count = count
+    def __init__(self, count: int = 1) -> None:
+        self.pool, self._count = ThreadPoolExecutor(count, thread_name_prefix="wingspan"), count
 
     def map(self, work: Callable[[T], U], items: Iterable[T], cost: float) -> list[U]:
         """`work` on each item, in order. It must not itself use the threads."""
@@ -84,12 +79,12 @@ class Threads:
 
     def each(self, work: Callable[[T, "Threads"], U], items: Sequence[T], cost: float) -> list[U]:
         """`work` on each item, side by side while enough are left to keep every thread busy."""
-        together, alone = len(items) - len(items) % self._count, Threads(self._pool, 1)
-        results = self.map(lambda item: work(item, alone), items[:together], cost)
+        together = len(items) - len(items) % self._count if cost else 0
+        results = self.map(lambda item: work(item, Threads()), items[:together], cost)
         return results + [work(item, self) for item in items[together:]]
 
     def _submit(self, work: Callable[..., U], *arguments: object) -> Future[U]:
-        return self._pool.submit(copy_context().run, work, *arguments)  # With our deadlines.
+        return self.pool.submit(copy_context().run, work, *arguments)  # With our deadlines.
 
 
 def total(parts: list[Floats]) -> Floats:
@@ -106,10 +101,10 @@ def start_threads(n_jobs: int | None) -> Iterator[Threads]:
     if given is not None and (not isinstance(given, Integral) or n_jobs == 0):
         raise OptionError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
     count = n_jobs if n_jobs and n_jobs > 0 else max(1, _cores() + 1 + (n_jobs or -1))
-    pool, ended = ThreadPoolExecutor(count, thread_name_prefix="wingspan"), threading.Event()
+    threads, ended = Threads(count), threading.Event()
     with _SERIAL_BLAS, stopped_by(ended):
         try:
-            yield Threads(pool, count)
+            yield threads
         finally:  # After Ctrl-C, the other threads must not finish their work first.
             ended.set()
-            pool.shutdown(cancel_futures=True)
+            threads.pool.shutdown(cancel_futures=True)

@@ -1,21 +1,19 @@
 """The best cut on one feature."""
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
 
 from wingspan.errors import OptionError
 from wingspan.graph import Graph
-from wingspan.linear._base import ACCEPTED, NEVER, check_labels
+from wingspan.linear._base import NEVER
 from wingspan.linear._classifier import ScoringClassifier
-from wingspan.linear._design import cut_between, dense
-from wingspan.linear._types import ClassWeight, Floats, Input, Ints, Matrix, RowValues
+from wingspan.linear._design import TrainingSet, cut_between, dense
+from wingspan.linear._types import Floats, Ints, Matrix
 from wingspan.pacing import is_out_of_time
 
 _MAX_CELLS = 2**22  # Where cuts times classes are more, only evenly spaced cuts are tried.
@@ -44,17 +42,14 @@ class ThresholdClassifier(ScoringClassifier):
     """
 
     feature: int | str | None = None
-    _: KW_ONLY
-    class_weight: ClassWeight = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True  # Two sides cannot name three classes.
         return tags
 
-    def _fit(self, X: Input, y: ArrayLike, weight: RowValues, groups: RowValues) -> None:
-        x, y = validate_data(self, X, y, **ACCEPTED)
-        self.classes_, labels, weight = check_labels(y, weight, self.class_weight)
+    def _fit(self, data: TrainingSet) -> None:
+        x, labels, weight = data.design.x, data.y, data.weight
         totals, features = np.bincount(labels, weight), self._features()
         best: tuple[float, float] = (np.inf, np.inf)
         self.feature_, self.threshold_, below = features[0], np.inf, totals
@@ -71,6 +66,9 @@ class ThresholdClassifier(ScoringClassifier):
             if (score := (errors.min(), impurity.min())) < best:
                 at = tied[impurity.argmin()]
                 best, self.feature_, self.threshold_, below = score, j, float(cuts[at]), lower[at]
+        if self.column_units_ is not None:
+            self.threshold_ *= float(self.column_units_[self.feature_])
+            self.column_units_ = None
         counts = np.stack([below, (totals - below).clip(0)])
         self.error_ = float(1 - counts.max(axis=1).sum() / totals.sum())
         counts[:, totals > 0] += min(1.0, totals.sum() / 20) / len(totals)

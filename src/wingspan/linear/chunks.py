@@ -7,24 +7,21 @@ starts. The solvers are those of `fit`; only their passes go through `ChunkedRow
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar, final
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from wingspan.linear import _newton
-from wingspan.linear._base import LinearEstimator, class_factors, class_totals
-from wingspan.linear._design import DenseDesign, DesignMatrix, as_design
+from wingspan.linear._base import LinearEstimator
+from wingspan.linear._check import class_factors
+from wingspan.linear._costs import MAX_CELLS
+from wingspan.linear._design import DenseDesign, TrainingSet, as_design
 from wingspan.linear._gaussian import GaussianClassifier, Scatter
-from wingspan.linear._hessians import MAX_CELLS, hessian
-from wingspan.linear._least_squares import (
-    LeastSquaresClassifier,
-    LeastSquaresRegressor,
-    class_targets,
-)
+from wingspan.linear._hessians import hessian
+from wingspan.linear._least_squares import class_targets
 from wingspan.linear._logistic import LogisticClassifier
 from wingspan.linear._losses import Classification, Loss, Point, make_loss
 from wingspan.linear._ridge import Tall
-from wingspan.linear._sampling import sample_rows
 from wingspan.linear._sums import Sums, joined
 from wingspan.linear._threads import Threads, start_threads
 from wingspan.linear._types import Floats, Ints, Matrix
@@ -59,7 +56,7 @@ def can_refit(settings: Mapping[str, object]) -> bool:
 
 def is_too_wide(estimator: LinearEstimator) -> bool:
     """Whether a fitted least-squares estimator's Gram matrix is too large to sum."""
-    is_squares = isinstance(estimator, LeastSquaresClassifier | LeastSquaresRegressor)
+    is_squares = not isinstance(estimator, GaussianClassifier | LogisticClassifier)
     return is_squares and estimator.n_features_in_**2 > MAX_CELLS
 
 
@@ -74,20 +71,11 @@ def refit(estimator: LinearEstimator, sample: Chunk, rows: ChunkedRows) -> None:
         own = reader.read(sample, threads)
         if isinstance(estimator, GaussianClassifier):
             shape = len(estimator.classes_), estimator.covariance
-            estimator._adopt(rows.total(partial(reader, _scatter, shape)))
+            estimator._adopt(rows.total(partial(reader, Scatter.of, shape)))
         elif isinstance(estimator, LogisticClassifier):
             _refit_logistic(estimator, own, reader, rows)
         else:
             _refit_squares(estimator, own, reader, rows)
-
-
-class _ReadChunk(NamedTuple):
-    """A chunk as the solvers take it."""
-
-    design: DesignMatrix
-    y: np.ndarray
-    weight: Floats
-    threads: Threads
 
 
 @dataclass(frozen=True)
@@ -96,7 +84,7 @@ class _Reader:
     classes: Ints | None
     factors: Floats | None = None  # Of the classes' weights.
 
-    def read(self, chunk: Chunk, threads: Threads) -> _ReadChunk:
+    def read(self, chunk: Chunk, threads: Threads) -> TrainingSet:
         design, (_, y, weight) = as_design(chunk.x), chunk
         if isinstance(design, DenseDesign):
             design.frame = self.frame
@@ -104,55 +92,45 @@ class _Reader:
             y = np.searchsorted(self.classes[:-1], chunk.y)
             weight = np.where(self.classes[y] == chunk.y, weight, 0.0)
             weight = weight if self.factors is None else weight * self.factors[y]
-        return _ReadChunk(design, y, weight, threads)
+        return TrainingSet(design, y, weight, threads)
 
-    def __call__(self, statistic: Callable[[_ReadChunk, U], T], argument: U, chunk: Chunk) -> T:
+    def __call__(self, statistic: Callable[[TrainingSet, U], T], argument: U, chunk: Chunk) -> T:
         with start_threads(1) as threads:  # Chunks run side by side already.
             return statistic(self.read(chunk, threads), argument)
 
 
-def _class_totals(part: _ReadChunk, classes: int) -> Floats:
-    return class_totals(part.y, part.weight, classes)
-
-
-def _scatter(part: _ReadChunk, shape: tuple[int, str]) -> Scatter:
-    return Scatter.of(part.design, part.y, part.weight, *shape)
-
-
-def _set_parameters(estimator: LinearEstimator, params: Floats) -> None:
-    estimator.coef_ = params[:-1].T.reshape(estimator.coef_.shape).copy()
-    estimator.intercept_ = params[-1].reshape(np.shape(estimator.intercept_)).copy()
+def _class_totals(part: TrainingSet, classes: int) -> Floats:
+    return np.asarray(np.bincount(part.y, part.weight, classes), np.float64)
 
 
 def _refit_logistic(
-    model: LogisticClassifier, sample: _ReadChunk, reader: _Reader, rows: ChunkedRows
+    model: LogisticClassifier, sample: TrainingSet, reader: _Reader, rows: ChunkedRows
 ) -> None:
     start = np.vstack([model.coef_.T, model.intercept_])
     sample = sample._replace(weight=sample.weight * rows.count / len(sample.weight))
     loss = _SummedLoss(_loss(sample, start), reader, rows)
     [solution] = _newton.minimise(loss, [model.alpha_], model.tol, model.max_iter, start)
-    model._adopt(loss.task, solution.params, [solution])
+    model._adopt(loss.task, solution.params, [solution], [])
 
 
-def _loss(part: _ReadChunk, params: Floats) -> Loss:
+def _loss(part: TrainingSet, params: Floats) -> Loss:
     return make_loss(
         Classification(part.design, part.y, part.weight, max(2, params.shape[1]), part.threads)
     )
 
 
-def _derivatives(part: _ReadChunk, request: tuple[Floats, float]) -> Floats:
+def _derivatives(part: TrainingSet, request: tuple[Floats, float]) -> Floats:
     """The loss, its gradient and, from a share of the rows if that is not 0, its Hessian."""
     params, share = request
     loss = _loss(part, params)
     point = loss.evaluate(params, 0)
     sums = [np.array([point.value]), point.gradient.ravel()]
     if share:
-        rows, boost = sample_rows(part.design, point.curvature, share * len(part.y))
+        rows, boost = part.design.sample(point.curvature, share * len(part.y))
         sums.append(hessian(loss, point, rows, boost, np.float64).ravel())
     return np.concatenate(sums)
 
 
-@final
 class _SummedLoss(Loss):
     """The loss of all rows. A sample stands in for them where the Hessian is too large to sum."""
 
@@ -178,29 +156,24 @@ class _SummedLoss(Loss):
         )
         return point.penalised(alpha)
 
-    def start(self) -> Floats:
-        return self._sample.start()
-
-    def _accumulate(self, rows: slice, params: Floats, curvature: Floats) -> tuple[float, Floats]:
-        return self._sample._accumulate(rows, params, curvature)
-
     def output_curvature(self, point: Point, rows: slice | Ints) -> Floats:
         return self._sample.output_curvature(point, rows)
 
 
 def _refit_squares(
-    model: LinearEstimator, sample: _ReadChunk, reader: _Reader, rows: ChunkedRows
+    model: LinearEstimator, sample: TrainingSet, reader: _Reader, rows: ChunkedRows
 ) -> None:
     """A classifier keeps the calibration that the sample's folds gave it."""
     outputs = len(np.atleast_2d(model.coef_))
     sums = _SummedSums(sample, outputs, reader, rows)
-    _set_parameters(model, Tall(sums).solve(model.alpha_))
+    params = Tall(sums).solve(model.alpha_)
+    model._set_parameters(params if model.coef_.ndim > 1 else params[:, 0])
 
 
-def _targets(part: _ReadChunk, outputs: int) -> Floats:
+def _regression(part: TrainingSet, outputs: int) -> TrainingSet:
     """Classes are whole numbers, and quantities are not."""
-    is_class = part.y.dtype.kind == "i"
-    return class_targets(part.y, outputs) if is_class else part.y.reshape(-1, outputs)
+    y = class_targets(part.y, outputs) if part.y.dtype.kind == "i" else part.y.reshape(-1, outputs)
+    return part._replace(y=y)
 
 
 @dataclass(frozen=True)
@@ -216,21 +189,18 @@ def _triangle(sums: Sums) -> _Triangle:
     return _Triangle(sums.triangle(), sums.design.n_features + 1)
 
 
-def _of_sums(part: _ReadChunk, request: tuple[Callable[[Sums], T], Floats]) -> T:
+def _of_sums(part: TrainingSet, request: tuple[Callable[[Sums], T], Floats]) -> T:
     statistic, offset = request
-    return statistic(
-        Sums(part.design, _targets(part, len(offset)), part.weight, part.threads, offset)
-    )
+    return statistic(Sums(_regression(part, len(offset)), offset))
 
 
-@final
 class _SummedSums(Sums):
     """The sums of all rows, in the coordinates of a sample."""
 
     def __init__(
-        self, sample: _ReadChunk, outputs: int, reader: _Reader, rows: ChunkedRows
+        self, sample: TrainingSet, outputs: int, reader: _Reader, rows: ChunkedRows
     ) -> None:
-        super().__init__(sample.design, _targets(sample, outputs), sample.weight, sample.threads)
+        super().__init__(_regression(sample, outputs))
         self.n_rows, self._reader, self._rows = rows.count, reader, rows
 
     def moments(self) -> Floats:

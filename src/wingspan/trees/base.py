@@ -41,14 +41,17 @@ class TreeModel(BaseEstimator):
 
 class TreeClassification(ClassifierMixin, TreeModel):
     def _encode(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Check the training data, and return X and each row's position in `classes_`."""
+        """Check the training data, and return X and the coded targets."""
         x, labels = validate_data(self, X, y, **_ACCEPTED)
         check_classification_targets(labels)
-        self.classes_, codes = np.unique(labels, return_inverse=True)
+        self.classes_ = np.unique(labels)
         self.n_outputs_ = len(self.classes_)
         if self.n_outputs_ < 2:
             raise ValueError("The labels hold only one class; at least two are needed.")
-        return x, codes
+        return x, self._targets(labels)
+
+    def _targets(self, y: ArrayLike) -> np.ndarray:
+        return np.searchsorted(self.classes_, np.asarray(y))[:, None]
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         chosen = self.predict_proba(X).argmax(axis=1)
@@ -59,12 +62,20 @@ class TreeRegression(MultiOutputMixin, RegressorMixin, TreeModel):
     """Trees learn standardised targets, since they split in single precision or with tolerances."""
 
     def _encode(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Check the training data, and return X and a column for each target."""
         x, values = validate_data(self, X, y, multi_output=True, **_ACCEPTED)
         targets = np.asarray(values, np.float64).reshape(len(x), -1)
         self.flat_, self.n_outputs_ = values.ndim == 1, targets.shape[1]
-        self.mean_, self.scale_ = mean_and_scale(targets)
-        return x, targets
+        unit = np.abs(targets).max(axis=0).clip(1e-300)  # Their squares might overflow or vanish.
+        self.mean_, spread = unit * (targets / unit).mean(0), unit * (targets / unit).std(0)
+        self.scale_ = np.where(np.ptp(targets, axis=0), spread, 1)
+        if getattr(self, "log_link", False):
+            if targets.min() < 0 or not self.mean_.all():
+                raise ValueError("log_link needs targets of zero or more, and not all zero.")
+            self.mean_, self.scale_ = np.zeros_like(self.mean_), self.mean_
+        return x, self._targets(targets)
+
+    def _targets(self, y: ArrayLike) -> np.ndarray:
+        return np.asarray((np.reshape(y, (-1, self.n_outputs_)) - self.mean_) / self.scale_)
 
     def _decode(self, scores: np.ndarray) -> np.ndarray:
         values = scores * self.scale_ + self.mean_
@@ -72,13 +83,6 @@ class TreeRegression(MultiOutputMixin, RegressorMixin, TreeModel):
 
     def _decode_graph(self, graph: Graph, scores: str) -> str:
         return graph.op("Add", graph.op("Mul", scores, self.scale_), self.mean_)
-
-
-def mean_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and standard deviation, or 1 if it is constant, at any magnitude."""
-    unit = np.abs(values).max(axis=0).clip(np.finfo(float).tiny)
-    small = values / unit
-    return small.mean(axis=0) * unit, np.where(np.ptp(small, axis=0), small.std(axis=0) * unit, 1)
 
 
 def row_weights(sample_weight: ArrayLike | None, rows: int) -> np.ndarray:

@@ -13,10 +13,12 @@ from wingspan.errors import WingspanError
 from wingspan.pacing import has_passed, stopped_by
 
 if TYPE_CHECKING:
-    from lightgbm import Booster, Dataset
+    from lightgbm import Booster
 
 T = TypeVar("T")
 WeightedRows = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # Inputs, targets and weights.
+Folds = Sequence[tuple[WeightedRows, Sequence[WeightedRows]]]  # Validation rows come in parts.
+Params = Mapping[str, Any]
 
 _LEAST_GAIN = 1e-4  # A round that lowers the loss by less than this share of it is no gain.
 
@@ -99,68 +101,51 @@ class Boosted(NamedTuple):
     history: list[dict[str, float]]
 
 
-@dataclass(frozen=True)
-class Boosting:
-    """One LightGBM configuration."""
+def grow(params: Params, rows: WeightedRows, rounds: int, deadline: float) -> Boosted:
+    booster = _booster(params, rows)
+    for _ in range(rounds):
+        if booster.update() or has_passed(deadline):
+            break
+    return Boosted(_detached(booster, rounds), booster.current_iteration(), [], [])
 
-    params: Mapping[str, Any]
-    categorical: list[int]
 
-    def grow(self, rows: WeightedRows, rounds: int, deadline: float) -> Boosted:
-        booster = self._booster(rows)
-        for _ in range(rounds):
-            if booster.update() or has_passed(deadline):
-                break
-        return Boosted(_detached(booster, rounds), booster.current_iteration(), [], [])
+def stop_early(params: Params, folds: Folds, rounds: int, deadline: float) -> Boosted:
+    """Grow all folds in step, and keep the first. Their validation rows have equal parts."""
+    boosters = [_booster(params, *folds[0])]
+    boosters += [_booster(params, *fold) for fold in folds[1:] if not has_passed(deadline)]
+    patience = int(np.clip(2 / params["learning_rate"], 10, 200))
+    whole, *curves = (_ValidationCurve(patience) for _ in range(1 + len(folds[0][1])))
+    history: list[dict[str, float]] = []
+    for done in range(1, rounds + 1):
+        for booster in boosters:
+            if booster is boosters[0] or not has_passed(deadline):
+                booster.update()
+        losses = np.mean([[part[2] for part in each.eval_valid()] for each in boosters], axis=0)
+        for curve, loss in zip([whole, *curves], [losses.mean(), *losses], strict=True):
+            curve.add(float(loss))
+        if not history or done > 1.15 * history[-1]["round"]:
+            own = float(np.mean([booster.eval_train()[0][2] for booster in boosters]))
+            history.append({"round": done, "loss": own, "validation_loss": losses.mean()})
+        if all(curve.has_ended for curve in [whole, *curves]) or has_passed(deadline):
+            break
+    by_part = [curve.best for curve in curves]
+    kept = _detached(boosters[0], max(whole.best, *by_part))
+    return Boosted(kept, min(whole.best, kept.current_iteration()), by_part, history)
 
-    def stop_early(
-        self,
-        folds: Sequence[tuple[WeightedRows, Sequence[WeightedRows]]],
-        rounds: int,
-        deadline: float,
-    ) -> Boosted:
-        """Grow all folds in step, and keep the first. Their validation rows have equal parts."""
-        boosters = [self._booster(*folds[0])]
-        boosters += [self._booster(*fold) for fold in folds[1:] if not has_passed(deadline)]
-        patience = int(np.clip(2 / self.params["learning_rate"], 10, 200))
-        whole, *curves = (_ValidationCurve(patience) for _ in range(1 + len(folds[0][1])))
-        history: list[dict[str, float]] = []
-        for done in range(1, rounds + 1):
-            for booster in boosters:
-                if booster is boosters[0] or not has_passed(deadline):
-                    booster.update()
-            losses = np.mean([[part[2] for part in each.eval_valid()] for each in boosters], axis=0)
-            for curve, loss in zip([whole, *curves], [losses.mean(), *losses], strict=True):
-                curve.add(float(loss))
-            if not history or done > 1.15 * history[-1]["round"]:
-                own = float(np.mean([booster.eval_train()[0][2] for booster in boosters]))
-                history.append({"round": done, "loss": own, "validation_loss": losses.mean()})
-            if all(curve.has_ended for curve in [whole, *curves]) or has_passed(deadline):
-                break
-        by_part = [curve.best for curve in curves]
-        kept = _detached(boosters[0], max(whole.best, *by_part))
-        return Boosted(kept, min(whole.best, kept.current_iteration()), by_part, history)
 
-    def _booster(self, train: WeightedRows, parts: Sequence[WeightedRows] = ()) -> "Booster":
-        from lightgbm import Booster
-        from lightgbm.basic import LightGBMError
+def _booster(params: Params, train: WeightedRows, parts: Sequence[WeightedRows] = ()) -> "Booster":
+    import lightgbm
 
-        dataset = self._dataset(train)
-        try:
-            booster = Booster(dict(self.params), dataset)
-        except LightGBMError as error:
-            raise ValueError(str(error).strip()) from error
-        for i, part in enumerate(parts):
-            booster.add_valid(self._dataset(part, dataset), str(i))
-        return booster
-
-    def _dataset(self, rows: WeightedRows, reference: "Dataset | None" = None) -> "Dataset":
-        from lightgbm import Dataset
-
-        (X, y, weights), params = rows, dict(self.params)
-        return Dataset(
-            X, y, reference, weights, categorical_feature=self.categorical, params=params
-        )
+    params = dict(params)
+    options = {"categorical_feature": params.pop("categorical_column"), "params": params}
+    dataset = lightgbm.Dataset(train[0], train[1], weight=train[2], **options)
+    try:
+        booster = lightgbm.Booster(params, dataset)
+    except lightgbm.basic.LightGBMError as error:
+        raise ValueError(str(error).strip()) from error
+    for i, (X, y, weights) in enumerate(parts):
+        booster.add_valid(lightgbm.Dataset(X, y, dataset, weights, **options), str(i))
+    return booster
 
 
 def _detached(booster: "Booster", rounds: int) -> "Booster":

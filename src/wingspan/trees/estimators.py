@@ -18,21 +18,9 @@ from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, check
 from wingspan.errors import OptionError
 from wingspan.graph import Graph
 from wingspan.pacing import check_graph_size, has_passed
-from wingspan.trees.base import (
-    FEWEST_ROWS,
-    TreeClassification,
-    TreeModel,
-    TreeRegression,
-    row_weights,
-)
-from wingspan.trees.boosting import (
-    Boosted,
-    Boosting,
-    WeightedRows,
-    are_rounds_too_slow,
-    in_new_thread,
-    round_seconds,
-)
+from wingspan.trees import base, boosting
+from wingspan.trees.base import FEWEST_ROWS, TreeClassification, TreeModel, TreeRegression
+from wingspan.trees.boosting import Boosted, Folds, WeightedRows, in_new_thread
 from wingspan.trees.ensemble import LEAF_BYTES, add_ensemble, from_lightgbm
 
 Split = tuple[np.ndarray, np.ndarray]  # Training rows and validation rows.
@@ -94,11 +82,12 @@ class _Trees(TreeModel):
         groups: ArrayLike | None = None,
         watch: Sequence[WeightedRows] = (),
     ) -> Self:
-        start, (x, targets, objective) = time.monotonic(), self._problem(X, y)
-        weights = None if sample_weight is None else row_weights(sample_weight, len(x))
-        self.trees_per_round_: int = objective.get("num_class", 1)
-        self.params_ = self._params(x) | objective
-        rounds = self._most_rounds(x, targets.shape[1])
+        start, (x, targets) = time.monotonic(), self._encode(X, y)
+        weights = None if sample_weight is None else base.row_weights(sample_weight, len(x))
+        self.trees_per_round_: int = self._objective().get("num_class", 1)
+        self.params_ = self._params(x) | self._objective()
+        self._width = self.trees_per_round_ * targets.shape[1]
+        self._rounds = self._most_rounds(x, targets.shape[1])
         self._measure_columns(x)
         data, watch = (self._rescaled(x), targets, weights), watch if self.early_stopping else ()
         parts = [(self._rescaled(np.asarray(x)), self._targets(y), w) for x, y, w in watch]
@@ -113,7 +102,7 @@ class _Trees(TreeModel):
             if parts:
                 folds = [(_take(data, i), [_take(part, i) for part in parts])]
             deadline, refit = start + seconds * (i + 1) / targets.shape[1], self.refit and not parts
-            boost = partial(self._boost, _take(data, i), folds, rounds, deadline, refit)
+            boost = partial(self._boost, _take(data, i), folds, deadline, refit)
             self.boosted_.append(in_new_thread(boost))
         self.n_estimators_ = max(each.rounds for each in self.boosted_)
         self.history_ = self.boosted_[0].history
@@ -128,38 +117,26 @@ class _Trees(TreeModel):
         model.boosted_ = [each._replace(rounds=each.rounds_by_part[part]) for each in self.boosted_]
         return model
 
-    def _problem(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        """Check the training data, and return X, the coded targets and LightGBM's objective."""
-        raise NotImplementedError
-
-    def _targets(self, y: ArrayLike) -> np.ndarray:
-        """Code `y` as one column for each booster."""
-        raise NotImplementedError
-
-    def _boost(
-        self,
-        rows: WeightedRows,
-        folds: Sequence[tuple[WeightedRows, Sequence[WeightedRows]]],
-        rounds: int,
-        deadline: float,
-        refit: bool,
-    ) -> Boosted:
-        boosting, now = Boosting(self.params_, list(self.categorical)), time.monotonic()
+    def _boost(self, rows: WeightedRows, folds: Folds, deadline: float, refit: bool) -> Boosted:
+        params, now = (
+            self.params_ | {"categorical_column": list(self.categorical)},
+            time.monotonic(),
+        )
         if not folds:
-            return boosting.grow(rows, rounds, deadline)
+            return boosting.grow(params, rows, self._rounds, deadline)
         share = len(folds) / (len(folds) + _REFIT_COST) if refit else 1
-        judged = boosting.stop_early(folds, rounds, now + (deadline - now) * share)
+        judged = boosting.stop_early(params, folds, self._rounds, now + (deadline - now) * share)
         if not refit or has_passed(deadline):
             return judged
-        grown = boosting.grow(rows, judged.rounds, deadline)
+        grown = boosting.grow(params, rows, judged.rounds, deadline)
         is_cut_short = 2 * grown.rounds < judged.rounds
         return judged if is_cut_short else grown._replace(history=judged.history)
 
     def _most_rounds(self, X: np.ndarray, targets: int) -> int:
         """Also refuse a model whose rounds would be too slow, or whose graph too large."""
         trees = self.trees_per_round_
-        each = round_seconds(X.size, trees, self.params_["num_threads"])
-        if self.max_seconds and are_rounds_too_slow(each, trees, self.max_seconds):
+        each = boosting.round_seconds(X.size, trees, self.params_["num_threads"])
+        if self.max_seconds and boosting.are_rounds_too_slow(each, trees, self.max_seconds):
             raise OptionError(
                 f"Boosting grows a tree for each class, so with {trees:,} classes one round would "
                 f"take about {each:.0f} s, which cannot be interrupted. Use a forest, a logistic "
@@ -179,7 +156,7 @@ class _Trees(TreeModel):
         bins = 1023 if rows >= 18_000 and X.shape[1] <= 100 else bins
         rate = 0.03 if rows < 5_000 else 0.05 if rows < 200_000 else 0.1
         # Small steps are of no use if there is time for too few of them.
-        each = round_seconds(X.size, self.trees_per_round_, max(self.n_jobs or 1, 1))
+        each = boosting.round_seconds(X.size, self.trees_per_round_, max(self.n_jobs or 1, 1))
         rate = max(rate, min(0.25, round(15 * each / (self.max_seconds or math.inf), 2)))
         leaf_rows = FEWEST_ROWS if is_many else int(np.clip(rows // 50, FEWEST_ROWS, 10))
         return {
@@ -233,10 +210,8 @@ class _Trees(TreeModel):
         self.fill_[np.isnan(X.min(axis=0))] = self.fill_[list(self.categorical)] = np.nan
 
     def _rescaled(self, X: np.ndarray) -> np.ndarray:
-        if (self.unit_ == 1).all():
-            return X
         with np.errstate(over="ignore"):
-            return np.asarray(np.clip(X / self.unit_, -1e299, 1e299))
+            return X if (self.unit_ == 1).all() else np.clip(X / self.unit_, -1e299, 1e299)
 
     def _scores(self, X: ArrayLike) -> np.ndarray:
         x = self._rescaled(self._checked(X))
@@ -255,10 +230,6 @@ class _Trees(TreeModel):
         x = x if (self.unit_ == 1).all() else graph.op("Div", x, self.unit_)
         return add_ensemble(graph, x, trees, self._width)
 
-    @property
-    def _width(self) -> int:
-        return self.trees_per_round_ if is_classifier(self) else int(self.n_outputs_)
-
 
 def _take(data: WeightedRows, target: int, rows: np.ndarray | slice = slice(None)) -> WeightedRows:
     X, Y, weights = data
@@ -272,13 +243,9 @@ class TreesClassifier(TreeClassification, _Trees):
         raw = self._scores(X)
         return np.asarray(softmax(raw, axis=1) if raw.shape[1] > 1 else expit(raw * [-1, 1]))
 
-    def _problem(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        x, codes = self._encode(X, y)
+    def _objective(self) -> dict[str, Any]:
         several = {"objective": "multiclass", "num_class": self.n_outputs_}
-        return x, codes[:, None], several if self.n_outputs_ > 2 else {"objective": "binary"}
-
-    def _targets(self, y: ArrayLike) -> np.ndarray:
-        return np.searchsorted(self.classes_, np.asarray(y))[:, None]
+        return several if self.n_outputs_ > 2 else {"objective": "binary"}
 
     def _output_graph(self, graph: Graph, x: str) -> str:
         raw = self._score_graph(graph, x)
@@ -294,18 +261,9 @@ class TreesRegressor(TreeRegression, _Trees):
         raw = self._scores(X)
         return self._decode(np.exp(raw) if self.log_link else raw)
 
-    def _problem(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        x, values = self._encode(X, y)
-        objective: dict[str, Any] = {"objective": "regression", "metric": "rmse"}
-        if self.log_link:
-            if values.min() < 0 or not self.mean_.all():
-                raise ValueError("log_link needs targets of zero or more, and not all zero.")
-            self.mean_, self.scale_ = np.zeros_like(self.mean_), self.mean_
-            objective |= {"objective": "tweedie", "tweedie_variance_power": 1.2}
-        return x, self._targets(values), objective
-
-    def _targets(self, y: ArrayLike) -> np.ndarray:
-        return np.asarray((np.reshape(y, (-1, self.n_outputs_)) - self.mean_) / self.scale_)
+    def _objective(self) -> dict[str, Any]:
+        amounts = {"objective": "tweedie", "tweedie_variance_power": 1.2}
+        return {"metric": "rmse"} | (amounts if self.log_link else {"objective": "regression"})
 
     def _output_graph(self, graph: Graph, x: str) -> str:
         raw = self._score_graph(graph, x)

@@ -15,13 +15,8 @@ from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
 from wingspan.graph import Graph
 from wingspan.pacing import check_graph_size, has_passed, is_stopped
-from wingspan.trees.base import (
-    FEWEST_ROWS,
-    TreeClassification,
-    TreeModel,
-    TreeRegression,
-    row_weights,
-)
+from wingspan.trees import base
+from wingspan.trees.base import FEWEST_ROWS, TreeClassification, TreeModel, TreeRegression
 from wingspan.trees.ensemble import LEAF_BYTES, add_ensemble, from_scikit_learn
 
 # One tree cannot be interrupted. These bound its rows, and its rows times the columns tried.
@@ -61,7 +56,7 @@ class _Forest(TreeModel):
     random_state: int = 0
 
     def _tree(
-        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, settings: dict[str, int]
+        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **settings: int
     ) -> _GrownTree:
         """Grow a regression tree, whose leaves hold the means of the columns of `y`."""
         goals = y
@@ -73,11 +68,16 @@ class _Forest(TreeModel):
         means = sums / np.bincount(leaf, weights, nodes).clip(np.finfo(float).tiny)[:, None]
         return _GrownTree(tree, means, np.broadcast_to(np.arange(y.shape[1]), means.shape))
 
-    def _grow(self, X: np.ndarray, y: np.ndarray, sample_weight: ArrayLike | None) -> None:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        X, y = self._encode(X, y)
         if self.n_estimators < 1:
             raise ValueError("n_estimators must be 1 or more.")
         deadline = time.monotonic() + (self.max_seconds or math.inf)
-        weights, rng = row_weights(sample_weight, len(X)), np.random.default_rng(self.random_state)
+        self.n_sums_ = self.n_outputs_ if self.n_outputs_ > 2 else y.shape[1]
+        weights, rng = (
+            base.row_weights(sample_weight, len(X)),
+            np.random.default_rng(self.random_state),
+        )
         size, columns = min(len(X), _MOST_ROWS), X.shape[1]
         tried = min(max(12, round(columns / 2)), _MOST_CELLS // size)
         if self.max_features is not None:
@@ -99,10 +99,11 @@ class _Forest(TreeModel):
             rows = slice(None) if size == len(x) else rng.choice(len(x), size, replace=False)
             settings = {"max_features": min(tried, columns), "min_samples_leaf": fewest}
             settings["random_state"] = int(rng.integers(2**31))
-            self.trees_.append(self._tree(x[rows], y[rows], weights[rows], settings))
+            self.trees_.append(self._tree(x[rows], y[rows], weights[rows], **settings))
             leaves += self.trees_[-1].estimator.get_n_leaves() * y.shape[1]
             if has_passed(deadline):
                 break
+        return self
 
     def _means(self, X: ArrayLike) -> np.ndarray:
         x = np.array(list(map(_bins, self._checked(X).T, self.edges_)), np.float32).T
@@ -152,11 +153,9 @@ class ForestClassifier(TreeClassification, _Forest):
     smoothing: float | None = None
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        x, codes = self._encode(X, y)
         if not 0 <= (self.smoothing or 0) < 1:
             raise ValueError("smoothing must be a share from 0 to below 1.")
-        self.n_sums_ = 1 if self.n_outputs_ == 2 else self.n_outputs_
-        self._grow(x, codes[:, None], sample_weight)
+        super().fit(X, y, sample_weight)
         self.smoothing_ = self.smoothing or 1 / (len(self.trees_) + 1)
         return self
 
@@ -175,11 +174,11 @@ class ForestClassifier(TreeClassification, _Forest):
         return kept * slope, kept * offset + (1 - kept) / classes
 
     def _tree(
-        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, settings: dict[str, int]
+        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **settings: int
     ) -> _GrownTree:
         classes, codes, seed = self.n_outputs_, y[:, 0], settings["random_state"]
         if classes == 2:
-            return super()._tree(x, y, weights, settings)
+            return super()._tree(x, y, weights, **settings)
         if classes > _MOST_OUTPUTS:
             tree = ExtraTreeRegressor(**settings).fit(x, _projection(classes, seed)[codes], weights)
         else:
@@ -197,12 +196,6 @@ class ForestClassifier(TreeClassification, _Forest):
 
 class ForestRegressor(TreeRegression, _Forest):
     __doc__ = _Forest.__doc__
-
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        x, targets = self._encode(X, y)
-        self.n_sums_ = self.n_outputs_
-        self._grow(x, (targets - self.mean_) / self.scale_, sample_weight)
-        return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         return self._decode(self._means(X))
