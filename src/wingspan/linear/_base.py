@@ -95,7 +95,7 @@ class LinearEstimator(BaseEstimator, ABC):
     def _set_parameters(self, params: Floats) -> None:
         """Set `coef_`, in the caller's units, and `intercept_`."""
         units, self.column_units_ = self.column_units_, None
-        self.coef_ = params[:-1].T / (1 if units is None else units)
+        self.coef_: Floats = params[:-1].T / (1 if units is None else units)
         self.intercept_ = params[-1].copy()
 
     def _rescaled(self, x: Matrix) -> Matrix:
