@@ -93,9 +93,8 @@ def test_unbatched_and_as_long_as_its_field(net, keeps_window, modes):
     [
         (nn.GroupNorm(2, 4), "group_norm"),
         (nn.InstanceNorm1d(4, affine=True), "instance_norm"),
-        (nn.ConvTranspose1d(4, 4, 3, 2, 1, 1), "conv_transpose1d"),
-        (nn.Upsample(scale_factor=1.5, mode="linear"), "upsample_linear1d"),
-        (nn.ReflectionPad1d(2), "pad"),
+        (nn.Upsample(scale_factor=2, mode="linear", align_corners=True), "upsample_linear1d"),
+        (nn.CircularPad1d(2), "pad"),
         (nn.AdaptiveAvgPool1d(5), "adaptive_avg_pool1d"),
         (nn.AdaptiveMaxPool1d(4), "adaptive_max_pool1d"),
     ],
@@ -155,7 +154,7 @@ def test_plan_says_when_the_other_contract_would_save_much_more(net):
     module, example = net(lambda m, x: m.body(x).mean(2), body=body), torch.randn(1, 8, 12)
     table = str(convert(module, example).plan)
     assert 'contract="stream" would save much more' in table
-    assert all(word in table for word in ["body.3", "recomputed", "padding", "ops before", "state"])
+    assert all(word in table for word in ["body.*", "recomputed", "padding", "ops before", "state"])
     assert "differed from the clip model" in str(convert(module, example, contract="stream").plan)
 
 

@@ -58,7 +58,10 @@ def test_stream_starts_from_a_learned_state_after_a_delay(net, keeps_stream):
     keeps_stream(module, (2, 3, 8), 2)
 
 
-def test_stream_recomputes_a_bidirectional_layer_over_the_window(net, close):
+def test_stream_recomputes_a_bidirectional_layer_if_asked(net, close):
     module = net(lambda m, x: m.rnn(x)[0][-1], rnn=nn.GRU(3, 4, bidirectional=True))
     frames = torch.randn(15, 1, 3)
-    close(convert(module, frames[:6], 0, "stream").steps(frames)[-1], module(frames[-6:]))
+    close(
+        convert(module, frames[:6], 0, "stream", recompute=True).steps(frames)[-1],
+        module(frames[-6:]),
+    )

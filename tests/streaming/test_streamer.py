@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 from wingspan.errors import DataError, ModelFileError, OptionError
-from wingspan.streaming import Program, Streamer, convert, engine, load
+from wingspan.streaming import Program, Streamer, backend, convert, load
 
 HERE = Path(__file__).parent
 FRAMES = np.random.default_rng(0).standard_normal((70, 3, 2), np.float32)
@@ -218,7 +218,7 @@ def test_cuda_without_its_runtime_says_what_to_install(programs, monkeypatch):
 
 
 def test_the_copying_loop_that_a_gpu_uses(streamer, monkeypatch):
-    monkeypatch.setitem(engine._PROVIDERS, "cuda", ("CPUExecutionProvider",))
+    monkeypatch.setitem(backend._PROVIDERS, "cuda", ("CPUExecutionProvider",))
     copying = Streamer(streamer.program, device="cuda")
     np.testing.assert_array_equal(answers(copying.steps(FRAMES)), answers(streamer.steps(FRAMES)))
 
@@ -241,6 +241,6 @@ def test_small_convolutional_step_is_fused(batch, net, keeps_window, monkeypatch
         x = m.a(2 * x - 1).relu()
         return (m.b(x).tanh() * m.c(x).sigmoid() + x[..., 4:])[..., -1]
 
-    monkeypatch.setattr(engine, "_bind", None)  # So ONNX Runtime cannot be what runs it.
+    monkeypatch.setattr(backend, "_bind", None)  # So ONNX Runtime cannot be what runs it.
     layers = {"a": nn.Conv1d(3, 10, 2, bias=False), "b": nn.Conv1d(10, 10, 3, dilation=2)}
     keeps_window(net(forward, c=nn.Conv1d(10, 10, 5, groups=10), **layers), (batch, 3, 9), 2)

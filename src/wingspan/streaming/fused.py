@@ -13,7 +13,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from wingspan.streaming.memory import Array, Memory, Phase
+from wingspan.streaming.memory import Memory, Phase
+from wingspan.streaming.program import Array
 
 # Beyond these, ONNX Runtime's kernels are the quicker.
 _MAX_GRAPH_BYTES = 2**21

@@ -10,27 +10,23 @@ Every ring is back at its start after `PHASES` ticks, so all views are made once
 
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from wingspan.streaming.plan import Plan
-from wingspan.streaming.program import AGE, FRAMES, Buffer, Program, Tensor
-
-Array = NDArray[Any]
+from wingspan.streaming.program import AGE, Array, Buffer, Program, Tensor, frames_name
 
 PHASES = 32
 _ROOM_BYTES = 2**17
 # Beside a tick of this many operations a copy costs nothing, and wrapping soon shortens the check.
-_DEAR = 1e9
+_COSTLY = 1e9
 
 
 def period_of(buffer: Buffer, plan: Plan) -> int:
-    """The ticks between a ring's copies. More means fewer, but rows that wander leave the cache."""
+    """The ticks between a ring's copies. A longer period copies less, but takes more room."""
     row = buffer.inner * np.dtype(buffer.source.dtype).itemsize
     room = max(buffer.outer * buffer.depth * row, _ROOM_BYTES)
-    period = 4 if plan.operations_after > _DEAR else PHASES
+    period = 4 if plan.operations_after > _COSTLY else PHASES
     while period > 2 and period * buffer.advance * row > 2 * room:
         period //= 2
     return period
@@ -39,7 +35,7 @@ def period_of(buffer: Buffer, plan: Plan) -> int:
 class Ring:
     def __init__(self, buffer: Buffer, period: int) -> None:
         self.buffer, self.period = buffer, period
-        self.size = buffer.outer * buffer.depth * buffer.inner
+        self.size = buffer.size
         self.shift = buffer.advance * buffer.inner
         self.data = _zeros((self.size + self.period * self.shift,), buffer.source.dtype)
 
@@ -67,14 +63,9 @@ class Memory:
 
     def __init__(self, program: Program) -> None:
         self.streams = program.streams
-        self.frames = _zeros((program.plan.stride, *program.frame.shape), program.frame.dtype)
+        self.frames = [_zeros((program.plan.stride, *p.shape), p.dtype) for p in program.ports]
         self.age = np.zeros(program.streams, np.int64)
         self.answers = [_zeros(answer.shape, answer.source.dtype) for answer in program.answers]
-        self._answers_by_stream = [
-            array.reshape(-1, program.streams, answer.lane)
-            for answer, array in zip(program.answers, self.answers, strict=True)
-            if answer.lane
-        ]
         self.rings = [Ring(buffer, period_of(buffer, program.plan)) for buffer in program.buffers]
         # An output must be contiguous, so new rows that are scattered pass through a spare array.
         self._spare = {
@@ -84,17 +75,13 @@ class Memory:
         }
         self.phases = [self._phase(program, phase) for phase in range(PHASES)]
 
-    def clear(self, ring: Ring, phase: int, streams: Array) -> None:
-        """Zero the history that tick `phase` will find, for the streams marked True."""
-        ring.history(phase).reshape(-1, self.streams, ring.buffer.lane)[:, streams] = 0
-
-    def blank(self, streams: Array) -> None:
-        """Wipe the answers of the streams marked True."""
-        for answer in self._answers_by_stream:
-            answer[:, streams] = np.nan if answer.dtype.kind == "f" else 0
+    def by_stream(self, ring: Ring, phase: int) -> Array:
+        """The history that tick `phase` will find, with the streams on the middle axis."""
+        return ring.history(phase).reshape(-1, self.streams, ring.buffer.lane)
 
     def _phase(self, program: Program, index: int) -> Phase:
-        phase = Phase({FRAMES: self.frames, AGE: self.age}, {})
+        phase = Phase({frames_name(i): frames for i, frames in enumerate(self.frames)}, {})
+        phase.inputs[AGE] = self.age
         for read in program.reads:
             history = self.rings[read.buffer].history(index)
             run = history[read.start : read.start + prod(read.target.shape)]
@@ -119,8 +106,6 @@ def _view(array: Array, tensor: Tensor) -> Array:
 def _zeros(shape: tuple[int, ...], dtype: str) -> Array:
     """An array of numbers that starts on a cache line."""
     kind = np.dtype(dtype)
-    if kind.kind not in "biuf":
-        raise ValueError(f"{dtype} is not a type of number")
     size = prod(shape) * kind.itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.ctypes.data % 64

@@ -1,41 +1,44 @@
 """A program as one ONNX graph that any runtime can drive.
 
-The inputs are `frame` and then the state, which starts as zeros. The outputs are `ready`, the
-answers `y0`, `y1`, ..., and then the next state, in the order of the inputs. The answers mean
-something only where `ready` is true.
+The inputs are `frame` (and `frame1` and so on for further inputs) and then the state, which starts
+as zeros. The outputs are `ready`, the answers `y0`, `y1`, ..., and then the next state, in the
+order of the inputs. The answers mean something only where `ready` is true.
 """
 
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 import onnx
 
 from wingspan.graph import Graph
-from wingspan.streaming.program import AGE, FRAMES, Buffer, Program
+from wingspan.streaming.program import AGE, Buffer, Program, frames_name
+
+Form = tuple[str, tuple[int, ...]]
 
 
 def portable_graph(program: Program) -> onnx.ModelProto:
-    """Wrap the program's graph in the work that `Streamer` does on the host."""
-    graph, plan, frame = Graph(), program.plan, program.frame
-    state: dict[str, tuple[str, tuple[int, ...]]] = {"seen": ("int64", (1,))}
-    if plan.stride > 1:
-        state["pending"] = frame.dtype, (plan.stride - 1, *frame.shape)
-    names = [f"state{index}" for index in range(len(program.buffers))]
-    for name, buffer in zip(names, program.buffers, strict=True):
-        state[name] = buffer.source.dtype, (buffer.outer, buffer.depth, buffer.inner)
-    frames = graph.op("Unsqueeze", graph.input("frame", frame.dtype, frame.shape), [0])
-    for name, (dtype, shape) in state.items():
-        graph.input(name, dtype, shape)
+    """Wrap the program's graph in the work that `Streamer.step` does on the host."""
+    graph, plan = Graph(), program.plan
+    frames = [
+        graph.op("Unsqueeze", graph.input(numbered("frame", index), port.dtype, port.shape), [0])
+        for index, port in enumerate(program.ports)
+    ]
+    state = declare_state(graph, program)
+    names = [name for name in state if name.startswith("state")]
 
     seen = graph.op("Add", "seen", [1])
     due = graph.op("Equal", graph.op("Mod", seen, [plan.stride]), [plan.warmup % plan.stride])
     ready = graph.op("And", due, graph.op("GreaterOrEqual", seen, [plan.warmup]))
+    if plan.limit:
+        ready = graph.op("And", ready, graph.op("LessOrEqual", seen, [plan.limit]))
     graph.output("ready", graph.op("Squeeze", ready), bool, ())
     following = [seen]
     if plan.stride > 1:
-        frames = graph.op("Concat", "pending", frames, axis=0)
-        following.append(graph.op("Slice", frames, [1], [plan.stride]))
-    results = _tick(graph, program, frames, seen, names)
+        for index, frame in enumerate(frames):
+            frames[index] = graph.op("Concat", numbered("pending", index), frame, axis=0)
+            following.append(graph.op("Slice", frames[index], [1], [plan.stride]))
+    results = add_tick(graph, program, onnx.load_from_string(program.graph), frames, seen, names)
     if plan.stride > 1:
         blanks = [graph.constant(np.zeros(a.shape, a.source.dtype)) for a in program.answers]
         results = graph.only_if(due, [*results], [*blanks, *names], keep=following)
@@ -48,17 +51,40 @@ def portable_graph(program: Program) -> onnx.ModelProto:
     return graph.model()
 
 
-def _tick(graph: Graph, program: Program, frames: str, seen: str, state: list[str]) -> list[str]:
-    """The answers, and then each buffer's next content."""
-    feeds = {FRAMES: frames, AGE: graph.op("Expand", seen, [program.streams])}
+def numbered(name: str, index: int) -> str:
+    return f"{name}{index}" if index else name
+
+
+def declare_state(graph: Graph, program: Program) -> dict[str, Form]:
+    """Add the inputs that hold the state: a count, each input's latest frames, and the buffers."""
+    state: dict[str, Form] = {"seen": ("int64", (1,))}
+    for index, port in enumerate(program.ports if program.plan.stride > 1 else ()):
+        state[numbered("pending", index)] = port.dtype, (program.plan.stride - 1, *port.shape)
+    for index, buffer in enumerate(program.buffers):
+        state[f"state{index}"] = buffer.source.dtype, (buffer.outer, buffer.depth, buffer.inner)
+    for name, (dtype, shape) in state.items():
+        graph.input(name, dtype, shape)
+    return state
+
+
+def add_tick(
+    graph: Graph,
+    program: Program,
+    step: onnx.ModelProto,
+    frames: Sequence[str],
+    seen: str,
+    state: Sequence[str],
+) -> list[str]:
+    """Add one run of the program's graph, `step`. Give the answers and the next buffers."""
+    feeds = {frames_name(index): name for index, name in enumerate(frames)}
+    feeds[AGE] = graph.op("Expand", seen, [program.streams])
     for read in program.reads:
         flat = graph.op("Reshape", state[read.buffer], [-1])
         run = graph.op("Slice", flat, [read.start], [read.start + prod(read.target.shape)])
-        feeds[read.target.name] = _reshape(graph, run, read.target.shape)
-    step = onnx.load_from_string(program.graph)
-    values = graph.inline(step, *(feeds[item.name] for item in step.graph.input))
+        feeds[read.target.name] = reshape(graph, run, read.target.shape)
+    values = graph.inline(step, *(feeds.get(item.name, item.name) for item in step.graph.input))
     given = {item.name: value for item, value in zip(step.graph.output, values, strict=True)}
-    answers = [_reshape(graph, given[a.source.name], a.shape) for a in program.answers]
+    answers = [reshape(graph, given[a.source.name], a.shape) for a in program.answers]
     return answers + [
         _advance(graph, buffer, history, given[buffer.source.name], seen)
         for buffer, history in zip(program.buffers, state, strict=True)
@@ -66,7 +92,7 @@ def _tick(graph: Graph, program: Program, frames: str, seen: str, state: list[st
 
 
 def _advance(graph: Graph, buffer: Buffer, history: str, rows: str, seen: str) -> str:
-    rows = _reshape(graph, rows, (buffer.outer, buffer.advance, buffer.inner))
+    rows = reshape(graph, rows, (buffer.outer, buffer.advance, buffer.inner))
     if buffer.opens:
         started = graph.op("GreaterOrEqual", seen, [buffer.opens])
         dtype = np.dtype(buffer.source.dtype)
@@ -80,5 +106,5 @@ def _advance(graph: Graph, buffer: Buffer, history: str, rows: str, seen: str) -
     return graph.op("Concat", kept, rows, axis=1)
 
 
-def _reshape(graph: Graph, value: str, shape: tuple[int, ...]) -> str:
-    return graph.op("Reshape", value, np.array(shape, np.int64))
+def reshape(graph: Graph, value: str, shape: Sequence[int]) -> str:
+    return graph.op("Reshape", value, np.array(shape, np.int64), allowzero=int(0 in shape) or None)

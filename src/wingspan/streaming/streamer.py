@@ -1,16 +1,29 @@
 """The runner: frames in, answers out."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from wingspan.errors import DataError, OptionError
 from wingspan.files import StrPath, atomic_write, damaged, read_archive, write_archive
-from wingspan.streaming.engine import RUN_ERRORS, check_placement, open_ticks
-from wingspan.streaming.memory import PHASES, Array, Memory
-from wingspan.streaming.plan import Plan
-from wingspan.streaming.program import FORMAT_VERSION, Program, nest
+from wingspan.streaming.backend import RUN_ERRORS
+from wingspan.streaming.engine import Engine
+from wingspan.streaming.frames import (
+    as_numbers,
+    blank,
+    check_values,
+    checked,
+    for_each_input,
+    joined,
+    read_chunk,
+)
+from wingspan.streaming.plan import Plan, Seconds
+from wingspan.streaming.program import FORMAT_VERSION, Array, Program, nest
+from wingspan.streaming.snapshots import Snapshots
 
 _FORMAT = "wingspan-streamer"
 
@@ -28,25 +41,22 @@ PROGRAM_ERRORS: tuple[type[Exception], ...] = (
 class Streamer:
     """A compiled model with the state of its streams. Use each from one thread at a time.
 
+    The streams of its batch take their frames together; `Pool` lets them move independently.
     `threads` is the number that ONNX Runtime may use within a step. `device` is "cpu" or "cuda".
     `Streamer(other.program)` is a fresh, independent streamer of the same model.
     """
 
     def __init__(self, program: Program, *, threads: int = 1, device: str = "cpu") -> None:
-        check_placement(threads, device)
-        self.program = program
-        self._memory = memory = Memory(program)
-        self._ticks = open_ticks(program, memory, threads, device)
-        self._slots = [memory.frames[slot, ...] for slot in range(self.plan.stride)]
-        self._finite_bytes = bytearray(self._slots[0].size)
-        self._finite = np.frombuffer(self._finite_bytes, bool).reshape(program.frame.shape)
-        self._starts = np.zeros(program.streams, np.int64)
-        self._seen = self._phase = 0
-        self._warming = True
-        # A trial tick, so that a program that cannot run fails here and not in mid-stream.
-        self._ticks[0]()
-        self._answer()
-        self.reset()
+        self.program, self._ports = program, program.ports
+        self._engine = Engine(program, threads, device)
+        self._memory = self._engine.memory
+        self._slot = self._engine.lead  # Where the next frame goes among those of a tick.
+        self._stride, self._warmup = program.plan.stride, program.plan.warmup
+        # Room to test a frame of the commonest kind without allocating.
+        first = self._ports[0]
+        self._plain = len(self._ports) == 1 and np.dtype(first.dtype).kind == "f"
+        self._finite_bytes = bytearray(self._memory.frames[0][0].size)
+        self._finite = np.frombuffer(self._finite_bytes, bool).reshape(first.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("A Streamer cannot be copied or pickled. Use Streamer(streamer.program).")
@@ -58,44 +68,77 @@ class Streamer:
     @property
     def ready(self) -> Array:
         """For each stream, whether it had warmed up at the latest answer and is not reset since."""
-        return self._memory.age >= self.plan.warmup
+        return self._memory.age >= self._warmup
 
     def step(self, frame: Any) -> Any:
         """Take one frame. Return the module's output as arrays, or None if no answer is due.
 
-        A frame has the example's shape without its time axis. A bad frame raises DataError and
-        changes nothing. While only some streams are warming up, their rows hold NaN (0 in an
-        output of integers).
+        A frame has the example's shape without its time axis; several inputs come in a tuple or a
+        dict. A bad frame raises DataError and changes nothing. While only some streams are warming
+        up, their rows hold NaN (0 in an output of integers).
         """
-        plan = self.program.plan
-        slot = (self._seen - plan.warmup) % plan.stride
-        self._accept(frame, self._slots[slot])
-        self._seen += 1
-        if slot + 1 < plan.stride:
+        slot, engine, slots = self._slot, self._engine, self._memory.frames[0]
+        if self._is_sound(frame, slots):
+            slots[slot] = frame
+        else:
+            for slots, value in zip(self._memory.frames, self._read_frame(frame), strict=True):
+                slots[slot] = value
+        if engine.young:
+            self._check_room(1)
+        if slot + 1 < self._stride:
+            self._slot = slot + 1
             return None
-        if self._warming:
-            return self._warm()
-        self._tick()
-        return self._answer()
+        engine.tick()
+        self._slot, answers = 0, self._memory.answers
+        if engine.young and min(self._memory.age.tolist()) < self._warmup:
+            return self._answer([answer.copy() for answer in answers], self.ready)
+        if self.program.structure == 0:
+            return answers[0].copy()
+        return nest(self.program.structure, [answer.copy() for answer in answers])
 
     def steps(self, frames: Any) -> list[Any]:
         """Take many frames, with time on the first axis, and return what `step` gives for each.
 
         If any frame is bad, none is taken.
         """
-        frames = _as_array(frames)
-        if frames.ndim == 0 or frames.shape[1:] != self.program.frame.shape:
-            raise DataError(
-                f"Frames must have the shape {('any', *self.program.frame.shape)}, with time "
-                f"first, not {frames.shape}."
-            )
-        trial = np.empty_like(self._slots[0])
-        for index, frame in enumerate(frames):
-            try:
-                self._accept(frame, trial)
-            except DataError as error:
-                raise DataError(f"Frame {index}: {error}") from None
-        return [self.step(frame) for frame in frames]
+        arrays = []
+        for value, port in zip(for_each_input(frames, self._ports), self._ports, strict=True):
+            arrays.append(array := as_numbers(value, port.dtype))
+            if array.ndim == 0 or array.shape[1:] != port.shape:
+                raise DataError(
+                    f"Frames must have the shape {('any', *port.shape)}, with time first, not "
+                    f"{array.shape}."
+                )
+        self._check_room(len(checked(arrays, self._ports)[0]))
+        return [
+            self.step(frame if len(frame) > 1 else frame[0]) for frame in zip(*arrays, strict=True)
+        ]
+
+    def feed(self, chunk: Any) -> Any:
+        """Take any number of frames, with the time axis in place, and compute them together.
+
+        Under the "stream" contract, an output that has a time axis comes as its new positions along
+        that axis, so that the results joined are the module's output on the whole recording. Any
+        other output comes as the answers that fell due, stacked on a new first axis. Either may be
+        empty. Several inputs come in a tuple or a dict. If any frame is bad, none is taken.
+        """
+        frames, engine, program = read_chunk(chunk, self._ports), self._engine, self.program
+        ages = self._memory.age.copy() if engine.young else None
+        self._check_room(len(frames[0]))
+        if self._slot:
+            pairs = zip(self._memory.frames, frames, strict=True)
+            frames = [np.concatenate([slots[: self._slot], new]) for slots, new in pairs]
+        stacks = engine.run(frames)
+        self._slot = rest = len(frames[0]) % self._stride
+        for slots, given in zip(self._memory.frames, frames, strict=True) if rest else ():
+            slots[:rest] = given[-rest:]
+        if ages is not None and min(ages.tolist()) < self._warmup:
+            ages = ages + self._stride * np.arange(1, len(stacks[0]) + 1)[:, None]
+            for index, answer in enumerate(program.answers):
+                missing = ages < program.opens(answer)
+                blank(stacks[index], answer, missing)
+                stacks[index] = stacks[index][~missing.all(1)]
+        return nest(program.structure, list(map(joined, stacks, program.answers)))
 
     def reset(self, streams: int | Iterable[int] | None = None) -> None:
         """Forget the past of all streams, or of those at the given places in the batch.
@@ -103,81 +146,80 @@ class Streamer:
         Streams of one batch answer together. So a stream reset alone starts again at the next
         frame whose index is a multiple of `plan.stride`, and ignores frames until then.
         """
-        chosen = self._choose(streams)
+        chosen, lead = self._choose(streams), self._engine.lead
         if chosen.all():
-            self._seen = self._phase = 0
-            self._memory.frames[...] = 0
-        self._starts[chosen] = self._seen + -self._seen % self.plan.stride
-        self._memory.age[chosen] = 0
-        for ring in self._memory.rings:
-            self._memory.clear(ring, self._phase, chosen)
-        self._warming = True
+            self._slot = lead
+            for slots in self._memory.frames:
+                slots[...] = 0
+        self._engine.restart(chosen, -lead if self._slot <= lead else -lead - self._stride)
+
+    def snapshot(self) -> bytes:
+        """Give the state of all streams, for `restore` on any streamer of this program."""
+        return self._snapshots.write([np.array([self._slot], np.int64), *self._state()])
+
+    def restore(self, state: bytes) -> None:
+        """Go on from where `snapshot` was taken."""
+        slot = np.zeros(1, np.int64)
+        self._snapshots.read(state, [slot, *self._state()])
+        self._slot, self._engine.young = int(slot[0]), True
 
     def save(self, path: StrPath) -> None:
         """Write the program, without the state of its streams, to one file."""
         description, parts = self.program.pack()
-        write_archive(path, _FORMAT, FORMAT_VERSION, {"program": description}, parts)
+        manifest = {"program": description, "seconds": self.plan.seconds}
+        write_archive(path, _FORMAT, FORMAT_VERSION, manifest, parts)
 
-    def export(self, path: StrPath) -> None:
-        """Write a plain ONNX graph that takes a frame and its state and gives the next state."""
+    def export(self, path: StrPath, *, chunks: bool = False) -> None:
+        """Write a plain ONNX graph that takes a frame and its state and gives the next state.
+
+        With `chunks=True` the graph does what `feed` does, for a chunk of any length.
+        """
         from wingspan.streaming.portable import portable_graph
+        from wingspan.streaming.portable_chunks import portable_chunk_graph
 
-        graph = portable_graph(self.program).SerializeToString()
+        graph = (portable_chunk_graph if chunks else portable_graph)(self.program)
         with atomic_write(path) as stream:
-            stream.write(graph)
+            stream.write(graph.SerializeToString())
 
-    def _accept(self, frame: Any, slot: Array) -> None:
-        """Check `frame` and put it in `slot`, which nothing reads until the frame is counted."""
-        if type(frame) is not np.ndarray or frame.dtype != slot.dtype:
-            frame = _convert(_as_array(frame), slot.dtype)
-        if frame.shape != slot.shape:
-            raise DataError(
-                f"A frame must have the shape {slot.shape}, which is the example's without its "
-                f"time axis, not {frame.shape}."
-            )
+    @cached_property
+    def _snapshots(self) -> Snapshots:
+        return Snapshots(self.program, "a streamer")
+
+    def _state(self) -> list[Array]:
+        return [self._memory.age, *self._memory.frames, *self._engine.histories()]
+
+    def _is_sound(self, frame: Any, slots: Array) -> bool:
+        """A quick test that passes a model's one frame if it needs no conversion and is finite."""
+        if not (self._plain and type(frame) is np.ndarray and frame.dtype == slots.dtype):
+            return False
+        if frame.shape != self._finite.shape:
+            return False
         np.isfinite(frame, self._finite)
-        if 0 in self._finite_bytes:  # A search of bytes is several times quicker than `all`.
-            raise DataError(
-                f"The frame holds NaN, infinity or a number too large for {slot.dtype}. "
-                "Fill it in, or skip the frame."
-            )
-        slot[...] = frame
+        return 0 not in self._finite_bytes
 
-    def _tick(self) -> None:
-        phase = self._phase
-        try:
-            self._ticks[phase]()
-        except RUN_ERRORS as error:  # An index beyond an embedding, say.
-            self._seen -= 1
-            raise DataError(
-                "The model failed on this frame, or on one since its last answer; in that "
-                f"case call reset(). {error}"
-            ) from error
-        for target, source in self._memory.phases[phase].copies:
-            target[...] = source
-        self._phase = (phase + 1) % PHASES
+    def _read_frame(self, given: Any) -> list[Array]:
+        frames = []
+        for value, port in zip(for_each_input(given, self._ports), self._ports, strict=True):
+            frames.append(frame := as_numbers(value, port.dtype))
+            if frame.shape != port.shape:
+                raise DataError(
+                    f"A frame must have the shape {port.shape}, which is the example's without "
+                    f"its time axis, not {frame.shape}."
+                )
+            check_values(frame[None], port)
+        return frames
 
-    def _answer(self) -> Any:
-        structure, answers = self.program.structure, self._memory.answers
-        if structure == 0:
-            return answers[0].copy()
-        return nest(structure, [answer.copy() for answer in answers])
+    def _check_room(self, frames: int) -> None:
+        if self.program.plan.limit:
+            self._engine.check_room(max(self._memory.age.tolist()) + self._slot + frames)
 
-    def _warm(self) -> Any:
-        """A tick while some stream is young enough for its start to matter."""
-        memory = self._memory
-        np.subtract(self._seen, self._starts, out=memory.age)
-        self._tick()
-        youngest = int(memory.age.min())
-        for ring in memory.rings:
-            if youngest < ring.buffer.opens:
-                memory.clear(ring, self._phase, memory.age < ring.buffer.opens)
-        self._warming = youngest < self.program.settled
-        if youngest < self.plan.warmup:
-            if not self.ready.any():
-                return None
-            memory.blank(~self.ready)
-        return self._answer()
+    def _answer(self, answers: list[Array], ready: Array) -> Any:
+        """The answers of a tick on which some stream is still warming up."""
+        if not ready.any():
+            return None
+        for array, answer in zip(answers, self.program.answers, strict=True):
+            blank(array[None], answer, ~ready[None])
+        return nest(self.program.structure, answers)
 
     def _choose(self, streams: int | Iterable[int] | None) -> Array:
         count = self.program.streams
@@ -196,33 +238,20 @@ class Streamer:
         return np.isin(np.arange(count), places)
 
 
+class _Manifest(msgspec.Struct):
+    program: dict[str, Any]
+    seconds: tuple[Seconds, Seconds] | None = None
+
+
 def load(path: StrPath, *, threads: int = 1, device: str = "cpu") -> Streamer:
     """Open a file written by `Streamer.save`. No code from the file is run."""
-    manifest, parts = read_archive(path, _FORMAT, FORMAT_VERSION)
+    content, parts = read_archive(path, _FORMAT, FORMAT_VERSION)
     try:
-        return Streamer(Program.unpack(manifest["program"], parts), threads=threads, device=device)
+        manifest = msgspec.convert(content, _Manifest)
+        program = Program.unpack(manifest.program, parts)
+        program = replace(program, plan=replace(program.plan, seconds=manifest.seconds))
+        return Streamer(program, threads=threads, device=device)
     except OptionError:
         raise
     except PROGRAM_ERRORS as error:
         raise damaged(path, error) from error
-
-
-def _as_array(frame: Any) -> Array:
-    if hasattr(frame, "detach"):  # A tensor, known without importing torch.
-        frame = frame.detach().cpu()
-        frame = frame.float() if str(frame.dtype) == "torch.bfloat16" else frame  # NumPy lacks it.
-    try:
-        array = np.asarray(frame)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"A frame must be an array of numbers ({error}).") from error
-    if array.dtype.kind not in "biuf":
-        raise DataError(f"A frame must be an array of numbers, not of {array.dtype}.")
-    return array
-
-
-def _convert(frame: Array, dtype: np.dtype[Any]) -> Array:
-    with np.errstate(over="ignore", invalid="ignore"):
-        converted = frame.astype(dtype, copy=False)
-    if dtype.kind != "f" and not np.array_equal(converted, frame):
-        raise DataError(f"The model takes {dtype}, which cannot hold this frame's values.")
-    return converted

@@ -7,12 +7,13 @@ transposes are only noted on a value, and become nodes when an operation cannot 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import count
 from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
 
-from wingspan.graph import Graph
+from wingspan.graph import Graph, tensor_type
 from wingspan.streaming.compiler.kernels import add_node
 from wingspan.streaming.compiler.network import Array, Fill, Shape, Track, resized
 
@@ -53,6 +54,12 @@ class Value:
         return self.source.dtype
 
     @property
+    def array(self) -> Array | None:
+        """The elements, if they are known."""
+        known = self.source.array
+        return None if known is None else known.reshape(self.dims).transpose(self.order)
+
+    @property
     def inverse(self) -> Shape:
         return tuple(map(int, np.argsort(self.order)))
 
@@ -67,13 +74,30 @@ class Value:
         return self.transpose(order)
 
 
+class FixedLengthError(Exception):
+    """A rule cannot build a run whose length is known only when the graph runs."""
+
+
 Operand = Value | Array
 T = TypeVar("T")
 
 
+_ON_INDICES: dict[str, Callable[..., Array]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.floor_divide,
+    "Min": np.minimum,
+    "Max": np.maximum,
+}
+
+
 class Builder:
-    def __init__(self) -> None:
-        self.graph = Graph()
+    """An `elastic` builder keeps the number of positions out of the sizes of its constants."""
+
+    def __init__(self, *, elastic: bool = False) -> None:
+        self.graph, self.elastic = Graph(), elastic
+        self._bodies = count()
         self._made: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -92,10 +116,66 @@ class Builder:
 
         return Value.of(Source(shape, np.dtype(dtype), view))
 
+    def input(self, name: str, shape: Shape, dtype: Any) -> Value:
+        return self.named(self.graph.input(name, dtype, shape), shape, dtype)
+
+    def fresh_prefix(self) -> str:
+        """A prefix that keeps the names of a subgraph apart from all others."""
+        return f"body{next(self._bodies)}/"
+
     def constant(self, array: Array) -> Value:
         name = cache(lambda shape: self.graph.constant(array.reshape(shape)))
         # The value holds on to the array, so no other array can take its id.
         return self.once(id(array), lambda: Value.of(Source(array.shape, array.dtype, name, array)))
+
+    def arange(self, places: range) -> Value:
+        if not self.elastic:
+            return self.constant(np.array(places, np.int64))
+        bounds = (np.array(n, np.int64) for n in (places.start, places.stop, places.step))
+        return self.once(places, lambda: self.op("Range", *bounds, shape=(len(places),)))
+
+    def index(self, kind: str, left: Value, right: Value | int) -> Value:
+        """Arithmetic on indices, done at once if they are known. Only positive ones are divided."""
+        if isinstance(right, int):
+            if (kind, right) in (("Add", 0), ("Sub", 0), ("Mul", 1), ("Div", 1)):
+                return left
+            right = self.constant(np.array(right, np.int64))
+        if left.array is None or right.array is None:
+            return self.map(kind, left, right)
+        return self.constant(np.asarray(_ON_INDICES[kind](left.array, right.array)))
+
+    def gather(self, value: Operand, axis: int, index: Operand) -> Value:
+        """NumPy's `take`."""
+        value, index = self._value(value), self._value(index)
+        if value.array is not None and index.array is not None:
+            return self.constant(value.array.take(index.array, axis))
+        axis, added = axis % len(value.shape), len(index.shape)
+        place = value.order[axis]
+        dims = (*value.dims[:place], *index.shape, *value.dims[place + 1 :])
+        taken = self.op("Gather", Value.of(value.source, value.dims), index, shape=dims, axis=place)
+        order = [stored + added - 1 if stored > place else stored for stored in value.order]
+        return taken.transpose([*order[:axis], *range(place, place + added), *order[axis + 1 :]])
+
+    def windows(
+        self, value: Value, axis: int, count: int, size: int, stride: int, dilation: int = 1
+    ) -> Value:
+        """Replace an axis by two: `count` windows, `stride` apart, and their `size` taps."""
+        if dilation > 1 or (count > 1 and stride != size):
+            starts = self.reshape(self.arange(range(0, count * stride, stride)), (count, 1))
+            taps = self.constant(dilation * np.arange(size))
+            return self.gather(value, axis, self.index("Add", starts, taps))
+        kept = self.slice(value, axis, range(count * size))
+        place = kept.order[axis]
+        dims = (*kept.dims[:place], count, size, *kept.dims[place + 1 :])
+        order = [stored + 1 if stored > place else stored for stored in kept.order]
+        return Value.of(kept.source, dims).transpose(
+            [*order[: axis + 1], place + 1, *order[axis + 1 :]]
+        )
+
+    def cast(self, value: Value, dtype: Any) -> Value:
+        if value.dtype == dtype:
+            return value
+        return self.map("Cast", value, dtype=dtype, to=tensor_type(dtype))
 
     def name(self, value: Operand) -> str:
         value = self._value(value)
@@ -107,8 +187,8 @@ class Builder:
             return value.source
 
         def transposed() -> Value:
-            if value.source.array is not None:
-                return self.constant(value.source.array.reshape(value.dims).transpose(value.order))
+            if value.array is not None:
+                return self.constant(value.array)
             stored = Value.of(value.source, value.dims)
             return self.op("Transpose", stored, shape=value.shape, perm=value.order)
 
@@ -188,6 +268,10 @@ class Builder:
         return self.op("Expand", value, integers(shape), shape=shape)
 
     def pad(self, value: Value, axis: int, before: int, after: int, fill: Fill) -> Value:
+        if fill == "reflect":
+            places = np.pad(np.arange(value.shape[axis]), (before, after), "reflect")
+            return self.gather(value, axis, places) if before or after else value
+
         def border(size: int, edge: int) -> list[Value]:
             shape = resized(value.shape, axis, size)
             if not size:

@@ -1,24 +1,26 @@
-"""Builds the live nodes' new positions, and lays out the buffers that hold their old ones."""
+"""Builds one tick's new positions, and lays out the buffers that hold the old ones."""
 
 from dataclasses import dataclass, field, replace
 from functools import cache
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from wingspan.streaming.compiler.builder import Builder, Source, Value
+from wingspan.streaming.compiler.clock import Clocked
 from wingspan.streaming.compiler.network import Node, Shape, Track, Use, resized
 from wingspan.streaming.compiler.schedule import Schedule
-from wingspan.streaming.compiler.site import Keep, Reader, Site
+from wingspan.streaming.compiler.site import Keep
 from wingspan.streaming.compiler.timeline import overlap
-from wingspan.streaming.compiler.window import build_site, constant_positions
-from wingspan.streaming.program import AGE, FRAMES, Tensor
+from wingspan.streaming.program import Tensor
 
 
 @dataclass(eq=False)
 class Store:
     """A buffer in the making. It deepens as older positions are asked for."""
 
+    node: Node
     rows: Value | None
     """The new rows, in the buffer's layout."""
     axis: int
@@ -27,118 +29,117 @@ class Store:
     opens: int
     owner: Node
     """The reader that needs it this deep."""
+    carried: bool = False
+    """Whether it holds a state of the node's rule, and not the node's own positions."""
     reads: list[tuple[Tensor, int]] = field(default_factory=list)
     """Each input, and how many rows before the buffer's end it starts."""
 
+    @property
+    def shape(self) -> Shape:
+        assert self.rows
+        return resized(self.rows.shape, self.axis, self.depth)
 
-class Live(Reader):
-    """The stream as one tick sees it. `batches` says where the streams lie in each tensor."""
+
+class Live(Clocked):
+    """The stream as one tick sees it."""
 
     def __init__(self, schedule: Schedule, batches: dict[Node, Track]) -> None:
-        self.build, self._schedule, self._batches = Builder(), schedule, batches
+        super().__init__(Builder(), schedule, batches, ticks=1)
         self.stores: list[Store] = []
-        self.settled = schedule.warmup
-        source, graph = schedule.network.source, self.build.graph
-        shape = (schedule.stride, *np.delete(source.shape, schedule.time_axis).tolist())
-        frames = self.build.named(graph.input(FRAMES, source.dtype, shape), shape, source.dtype)
-        self.streams = batches[source].length if batches else 1
-        shape = (self.streams,)
-        self.age = self.build.named(graph.input(AGE, np.int64, shape), shape, np.int64)
-        self._new = {source: frames.move(0, schedule.time_axis)}
-        for node in schedule.live[1:]:
-            self.working_on = node
-            at = Site(self, node, schedule.steps[node].follow, schedule.newest(node))
-            self._new[node] = build_site(at)
+        self.first_rows: list[Store] = []
+        """The stores that remember a position 0, for padding that repeats it."""
+        self.steady = 0
+        """The age from which only attention's mask still depends on the stream's start."""
+        self.compute()
 
-    def whole(self, node: Node) -> Value:
-        assert node.array is not None
-        return self.build.constant(node.array)
+    def stored(self, node: Node, use: Use, positions: range, layout: int) -> list[Value]:
+        # The host zeroes whole ticks from before the start, which is all that most padding needs.
+        special = use.fill not in (0, None) or self.starts_between_ticks(node)
+        if self.schedule.contract == "window" or use.first >= 0 or not special:
+            return self._runs(node, use.track, positions, layout)
+        if use.fill == "reflect":
+            return [self._mirrored(node, use.track, positions, layout)]
+        # Even positions that the rule leaves out are filled: a weight of 0 does not stop NaN.
+        run = self.build.join(self._runs(node, use.track, positions, layout), use.track)
+        return [self._padded(node, replace(use, fill=use.fill or 0.0), positions, run)]
 
-    def parts(self, node: Node, use: Use, positions: range, layout: int = 0) -> list[Value]:
-        if node.array is not None:
-            return [constant_positions(self.build, node, use.track, positions)]
-        newest, parts = self._schedule.newest(node), []
+    def starts_between_ticks(self, node: Node) -> bool:
+        return self.schedule.newest(node).start % self.schedule.advance(node) != 0
+
+    def follows_start(self, node: Node, positions: range) -> Value | None:
+        self._note_start(node, positions.start - 1)
+        return super().follows_start(node, positions)
+
+    def carry(
+        self, node: Node, shape: Shape, batch: Track | None = None, dtype: Any = None
+    ) -> tuple[Value, Keep]:
+        opens = self._opens(node) if self.schedule.steps[node].live else 0
+        lane = batch.around(shape)[1] if batch else self.lane(node, shape)
+        store = Store(node, None, 0, 1, lane, opens, self.working_on, carried=True)
+        self.stores.append(store)
+        if opens:
+            self._note_start(node, self.schedule.newest(node).start)
+
+        def keep(value: Value) -> None:
+            store.rows = self.build.reshape(value, (1, *shape))
+
+        return self._read(store, 1, shape, np.dtype(dtype or node.dtype)), keep
+
+    def lane(self, node: Node, shape: Shape) -> int:
+        """How many elements in a row belong to one stream, for `node` resized to `shape`."""
+        batch = self.batch(node)
+        return batch.around(shape)[1] if batch else prod(shape)
+
+    def lane_of_positions(self, node: Node, count: int) -> int:
+        """`lane`, for `count` positions of `node`."""
+        track, lane = self.schedule.track(node), self.lane(node, node.shape)
+        assert track
+        holds_time = not self.batch(node) or track.around(node.shape)[1] < lane
+        return lane // track.length * count if holds_time else lane
+
+    def _runs(self, node: Node, track: Track, positions: range, layout: int) -> list[Value]:
+        """The part of `positions` that is in a buffer, and the part that is new."""
+        newest, parts = self.newest(node), []
         assert positions.stop <= newest.stop
         if old := range(positions.start, min(positions.stop, newest.start)):
             # Only a buffer with time first can be read in part.
             layout = layout if len(old) >= len(newest) and old.stop == newest.start else 0
             key = (self, node, old, layout)
-            parts.append(self.build.once(key, lambda: self._past(node, use.track, old, layout)))
+            parts.append(self.build.once(key, lambda: self._past(node, track, old, layout)))
         if new := overlap(positions, newest):
             places = range(new.start - newest.start, new.stop - newest.start)
-            parts.append(self.build.take(self._new[node], use.track, places))
-        # The host zeroes whole ticks from before the start, which is all that most padding needs.
-        straddles = self.starts_between_ticks(node)
-        special = use.fill not in (0, None) or straddles
-        if self._schedule.contract == "stream" and use.first < 0 and special:
-            # Even positions that the rule leaves out are filled: a weight of 0 does not stop NaN.
-            use = replace(use, fill=use.fill or 0.0)
-            return [self._padded(node, use, positions, self.build.join(parts, use.track))]
+            parts.append(self.build.take(self.new[node], track, places))
         return parts
 
-    def started(self, node: Node, positions: range) -> Value | None:
-        if self._schedule.contract == "window":
-            return None
-        track, ones = self._schedule.track(node), (1,) * node.rank
-        assert track
-        ages = np.array([self._age_at(node, position) for position in positions])
-        age = self.build.reshape(self.age, ones) if self.streams == 1 else self._ages_along(node)
-        needed = ages.reshape(resized(ones, track.axis, -1))
-        return self.build.map("GreaterOrEqual", age, needed, dtype=bool)
-
-    def starts_between_ticks(self, node: Node) -> bool:
-        return self._schedule.newest(node).start % self._schedule.advance(node) != 0
-
-    def carry(self, node: Node, shape: Shape) -> tuple[Value, Keep]:
-        opens = self._opens(node) if self._schedule.steps[node].live else 0
-        store = Store(None, 0, 1, self.lane(node, shape), opens, self.working_on)
-        self.stores.append(store)
-
-        def keep(value: Value) -> None:
-            store.rows = self.build.reshape(value, (1, *shape))
-
-        return self._read(store, 1, shape, node), keep
-
-    def lane(self, node: Node, shape: Shape) -> int:
-        """How many elements in a row belong to one stream, for `node` resized to `shape`."""
-        return self._batches[node].around(shape)[1] if self._batches else prod(shape)
-
-    def lane_of_positions(self, node: Node, count: int) -> int:
-        """`lane`, for `count` positions of `node`."""
-        track, lane = self._schedule.track(node), self.lane(node, node.shape)
-        assert track
-        holds_time = not self._batches or track.around(node.shape)[1] < lane
-        return lane // track.length * count if holds_time else lane
-
     def _past(self, node: Node, track: Track, positions: range, layout: int) -> Value:
-        new, axis = self.build.unfold(self._new[node], track)
-        place, newest = layout % len(new.shape), self._schedule.newest(node)
+        new, axis = self.build.unfold(self.new[node], track)
+        place, newest = layout % len(new.shape), self.newest(node)
         back = newest.start - positions.start
 
         def open_store() -> Store:
-            lane = self.lane_of_positions(node, back if place else 1)
-            store = Store(new.move(axis, place), place, len(newest), lane, self._opens(node), node)
-            self.stores.append(store)
-            return store
+            lane, rows = self.lane_of_positions(node, back if place else 1), new.move(axis, place)
+            self.stores.append(Store(node, rows, place, len(newest), lane, self._opens(node), node))
+            return self.stores[-1]
 
         store = self.build.once((self, node, place, back if place else None), open_store)
         if back >= store.depth:
             store.depth, store.owner = back, self.working_on
         shape = resized(new.move(axis, place).shape, place, len(positions))
-        past = self._read(store, back, shape, node).move(place, axis)
+        past = self._read(store, back, shape, node.dtype).move(place, axis)
         return self.build.reshape(past, track.resize(node.shape, len(positions)))
 
-    def _read(self, store: Store, back: int, shape: Shape, node: Node) -> Value:
+    def _read(self, store: Store, back: int, shape: Shape, dtype: np.dtype[Any]) -> Value:
         @cache
         def declare(wanted: Shape) -> str:  # An input can have any shape, so it needs no Reshape.
             name = f"past{self.stores.index(store)}_{len(store.reads)}"
-            store.reads.append((Tensor(name, wanted, node.dtype.name), back))
-            return self.build.graph.input(name, node.dtype, wanted)
+            store.reads.append((Tensor(name, wanted, dtype.name), back))
+            return self.build.graph.input(name, dtype, wanted)
 
-        return Value.of(Source(shape, node.dtype, declare))
+        return Value.of(Source(shape, dtype, declare))
 
     def _padded(self, node: Node, use: Use, positions: range, value: Value) -> Value:
         """`value`, with the fill in place of what came before the stream's start."""
+        self._note_start(node, positions.start)
         started = self.started(node, positions)
         assert started
         if use.fill == "edge":
@@ -149,28 +150,40 @@ class Live(Reader):
 
     def _first_row(self, node: Node, track: Track) -> Value:
         """Position 0 of the stream, remembered once it has come."""
+        build, newest = self.build, self.newest(node)
         row, keep = self.carry(node, track.resize(node.shape, 1))
-        for place, position in enumerate(self._schedule.newest(node)):
-            known = self.started(node, range(position - 1, position))
-            assert known
-            candidate = self.build.take(self._new[node], track, range(place, place + 1))
-            row = self.build.map("Where", known, row, candidate)
+        self.first_rows.append(self.stores[-1])
+        known = self.follows_start(node, newest[:1])
+        assert known
+        first = self.new[node]
+        if len(newest) > 1:
+            place = -newest.start % len(newest)
+            first = build.take(first, track, range(place, place + 1))
+        row = build.map("Where", known, row, first)
         keep(row)
         return row
 
-    def _ages_along(self, node: Node) -> Value:
-        batch = self._batches[node]
-        streams = np.arange(node.shape[batch.axis]) // batch.inner % batch.length
-        index = streams.reshape(resized((1,) * node.rank, batch.axis, -1))
-        return self.build.op("Gather", self.age, index, shape=index.shape)
+    def _mirrored(self, node: Node, track: Track, positions: range, layout: int) -> Value:
+        """Read `positions`, taking each that lies before the start from as far after it."""
+        self._note_start(node, positions.start)
+        build, known = self.build, range(positions.start, self.newest(node).stop)
+        run = build.join(self._runs(node, track, known, layout), track)
+        places = np.arange(len(positions))
+        shift = build.index("Mul", self.elapsed(), 2 * self.schedule.advance(node))
+        images = build.map("Sub", -places - 2 * positions.start, shift)
+        index = build.index("Min", build.map("Max", images, places), len(known) - 1)
+        if self.batch(node) is None:
+            return build.gather(run, track.axis, build.reshape(index, (len(positions),)))
+        index = build.expand(self.spread(node, index), track.resize(node.shape, len(positions)))
+        return build.op("GatherElements", run, index, shape=index.shape, axis=track.axis)
 
-    def _age_at(self, node: Node, position: int) -> int:
-        """The age from which what this tick calls `position` is a real position of the stream."""
-        age = self._schedule.last_frame + 1 - self._schedule.timing(node).stride * position
-        self.settled = max(self.settled, age)
-        return age
+    def _note_start(self, node: Node, position: int) -> None:
+        """Record that the graph treats `position` specially until it is a real one."""
+        self.steady = max(self.steady, self.schedule.age_at(node, position))
+        self.settled = max(self.settled, self.steady)
 
     def _opens(self, node: Node) -> int:
-        if self._schedule.contract == "window":
+        if self.schedule.contract == "window":
             return 0  # No position that a window takes from the stream depends on padding.
-        return self._age_at(node, self._schedule.newest(node)[-1])
+        self._note_start(node, self.newest(node)[-1])
+        return self.schedule.age_at(node, self.newest(node)[-1])

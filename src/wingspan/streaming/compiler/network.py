@@ -5,7 +5,7 @@ A *position* is an index along a tensor's time axis, counted as in the example's
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
-Fill = float | Literal["edge"]
+Fill = float | Literal["edge", "reflect"]
 AxisMap = Sequence[int | None]
 
 
@@ -72,6 +72,11 @@ class Track:
         """The shape of `length` positions."""
         return resized(shape, self.axis, self.outer * length * self.inner)
 
+    def owners(self, shape: Shape) -> Array:
+        """The position that each index of the axis belongs to, shaped to broadcast."""
+        places = np.arange(shape[self.axis]) // self.inner % self.length
+        return places.reshape(resized((1,) * len(shape), self.axis, -1))
+
     def around(self, shape: Shape) -> tuple[int, int]:
         """The sizes before and after time, with the tensor seen as (before, length, after)."""
         return prod(shape[: self.axis]) * self.outer, self.inner * prod(shape[self.axis + 1 :])
@@ -81,7 +86,8 @@ class Track:
 class Use:
     """Output position p reads an input's positions `stride * p + first` to `stride * p + last`.
 
-    Those beyond the input's ends hold `fill`, or are left out if it is None.
+    Those beyond the input's ends hold `fill`, or are left out if it is None. Where `block` is
+    above 1, that many successive output positions read the same run, and p counts such blocks.
     """
 
     track: Track
@@ -89,9 +95,16 @@ class Use:
     first: int = 0
     last: int = 0
     fill: Fill | None = None
+    block: int = 1
 
     def positions(self, span: range) -> range:
-        return range(self.stride * span[0] + self.first, self.stride * span[-1] + self.last + 1)
+        start, end = (self.stride * (position // self.block) for position in (span[0], span[-1]))
+        return range(start + self.first, end + self.last + 1)
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether each output position reads just the same position of the input."""
+        return self == Use(self.track, fill=self.fill)
 
 
 @dataclass(frozen=True)
@@ -105,8 +118,8 @@ class Follow:
     """Why a position's value would change as the window slides, whatever the inputs do."""
     carries: bool = False
     """Whether each position also depends on the one before it."""
-    note: str = ""
-    """What the user should know if the node is streamed under the "stream" contract."""
+    bound: str = ""
+    """How the node looks less far back under the "stream" contract than the module would."""
 
 
 class Op(ABC):
@@ -163,22 +176,40 @@ def _aligned(node: Node, out: Track, item: Node, axes: AxisMap) -> Use | None:
     return None
 
 
+@dataclass(frozen=True)
 class Input(Op):
+    """A tensor that is given. One of the module's inputs knows where its time and batch lie."""
+
+    track: Track | None = None
+    batch_axis: int | None = None
+    name: str = ""
+
     def emit(self, at: "Site") -> "Value":
         raise AssertionError("Frames are given, never computed.")
+
+
+Recipe = Callable[[], Node | None]
 
 
 @dataclass(frozen=True, eq=False)
 class Constant(Op):
     array: Array
+    recipe: Recipe | None = None
+    """Gives the last step of its making, from which positions beyond the window can be derived."""
 
     def emit(self, at: "Site") -> "Value":
         return at.build.constant(self.array)
 
 
-def constant(value: Any, dtype: Any = None) -> Node:
+def constant(value: Any, dtype: Any = None, recipe: Recipe | None = None) -> Node:
     array = np.asarray(value, dtype)
-    return Node(Constant(array), (), array.shape, array.dtype)
+    return Node(Constant(array, recipe), (), array.shape, array.dtype)
+
+
+def folded(value: Any, op: Op, *inputs: Node) -> Node:
+    """The constant that `op` makes of constant inputs."""
+    array = np.asarray(value)
+    return constant(array, recipe=lambda: Node(op, inputs, array.shape, array.dtype))
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
@@ -195,22 +226,36 @@ def label(node: Node, origin: Origin | None) -> None:
             pending += item.inputs
 
 
+def in_order(outputs: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """The nodes that `outputs` need and `known` lacks, each after its inputs."""
+    done: dict[Node, None] = {}
+    pending = [node for node in outputs if node not in known][::-1]
+    while pending:
+        if missing := [i for i in pending[-1].inputs if i not in done and i not in known]:
+            pending += reversed(missing)
+        else:
+            done[pending.pop()] = None
+    return list(done)
+
+
 @dataclass
 class Network:
-    source: Node
+    sources: tuple[Node, ...]
     outputs: tuple[Node, ...]
     nodes: list[Node] = field(init=False)
-    """The source and all that the outputs need, each after its inputs."""
+    """The sources and all that the outputs need, each after its inputs."""
 
     def __post_init__(self) -> None:
-        done = {self.source: None}
-        pending = list(reversed(self.outputs))
-        while pending:
-            if missing := [item for item in pending[-1].inputs if item not in done]:
-                pending += reversed(missing)
-            else:
-                done[pending.pop()] = None
-        self.nodes = list(done)
+        self.nodes = [*self.sources, *in_order(self.outputs, self.sources)]
+
+    @property
+    def inputs(self) -> dict[Node, Input]:
+        return {node: node.op for node in self.sources if isinstance(node.op, Input)}
+
+    @property
+    def time(self) -> dict[Node, Track]:
+        """Where time lies in each source. A position there is a frame."""
+        return {node: op.track for node, op in self.inputs.items() if op.track}
 
     def rewrite(self, rule: "Rewrite") -> "Network":
         """A copy in which `rule` has had the chance to replace each node, inputs first.
@@ -227,7 +272,13 @@ class Network:
             label(new[old], old.origin)
             if new[old] is not old:
                 readers[new[old]] += readers[old]
-        return Network(self.source, tuple(new[node] for node in self.outputs))
+        return Network(self.sources, tuple(new[node] for node in self.outputs))
+
+
+def frame_shape(source: Node, track: Track) -> Shape:
+    """A frame lacks the time axis, unless it holds several of the input's samples."""
+    shape = track.resize(source.shape, 1)
+    return shape if track.folded else shape[: track.axis] + shape[track.axis + 1 :]
 
 
 Rewrite = Callable[[Node, Node, Mapping[Node, int]], Node | None]

@@ -9,48 +9,60 @@ from wingspan.streaming.compiler.rewrites import (
     folding,
     loops,
     pooling,
-    shifts,
+    scans,
 )
-from wingspan.streaming.compiler.rules.arithmetic import Reduce
+from wingspan.streaming.compiler.rewrites.segments import Segments
+from wingspan.streaming.compiler.rewrites.timed import ByTime, continue_positions
 from wingspan.streaming.compiler.rules.attention import Attention
-from wingspan.streaming.compiler.rules.layout import Concat, time_on
+from wingspan.streaming.compiler.rules.layout import time_on
 from wingspan.streaming.compiler.schedule import Schedule
-from wingspan.streaming.compiler.timeline import Timing, follow_axis, track_of
+from wingspan.streaming.compiler.timeline import Timing
+from wingspan.streaming.compiler.tracking import Tracker
 from wingspan.streaming.plan import Contract
 
 
-def simplify(network: Network, time_axis: int) -> Network:
-    """The rewrites that suit both contracts."""
-    for rule in (constants.evaluate, attention.recognise, folding.fold):
+def simplify(network: Network) -> Network:
+    """The rewrites that have nothing to do with time. The result is what recomputing would run."""
+    for rule in (constants.evaluate, attention.recognise, attention.group_heads, folding.fold):
         network = network.rewrite(rule)
-    network = loops.roll(network, time_axis)
-    follows = follow_axis(network, time_axis)
+    return network
 
-    def by_time(node: Node, old: Node, readers: Mapping[Node, int]) -> Node | None:
-        tracks = [track_of(follows.get(item)) for item in old.inputs]
-        if isinstance(node.op, Reduce) and tracks[0]:
-            return pooling.space_before_time(node, tracks[0])
-        if isinstance(node.op, Concat) and any(time_on(node.op.axis, track) for track in tracks):
-            return shifts.as_shifts(node)
-        if isinstance(node.op, Attention) and time_on(node.rank - 2, tracks[1]):
+
+def plan_for(network: Network, contract: Contract, *, count_positions: bool = True) -> Schedule:
+    """Schedule a simplified network, with the rewrites that let more of it be cached.
+
+    Without `count_positions`, whatever depends on a position counts it from the window's start.
+    """
+    network = _follow_time(network, contract)
+    if contract == "stream":
+        while rolled := scans.roll(network):  # What follows a loop has a time axis only after this.
+            network = _follow_time(rolled, contract)
+        network = network.rewrite(Segments(Tracker(network.time)))
+        network = continue_positions(network) if count_positions else network
+    time = Tracker(network.time)
+
+    def separate(node: Node, old: Node, readers: Mapping[Node, int]) -> Node | None:
+        if isinstance(node.op, Attention) and time_on(node.rank - 2, time(old.inputs[1])):
             return attention.separate_projections(node)
         return None
 
-    return network.rewrite(by_time)
-
-
-def plan_for(network: Network, time_axis: int, contract: Contract) -> Schedule:
-    """Schedule a simplified network, with the rewrites that depend on what is cached."""
-    draft = Schedule(network, time_axis, contract)
+    draft = Schedule(network.rewrite(separate), contract)
     while contract == "stream" and (slid := _slide_gates(draft)):  # Each frees the next.
-        draft = Schedule(slid, time_axis, contract)
+        draft = Schedule(slid, contract)
 
     def for_few_queries(node: Node, old: Node, readers: Mapping[Node, int]) -> Node | None:
         if isinstance(node.op, Attention) and _has_few_queries(draft, old):
             return attention.project_queries_instead(node)
         return None
 
-    return Schedule(draft.network.rewrite(for_few_queries), time_axis, contract)
+    return Schedule(draft.network.rewrite(for_few_queries), contract)
+
+
+def _follow_time(network: Network, contract: Contract) -> Network:
+    network = network.rewrite(ByTime(network, contract))
+    if (rolled := loops.roll(network)) is not network:
+        network = rolled.rewrite(ByTime(rolled, contract))
+    return network.rewrite(folding.fold)
 
 
 def _slide_gates(draft: Schedule) -> Network | None:

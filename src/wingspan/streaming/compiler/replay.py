@@ -1,19 +1,23 @@
 """Computes answers from a whole recording at once, with no buffers, ticks or warm-up.
 
-A module made for clips cannot in general be run over a longer stream, so this is what a streamer is
-checked against under the "stream" contract.
+Under the "stream" contract, a streamer is checked against this where the module itself cannot
+serve: where it takes no longer input, or where a bound makes the streamer look less far back.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from wingspan.runtime import open_session
 from wingspan.streaming.compiler.builder import Builder, Value
-from wingspan.streaming.compiler.network import Array, Node, Shape, Track, resized
+from wingspan.streaming.compiler.network import Array, Node, Shape, Track, Use, resized
+from wingspan.streaming.compiler.recording import Recording
+from wingspan.streaming.compiler.rules.positions import Positional
 from wingspan.streaming.compiler.schedule import Schedule
-from wingspan.streaming.compiler.site import Keep, Site
-from wingspan.streaming.compiler.window import Finite, Window, build_site
+from wingspan.streaming.compiler.site import Keep, Site, build_site
+from wingspan.streaming.compiler.window import Finite, Window
+from wingspan.streaming.program import frames_name
 
 
 class _Recording(Finite):
@@ -26,10 +30,9 @@ class _Recording(Finite):
             track = schedule.track(node)
             assert track
             span = range(self.length(node, track))
-            if node is schedule.network.source:
-                shape = track.resize(node.shape, len(span))
-                name = self.build.graph.input("recording", node.dtype, shape)
-                value = self.build.named(name, shape, node.dtype)
+            if node in schedule.network.sources:
+                name = frames_name(schedule.network.sources.index(node))
+                value = self.build.input(name, track.resize(node.shape, len(span)), node.dtype)
             else:
                 value = build_site(Site(self, node, schedule.steps[node].follow, span))
             self._runs[node] = [(span, value)]
@@ -39,8 +42,15 @@ class _Recording(Finite):
             return np.iinfo(np.int32).max
         return self.schedule.newest(node).stop + self._last_answer * self.schedule.advance(node)
 
-    def carry(self, node: Node, shape: Shape) -> tuple[Value, Keep]:
-        return self.build.full(shape, 0, node.dtype), lambda value: None
+    def parts(self, node: Node, use: Use, positions: range, layout: int = 0) -> list[Value]:
+        if isinstance(node.op, Positional):
+            return [node.op.rows(self.build, self.build.arange(positions))]
+        return super().parts(node, use, positions, layout)
+
+    def carry(
+        self, node: Node, shape: Shape, batch: Track | None = None, dtype: Any = None
+    ) -> tuple[Value, Keep]:
+        return self.build.full(shape, 0, dtype or node.dtype), lambda value: None
 
     def started(self, node: Node, positions: range) -> Value:
         track = self.schedule.track(node)
@@ -49,15 +59,15 @@ class _Recording(Finite):
         return self.build.constant((np.array(positions) >= 0).reshape(shape))
 
 
-def replay(schedule: Schedule, frames: Array, answers: Sequence[int]) -> list[list[Array]]:
-    """The outputs of each of the numbered `answers`, for frames with time on the first axis."""
-    recording = _Recording(schedule, max(answers))
-    build = recording.build
+def replay(schedule: Schedule, recording: Recording, answers: Sequence[int]) -> list[list[Array]]:
+    """The outputs of each of the numbered `answers`."""
+    stream = _Recording(schedule, max(answers))
+    build = stream.build
     for answer in answers:
-        for index, value in enumerate(Window(schedule, recording, answer).answers(update=False)):
+        for index, value in enumerate(Window(schedule, stream, answer).answers(update=False)):
             build.graph.output(f"y{answer}_{index}", build.name(value), value.dtype, value.shape)
     session = open_session(build.graph.model().SerializeToString(), 1)
-    used = frames[: schedule.last_frame + 1 + max(answers) * schedule.stride]
-    outputs = session.run(None, {"recording": np.moveaxis(used, 0, schedule.time_axis).copy()})
+    used = recording.clips(0, schedule.last_frame + 1 + max(answers) * schedule.stride)
+    outputs = session.run(None, {frames_name(index): clip for index, clip in enumerate(used)})
     count = len(schedule.network.outputs)
     return [outputs[start : start + count] for start in range(0, len(outputs), count)]

@@ -1,11 +1,15 @@
 """Turns a schedule into the plan that the user reads."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
+from wingspan.streaming.compiler.faithful import Reach
 from wingspan.streaming.compiler.network import Network, Node, Origin
+from wingspan.streaming.compiler.rules.positions import Positional
 from wingspan.streaming.compiler.schedule import Schedule, Step
-from wingspan.streaming.compiler.timeline import Obstacle
+from wingspan.streaming.compiler.timeline import Obstacle, Timing
 from wingspan.streaming.plan import Layer, Plan
 
 
@@ -20,12 +24,15 @@ def describe(
     for node in schedule.steps:
         if node.origin:
             groups[node.origin].append(node)
-    layers = []
-    for origin in sorted({*groups, *filter(None, before)}):
-        nodes = groups[origin]
+    layers, reach = [], Reach(schedule) if schedule.contract == "stream" else None
+    bounds = reach.bounds if reach else {}
+    before = _reassigned(before, sorted(groups))
+    for origin, nodes in sorted(groups.items()):
         size = sum(state.get(node, 0) for node in nodes)
-        if before[origin] or size or any(_is_obstacle(schedule.steps[n], origin) for n in nodes):
-            layers.append(_layer(schedule, origin, nodes, before[origin], size))
+        blocks = any(_is_obstacle(schedule.steps[node], origin) for node in nodes)
+        if before[origin] or size or blocks or origin in bounds:
+            layer = _layer(schedule, origin, nodes, before[origin], size)
+            layers.append(replace(layer, why=bounds[origin]) if origin in bounds else layer)
     fields = [schedule.timing(node).field for node in schedule.live]
     return Plan(
         contract=schedule.contract,
@@ -36,7 +43,60 @@ def describe(
         receptive_field=max(filter(None, fields)) if all(fields) else None,
         layers=tuple(layers),
         other_operations=sum(map(other.operations, other.steps)) // other.stride,
+        blocker=_blocker(schedule, reach),
+        bounds=_grouped(bounds),
+        limit=_limit(schedule),
     )
+
+
+def _reassigned(costs: Counter[Origin | None], kept: list[Origin]) -> Counter[Origin | None]:
+    """Give the cost of each call that a rewrite absorbed to a like call, or to the next."""
+    like = {(origin.layer, origin.operation): origin for origin in kept}
+    moved: Counter[Origin | None] = Counter()
+    for origin, cost in costs.items():
+        if origin:
+            heir = kept[min(bisect_left(kept, origin), len(kept) - 1)]
+            moved[heir if heir == origin else like.get((origin.layer, origin.operation), heir)] += (
+                cost
+            )
+    return moved
+
+
+def _blocker(schedule: Schedule, reach: Reach | None) -> str:
+    """The first layer that keeps a sequence from being cached, in a sentence."""
+    if reach:
+        return f"{reach.fault.origin} {reach.fault.why}" if reach.fault else ""
+    found = []
+    for node, step in schedule.steps.items():
+        if node.origin and step.pieces and not step.updated:
+            if isinstance(step.timing, Timing):
+                if len(step.timing.clean) < len(step.needed) and node.op.cost(node):
+                    found.append((node.origin, "reaches the window's edge or padding"))
+            elif step.timing.origin and sum(map(len, step.pieces)) > 1:
+                found.append((step.timing.origin, step.timing.why))
+    return "{} {}".format(*min(found)) if found else ""
+
+
+def _grouped(bounds: Mapping[Origin | None, str]) -> tuple[str, ...]:
+    """One sentence for each kind of bound, which names the first layer that has it."""
+    layers: dict[str, list[Origin]] = defaultdict(list)
+    for origin in sorted(filter(None, bounds)):
+        layers[bounds[origin]].append(origin)
+    return tuple(
+        f"{first} {bound}" + (f", as do {len(rest)} more" if rest else "")
+        for bound, (first, *rest) in layers.items()
+    )
+
+
+def _limit(schedule: Schedule) -> int | None:
+    """The number of frames that a stream can take before a table of positions runs out."""
+    ends = [
+        int(schedule.timing(node).frame(item.op.formula.limit))
+        for node in schedule.live
+        for item in node.inputs
+        if isinstance(item.op, Positional) and item.op.formula.limit is not None
+    ]
+    return min(ends, default=None)
 
 
 def _is_obstacle(step: Step, origin: Origin) -> bool:
@@ -45,17 +105,14 @@ def _is_obstacle(step: Step, origin: Origin) -> bool:
 
 def _layer(schedule: Schedule, origin: Origin, nodes: list[Node], before: int, size: int) -> Layer:
     name, after = origin.layer or "(top)", sum(map(schedule.operations, nodes))
-    if not nodes:
-        return Layer(name, origin.operation, "recomputed", "folded into attention", before, 0, 0)
-    # Of a call's nodes, the one that starts trouble, or else the dearest, speaks for it.
+    # Of a call's nodes, the one that starts trouble, or else the costliest, speaks for it.
     steps = schedule.steps
     step = steps[max(nodes, key=lambda n: (_is_obstacle(steps[n], origin), n.op.cost(n)))]
     if step.updated:
         why = "running sums correct every position; one that drifts is recomputed"
         return Layer(name, origin.operation, "updated", why, before, after, size)
     if not step.pieces:
-        note = step.follow.note if step.follow and schedule.contract == "stream" else ""
-        return Layer(name, origin.operation, "cached", note, before, after, size)
+        return Layer(name, origin.operation, "cached", "", before, after, size)
     count, length = sum(map(len, step.pieces)), len(step.needed)
     if step.live:
         why = f"{count} of {length} positions reach the window's edge or padding"

@@ -8,18 +8,13 @@ Positions are counted in the window of answer 0. Answer j has the window `j * st
 """
 
 from dataclasses import dataclass, field
-from math import lcm
+from math import floor, lcm
 
 import numpy as np
 
-from wingspan.streaming.compiler.network import Array, Follow, Network, Node, Track
-from wingspan.streaming.compiler.timeline import (
-    Obstacle,
-    Timing,
-    follow_axis,
-    time_nodes,
-    track_of,
-)
+from wingspan.streaming.compiler.network import Array, Follow, Network, Node, Track, Use
+from wingspan.streaming.compiler.timeline import Obstacle, Timing, time_nodes
+from wingspan.streaming.compiler.tracking import follow_all, track_of
 from wingspan.streaming.plan import Contract
 
 # Caching a smaller part than this of a layer does not pay for splitting it into three.
@@ -41,25 +36,28 @@ class Step:
 
 
 class Schedule:
+    """With `cache=False` only the frames are kept. `stride` is then the frames between answers."""
+
     def __init__(
-        self, network: Network, time_axis: int, contract: Contract, *, cache: bool = True
+        self, network: Network, contract: Contract, *, cache: bool = True, stride: int = 1
     ) -> None:
-        self.network, self.contract, self.time_axis = network, contract, time_axis
-        self.window = network.source.shape[time_axis]
+        self.network, self.contract = network, contract
+        self.window = network.time[network.sources[0]].length
         self.steps: dict[Node, Step] = {}
-        follows = follow_axis(network, time_axis)
+        follows = follow_all(network, network.time)
         for node, timing in time_nodes(network, follows, contract).items():
             follow, track = follows[node], track_of(follows[node])
             needed = np.zeros(track.length if track else 1, bool)
             self.steps[node] = Step(follow if isinstance(follow, Follow) else None, timing, needed)
-        self.steps[network.source].live = True
+        for source in network.sources:
+            self.steps[source].live = True
         for node in set(network.outputs) & set(self.steps):
             self.steps[node].needed[-1 if self.is_sequence(node) else slice(None)] = True
         for node in reversed(self.steps):
             self._decide(node, cache)
 
         self.live = [node for node, step in self.steps.items() if step.live]
-        self.stride = lcm(*(self.timing(node).stride for node in self.live))
+        self.stride = lcm(stride, *(self.timing(node).period for node in self.live))
         # Answer 0 comes with frame `last_frame`. Under "stream" the first may be negative.
         self.last_frame, self.first_answer, self.delay = self._clock()
         for node, step in self.steps.items():
@@ -79,12 +77,11 @@ class Schedule:
 
     def advance(self, node: Node) -> int:
         """How many positions a live node gains on each tick."""
-        return self.stride // self.timing(node).stride
+        return int(self.stride / self.timing(node).stride)
 
     def newest(self, node: Node) -> range:
         """The positions that a live node gains on the tick of answer 0."""
-        timing = self.timing(node)
-        stop = (self.last_frame - timing.delay) // timing.stride + 1
+        stop = self.timing(node).count(self.last_frame)
         return range(stop - self.advance(node), stop)
 
     def is_sequence(self, node: Node) -> bool:
@@ -95,9 +92,14 @@ class Schedule:
         return track.length > 1 and isinstance(self.steps[node].timing, Timing)
 
     def shown(self, node: Node) -> range:
-        """The positions of such an output that an answer holds."""
-        length = len(self.steps[node].needed)
-        return range(max(length - self.advance(node), 0), length)
+        """The positions of such an output that answer 0 holds. Some earlier answer starts at 0."""
+        advance = self.advance(node)
+        start = max(len(self.steps[node].needed) // advance - 1, 0) * advance
+        return range(start, start + advance)
+
+    def age_at(self, node: Node, position: int) -> int:
+        """The age from which what a tick calls `position` is a real position of the stream."""
+        return self.last_frame + 1 - floor(self.timing(node).stride * position)
 
     def operations(self, node: Node) -> int:
         """What a node costs per answer."""
@@ -126,9 +128,7 @@ class Schedule:
                 source.live |= step.live
                 for piece in step.pieces:
                     if use and use.track == self.track(item):
-                        wanted = use.positions(piece)
-                        first, last = np.clip([wanted[0], wanted[-1]], 0, use.track.length - 1)
-                        source.needed[first : last + 1] = True
+                        source.needed[_real_positions(use, piece)] = True
                     else:
                         source.needed[:] = True
 
@@ -144,14 +144,21 @@ class Schedule:
             return self.window - 1, 0, 0
         frames, firsts, delays = [], [], []
         for node in self.live:
-            if (needed := np.flatnonzero(self.steps[node].needed)).size:
-                timing, oldest = self.timing(node), int(needed[0])
-                if node in self.network.outputs and self.is_sequence(node):
-                    oldest = min(oldest, self.shown(node).start)
-                frames.append(timing.stride * int(needed[-1]) + timing.delay)
-                firsts.append(-(oldest // self.advance(node)))
+            wanted = np.flatnonzero(self.steps[node].needed).tolist()
+            if node in self.network.outputs and self.is_sequence(node):
+                read_by_pieces = any(
+                    step.pieces and node in reader.inputs for reader, step in self.steps.items()
+                )
+                wanted = [*self.shown(node), *(wanted if read_by_pieces else [])]
+            if wanted:
+                timing = self.timing(node)
+                frames.append(int(timing.frame(max(wanted))))
+                firsts.append(-(min(wanted) // self.advance(node)))
                 delays.append(timing.delay)
-        return max(frames), max(firsts), max(delays)
+        last_frame, first_answer = max(frames), max(firsts)
+        if any(self.is_sequence(node) and self.advance(node) > 1 for node in self.network.outputs):
+            delays.append(last_frame + first_answer * self.stride)
+        return last_frame, first_answer, max(delays)
 
     def _can_update(self, node: Node, step: Step) -> bool:
         follow = step.follow
@@ -164,6 +171,15 @@ class Schedule:
             and all(self.track(item) == follow.track for item in node.inputs)
             and node.op.update_cost(node) is not None
         )
+
+
+def _real_positions(use: Use, piece: range) -> slice:
+    """The positions of an input that a piece reads, itself or as the source of its padding."""
+    wanted, end = use.positions(piece), use.track.length - 1
+    first, last = wanted[0], wanted[-1]
+    if use.fill == "reflect":
+        first, last = min(first, 2 * end - last), max(last, -first)
+    return slice(min(max(first, 0), end), max(min(last, end), 0) + 1)
 
 
 def _runs(flags: Array) -> list[range]:

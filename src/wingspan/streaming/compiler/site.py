@@ -1,11 +1,12 @@
 """What a rule sees while it builds some positions of a node."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from wingspan.streaming.compiler.builder import Builder, Value
-from wingspan.streaming.compiler.network import Follow, Node, Shape, Use
+from wingspan.streaming.compiler.network import Follow, Node, Shape, Track, Use, in_order
 
 Keep = Callable[[Value], None]
 
@@ -36,16 +37,27 @@ class Reader(ABC):
         """Which of `positions` lie after the stream's start, or None if all that matter do."""
         return None
 
-    def carry(self, node: Node, shape: Shape) -> tuple[Value, Keep] | None:
+    def carry(
+        self, node: Node, shape: Shape, batch: Track | None = None, dtype: Any = None
+    ) -> tuple[Value, Keep] | None:
         """What `node` kept on the last tick, and how to keep more. None outside a live stream.
 
-        The state is zero at first. Its batch axis must be as in `node`.
+        The state is zero at first. Its streams lie at `batch`, and its type is `dtype`. Both
+        are as in `node` by default.
         """
+        return None
+
+    def batch(self, node: Node) -> Track | None:
+        """Where the streams lie in a tensor, if there are several."""
         return None
 
     def starts_between_ticks(self, node: Node) -> bool:
         """Whether one tick can bring positions from both sides of the stream's start."""
         return False
+
+    def follows_start(self, node: Node, positions: range) -> Value | None:
+        """Which of `positions` have a predecessor in the stream, or None if all of them do."""
+        return self.started(node, range(positions.start - 1, positions.stop - 1))
 
 
 @dataclass(frozen=True)
@@ -100,11 +112,38 @@ class Site:
     def tap(self, offset: int) -> Value:
         """For each position p of the span, the first input's position `stride * p + offset`."""
         assert self.follow
-        use = replace(self._use(0), first=offset, last=offset)
-        run = replace(self, follow=replace(self.follow, uses=(use,))).input()
-        return self.build.take(run, use.track, range(0, len(use.positions(self.span)), use.stride))
+        whole = self._use(0)
+        use = replace(whole, first=offset, last=offset)
+        if use.fill == "reflect":  # Mirroring costs nodes, so all taps share one run.
+            key = (self.reader, self.node, self.span)
+            run, start = self.build.once(key, self.input), offset - whole.first
+        else:
+            run, start = replace(self, follow=replace(self.follow, uses=(use,))).input(), 0
+        places = range(start, start + len(use.positions(self.span)), use.stride)
+        return self.build.take(run, use.track, places)
 
     def _use(self, index: int) -> Use:
         use = self.use(index)
         assert use
         return use
+
+
+def build_site(at: Site) -> Value:
+    value = at.node.op.emit(at)
+    assert value.shape == at.shape, f"{at.node.origin} gave {value.shape} for {at.shape}"
+    return value
+
+
+class Whole(Reader):
+    """Computes tensors in full, with no regard to time, from constants and the `given` values."""
+
+    def __init__(self, build: Builder, given: Mapping[Node, Value]) -> None:
+        self.build, self._values = build, dict(given)
+
+    def whole(self, node: Node) -> Value:
+        for item in in_order([node], self._values):
+            self._values[item] = build_site(Site(self, item, None, range(1)))
+        return self._values[node]
+
+    def parts(self, node: Node, use: Use, positions: range, layout: int = 0) -> list[Value]:
+        raise AssertionError("A whole tensor is not read by position.")

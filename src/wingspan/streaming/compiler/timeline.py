@@ -1,25 +1,55 @@
-"""Follows time forwards through a network: where it lies in each tensor, and at what pace."""
+"""Follows time through a network: at what pace and how late each tensor's positions come."""
 
 from dataclasses import dataclass
+from fractions import Fraction
+from math import lcm
 from typing import Any
 
 import numpy as np
 
-from wingspan.streaming.compiler.network import Follow, Network, Node, Origin, Track, Use
+from wingspan.streaming.compiler.network import Array, Follow, Network, Node, Origin, Use
+from wingspan.streaming.compiler.rules.positions import Positional
+from wingspan.streaming.compiler.tracking import is_uniform, track_of
 from wingspan.streaming.plan import Contract
 
+MISALIGNED = "combines positions that do not move together"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Timing:
-    """The timing of a tensor whose positions keep their values as the window slides."""
+    """The timing of a tensor whose positions keep their values as the window slides.
 
-    stride: int
-    delay: int
-    """Position p is known at frame `stride * p + delay`."""
+    After upsampling, positions come several at a time, in a pattern that repeats.
+    """
+
+    period: int
+    """The frames after which the pattern repeats."""
+    known: Array
+    """The frame that completes each position of the first period."""
     field: int | None
     """How many frames lie behind a position; None if unbounded."""
     clean: range
     """The positions that can be taken from the stream, since they touch no padding of a window."""
+
+    @property
+    def stride(self) -> Fraction:
+        """Frames per position."""
+        return Fraction(self.period, len(self.known))
+
+    @property
+    def delay(self) -> int:
+        """Position p is known by frame `stride * p + delay`."""
+        count = len(self.known)
+        return int((self.known - np.arange(count) * self.period // count).max())
+
+    def frame(self, positions: Any) -> Any:
+        """The frame that completes each of `positions`."""
+        periods, places = np.divmod(positions, len(self.known))
+        return self.known[places] + periods * self.period
+
+    def count(self, frame: int) -> int:
+        """The number of positions that are known once `frame` has come."""
+        return int(((frame - self.known) // self.period + 1).sum())
 
 
 @dataclass(frozen=True)
@@ -30,33 +60,18 @@ class Obstacle:
     origin: Origin | None
 
 
-def follow_axis(network: Network, axis: int) -> dict[Node, Follow | str]:
-    """Trace an axis of the source through every tensor that depends on it."""
-    found: dict[Node, Follow | str] = {
-        network.source: Follow(Track(axis, network.source.shape[axis]), ())
-    }
-    for node in network.nodes[1:]:
-        if node.array is None:
-            tracks = [track_of(found.get(item)) for item in node.inputs]
-            found[node] = node.op.follow(node, tracks) if any(tracks) else ""
-    return found
-
-
-def track_of(follow: Follow | str | None) -> Track | None:
-    return follow.track if isinstance(follow, Follow) else None
-
-
 def time_nodes(
     network: Network, follows: dict[Node, Follow | str], contract: Contract
 ) -> dict[Node, Timing | Obstacle]:
-    window = track_of(follows[network.source])
-    assert window
-    timings: dict[Node, Timing | Obstacle] = {network.source: Timing(1, 0, 1, range(window.length))}
-    for node, follow in list(follows.items())[1:]:
+    timings: dict[Node, Timing | Obstacle] = {
+        source: Timing(1, np.zeros(1, np.int64), 1, range(track.length))
+        for source, track in network.time.items()
+    }
+    for node, follow in list(follows.items())[len(timings) :]:
         inputs = [timings[item] for item in node.inputs if item in timings]
         earlier = next((item for item in inputs if isinstance(item, Obstacle)), None)
         why = follow if isinstance(follow, str) else _objection(node, follow, follows, contract)
-        if earlier and (not why or why == _MISALIGNED or _is_head(follow)):
+        if earlier and (not why or why == MISALIGNED or _is_head(follow)):
             timings[node] = earlier
         elif why:
             timings[node] = Obstacle(why, node.origin)
@@ -64,9 +79,6 @@ def time_nodes(
             assert isinstance(follow, Follow)
             timings[node] = _advance(node, follow, timings, contract)
     return timings
-
-
-_MISALIGNED = "combines positions that do not move together"
 
 
 def _is_head(follow: Follow | str) -> bool:
@@ -80,19 +92,14 @@ def _objection(
     if follow.why:
         return follow.why
     if follow.carries and contract == "window":
-        return "its state starts afresh in each window"
+        return "starts its state afresh in each window"
     for item, use in zip(node.inputs, follow.uses, strict=True):
-        if item.array is None and (use is None or use.track != track_of(follows[item])):
-            return _MISALIGNED
-        if item.array is not None and use and not is_uniform(item.array, use.track):
+        if item.array is None:
+            if use is None or use.track != track_of(follows[item]):
+                return MISALIGNED
+        elif use and not isinstance(item.op, Positional) and not is_uniform(item.array, use.track):
             return "depends on the position within the window"
     return ""
-
-
-def is_uniform(array: Any, track: Track) -> bool:
-    """Whether a constant is the same at every position."""
-    by_position = array.reshape(track.around(array.shape)[0], track.length, -1)
-    return bool((by_position == by_position[:, :1]).all())
 
 
 def _advance(
@@ -100,21 +107,31 @@ def _advance(
 ) -> Timing | Obstacle:
     pairs = zip((timings.get(item) for item in node.inputs), follow.uses, strict=True)
     reads = [(timing, use) for timing, use in pairs if isinstance(timing, Timing) and use]
-    strides = {timing.stride * use.stride for timing, use in reads}
+    strides = {timing.stride * use.stride / use.block for timing, use in reads}
     if len(strides) > 1:
-        return Obstacle(_MISALIGNED, node.origin)
-    # A stream has no ticks before its first frame on which to make positions of pure padding.
-    soonest = 0 if contract == "stream" else -np.inf
-    delays = [timing.delay + timing.stride * int(max(use.last, soonest)) for timing, use in reads]
+        return Obstacle(MISALIGNED, node.origin)
+    period = lcm(*(lcm(t.period, (t.stride * use.stride).numerator) for t, use in reads))
+    positions = np.arange(int(period / strides.pop()))
+    known = np.max(
+        [t.frame(use.stride * (positions // use.block) + _lead(use, contract)) for t, use in reads],
+        axis=0,
+    )
     field = None
     if not follow.carries and all(timing.field for timing, _ in reads):
-        starts = [t.delay + t.stride * use.first - (t.field or 0) for t, use in reads]
-        field = max(delays) - min(starts)
+        field = int(known[0] - min(t.frame(use.first) - (t.field or 0) for t, use in reads))
     clean = range(follow.track.length)
     if contract == "window":
         for timing, use in reads:
             clean = overlap(clean, _inside(timing.clean, use))
-    return Timing(strides.pop(), max(delays), field, clean)
+    return Timing(period, known, field, clean)
+
+
+def _lead(use: Use, contract: Contract) -> int:
+    """The input position for which output position 0 waits. Later ones keep the same distance."""
+    if contract == "window":
+        return use.last
+    # A stream has no ticks before its first frame on which to make positions of pure padding.
+    return max(use.last, -use.first if use.fill == "reflect" else 0, 0)
 
 
 def _inside(positions: range, use: Use) -> range:
@@ -122,25 +139,9 @@ def _inside(positions: range, use: Use) -> range:
     if not positions:
         return positions
     first = -((use.first - positions.start) // use.stride)
-    return range(first, (positions.stop - 1 - use.last) // use.stride + 1)
+    stop = (positions.stop - 1 - use.last) // use.stride + 1
+    return range(first * use.block, stop * use.block)
 
 
 def overlap(left: range, right: range) -> range:
     return range(max(left.start, right.start), min(left.stop, right.stop))
-
-
-def follow_streams(network: Network, axis: int | None) -> tuple[dict[Node, Track], str]:
-    """Where the batch lies in each tensor, or else the layer that may mix its entries."""
-    if axis is None or network.source.shape[axis] == 1:
-        return {}, ""
-    follows, tracks = follow_axis(network, axis), dict[Node, Track]()
-    for node, follow in follows.items():
-        if isinstance(follow, str) or follow.why or follow.carries:
-            return {}, str(node.origin)
-        for item, use in zip(node.inputs, follow.uses, strict=True):
-            if item in follows and (use is None or use != Use(tracks[item], fill=use.fill)):
-                return {}, str(node.origin)
-        if follow.track.length != network.source.shape[axis]:
-            return {}, str(node.origin)
-        tracks[node] = follow.track
-    return tracks, ""

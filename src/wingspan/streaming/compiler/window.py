@@ -6,19 +6,24 @@ from collections.abc import Iterable
 import numpy as np
 
 from wingspan.streaming.compiler.builder import Builder, Value
-from wingspan.streaming.compiler.network import Node, Track, Use
+from wingspan.streaming.compiler.network import Node, Track, Use, resized
 from wingspan.streaming.compiler.schedule import Schedule
-from wingspan.streaming.compiler.site import Reader, Site
-from wingspan.streaming.compiler.timeline import is_uniform, overlap
+from wingspan.streaming.compiler.site import Reader, Site, build_site
+from wingspan.streaming.compiler.timeline import overlap
+from wingspan.streaming.compiler.tracking import is_uniform
 
 
 def constant_positions(build: Builder, node: Node, track: Track, positions: range) -> Value:
     """Positions of a constant. One that is the same throughout goes on beyond the window."""
     assert node.array is not None
     by_position = node.array.reshape(track.around(node.shape)[0], track.length, -1)
-    places = [0] * len(positions) if is_uniform(node.array, track) else positions
     shape = track.resize(node.shape, len(positions))
-    return build.constant(by_position.take(places, 1).reshape(shape))
+    if not is_uniform(node.array, track):
+        return build.constant(by_position.take(positions, 1).reshape(shape))
+    if build.elastic:
+        row = build.constant(by_position[:, :1])
+        return build.reshape(build.expand(row, resized(row.shape, 1, len(positions))), shape)
+    return build.constant(by_position.take([0] * len(positions), 1).reshape(shape))
 
 
 class Finite(Reader):
@@ -52,8 +57,8 @@ class Finite(Reader):
         if use.track != self.schedule.track(node):
             return [self.build.take(self.whole(node), use.track, positions)]
         length = self.length(node, use.track)
-        before = len(range(positions.start, min(positions.stop, 0)))
-        after = len(range(max(positions.start, length), positions.stop))
+        before = range(positions.start, min(positions.stop, 0))
+        after = range(max(positions.start, length), positions.stop)
         return [
             *self._padding(node, use, before, 0),
             *self._inside(node, use.track, overlap(positions, range(length)), layout),
@@ -73,15 +78,22 @@ class Finite(Reader):
             parts += self.missing(node, Use(track), range(start, positions.stop), layout)
         return parts
 
-    def _padding(self, node: Node, use: Use, count: int, edge: int) -> Iterable[Value]:
-        if count:
+    def _padding(self, node: Node, use: Use, positions: range, edge: int) -> Iterable[Value]:
+        if positions:
             assert use.fill is not None
-            shape = use.track.resize(node.shape, count)
-            if use.fill == "edge":
+            shape = use.track.resize(node.shape, len(positions))
+            if use.fill == "reflect":
+                yield self._mirrored(node, use.track, positions, edge)
+            elif use.fill == "edge":
                 (row,) = self._inside(node, use.track, range(edge, edge + 1), 0)
                 yield self.build.expand(row, shape)
             else:
                 yield self.build.full(shape, use.fill, node.dtype)
+
+    def _mirrored(self, node: Node, track: Track, positions: range, edge: int) -> Value:
+        images = range(2 * edge - positions[-1], 2 * edge - positions[0] + 1)
+        run = self.build.join(self._inside(node, track, images, 0), track)
+        return self.build.gather(run, track.axis, np.arange(len(images))[::-1])
 
 
 class Window(Finite):
@@ -99,7 +111,7 @@ class Window(Finite):
         shifted = range(positions.start + shift, positions.stop + shift)
         return self._stream.parts(node, use, shifted, layout)
 
-    def answers(self, *, update: bool) -> list[Value]:
+    def answers(self, *, update: bool, outputs: Iterable[Node] | None = None) -> list[Value]:
         """Compute the pieces and give the outputs. `update` needs a stream that carries state."""
         for node, step in self.schedule.steps.items():
             self._stream.working_on = node
@@ -110,7 +122,7 @@ class Window(Finite):
                     follow = step.follow if step.follow and any(step.follow.uses) else None
                     value = build_site(Site(self, node, follow, span))
                 self._runs.setdefault(node, []).append((span, value))
-        return [self._answer(node) for node in self.schedule.network.outputs]
+        return [self._answer(node) for node in outputs or self.schedule.network.outputs]
 
     def _answer(self, node: Node) -> Value:
         self._stream.working_on = node
@@ -118,12 +130,6 @@ class Window(Finite):
         if not (track and self.schedule.is_sequence(node)):
             return self.whole(node)
         value = self.build.join(self.parts(node, Use(track), self.schedule.shown(node)), track)
-        if value.shape[track.axis] > 1 or track.folded:
+        if value.shape[track.axis] > 1:
             return value
         return self.build.reshape(value, np.delete(value.shape, track.axis).tolist())
-
-
-def build_site(at: Site) -> Value:
-    value = at.node.op.emit(at)
-    assert value.shape == at.shape, f"{at.node.origin} gave {value.shape} for {at.shape}"
-    return value

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from wingspan.streaming.compiler.capture.registry import named_arguments
 from wingspan.streaming.compiler.network import AxisMap, Shape
 
 # Elementwise, though PyTorch does not tag them so.
@@ -31,9 +32,7 @@ def kept_axes(
         return [[axis if axis < len(result) else None for axis in range(rank)]]
     if not (rank and _ALONG_DIM.fullmatch(name)):
         return None
-    schema = target._schema.arguments
-    named = {item.name: item.default_value for item in schema} | kwargs
-    named |= {item.name: value for item, value in zip(schema, args, strict=False)}
+    named = named_arguments(target, args, kwargs)
     dims = [named["dim"]] if isinstance(named.get("dim"), int) else named.get("dim")
     if not dims or any(len(shape) != rank for shape in shapes):
         return None

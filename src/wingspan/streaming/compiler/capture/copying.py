@@ -7,8 +7,8 @@ from types import CellType, FunctionType
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
+from wingspan.streaming.compiler.capture.nesting import leaves
 from wingspan.streaming.errors import ConversionError
 
 
@@ -20,7 +20,7 @@ def private_copy(module: torch.nn.Module) -> torch.nn.Module:
         )
     if any(map(torch.nn.parameter.is_lazy, chain(module.parameters(), module.buffers()))):
         raise ConversionError("The module has lazy layers with no weights yet. Run it once first.")
-    held = [value for part in module.modules() for value in tree_leaves(vars(part))]
+    held = [value for part in module.modules() for value in leaves(vars(part))]
     # The older `weight_norm` leaves a computed weight on the module, which refuses to be copied.
     copies: dict[int, Any] = {
         id(value): value.detach().clone()

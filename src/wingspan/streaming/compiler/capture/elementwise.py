@@ -1,20 +1,21 @@
 """Lowerings of elementwise operations. Any other that PyTorch tags pointwise streams as well."""
 
 from collections.abc import Callable
-from functools import partial
-from math import prod
+from functools import partial, reduce
+from math import log, prod
 from typing import Any
 
 import numpy as np
 
 from wingspan.streaming.compiler.capture.registry import LOWERINGS, Call, NoRuleError, lowers
 from wingspan.streaming.compiler.network import Node, constant
-from wingspan.streaming.compiler.rules.arithmetic import Term, apply, cast
+from wingspan.streaming.compiler.rules.arithmetic import Term, apply, cast, is_map
 from wingspan.streaming.compiler.rules.layout import expand, reshape
 
 _SAME = {
     "abs": "Abs",
     "ceil": "Ceil",
+    "atan": "Atan",
     "cos": "Cos",
     "erf": "Erf",
     "exp": "Exp",
@@ -30,7 +31,6 @@ _SAME = {
     "mul multiply": "Mul",
     "div.Tensor div.Scalar true_divide": "Div",
     "neg": "Neg",
-    "pow": "Pow",
     "reciprocal": "Reciprocal",
     "relu": "Relu",
     "round.default": "Round",
@@ -92,6 +92,28 @@ for _names, _kind in _SAME.items():
 for _names, _kind in _COMPARISONS.items():
     lowers(_names)(partial(_compare, _kind))
 LOWERINGS.update({name: partial(_formula, formula) for name, formula in _FORMULAS.items()})
+
+
+@lowers("pow")
+def _power(call: Call, base: Term, exponent: Term) -> Node:
+    """ONNX's Pow is slow, so the common exponents are written out."""
+    if not isinstance(base, Node) or isinstance(exponent, Node) or call.dtype.kind != "f":
+        return _same("Pow", call, base, exponent)
+    base = cast(base, call.dtype)
+    if exponent == 2 and is_map(base, "Sqrt") and _is_sum_of_squares(base.inputs[0]):
+        return base.inputs[0]
+    if exponent in (1, 2, 3):
+        return reduce(partial(apply, "Mul"), [base] * int(exponent))
+    return apply("Sqrt", base) if exponent == 0.5 else _same("Pow", call, base, exponent)
+
+
+def _is_sum_of_squares(x: Node) -> bool:
+    return is_map(x, "Add") and all(is_map(n, "Mul") and len(set(n.inputs)) == 1 for n in x.inputs)
+
+
+@lowers("log10 log2")
+def _logarithm(call: Call, x: Node) -> Node:
+    return apply("Mul", _same("Log", call, x), 1 / log(int(call.name.removeprefix("log"))))
 
 
 @lowers("ne")

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 
 from wingspan.graph import OPSETS, quietly
 from wingspan.runtime import GRAPH_ERRORS, open_session
 from wingspan.streaming.compiler.capture.axes import kept_axes
+from wingspan.streaming.compiler.capture.nesting import leaves, mapped
 from wingspan.streaming.compiler.network import AxisMap, Node, Origin, Shape
 from wingspan.streaming.compiler.rules.arithmetic import Foreign
 from wingspan.streaming.errors import ConversionError
@@ -57,8 +57,8 @@ class _OneCall(torch.nn.Module):
 class Deferred:
     """One result of a call, yet to be exported.
 
-    ONNX has no complex numbers, so calls on them are put off, and exported together with the call
-    that gives real numbers again.
+    ONNX has no complex numbers, so a call on them that has no lowering is put off, and exported
+    together with the call that gives real numbers again.
     """
 
     target: Any
@@ -67,7 +67,7 @@ class Deferred:
     shape: Shape
 
     def nodes(self) -> Iterator[Node]:
-        for leaf in tree_leaves(self.arguments):
+        for leaf in leaves(self.arguments):
             if isinstance(leaf, Deferred):
                 yield from leaf.nodes()
             elif isinstance(leaf, Node):
@@ -75,7 +75,7 @@ class Deferred:
 
     def axes(self) -> dict[Node, AxisMap] | None:
         """For each node that is read, the result's axis that each of its axes becomes."""
-        tensors = [x for x in tree_leaves(self.arguments) if isinstance(x, Node | Deferred)]
+        tensors = [x for x in leaves(self.arguments) if isinstance(x, Node | Deferred)]
         own = kept_axes(self.target, *self.arguments, [x.shape for x in tensors], self.shape)
         # A complex constant cannot be an input, and so cannot be cut to a few positions.
         if own is None or any(isinstance(x, Node) and x.dtype.kind == "c" for x in tensors):
@@ -95,11 +95,11 @@ class Deferred:
         def value(leaf: Any) -> Any:
             if isinstance(leaf, Deferred):
                 return known[leaf] if leaf in known else leaf.run(known)
-            return known[leaf] if isinstance(leaf, Node) else leaf
+            return known[leaf]
 
-        args, kwargs = tree_map(value, self.arguments)
+        args, kwargs = mapped(Node | Deferred, value, self.arguments)
         function = _STAND_INS.get(self.target.__name__, self.target)
-        known[self] = tree_leaves(function(*args, **kwargs))[self.result]
+        known[self] = leaves(function(*args, **kwargs))[self.result]
         return known[self]
 
 

@@ -25,13 +25,14 @@ from wingspan.streaming.compiler.rules.arithmetic import (
     reduce,
 )
 from wingspan.streaming.compiler.rules.layout import concat, cut, reshape, swap, with_rank
+from wingspan.streaming.compiler.rules.scan import RunningSum
 from wingspan.streaming.compiler.rules.sliding import Conv, Pool, Sweep
 
 Sizes = int | Sequence[int]
 Axes = int | Sequence[int] | None
 
 
-def _sweeps(
+def sweeps_of(
     count: int, kernel: Sizes, stride: Sizes, dilation: Sizes, padding: Sizes
 ) -> list[Sweep]:
     columns = (np.broadcast_to(n, count).tolist() for n in (kernel, stride, dilation, padding))
@@ -50,7 +51,7 @@ def _conv(
     groups: int,
 ) -> Node:
     amounts = 0 if isinstance(padding, str) else padding
-    sweeps = _sweeps(weight.rank - 2, weight.shape[2:], stride, dilation, amounts)
+    sweeps = sweeps_of(weight.rank - 2, weight.shape[2:], stride, dilation, amounts)
     if padding == "same":
         sweeps = [
             replace(s, before=s.offsets[-1] // 2, after=-(-s.offsets[-1] // 2)) for s in sweeps
@@ -73,7 +74,7 @@ def _pool(kind: str, call: Call, x: Node, sweeps: list[Sweep]) -> Node:
 def _max_pool(
     call: Call, x: Node, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, _: bool
 ) -> Node:
-    sweeps = _sweeps(int(call.name[-2]), kernel, stride or kernel, dilation, padding)
+    sweeps = sweeps_of(int(call.name[-2]), kernel, stride or kernel, dilation, padding)
     return _pool("MaxPool", call, x, sweeps)
 
 
@@ -88,7 +89,7 @@ def _average_pool(
     count_padding: bool,
     divisor: int | None = None,
 ) -> Node:
-    sweeps = _sweeps(int(call.name[-2]), kernel, stride or kernel, 1, padding)
+    sweeps = sweeps_of(int(call.name[-2]), kernel, stride or kernel, 1, padding)
     pooled = _pool("AveragePool", call, x, sweeps)
     if divisor:
         return apply("Mul", pooled, prod(sweep.kernel for sweep in sweeps) / divisor)
@@ -117,57 +118,6 @@ def _adaptive_pool(call: Call, x: Node, _: Sizes) -> Node | list[Node]:
                 weight[start:stop, column] = 1 / (stop - start)
             x = swap(affine(swap(x, axis, -1), weight), axis, -1)
     return x if kind == "ReduceMean" else [x]
-
-
-@lowers("upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_bicubic2d")
-@lowers("upsample_linear1d upsample_bilinear2d upsample_trilinear3d _upsample_bilinear2d_aa")
-@lowers("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d")
-def _resize(call: Call, x: Node, *_: Any) -> Node:
-    """Resizing is a linear map along each axis in turn, which is read off PyTorch's own result."""
-    if x.dtype.kind != "f":
-        raise NoRuleError
-    sizes = x.shape[2:]
-    for axis in reversed(range(2, x.rank)):
-        size = x.shape[axis]
-        impulses = np.eye(size, dtype=x.dtype).reshape(
-            size, *resized((1,) * x.rank, axis, size)[1:]
-        )
-        responses = call.replay(np.broadcast_to(impulses, (size, 1, *sizes)))
-        weight = np.moveaxis(responses, axis, 1).reshape(size, call.shape[axis], -1)[..., 0]
-        if not np.array_equal(weight.round(6), np.eye(size)):
-            x = swap(affine(swap(x, axis, -1), weight.copy()), axis, -1)
-    return x
-
-
-@lowers("conv_transpose1d conv_transpose2d conv_transpose3d")
-def _transposed_conv(
-    call: Call,
-    x: Node,
-    weight: Node,
-    bias: Node | None,
-    stride: Sizes,
-    padding: Sizes,
-    extra: Sizes,
-    groups: int,
-    dilation: Sizes,
-) -> Node:
-    def each(sizes: Sizes) -> Any:
-        return np.broadcast_to(sizes, weight.rank - 2).tolist()
-
-    x = with_rank(x, weight.rank)
-    return along(
-        "ConvTranspose",
-        x,
-        range(1, x.rank),
-        fixed(weight),
-        fixed_or_none(bias),
-        shape=(x.shape[0], *call.shape[1 - x.rank :]),
-        strides=each(stride),
-        pads=2 * each(padding),
-        output_padding=each(extra),
-        dilations=each(dilation),
-        group=groups,
-    )
 
 
 def _per_channel(x: Node, scale: Node | None, shift: Node | None) -> Node:
@@ -248,7 +198,8 @@ def _softmax(call: Call, x: Node, axis: int, _: Any) -> Node:
 
 @lowers("cumsum")
 def _cumsum(call: Call, x: Node, axis: int, _: Any) -> Node:
-    return along("CumSum", cast(x, call.dtype), [axis], np.array(axis))
+    x = with_rank(cast(x, call.dtype), 1)
+    return Node(RunningSum(axis % x.rank), (x,), x.shape, x.dtype)
 
 
 def _axes(x: Node, axes: Axes) -> Sequence[int]:

@@ -10,9 +10,12 @@ from wingspan.streaming.compiler.capture.registry import Call, NoRuleError, fixe
 from wingspan.streaming.compiler.network import Fill, Node, resized
 from wingspan.streaming.compiler.rules.arithmetic import Lookup, along, apply, cast
 from wingspan.streaming.compiler.rules.layout import (
+    Concat,
     concat,
     cut,
+    cut_parts,
     expand,
+    joined_parts,
     pad,
     rearrange,
     reshape,
@@ -33,6 +36,11 @@ def _expand(call: Call, x: Node, *_: Any) -> Node:
     return expand(x, call.shape)
 
 
+@lowers("broadcast_tensors")
+def _expand_together(call: Call, tensors: list[Node]) -> list[Node]:
+    return [expand(x, call.shape) for x in tensors]
+
+
 @lowers("permute permute_copy")
 def _permute(call: Call, x: Node, order: list[int]) -> Node:
     return transpose(x, order)
@@ -48,9 +56,18 @@ def _slice(call: Call, x: Node, axis: int, start: int | None, stop: int | None, 
     return cut(x, axis, start, stop, step)
 
 
+@lowers("narrow")
+def _narrow(call: Call, x: Node, axis: int, start: int, length: int) -> Node:
+    start %= x.shape[axis]
+    return cut(x, axis, start, start + length)
+
+
 @lowers("select select_copy")
 def _select(call: Call, x: Node, axis: int, index: int) -> Node:
-    return select(x, axis, index)
+    axis, index = axis % x.rank, index % x.shape[axis]
+    # A slot of a tensor that is filled by assignment is just what was assigned to it.
+    (part,) = cut_parts(joined_parts(x, axis), axis, index, index + 1)
+    return part if part.array is not None or isinstance(x.op, Concat) else select(x, axis, index)
 
 
 @lowers("split split_with_sizes unsafe_split")
@@ -103,10 +120,13 @@ def _slice_scatter(
 ) -> Node:
     axis %= x.rank
     places = range(x.shape[axis])[start:stop:step]
-    if step == 1:
-        return _cat(
-            call, [cut(x, axis, 0, places.start), part, cut(x, axis, places.stop, None)], axis
+    if step == 1:  # Assignments in a loop then leave one flat join, as a stack would.
+        parts = joined_parts(x, axis)
+        before, after = (
+            cut_parts(parts, axis, *ends)
+            for ends in [(0, places.start), (places.stop, x.shape[axis])]
         )
+        return _cat(call, [*before, part, *after], axis)
     order = np.arange(x.shape[axis])
     order[places] = x.shape[axis] + np.arange(len(places))
     return _take(_cat(call, [x, part], axis), axis, order)
@@ -121,17 +141,19 @@ def _select_scatter(call: Call, x: Node, part: Node, axis: int, index: int) -> N
 
 @lowers("pad")
 def _pad(call: Call, x: Node, amounts: list[int], mode: str, value: float | None) -> Node:
-    fill: Fill = "edge" if mode == "replicate" else float(value or 0)
+    fills: dict[str, Fill] = {
+        "constant": float(value or 0),
+        "replicate": "edge",
+        "reflect": "reflect",
+    }
     for index, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
         axis = x.rank - 1 - index
-        if mode in ("constant", "replicate"):
-            x = pad(x, axis, before, after, fill)
+        if mode in fills:
+            x = pad(x, axis, before, after, fills[mode])
         elif min(before, after) < 0:
             raise NoRuleError
         elif before or after:
-            places = np.arange(x.shape[axis])
-            padded = np.pad(places, (before, after), "wrap" if mode == "circular" else "reflect")
-            x = _take(x, axis, padded)
+            x = _take(x, axis, np.pad(np.arange(x.shape[axis]), (before, after), "wrap"))
     return x
 
 
@@ -161,8 +183,8 @@ def repeat_each(x: Node, count: int, axis: int) -> Node:
 
 
 @lowers(
-    "channel_shuffle diagonal flip gather im2col index index_select pixel_shuffle pixel_unshuffle "
-    "roll rot90 take_along_dim tile unfold"
+    "as_strided channel_shuffle diagonal flip gather index index_select pixel_shuffle "
+    "pixel_unshuffle roll rot90 take_along_dim tile"
 )
 def _move_by_example(call: Call, x: Node, *_: Any) -> Node:
     """Learn where each element goes by moving a tensor of their own indices."""

@@ -7,9 +7,11 @@ does not cover. The result is then reshaped and cast as PyTorch's was.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
+from torch.fx.operator_schemas import get_signature_for_torch_op
 
 from wingspan.streaming.compiler.network import Array, Node, Shape
 
@@ -53,3 +55,15 @@ def fixed(node: Node) -> Array:
 
 def fixed_or_none(node: Node | None) -> Array | None:
     return None if node is None else fixed(node)
+
+
+def named_arguments(target: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """A call's arguments in the order of its schema, with the defaults filled in."""
+    named = {name: kwargs.get(name, default) for name, default in _defaults(target).items()}
+    return named | dict(zip(named, args, strict=False))
+
+
+@cache
+def _defaults(target: Any) -> dict[str, Any]:
+    schemas: Any = get_signature_for_torch_op(target, return_schemas=True)[1]
+    return {item.name: item.default_value for item in schemas[0].arguments}

@@ -9,9 +9,19 @@ import numpy as np
 from wingspan.streaming.compiler.capture.movement import repeat_each
 from wingspan.streaming.compiler.capture.registry import Call, NoRuleError, fixed, lowers
 from wingspan.streaming.compiler.network import Array, Node, constant
-from wingspan.streaming.compiler.rules.arithmetic import apply, cast, matmul, reduce
+from wingspan.streaming.compiler.rules.arithmetic import apply, cast, is_map, matmul, reduce
 from wingspan.streaming.compiler.rules.attention import attention
-from wingspan.streaming.compiler.rules.layout import concat, cut, reshape, swap, transpose
+from wingspan.streaming.compiler.rules.layout import (
+    Expand,
+    concat,
+    cut,
+    expand,
+    pad,
+    reshape,
+    swap,
+    transpose,
+    with_rank,
+)
 from wingspan.streaming.compiler.rules.recurrent import Recurrent
 
 # ONNX's operator, where each of its gates is in PyTorch's order, and its settings.
@@ -26,6 +36,24 @@ _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 @lowers("bmm.default dot matmul mm.default mv")
 def _matmul(call: Call, left: Node, right: Node) -> Node:
     return matmul(left, right)
+
+
+@lowers("outer")
+def _outer(call: Call, left: Node, right: Node) -> Node:
+    return apply("Mul", reshape(cast(left, call.dtype), (*left.shape, 1)), cast(right, call.dtype))
+
+
+@lowers("_cdist_forward cdist")
+def _distances(call: Call, rows: Node, others: Node, power: float, *_: Any) -> Node:
+    """Euclidean distances by a matrix product, as PyTorch finds them for a codebook."""
+    if power != 2 or others.shape[-2] <= 25:
+        raise NoRuleError
+    if prod(others.shape[:-2]) == 1:
+        others = reshape(others, others.shape[-2:])
+    ours, theirs = (reduce("ReduceSum", apply("Mul", x, x), [-1]) for x in (rows, others))
+    across = apply("Mul", matmul(rows, swap(others, -1, -2)), -2)
+    squares = apply("Add", apply("Add", across, swap(theirs, -1, -2)), ours)
+    return apply("Sqrt", apply("Max", squares, 0))
 
 
 @lowers("linear")
@@ -119,18 +147,38 @@ def _attention(
         )
     if causal:
         mask = constant(np.tri(query.shape[-2], key.shape[-2], dtype=bool))
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    if mask and (both := _pattern_and_padding(mask)):
+        mask, present = both[0], swap(with_rank(both[1], key.rank), -1, -2)
+        query, key, value = _hide_keys(query, key, value, present, scale)
     if mask and mask.dtype == bool:
         zero, blocked = constant(0, query.dtype), constant(-np.inf, query.dtype)
         if mask.array is None:
             mask = apply("Where", mask, zero, blocked)
         else:
             mask = constant(np.where(mask.array, 0, -np.inf), query.dtype)
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
     if not mask or (mask.array is not None and not np.isneginf(mask.array).all(-1).any()):
         return attention(query, key, value, mask, scale)
     # PyTorch gives zeros for a query with every key masked, where a softmax would give NaN.
     blind = apply("Equal", reduce("ReduceMax", mask, [-1]), -np.inf, dtype=bool)
     return apply("Where", blind, 0, attention(query, key, value, mask, scale))
+
+
+def _pattern_and_padding(mask: Node) -> tuple[Node, Node] | None:
+    """Split a mask into a constant one and one that the input gives for each key."""
+    mask = mask.inputs[0] if isinstance(mask.op, Expand) else mask
+    if is_map(mask, "And"):
+        for pattern, present in (mask.inputs, mask.inputs[::-1]):
+            if pattern.array is not None and present.array is None and present.shape[-2:-1] == (1,):
+                return pattern, present
+    return None
+
+
+def _hide_keys(query: Node, key: Node, value: Node, present: Node, scale: float) -> list[Node]:
+    """Mask keys by one more feature, which is cached with them, and zero their values."""
+    penalty = apply("Where", present, 0, constant(-1e9 / scale, key.dtype))
+    key = concat([key, expand(penalty, (*key.shape[:-1], 1))], -1)
+    return [pad(query, -1, 0, 1, 1.0), key, apply("Where", present, value, 0)]
 
 
 @lowers("gru_cell")
@@ -150,6 +198,12 @@ def _lstm_cell(call: Call, x: Node, state: list[Node], *weights: Any) -> list[No
     take, keep, _, show = (apply("Sigmoid", gate) for gate in gates)
     cell = apply("Add", apply("Mul", keep, state[1]), apply("Mul", take, apply("Tanh", gates[2])))
     return [apply("Mul", show, apply("Tanh", cell)), cell]
+
+
+@lowers("rnn_relu_cell rnn_tanh_cell")
+def _plain_cell(call: Call, x: Node, hidden: Node, *weights: Any) -> Node:
+    total = apply("Add", _linear(call, x, *weights[::2]), _linear(call, hidden, *weights[1::2]))
+    return apply("Relu" if "relu" in call.name else "Tanh", total)
 
 
 def _gates(count: int, x: Node) -> list[Node]:
@@ -186,7 +240,8 @@ def _recurrent(
         x = Node(op, inputs, (*x.shape[:2], ways * hidden), x.dtype)
         for ends, source in zip(finals, [x, replace(x, op=replace(op, cells=True))], strict=False):
             ends.append(cut(cut(source, 0, -1, None), 2, 0, hidden))
-            ends += [cut(cut(source, 0, 0, 1), 2, hidden, None)] * both_ways
+            if both_ways:
+                ends.append(cut(cut(source, 0, 0, 1), 2, hidden, None))
     return [swap(x, 0, 1) if batch_first else x, *(concat(ends, 0) for ends in finals)]
 
 

@@ -1,5 +1,6 @@
 """Exports a module with `torch.export`, and gives it as a network."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stderr
 from dataclasses import dataclass
 from dis import opname
@@ -11,8 +12,10 @@ import torch
 
 from wingspan.errors import OptionError
 from wingspan.graph import quietly
+from wingspan.streaming.compiler.capture.arguments import Arguments, read_arguments
+from wingspan.streaming.compiler.capture.banding import Banded
 from wingspan.streaming.compiler.capture.copying import private_copy
-from wingspan.streaming.compiler.capture.decisions import Decisions
+from wingspan.streaming.compiler.capture.decisions import Decisions, Place, Readings
 from wingspan.streaming.compiler.capture.lower import lower_graph
 from wingspan.streaming.compiler.capture.running import (
     FAILURES,
@@ -21,13 +24,7 @@ from wingspan.streaming.compiler.capture.running import (
     plain_attention,
     prepare,
 )
-from wingspan.streaming.compiler.network import (
-    Array,
-    Input,
-    Network,
-    Node,
-    Origin,
-)
+from wingspan.streaming.compiler.network import Array, Network, Node
 from wingspan.streaming.errors import ConversionError
 
 
@@ -35,70 +32,78 @@ from wingspan.streaming.errors import ConversionError
 class Captured:
     network: Network
     structure: Any
-    example: Array
+    arguments: Arguments
     module: torch.nn.Module
     """A private copy, in evaluation mode."""
 
-    def run(self, clip: Array) -> list[Array]:
+    @property
+    def examples(self) -> list[Array]:
+        return [clip.numpy() for clip in self.arguments.clips]
+
+    def run(self, clips: Sequence[Array]) -> list[Array]:
         """The module's own outputs, in the order of the network's."""
-        return [leaf.numpy() for leaf in evaluate(self.module, torch.tensor(clip))[1]]
+        arguments = self.arguments.with_clips([torch.tensor(clip) for clip in clips])
+        return [leaf.numpy() for leaf in evaluate(self.module, arguments)[1]]
+
+    def try_run(self, clips: Sequence[Array]) -> list[Array] | None:
+        """As `run`, or None if the module does not accept clips of this length."""
+        try:
+            outputs = self.run(clips)
+        except FAILURES:
+            return None
+        return outputs if len(outputs) == len(self.network.outputs) else None
+
+    def try_run_banded(self, clips: Sequence[Array], band: int, layers: int) -> list[Array] | None:
+        """As `try_run`, if causal attention can be limited to `band` in at least `layers` calls."""
+        with Banded(band) as mode:
+            outputs = self.try_run(clips)
+        return outputs if mode.calls >= layers else None
 
 
-def capture(module: torch.nn.Module, example: Any) -> Captured:
+def capture(module: torch.nn.Module, example: Any, time_axis: Any, batch_axis: Any) -> Captured:
     if not isinstance(module, torch.nn.Module):
         raise OptionError(f"module must be a torch.nn.Module, not {type(module).__name__}.")
-    module, clip = prepare(module, _as_clip(example))
+    module, arguments = prepare(module, read_arguments(example, time_axis, batch_axis))
     try:
-        structure = evaluate(module, clip)[0]
+        structure = evaluate(module, arguments)[0]
     except FAILURES as error:
+        shapes = " and ".join(str(tuple(clip.shape)) for clip in arguments.clips)
         raise ConversionError(
-            f"The module fails on the example, of shape {tuple(clip.shape)}: {error}"
+            f"The module fails on the example, of shape {shapes}: {error}"
         ) from error
-    source = Node(Input(), (), tuple(clip.shape), clip.numpy().dtype, Origin(0, "", "input"))
+    sources = arguments.sources()
     try:
-        outputs = lower_graph(_export(_Flat(module), clip), source)
+        outputs = lower_graph(_export(_Flat(module, arguments)), sources)
     except ConversionError:
-        if not (outputs := _lower_with_decisions(module, clip, source)):
+        if not (outputs := _lower_with_decisions(module, arguments, sources)):
             raise
     if all(output.array is not None for output in outputs):
         raise ConversionError("The module gives no tensor that depends on its input.")
-    return Captured(Network(source, outputs), structure, clip.numpy(), module)
-
-
-def _as_clip(example: Any) -> torch.Tensor:
-    if isinstance(example, np.ndarray) and example.dtype.kind in "biufc":
-        example = torch.from_numpy(example.astype(example.dtype.name, order="C"))
-    if not isinstance(example, torch.Tensor) or 0 in example.shape:
-        raise OptionError("example must be one tensor or array of numbers, and must not be empty.")
-    if example.is_complex():
-        raise OptionError(
-            "example must be real. Pass torch.view_as_real(example), and start the module with "
-            "torch.view_as_complex."
-        )
-    if not example.isfinite().all():
-        raise OptionError("example holds NaN or infinity. Pass a clip of real or random frames.")
-    return example.detach().cpu().contiguous()
+    return Captured(Network(sources, outputs), structure, arguments, module)
 
 
 class _Flat(torch.nn.Module):
-    """Gives the module's tensors in a list, and then those that `values` stood in for."""
+    """Gives the module's tensors in a list, and then those whose values were `known` beforehand."""
 
-    def __init__(self, module: torch.nn.Module, values: list[torch.Tensor] | None = None) -> None:
+    def __init__(
+        self, module: torch.nn.Module, arguments: Arguments, decisions: Decisions | None = None
+    ) -> None:
         super().__init__()
-        self.module, self.decisions = module, Decisions(values) if values else None
+        self.module, self.arguments, self.decisions = module, arguments, decisions
 
-    def forward(self, clip: torch.Tensor) -> list[torch.Tensor]:
+    def forward(self, *clips: torch.Tensor) -> list[torch.Tensor]:
         leaves: list[torch.Tensor] = []
         with self.decisions or nullcontext():
-            flatten(self.module(clip), leaves)
-        return leaves + (self.decisions.take() if self.decisions else [])
+            flatten(self.arguments.with_clips(clips).call(self.module), leaves)
+        return leaves + (list(self.decisions.take().values()) if self.decisions else [])
 
 
-def _export(module: _Flat, clip: torch.Tensor) -> torch.export.ExportedProgram:
+def _export(module: _Flat) -> torch.export.ExportedProgram:
     try:
         # On failure the exporter prints its partial graph, which would bury the message.
         with torch.no_grad(), plain_attention(), quietly(), redirect_stderr(StringIO()):
-            program: torch.export.ExportedProgram = torch.export.export(module, (clip.clone(),))
+            clips = tuple(clip.clone() for clip in module.arguments.clips)
+            program: torch.export.ExportedProgram = torch.export.export(module, clips)
             program = program.run_decompositions({})
     except Exception as error:  # It runs the user's code, which may raise anything.
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
@@ -110,37 +115,39 @@ def _export(module: _Flat, clip: torch.Tensor) -> torch.export.ExportedProgram:
 
 
 def _lower_with_decisions(
-    module: torch.nn.Module, clip: torch.Tensor, source: Node
+    module: torch.nn.Module, arguments: Arguments, sources: tuple[Node, ...]
 ) -> tuple[Node, ...]:
     """The outputs of a module whose code reads values; none if they can change what it does."""
     with Decisions() as noted:
-        count = len(evaluate(module, clip)[1])
+        count = len(evaluate(module, arguments)[1])
     if not (values := noted.take()):
         return ()
-    nodes = lower_graph(_export(_Flat(module, values), clip), source)
-    if len(nodes) != count + len(values):
-        return ()
-    for index, (node, value) in enumerate(zip(nodes[count:], values, strict=True)):
-        fixed = node.array is not None and np.array_equal(node.array, value.numpy())
-        if not (fixed or _only_asserts(module, clip, values[:index], value)):
+    decisions = Decisions(values)
+    nodes = lower_graph(_export(_Flat(module, arguments, decisions)), sources)
+    for node, place in zip(nodes[count:], decisions.places, strict=True):
+        if place not in values:
+            continue  # The export could tell this value by itself.
+        fixed = node.array is not None and np.array_equal(node.array, values[place].numpy())
+        if not (fixed or _only_asserts(module, arguments, values, place)):
             return ()
     return nodes[:count]
 
 
 def _only_asserts(
-    module: torch.nn.Module, clip: torch.Tensor, earlier: list[torch.Tensor], value: torch.Tensor
+    module: torch.nn.Module, arguments: Arguments, values: Readings, place: Place
 ) -> bool:
     """Whether the other branch of a decision is a `raise` or a failed `assert`."""
-    if value.dtype != torch.bool or value.ndim:
+    if values[place].dtype != torch.bool or values[place].ndim:
         return False
     copy = private_copy(module)  # The other branch may change the module.
-    flipped = Decisions([*earlier, ~value])
+    flipped = Decisions({place: ~values[place]})
     try:
         with flipped:
-            evaluate(copy, clip)
+            evaluate(copy, arguments)
     except FAILURES as error:
         # A branch that fails a later check, or an operation, might work on the clips that take it.
-        if any(later.dtype == torch.bool for later in flipped.take()[len(earlier) + 1 :]):
+        read = list(flipped.take().values())
+        if any(later.dtype == torch.bool for later in read[flipped.places.index(place) + 1 :]):
             return False
         last = error.__traceback__
         while last and last.tb_next:

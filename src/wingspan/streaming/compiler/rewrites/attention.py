@@ -16,8 +16,10 @@ from wingspan.streaming.compiler.rules.arithmetic import (
     is_map,
     matmul,
 )
-from wingspan.streaming.compiler.rules.attention import BLOCKING, Attention, attention
+from wingspan.streaming.compiler.rules.attention import Attention, attention
+from wingspan.streaming.compiler.rules.bands import BLOCKING
 from wingspan.streaming.compiler.rules.layout import (
+    Expand,
     Reshape,
     Slice,
     Transpose,
@@ -35,7 +37,11 @@ def recognise(node: Node, old: Node, readers: Mapping[Node, int]) -> Node | None
     softmax = weights.inputs[0] if _regroups(weights) else weights
     if not (isinstance(softmax.op, Along) and softmax.op.kind == "Softmax"):
         return None
-    scores, scale, bias = _unwind(softmax.inputs[0])
+    (scores, scale, bias), cap = _unwind(softmax.inputs[0]), None
+    if is_map(scores, "Tanh") and (inner := _unwind(scores.inputs[0]))[0].shape == scores.shape:
+        if inner[2].any():
+            return None
+        scores, scale, cap = inner[0], inner[1], scale
     if softmax.op.mixed != (softmax.rank - 1,) or not isinstance(scores.op, MatMul):
         return None
     query, key = scores.inputs[0], swap(scores.inputs[1], -1, -2)
@@ -46,9 +52,35 @@ def recognise(node: Node, old: Node, readers: Mapping[Node, int]) -> Node | None
         bias = _regroup(bias, scores.shape, weights.shape)
     if np.isneginf(bias).all(-1).any():
         return None  # What a row with every key masked gives depends on how it was masked.
-    fused = attention(query, key, value, constant(bias, node.dtype) if bias.any() else None, scale)
+    fused = attention(
+        query, key, value, constant(bias, node.dtype) if bias.any() else None, scale, cap
+    )
     label(fused, node.origin and replace(node.origin, operation="attention"))
     return fused
+
+
+def group_heads(node: Node, old: Node, readers: Mapping[Node, int]) -> Node | None:
+    """Where keys and values are repeated for groups of heads, let each group share one copy."""
+    if not isinstance(node.op, Attention) or node.rank < 3:
+        return None
+    query, *shared = node.inputs[:3]
+    for index, item in enumerate(shared):
+        repeated = item.inputs[0] if isinstance(item.op, Reshape) else item
+        if not isinstance(repeated.op, Expand) or repeated.rank != item.rank + 1:
+            return None
+        shared[index], groups = repeated.inputs[0], repeated.shape[-4:-2]
+        if shared[index].shape != (*item.shape[:-3], groups[0], 1, *item.shape[-2:]):
+            return None
+    if shared[0].shape[-4] != groups[0] or query.shape[-3] != prod(groups):
+        return None
+    query, *bias = (
+        reshape(x, (*x.shape[:-3], *(groups if x.shape[-3] > 1 else (1, 1)), *x.shape[-2:]))
+        for x in (query, *node.inputs[3:])
+    )
+    grouped = attention(
+        query, shared[0], shared[1], next(iter(bias), None), node.op.scale, node.op.cap
+    )
+    return reshape(grouped, node.shape)
 
 
 def _regroups(node: Node) -> bool:
@@ -78,10 +110,19 @@ def _unwind(scores: Node) -> tuple[Node, float, Array]:
             bias = bias + terms[0] * (scale if is_map(scores, "Add") else -scale)
         elif is_map(scores, "Where") and x.dtype != bool and (terms[1] <= BLOCKING).all():
             bias = np.where(terms[0] == (x is scores.inputs[1]), bias, -np.inf)
-        else:
+        elif not _changes_only_blocked(scores, terms, bias):
             break
         scores = x
     return scores, scale, bias
+
+
+def _changes_only_blocked(node: Node, terms: list[Array], bias: Array) -> bool:
+    """Whether the node is a floor under masked scores, or zeroes scores that `bias` then masks."""
+    if is_map(node, "Max"):
+        return bool((terms[0] <= BLOCKING).all())
+    return is_map(node, "Mul") and bool(
+        ((terms[0] == 1) | ((terms[0] == 0) & (bias <= BLOCKING))).all()
+    )
 
 
 def _factor(node: Node) -> float | None:
@@ -171,7 +212,7 @@ def separate_projections(node: Node) -> Node:
         value.alone(1) if value else node.inputs[2],
         *node.inputs[3:],
     )
-    return replace(node, op=Attention(1.0) if query else node.op, inputs=inputs)
+    return replace(node, op=replace(node.op, scale=1.0) if query else node.op, inputs=inputs)
 
 
 def project_queries_instead(node: Node) -> Node | None:
@@ -182,7 +223,7 @@ def project_queries_instead(node: Node) -> Node | None:
     """
     assert isinstance(node.op, Attention)
     key, value = _projection(node.inputs[1]), _projection(node.inputs[2])
-    if not (key and value):
+    if node.op.cap or not (key and value):
         return None
     shared = key.linear.inputs == value.linear.inputs and key.order == value.order
     keys = key.source()

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from wingspan.streaming.compiler.network import Array, Node, resized
+from wingspan.streaming.compiler.network import Array, Node, Track, resized
 from wingspan.streaming.compiler.rules.arithmetic import Affine, Map
-from wingspan.streaming.compiler.rules.layout import Pad, Slice
+from wingspan.streaming.compiler.rules.layout import Pad, Reshape, Slice, Transpose
 from wingspan.streaming.compiler.rules.sliding import Conv, Sliding, Sweep
 
 
@@ -25,17 +25,36 @@ def fold(node: Node, old: Node, readers: Mapping[Node, int]) -> Node | None:
 
 
 def _absorb_padding(node: Node, op: Sliding) -> Node:
-    (x,) = node.inputs
+    x = _padding_last(node.inputs[0])
     while isinstance(padding := x.op, Pad) and padding.axis >= 2:
         sweep = op.sweeps[padding.axis - 2]
         # Where two different constants meet at a corner, the order of padding would matter.
-        constants = {padding.fill, *(other.fill for other in op.sweeps if other.padded)} - {"edge"}
-        if len(constants) > 1 or (sweep.padded and sweep.fill != padding.fill):
+        fills = {padding.fill, *(other.fill for other in op.sweeps if other.padded)}
+        adds_up = not sweep.padded or sweep.fill == padding.fill != "reflect"
+        if len(fills - {"edge", "reflect"}) > 1 or not adds_up:
             break
         before, after = sweep.before + padding.before, sweep.after + padding.after
         wider = replace(sweep, before=before, after=after, fill=padding.fill)
-        op, x = _with_sweep(op, padding.axis, wider), x.inputs[0]
+        op, x = _with_sweep(op, padding.axis, wider), _padding_last(x.inputs[0])
     return node if op is node.op else replace(node, op=op, inputs=(x,))
+
+
+def _padding_last(x: Node) -> Node:
+    """The same tensor, with padding moved after the reshapes and transposes that follow it."""
+    if not isinstance(x.op, Reshape | Transpose):
+        return x
+    padded = _padding_last(x.inputs[0])
+    if not isinstance(padding := padded.op, Pad):
+        return x
+    track, (inner,) = Track(padding.axis, padded.shape[padding.axis]), padded.inputs
+    follow = x.op.follow(x, [track])
+    if isinstance(follow, str) or follow.track.folded or follow.track.length != track.length:
+        return x
+    shape = follow.track.resize(x.shape, inner.shape[padding.axis])
+    moved = replace(x, inputs=(inner,), shape=shape)
+    return replace(
+        padded, op=replace(padding, axis=follow.track.axis), inputs=(moved,), shape=x.shape
+    )
 
 
 def _absorb_trim(node: Node, trim: Slice) -> Node | None:

@@ -12,25 +12,27 @@ from hashlib import sha256
 
 import numpy as np
 
-from wingspan.streaming.compiler.network import Network, Node, Op, label, resized
+from wingspan.streaming.compiler.network import Array, Constant, Network, Node, Op, label, resized
 from wingspan.streaming.compiler.rules.layout import (
     Concat,
     Reshape,
     Slice,
     cut,
     expand,
+    move,
     reshape,
     time_on,
-    transpose,
 )
-from wingspan.streaming.compiler.timeline import follow_axis, track_of
+from wingspan.streaming.compiler.tracking import follow_all, track_of
 
 
-def roll(network: Network, time_axis: int) -> Network:
-    turns = _turns(network, time_axis)
+def roll(network: Network) -> Network:
+    turns = _turns(network)
     positions: dict[int, set[int]] = defaultdict(set)
     for kind, position in turns.values():
         positions[kind].add(position)
+    if all(len(places) == 1 for places in positions.values()):
+        return network
     twins: dict[int, Node | None] = {}
 
     def twin_of(old: Node) -> Node | None:
@@ -55,18 +57,18 @@ def roll(network: Network, time_axis: int) -> Network:
     return network.rewrite(rule)
 
 
-def _turns(network: Network, time_axis: int) -> dict[Node, tuple[int, int]]:
+def _turns(network: Network) -> dict[Node, tuple[int, int]]:
     """For each node made from one position alone, a number for its kind, and that position."""
-    follows = follow_axis(network, time_axis)
+    follows, digest = follow_all(network, network.time), Digests()
     turns: dict[Node, tuple[int, int]] = {}
     kinds: dict[Hashable, int] = {}
-    for node in list(follows)[1:]:
+    for node in list(follows)[len(network.sources) :]:
         op, x = node.op, node.inputs[0]
         found = [turns.get(item) for item in node.inputs if item.array is None]
         key: Hashable
         if all(found) and len(places := {turn[1] for turn in found if turn}) == 1:
-            inputs = (turns[i][0] if i in turns else _digest(i.array) for i in node.inputs)
-            key, position = (_digest(op), node.shape, node.dtype, *inputs), places.pop()
+            inputs = (turns[i][0] if i in turns else digest(i.array) for i in node.inputs)
+            key, position = (digest(op), node.shape, node.dtype, *inputs), places.pop()
         elif isinstance(op, Slice) and len(op.places) == 1:
             if x in turns or not time_on(op.axis, track_of(follows[x])):
                 continue
@@ -77,21 +79,33 @@ def _turns(network: Network, time_axis: int) -> dict[Node, tuple[int, int]]:
     return turns
 
 
-def _digest(value: object) -> Hashable:
-    """A key that equal operations and weights share."""
-    if isinstance(value, np.ndarray):
-        return value.shape, value.dtype, sha256(np.ascontiguousarray(value).data).digest()
-    if isinstance(value, Op):
-        return type(value), _digest(vars(value))
-    if isinstance(value, dict):
-        return _digest(list(value.items()))
-    return tuple(map(_digest, value)) if isinstance(value, list | tuple) else value
+class Digests:
+    """Gives a key that equal operations and weights share."""
+
+    def __init__(self) -> None:
+        # Each array is kept beside its key, so that no other can take its place in memory.
+        self._known: dict[Hashable, tuple[Array, Hashable]] = {}
+
+    def __call__(self, value: object) -> Hashable:
+        if isinstance(value, np.ndarray):
+            place = (value.ctypes.data, value.shape, value.strides, value.dtype)
+            if place not in self._known:
+                content = sha256(np.ascontiguousarray(value).tobytes()).digest()
+                self._known[place] = value, (value.shape, value.dtype, content)
+            return self._known[place][1]
+        if isinstance(value, Constant):
+            return self(value.array)
+        if isinstance(value, Op):
+            return type(value), self(vars(value))
+        if isinstance(value, dict):
+            return self(list(value.items()))
+        return tuple(map(self, value)) if isinstance(value, list | tuple) else value
 
 
 def _every_position(pick: Node) -> Node:
     assert isinstance(pick.op, Slice)
     (x,) = pick.inputs
-    return reshape(_move(x, pick.op.axis, 0), (x.shape[pick.op.axis], *pick.shape))
+    return reshape(move(x, pick.op.axis, 0), (x.shape[pick.op.axis], *pick.shape))
 
 
 def _twin(node: Node, twins: list[Node | None]) -> Node | None:
@@ -113,7 +127,7 @@ def _twin(node: Node, twins: list[Node | None]) -> Node | None:
         if all(folded):
             shape = resized(node.shape, axis, length * size)
             made = replace(node, inputs=tuple(filter(None, folded)), shape=shape)
-            return _move(reshape(made, (*shape[:axis], length, *node.shape[axis:])), axis, 0)
+            return move(reshape(made, (*shape[:axis], length, *node.shape[axis:])), axis, 0)
     return None
 
 
@@ -123,7 +137,7 @@ def _folded(item: Node, twin: Node, axis: int | None, length: int, size: int) ->
         return item if item.array is not None else None
     if item.array is not None:
         twin = expand(item, (length, *item.shape))
-    return reshape(_move(twin, 0, axis), resized(item.shape, axis, length * size))
+    return reshape(move(twin, 0, axis), resized(item.shape, axis, length * size))
 
 
 def _joined(node: Node, twin: Node, turns: Mapping[Node, tuple[int, int]]) -> Node | None:
@@ -133,10 +147,4 @@ def _joined(node: Node, twin: Node, turns: Mapping[Node, tuple[int, int]]) -> No
     if any(turns.get(item) != (kind, first + index) for index, item in enumerate(node.inputs)):
         return None
     run = cut(twin, 0, first, first + len(node.inputs))
-    return reshape(_move(run, 0, node.op.axis), node.shape)
-
-
-def _move(x: Node, axis: int, place: int) -> Node:
-    order = list(range(x.rank))
-    order.insert(place, order.pop(axis))
-    return transpose(x, order)
+    return reshape(move(run, 0, node.op.axis), node.shape)

@@ -26,7 +26,8 @@ def space_before_time(node: Node, track: Track) -> Node | None:
 class SlideGates:
     """Gates each position by the window that ends at it, in place of one gate for the window.
 
-    This is squeeze-and-excitation under the "stream" contract. Whatever is computed from a pooled
+    This is squeeze-and-excitation under the "stream" contract, and the floor that a decibel scale
+    sets below its peak. Whatever is computed from a pooled
     tensor alone gets a twin that holds every position's result, with time folded into axis 0.
     Twins that reach no gate are never read.
     """
@@ -39,7 +40,7 @@ class SlideGates:
     def __call__(self, node: Node, old: Node, readers: Mapping[Node, int]) -> Node | None:
         tracks = [self._streamed.get(item) for item in old.inputs]
         track = next((t for t in tracks if t and t.length > 1 and not t.folded), None)
-        if track and is_map(node, "Mul"):
+        if track and is_map(node, "Mul", "Max", "Min"):
             return self._gate(node, track, tracks.index(track))
         if track and isinstance(node.op, Reduce) and node.op.over == (track.axis,):
             twin = _slide(node, node.op.kind, track)
@@ -79,7 +80,8 @@ class SlideGates:
             return None
         gates = swap(reshape(twin, (track.length, *shape)), 0, track.axis + 1)
         self.changed = True
-        return apply("Mul", x, reshape(gates, resized(shape, track.axis, track.length)))
+        gates = reshape(gates, resized(shape, track.axis, track.length))
+        return replace(node, inputs=(x, gates))
 
 
 def _slide(node: Node, kind: str, track: Track) -> Node | None:
@@ -88,9 +90,10 @@ def _slide(node: Node, kind: str, track: Track) -> Node | None:
     x = transpose(x, [*(axis for axis in range(x.rank) if axis != track.axis), track.axis])
     x = reshape(x, (1, prod(node.shape), length))
     sweep = Sweep(length, before=length - 1)
-    average = Pool((sweep,), "AveragePool")
+    bound = f"gates each position by the last {length} positions only"
+    average = Pool((sweep,), "AveragePool", bound)
     if kind == "ReduceMax":
-        pooled = Pool((replace(sweep, fill=-np.inf),), "MaxPool").node(x, x.shape[1])
+        pooled = Pool((replace(sweep, fill=-np.inf),), "MaxPool", bound).node(x, x.shape[1])
     elif kind == "ReduceMean":
         pooled = apply("Div", average.node(x, x.shape[1]), average.node(ones_like(x), x.shape[1]))
     elif kind == "ReduceSum":

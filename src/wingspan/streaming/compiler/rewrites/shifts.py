@@ -11,7 +11,15 @@ from itertools import pairwise
 import numpy as np
 
 from wingspan.streaming.compiler.network import Node, Shape, constant, resized
-from wingspan.streaming.compiler.rules.layout import Concat, Pad, Slice, concat, cut, pad
+from wingspan.streaming.compiler.rules.layout import (
+    Concat,
+    Pad,
+    Slice,
+    concat,
+    cut,
+    joined_parts,
+    pad,
+)
 from wingspan.streaming.compiler.timeline import overlap
 
 # How many slices and joins to look through. A few assignments take far fewer.
@@ -74,25 +82,17 @@ def _tiles(node: Node, box: Box, offset: Shape, depth: int) -> Iterator[_Tile]:
     elif depth and isinstance(op, Slice) and op.places.step == 1:
         offset = resized(offset, op.axis, offset[op.axis] + op.places.start)
         yield from _tiles(node.inputs[0], box, offset, depth - 1)
-    elif depth and (isinstance(op, Concat) or (isinstance(op, Pad) and op.fill != "edge")):
+    elif depth and (
+        isinstance(op, Concat) or (isinstance(op, Pad) and not isinstance(op.fill, str))
+    ):
         start = -offset[op.axis]
-        for part in _joined(node, op):
+        for part in joined_parts(node, op.axis):
             if run := overlap(box[op.axis], range(start, start + part.shape[op.axis])):
                 within = resized(offset, op.axis, -start)
                 yield from _tiles(part, _replaced(box, op.axis, run), within, depth - 1)
             start += part.shape[op.axis]
     else:
         yield _Tile(box, node, offset)
-
-
-def _joined(node: Node, op: Concat | Pad) -> tuple[Node, ...]:
-    if isinstance(op, Concat):
-        return node.inputs
-    before, after = (
-        constant(np.broadcast_to(op.fill, resized(node.shape, op.axis, size)))
-        for size in (op.before, op.after)
-    )
-    return before, *node.inputs, after
 
 
 def _replaced(box: Box, axis: int, run: range) -> Box:

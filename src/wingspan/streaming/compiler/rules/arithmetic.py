@@ -19,17 +19,21 @@ from wingspan.streaming.compiler.network import (
     Shape,
     Track,
     constant,
+    folded,
 )
 from wingspan.streaming.compiler.rules.layout import (
     all_but,
     as_a_whole,
     broadcast,
     reshape,
+    swap,
     with_rank,
 )
 from wingspan.streaming.compiler.site import Site
 
 Term = Node | float
+
+POOLS = "pools over the whole window"
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ def cast(x: Node, dtype: Any) -> Node:
     if x.dtype == dtype:
         return x
     if x.array is not None:
-        return constant(x.array.astype(dtype))
+        return folded(x.array.astype(dtype), Map("Cast", {"to": tensor_type(dtype)}), x)
     return apply("Cast", x, dtype=dtype, to=tensor_type(dtype))
 
 
@@ -86,7 +90,7 @@ class Reduce(Op):
 
     def follow(self, node: Node, tracks: Sequence[Track | None]) -> Follow | str:
         found = super().follow(node, tracks)
-        return "pools over the whole window" if isinstance(found, str) else found
+        return POOLS if isinstance(found, str) else found
 
     def emit(self, at: Site) -> Value:
         x = at.input()
@@ -194,8 +198,10 @@ def matmul(a: Node, b: Node) -> Node:
     """The product, by NumPy's rules."""
     if b.rank == 1:
         return reshape(matmul(a, reshape(b, (*b.shape, 1))), a.shape[:-1])
-    if b.array is not None and b.rank == 2 and b.dtype.kind == "f":
+    if a.array is None and b.array is not None and b.rank == 2 and b.dtype.kind == "f":
         return affine(a, b.array)
+    if b.array is None and a.array is not None and a.rank == 2 and a.dtype.kind == "f":
+        return swap(affine(swap(b, -1, -2), a.array.T), -1, -2)
     if a.rank == 1:
         return reshape(matmul(with_rank(a, 2), b), (*b.shape[:-2], b.shape[-1]))
     a, b = with_rank(a, max(a.rank, b.rank)), with_rank(b, max(a.rank, b.rank))

@@ -18,9 +18,12 @@ from wingspan.streaming.compiler.network import (
     Track,
     Use,
     constant,
+    folded,
     resized,
 )
 from wingspan.streaming.compiler.site import Site
+
+PICKS = "picks one position of the window"
 
 
 def all_but(node: Node, *mixed: int) -> Sequence[AxisMap]:
@@ -71,7 +74,7 @@ class Reshape(Op):
 def reshape(x: Node, shape: Sequence[int]) -> Node:
     shape = tuple(shape)
     if x.array is not None:
-        return constant(x.array.reshape(shape))
+        return x if x.shape == shape else folded(x.array.reshape(shape), Reshape(), x)
     if isinstance(x.op, Reshape):
         x = x.inputs[0]
     return x if x.shape == shape else Node(Reshape(), (x,), shape, x.dtype)
@@ -95,7 +98,7 @@ class Transpose(Op):
 def transpose(x: Node, order: Sequence[int]) -> Node:
     order = tuple(axis % x.rank for axis in order)
     if x.array is not None:
-        return constant(x.array.transpose(order))
+        return folded(x.array.transpose(order), Transpose(order), x)
     if isinstance(x.op, Transpose):
         order, x = tuple(x.op.order[axis] for axis in order), x.inputs[0]
     if order == tuple(range(x.rank)):
@@ -111,6 +114,39 @@ def swap(x: Node, first: int, second: int) -> Node:
     return transpose(x, order)
 
 
+def move(x: Node, axis: int, place: int) -> Node:
+    order = list(range(x.rank))
+    order.insert(place % x.rank, order.pop(axis))
+    return transpose(x, order)
+
+
+@dataclass(frozen=True)
+class Subdivide(Op):
+    """Changes nothing but the count of time, so that the parts of a position become positions.
+
+    Every kind of upsampling makes several rows from each position, and then merges them into the
+    time axis by a reshape. This node follows that reshape.
+    """
+
+    track: Track
+
+    def axes(self, node: Node) -> Sequence[AxisMap]:
+        return all_but(node)
+
+    def follow(self, node: Node, tracks: Sequence[Track | None]) -> Follow | str:
+        track = self.track
+        if tracks[0] != track:
+            return super().follow(node, tracks)
+        finer = replace(track, length=track.length * track.inner, inner=1)
+        return Follow(finer, (Use(track, block=track.inner),))
+
+    def emit(self, at: Site) -> Value:
+        if at.follow is None:
+            return at.input()
+        start = at.span.start % self.track.inner
+        return at.build.take(at.input(), at.follow.track, range(start, start + len(at.span)))
+
+
 class Expand(Op):
     def axes(self, node: Node) -> Sequence[AxisMap]:
         return broadcast(node)
@@ -121,7 +157,7 @@ class Expand(Op):
 
 def expand(x: Node, shape: Shape) -> Node:
     if x.array is not None:
-        return constant(np.broadcast_to(x.array, shape))
+        return folded(np.broadcast_to(x.array, shape), Expand(), x)
     if prod(x.shape) == prod(shape):
         return reshape(x, shape)
     return Node(Expand(), (x,), shape, x.dtype)
@@ -142,7 +178,7 @@ class Slice(Op):
             return super().follow(node, tracks)
         start, count = self.places.start, len(self.places)
         use = Use(track, self.places.step, start, start)
-        why = "picks one position of the window" if count == 1 else ""
+        why = PICKS if count == 1 else ""
         return Follow(replace(track, length=count), (use,), why)
 
     def emit(self, at: Site) -> Value:
@@ -155,7 +191,7 @@ def cut(x: Node, axis: int, start: int | None, stop: int | None, step: int = 1) 
     axis %= x.rank
     places = range(x.shape[axis])[start:stop:step]
     if x.array is not None:
-        return constant(x.array.take(np.array(places, np.int64), axis))
+        return folded(x.array.take(np.array(places, np.int64), axis), Slice(axis, places), x)
     shape = resized(x.shape, axis, len(places))
     return x if shape == x.shape else Node(Slice(axis, places), (x,), shape, x.dtype)
 
@@ -220,11 +256,38 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
     if len(parts) == 1:
         return first
     if all(part.array is not None for part in parts):
-        return constant(np.concatenate([np.asarray(part.array) for part in parts], axis))
+        joined = np.concatenate([np.asarray(part.array) for part in parts], axis)
+        return folded(joined, Concat(axis), *parts)
     if padded := _as_padding(parts, axis):
         return padded
     shape = resized(first.shape, axis, sum(part.shape[axis] for part in parts))
     return Node(Concat(axis), tuple(parts), shape, first.dtype)
+
+
+def joined_parts(x: Node, axis: int) -> list[Node]:
+    """The tensors that were joined along `axis` to make `x`, constant padding included."""
+    op = x.op
+    if isinstance(op, Concat) and op.axis == axis:
+        return [part for item in x.inputs for part in joined_parts(item, axis)]
+    if isinstance(op, Pad) and op.axis == axis and not isinstance(op.fill, str):
+        before, after = (
+            constant(np.broadcast_to(np.array(op.fill, x.dtype), resized(x.shape, axis, size)))
+            for size in (op.before, op.after)
+        )
+        return [
+            part for part in (before, *joined_parts(x.inputs[0], axis), after) if part.shape[axis]
+        ]
+    return [x]
+
+
+def cut_parts(parts: Sequence[Node], axis: int, start: int, stop: int) -> list[Node]:
+    """What lies between `start` and `stop` of tensors that are laid end to end."""
+    kept, offset = [], 0
+    for part in parts:
+        if max(start - offset, 0) < min(stop - offset, part.shape[axis]):
+            kept.append(cut(part, axis, max(start - offset, 0), stop - offset))
+        offset += part.shape[axis]
+    return kept
 
 
 def _as_padding(parts: Sequence[Node], axis: int) -> Node | None:
@@ -277,16 +340,20 @@ class Rearrange(Op):
         return "reorders time"
 
     def emit(self, at: Site) -> Value:
-        x, index = at.input(), self.index
+        build, x = at.build, at.input()
+        index = build.constant(self.index)
         if at.follow and (use := at.use(0)):
             # The first run of positions serves for any other, once it is counted from its start.
             after = use.track.around(at.node.inputs[0].shape)[1]
             first = self._by_position(at.follow.track)[:, :1]
             outer, within = np.divmod(first, use.track.length * after)
-            steps = use.stride * np.arange(len(at.span))[:, None] - use.first
-            index = (outer * len(at.positions(0)) + steps) * after + within
-        flat = at.build.reshape(x, (x.size,))
-        return at.build.op("Gather", flat, index.reshape(at.shape).astype(np.int32), shape=at.shape)
+            starts = (outer * len(at.positions(0)) - use.first) * after + within
+            step = use.stride * after
+            steps = build.arange(range(0, step * len(at.span), step))
+            index = build.index(
+                "Add", build.constant(starts), build.reshape(steps, (steps.size, 1))
+            )
+        return build.gather(build.reshape(x, (x.size,)), 0, build.reshape(index, at.shape))
 
     def _by_position(self, out: Track) -> Array:
         return self.index.reshape(out.around(self.index.shape)[0], out.length, -1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from wingspan.streaming.compiler.builder import Builder, Value
+from wingspan.streaming.compiler.builder import Builder, FixedLengthError, Value
 from wingspan.streaming.compiler.network import Array, AxisMap, Follow, Node, Op, Track, Use
 from wingspan.streaming.compiler.rules.layout import all_but, time_on
 from wingspan.streaming.compiler.site import Site
@@ -42,14 +42,14 @@ class Recurrent(Op):
         states = [carry[0] for carry in carries if carry]
         uneven = at.reader.starts_between_ticks(at.node)
         size = 1 if uneven or self.cells else len(at.span)
+        if build.elastic and size == 1:
+            raise FixedLengthError
+        special = uneven or any(x.array is None or x.array.any() for x in at.node.inputs[1:])
         outputs = []
         for start in range(0, len(at.span), size):
-            if uneven or any(item.array is None or item.array.any() for item in at.node.inputs[1:]):
-                previous = at.span[start] - 1
-                started = at.reader.started(at.node, range(previous, previous + 1))
-                assert started
+            if special and (later := at.reader.follows_start(at.node, at.span[start:][:1])):
                 pairs = zip(states, initial, strict=True)
-                states = [build.map("Where", started, state, first) for state, first in pairs]
+                states = [build.map("Where", later, state, first) for state, first in pairs]
             run = build.slice(steps, 0, range(start, start + size))
             output, states = self._run(build, run, states)
             outputs.append(output)

@@ -20,7 +20,8 @@ from wingspan.streaming.compiler.network import (
     Track,
     Use,
 )
-from wingspan.streaming.compiler.rules.layout import all_but
+from wingspan.streaming.compiler.rules.arithmetic import POOLS
+from wingspan.streaming.compiler.rules.layout import all_but, move, reshape
 from wingspan.streaming.compiler.site import Site
 
 # A longer kernel is cheaper as one ordinary convolution than as a read for each tap.
@@ -180,6 +181,8 @@ class Pool(Sliding):
     """ONNX's MaxPool, or its AveragePool with the padding counted."""
 
     kind: str
+    bound: str = ""
+    """What to tell the user, if this stands in for pooling over all time."""
 
     def axes(self, node: Node) -> Sequence[AxisMap]:
         return all_but(node, *range(2, node.rank))
@@ -192,7 +195,8 @@ class Pool(Sliding):
         if isinstance(found, Follow) and track and track.axis >= 2:
             sweep = self.sweeps[track.axis - 2]
             if sweep.kernel == track.length > 1 and not sweep.padded:
-                return replace(found, why="pools over the whole window")
+                return replace(found, why=POOLS)
+            return replace(found, bound=self.bound)
         return found
 
     def emit(self, at: Site) -> Value:
@@ -212,3 +216,26 @@ class Pool(Sliding):
             return build.op(self.kind, x, shape=shape, **attributes)
         x, attributes = _prepare(build, x, sweeps, 0.0)
         return build.op(self.kind, x, shape=shape, count_include_pad=1, **attributes)
+
+
+@dataclass(frozen=True, eq=False)
+class Patches(Sliding):
+    """Gives what a kernel covers at each place: (batch, 1, samples) to (batch, taps, places)."""
+
+    def axes(self, node: Node) -> Sequence[AxisMap]:
+        return all_but(node, 1, 2)
+
+    def emit(self, at: Site) -> Value:
+        (sweep,) = self._untimed(at)
+        x = at.build.pad(at.input(), 2, sweep.before, sweep.after, sweep.fill)
+        taken = at.build.windows(x, 2, at.shape[2], sweep.kernel, sweep.stride, sweep.dilation)
+        return at.build.reshape(taken, (at.shape[0], at.shape[2], sweep.kernel)).move(2, 1)
+
+
+def patches(x: Node, axis: int, sweep: Sweep) -> Node:
+    """Slide a kernel along `axis`, and put what it covers on a new last axis."""
+    axis %= x.rank
+    rows = move(x, axis, -1)
+    flat = reshape(rows, (prod(rows.shape[:-1]), 1, x.shape[axis]))
+    taken = move(Patches((sweep,)).node(flat, sweep.kernel), 1, 2)
+    return move(reshape(taken, (*rows.shape[:-1], *taken.shape[1:])), -2, axis)
