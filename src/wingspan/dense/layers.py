@@ -14,7 +14,7 @@ _BETA_1, _BETA_2 = 0.9, 0.99
 
 
 class Layers:
-    """Affine maps with a ReLU between them. A layer's last row is its bias."""
+    """Hold affine maps with a ReLU between them. A layer's last row is its bias."""
 
     def __init__(self, sizes: Sequence[int], flat: Singles | None = None) -> None:
         self.sizes = list(sizes)
@@ -61,7 +61,7 @@ class Layers:
 
 
 class FlatAdamW:
-    """AdamW (Loshchilov and Hutter, 2019), which updates one flat vector in place."""
+    """Update one flat vector in place by AdamW (Loshchilov and Hutter, 2019)."""
 
     def __init__(self, weights: Singles, decay: float) -> None:
         self._weights, self._decay, self._steps = weights, decay, 0

@@ -38,7 +38,7 @@ ValidationPath = Callable[[Fold, Floats, Threads], Iterable[tuple[float, float]]
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LinearEstimator(BaseEstimator, ABC):
-    """An estimator that takes dense and sparse input, and keeps to `max_seconds`."""
+    """Every estimator takes dense and sparse input, and keeps to `max_seconds`."""
 
     max_seconds: float | None = None
     _solver_finds_nan: ClassVar[bool] = False  # If so, checking X first would waste a pass.
@@ -137,7 +137,7 @@ class LinearEstimator(BaseEstimator, ABC):
 
 
 class ScoringRegressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
-    """A regressor whose predictions are its scores."""
+    """A regressor predicts its scores as they are."""
 
     def predict(self, X: Input) -> Floats:
         scores = self._scores(self._checked(X))
@@ -180,7 +180,7 @@ def make_folds(model: BaseEstimator, y: ArrayLike, weight: Floats, groups: RowVa
 
 
 def affine(x: Matrix, coef: Floats, intercept: Floats) -> Floats:
-    """`x @ coef.T + intercept`, of shape (rows, outputs), in float64."""
+    """Return `x @ coef.T + intercept`, of shape (rows, outputs), in float64."""
     coef = np.atleast_2d(coef).T
     if not isinstance(x, np.ndarray) or x.dtype == np.float64:
         return np.asarray(x @ coef + intercept)

@@ -28,7 +28,7 @@ from wingspan.linear._types import CrossValidation, Floats, Ints, Matrix, Seed
 from wingspan.pacing import is_out_of_time
 
 _MAX_TERMS = 50_000
-_MAX_CELLS = 2**28  # Of the mapped training data, if dense: 2 GB.
+_MAX_CELLS = 2**28  # Dense mapped training data may take 2 GB.
 _CENTRE_ROWS = 4  # Each centre is the mean of this many distinct rows, so that it copies none.
 
 
@@ -84,7 +84,7 @@ class _BasisModel(LinearEstimator):
 
 
 class BasisRegressor(_BasisModel, ScoringRegressor):
-    """`LeastSquaresRegressor` on polynomial or radial basis functions. Standardise X first.
+    """Fit `LeastSquaresRegressor` to polynomial or radial basis functions. Standardise X first.
 
     Parameters
     ----------
@@ -106,7 +106,7 @@ class BasisRegressor(_BasisModel, ScoringRegressor):
 
 @dataclass(eq=False, repr=False)
 class BasisClassifier(_BasisModel, ScoringClassifier):
-    """`LogisticClassifier` on the basis functions of `BasisRegressor`, with its `class_weight`."""
+    """Fit `LogisticClassifier`, with `class_weight`, to the basis functions of `BasisRegressor`."""
 
 
 def _centres(x: Matrix, rows: Ints, count: int, seed: Seed) -> tuple[Floats, float]:
@@ -133,7 +133,7 @@ def _centres(x: Matrix, rows: Ints, count: int, seed: Seed) -> tuple[Floats, flo
 
 def _polynomial_graph(graph: Graph, x: str, fitted: PolynomialFeatures) -> str:
     d = fitted.n_features_in_
-    # In the transformer's order. A term of lower degree is filled up with a column of ones.
+    # The terms are in the transformer's order. One of lower degree is filled up with ones.
     degrees = range(1, fitted.degree + 1)
     terms = (term for each in degrees for term in combinations_with_replacement(range(d), each))
     factors = np.array([term + (d,) * (fitted.degree - len(term)) for term in terms], np.int64)

@@ -40,7 +40,7 @@ def calibrate(held_out: HeldOut, labels: Ints, weight: Floats) -> ScoreCalibrati
     scores = np.concatenate([scores for scores, _ in held_out])
     labels, weight, met = labels[rows], weight[rows] / weight[rows].mean(), np.isfinite(scores)
     scores = np.where(met, scores, 0.0)
-    # As if each class had one more wrong row, so that a perfect fold does not give certainty.
+    # Each class is given one more wrong row, so that a perfect fold does not give certainty.
     doubt = 1 / (np.bincount(labels)[labels] + 2.0)
     targets = np.where(met, (doubt / (met.sum(axis=1) - 1))[:, None], 0.0)
     targets[np.arange(len(labels)), labels] = 1 - doubt

@@ -31,14 +31,14 @@ def count(name: str, value: object) -> None:
 
 
 def between(name: str, value: object, low: float, high: float, ends: bool = False) -> None:
-    """`ends` says whether the bounds themselves are allowed."""
+    """Require a number between the bounds. `ends` says whether they are allowed themselves."""
     number = float(value) if isinstance(value, Real) else np.nan
     if not (low < number < high or (ends and number in (low, high) and np.isfinite(number))):
         raise OptionError(f"{name} must be a number between {low} and {high}, not {value!r}.")
 
 
 def candidates(name: str, value: object, high: float = np.inf) -> Floats:
-    """The values to try, in the order given."""
+    """Return the values to try, in the order given."""
     span = "of at least 0" if high == np.inf else f"from 0 to {high:g}"
     problem = f"{name} must be a number {span} or a sequence of them, not {value!r}."
     try:

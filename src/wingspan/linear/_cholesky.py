@@ -36,7 +36,7 @@ class Cholesky:
         raise ValueError("The squares of X overflow. Scale its largest columns down.")
 
     def inverse_root(self) -> Floats:
-        """A matrix `B` for which `B Bᵀ` is the inverse."""
+        """Return a matrix `B` for which `B Bᵀ` is the inverse."""
         checkpoint()
         return np.asarray(lapack.dtrtri(self._upper)[0] * self._scale[:, None])
 

@@ -34,7 +34,7 @@ _FEWEST_PASSES = 40  # With time for fewer passes over the rows, all go to the f
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ScoringClassifier(ClassifierMixin, LinearEstimator):
-    """A classifier that gives each class a score. Its posterior, if any, is their softmax."""
+    """A classifier gives each class a score. Its posterior, if it has one, is their softmax."""
 
     class_weight: ClassWeight = None
 
@@ -49,7 +49,7 @@ class ScoringClassifier(ClassifierMixin, LinearEstimator):
         return True
 
     def decision_function(self, X: Input) -> Floats:
-        """Each class's score; with two classes, the lead of the second."""
+        """Return each class's score or, with two classes, the lead of the second."""
         scores = self._scores(self._checked(X))
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
@@ -72,7 +72,7 @@ class ScoringClassifier(ClassifierMixin, LinearEstimator):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LinearClassifier(ScoringClassifier):
-    """A classifier made of affine scores. A subclass solves one problem for a run of penalties."""
+    """The scores are affine in X. A subclass solves one problem for a run of penalties."""
 
     multi_class: str = "joint"
     cv: CrossValidation = 5
@@ -90,7 +90,7 @@ class LinearClassifier(ScoringClassifier):
 
     @abstractmethod
     def _loss(self, scores: Floats, labels: Ints) -> Floats:
-        """Each row's loss, by which penalties are compared."""
+        """Return each row's loss, by which penalties are compared."""
 
     def _has_posterior(self) -> bool:
         return self.probability
@@ -170,7 +170,7 @@ class LinearClassifier(ScoringClassifier):
     def _validate(
         self, task: Classification, fold: Fold, alphas: Floats, threads: Threads
     ) -> Iterator[tuple[float, float]]:
-        """Each fold starts afresh, since another fold's answer has seen its validation rows."""
+        """Score one fold. It starts afresh, since another fold's answer has seen these rows."""
         (train, valid), whole = fold, replace(task, threads=threads)
         parts = [part for part in self._parts(task, train) if part.solvable]
         totals, mass = np.zeros(len(alphas)), 0.0
@@ -217,7 +217,7 @@ class LinearClassifier(ScoringClassifier):
         return float(np.median(sizes) or sizes.mean() or 1.0)
 
     def _combine(self, scores: Floats) -> Floats:
-        """Class scores, from those of the rows of `coef_`."""
+        """Turn the scores of the rows of `coef_` into those of the classes."""
         if len(self.classes_) == 2:
             return np.asarray(scores * [-0.5, 0.5])
         return votes(scores, len(self.classes_)) if self.multi_class == "ovo" else scores

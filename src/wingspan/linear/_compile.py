@@ -23,7 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _CompilerListener(event.Listener):
-    """Keeps compilation from using up a short time limit, and from spanning a fork.
+    """Keep compilation from using up a short time limit, and from spanning a fork.
 
     A child that was forked while another thread compiled would wait for Numba's lock for ever.
     """

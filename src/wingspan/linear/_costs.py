@@ -17,7 +17,7 @@ def affordable_cost() -> float:
 
 
 def can_decompose(rows: int, columns: int) -> bool:
-    """An SVD cannot be interrupted, so under a time limit only a quick one may be started."""
+    """Say whether to start an SVD. It cannot be interrupted, so a time limit needs a quick one."""
     work = min(rows, columns) * (rows * columns + 10 * min(rows, columns) ** 2)
     return work <= _QUICK_DECOMPOSITION or seconds_left() == np.inf
 

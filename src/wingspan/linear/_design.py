@@ -42,7 +42,7 @@ def cut_between(low: Floats, high: Floats) -> Floats:
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
-    """A contiguous read-only view. Numba would compile anew for each layout and flag."""
+    """Return a contiguous read-only view, since Numba would compile for each layout and flag."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
@@ -60,21 +60,21 @@ class DesignMatrix(ABC):
     @property
     @abstractmethod
     def frame(self) -> tuple[Floats, Floats]:
-        """The `centre` and `scale` of standard coordinates."""
+        """Return the `centre` and `scale` of standard coordinates."""
 
     @property
     @abstractmethod
     def rare_rows(self) -> Ints:
-        """Rows that a sample must keep: those where a nearly constant column differs."""
+        """Return the rows that a sample must keep, where a nearly constant column differs."""
 
     @property
     @abstractmethod
     def by_row(self) -> CsrRows:
-        """The entries, their columns, and where each row starts. Dense rows list no columns."""
+        """Return the rows as in CSR. Dense rows list no columns."""
 
     @abstractmethod
     def take(self, rows: Ints, threads: Threads) -> "DesignMatrix":
-        """A copy of some rows."""
+        """Return a copy of some rows."""
 
     def row_squares(self) -> Floats:
         return np.asarray(row_norms(self.x, squared=True), np.float64)
@@ -95,15 +95,15 @@ class DesignMatrix(ABC):
 
     @abstractmethod
     def standard(self, rows: Ints, root: Floats, dtype: DTypeLike) -> Floats:
-        """Rows of `[X 1]` in standard coordinates, each multiplied by its `root`."""
+        """Return rows of `[X 1]` in standard coordinates, each multiplied by its `root`."""
 
     @abstractmethod
     def gram(self, rows: Ints, weight: Floats, dtype: DTypeLike) -> Floats:
-        """`Σ weight · x xᵀ` in standard coordinates. Products are at least as fine as `dtype`."""
+        """Return `Σ weight · x xᵀ` in standard coordinates, from products as fine as `dtype`."""
 
     @abstractmethod
     def scores(self, rows: slice, params: Floats) -> Floats:
-        """`[X 1] @ params`."""
+        """Return `[X 1] @ params`."""
 
     @abstractmethod
     def add_transposed(self, rows: slice, values: Floats, out: Floats) -> None:
@@ -111,7 +111,7 @@ class DesignMatrix(ABC):
 
     @abstractmethod
     def add_squares(self, rows: slice, values: Floats, out: Floats) -> None:
-        """`add_transposed` with each entry of X squared."""
+        """Do as `add_transposed` does, with each entry of X squared."""
 
     def sweeps(self, count: int, outputs: int) -> Iterator[slice]:
         """Split a compiled sweep over `count` rows into runs, between which a fit can stop."""
@@ -131,7 +131,7 @@ class DesignMatrix(ABC):
         return kernel
 
     def scores_at(self, rows: slice | Ints, params: Floats) -> Floats:
-        """`scores` for any rows, however many."""
+        """Return `scores` for any rows, however many."""
         params = np.asarray(params, order=self.order)
         count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         if isinstance(rows, slice) and count * self.row_cost <= _BLOCK_CELLS:
@@ -145,21 +145,21 @@ class DesignMatrix(ABC):
         return out
 
     def transposed(self, values: Floats) -> Floats:
-        """`[X 1]ᵀ @ values`, over all rows."""
+        """Return `[X 1]ᵀ @ values`, over all rows."""
         out = np.zeros((self.n_features + 1, values.shape[1]), order=self.order)
         for run in blocks(0, self.n_rows, int(self.row_cost)):
             self.add_transposed(run, values[run], out)
         return out
 
     def to_standard(self, gradient: Floats) -> Floats:
-        """A gradient, expressed in standard coordinates."""
+        """Express a gradient in standard coordinates."""
         centre, scale = self.frame
         result = gradient.copy()
         result[:-1] = (gradient[:-1] - centre[:, None] * gradient[-1]) * scale[:, None]
         return result
 
     def from_standard(self, params: Floats) -> Floats:
-        """Parameters that give X the scores which `params` give its standard form."""
+        """Return parameters that give X the scores which `params` give its standard form."""
         centre, scale = self.frame
         result = params.copy()
         result[:-1] *= scale[:, None]
@@ -167,7 +167,7 @@ class DesignMatrix(ABC):
         return result
 
     def penalty(self, alpha: float) -> Floats:
-        """The diagonal of the penalty's Hessian in standard coordinates."""
+        """Return the diagonal of the penalty's Hessian in standard coordinates."""
         return np.concatenate([alpha * self.frame[1] ** 2, [0.0]])
 
 
@@ -279,7 +279,7 @@ class SparseDesign(DesignMatrix):
         return self._data, self._columns, frozen(self._starts.astype(np.uint64))
 
     def arrays(self, rows: slice) -> CsrRows:
-        """The kernels' view of a run of rows."""
+        """Return the kernels' view of a run of rows."""
         return self._data, self._columns, self._starts[rows.start : rows.stop + 1]
 
     @cached_property
@@ -323,7 +323,7 @@ def as_design(x: Matrix) -> DesignMatrix:
 
 
 class TrainingSet(NamedTuple):
-    """The rows of one fit. `y` has a column for each target, or each row's class from 0."""
+    """Hold the rows of one fit. `y` has a column for each target, or each row's class from 0."""
 
     design: DesignMatrix
     y: NDArray[Any]

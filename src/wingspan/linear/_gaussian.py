@@ -25,9 +25,9 @@ from wingspan.linear._types import CrossValidation, Floats, Fold, Ints, Matrix
 from wingspan.pacing import checkpoint, interruptible, time_share
 
 _FLOOR = 1e-9  # The least variance in any direction, as a share of the columns' own.
-_MAX_CELLS = 2**26  # Of all covariance matrices: 512 MB.
+_MAX_CELLS = 2**26  # All covariance matrices together may take 512 MB.
 _IMPOSSIBLE = -1e300  # The log of a prior of zero. Unlike infinity, it can be subtracted.
-_WIDE = 2000  # Columns from which sparse rows are not made dense, even a few at a time.
+_WIDE = 2000  # Sparse rows of more columns are not made dense, even a few at a time.
 # The mean of one row is that row, and a mean and covariance together give away a few. So a class
 # needs this many distinct rows for a mean of its own, and for a covariance.
 _ROWS_FOR_MEAN, _ROWS_FOR_COVARIANCE = 2, 5
@@ -44,12 +44,12 @@ class _Moments(NamedTuple):
 
 @dataclass(frozen=True)
 class Scatter:
-    """What some rows say of each class. Those of two sets of rows add up."""
+    """Hold each class's sufficient statistics. Those of two sets of rows add up."""
 
-    kind: str  # Of covariance.
+    kind: str  # The `covariance` setting.
     totals: Floats
     means: Floats
-    squares: Floats  # About the means, and shaped like the covariance.
+    squares: Floats  # They are about the means, and shaped like the covariance.
     counts: Ints  # Each class's rows, where a small class's repeats count once.
 
     @classmethod
@@ -105,7 +105,7 @@ class _Densities(NamedTuple):
     offsets: Floats
 
     def linear(self) -> tuple[Floats, Floats]:
-        """With one whitener, the scores less a term that all classes share."""
+        """Return the affine scores of a shared whitener, less a term that all classes have."""
         centre = self.means.mean(axis=0)
         white = (self.means - centre) @ self.whiteners[0]
         coef = white @ self.whiteners[0].T
@@ -237,7 +237,7 @@ class GaussianClassifier(ScoringClassifier):
 def _class_moments(
     design: DesignMatrix, rows: Ints, weight: Floats, diagonal: bool
 ) -> tuple[Floats, Floats]:
-    """The mean of some rows, and their scatter about it."""
+    """Return the mean of some rows, and their scatter about it."""
     if diagonal and isinstance(design, SparseDesign) and design.n_features > _WIDE:
         x = design.x[rows]
         mean = weight @ x / weight.sum()

@@ -15,7 +15,7 @@ SKETCH_DRAWS = 6  # A sketched Hessian takes this many pairs of classes from eac
 
 
 def hessian(loss: Loss, point: Point, rows: Ints, boost: Floats, dtype: DTypeLike) -> Floats:
-    """The unpenalised Hessian over `rows`, each multiplied by its `boost`."""
+    """Return the unpenalised Hessian over `rows`, each multiplied by its `boost`."""
     design = loss.design
 
     def share(start: int, stop: int) -> Floats:
@@ -37,7 +37,7 @@ def exact_hessian(loss: Loss, point: Point) -> Floats:
 
 
 def sketched_hessian(loss: Loss, point: Point, rows: Ints, boost: Floats) -> Floats:
-    """The softmax Hessian in float32, from a few of each row's many pairs of classes."""
+    """Estimate the softmax Hessian in float32, from a few of each row's pairs of classes."""
     design, (width, classes) = loss.design, point.params.shape
     weight = loss.weight[rows] * boost
     unit = weight.max(initial=0.0) or 1.0
@@ -57,7 +57,7 @@ def sketched_hessian(loss: Loss, point: Point, rows: Ints, boost: Floats) -> Flo
 
 
 def _triangle_places(size: int, offset: int) -> Ints:
-    """Where each entry of a symmetric matrix is in the list of its lower triangle."""
+    """Return each entry's place in the list of a symmetric matrix's lower triangle."""
     places, (rows, columns) = np.zeros((size, size), np.intp), np.tril_indices(size, offset)
     places[rows, columns] = places[columns, rows] = np.arange(len(rows))
     return places
@@ -74,7 +74,7 @@ def _probabilities(design: DesignMatrix, params: Floats, rows: Ints) -> Floats:
 def pairwise_hessian(
     design: DesignMatrix, rows: Ints, labels: Ints, curvatures: Floats, dtype: DTypeLike
 ) -> Floats:
-    """`curvatures` holds the second derivative in each row's lead over each class."""
+    """Sum a Hessian from the second derivatives in each row's lead over each class."""
     width, classes = design.n_features + 1, curvatures.shape[1]
     grid = np.zeros((classes, width, classes, width))
     for k in range(classes):
@@ -106,7 +106,7 @@ def _softmax_hessian(
 
 
 def _with_diagonal_blocks(grid: Floats) -> Floats:
-    """Each row of blocks sums to zero, which gives the diagonal ones without any cancellation."""
+    """Fill in the diagonal blocks without cancellation, since each row of blocks sums to zero."""
     diagonal = np.einsum("kikj->kij", grid)  # A view.
     diagonal[:] = 0
     diagonal -= grid.sum(axis=2)
@@ -114,7 +114,7 @@ def _with_diagonal_blocks(grid: Floats) -> Floats:
 
 
 def penalised(design: DesignMatrix, matrix: Floats, alpha: float) -> Floats:
-    """A copy of a Hessian with the penalty added, and no direction left that the loss ignores."""
+    """Copy a Hessian, add the penalty, and give curvature to directions that the loss ignores."""
     width = design.n_features + 1
     outputs = len(matrix) // width
     grid = matrix.reshape(outputs, width, outputs, width).copy()
@@ -128,7 +128,7 @@ def penalised(design: DesignMatrix, matrix: Floats, alpha: float) -> Floats:
 
 
 def newton_step(design: DesignMatrix, factor: Cholesky, gradient: Floats) -> Floats:
-    """The inverse of a factored Hessian, times a gradient, both in the caller's coordinates."""
+    """Multiply a gradient by the inverse of a factored Hessian, in the caller's coordinates."""
     flat = factor.solve(design.to_standard(gradient).T.ravel())
     return without_shared(design.from_standard(flat.reshape(gradient.shape[::-1]).T))
 

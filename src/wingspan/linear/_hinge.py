@@ -18,12 +18,12 @@ from wingspan.linear._costs import MAX_CELLS, factor_cost, gram_cost
 from wingspan.linear._design import DesignMatrix
 from wingspan.linear._hessians import newton_step, pairwise_hessian, penalised
 from wingspan.linear._losses import Classification, from_leads, leads
-from wingspan.linear._newton import Solution
+from wingspan.linear._newton import ROUNDING, Solution
 from wingspan.linear._threads import total
 from wingspan.linear._types import Floats
 from wingspan.pacing import checkpoint, interruptible
 
-_TYPICAL_ITERATIONS, _MOST_ITERATIONS = 20, 200  # Of the interior-point method, whatever the data.
+_TYPICAL_ITERATIONS, _MOST_ITERATIONS = 20, 200  # Interior points need these, whatever the data.
 _TO_BOUNDARY = 0.995  # A step goes at most this share of the way to where a variable would be 0.
 _FEASIBLE = 1e-4  # The steps must have removed all but this share of the first infeasibility.
 _WORTHWHILE_SWEEPS = 200  # Coordinate ascent goes first if interior points cost this many sweeps.
@@ -53,7 +53,7 @@ def minimise(task: Classification, alpha: float, tol: float, max_iter: int) -> S
 
 
 class _Leads:
-    """The linear map `A` from parameters to the leads that carry weight."""
+    """Apply the linear map `A` from parameters to the leads that carry weight."""
 
     def __init__(self, task: Classification, alpha: float) -> None:
         self._task, self._alpha, design = task, alpha, task.design
@@ -102,7 +102,7 @@ class _Leads:
     def _dual_solver(
         self, kernel: Floats, curvatures: Floats
     ) -> Callable[[Floats, Floats], tuple[Floats, Floats]]:
-        """Eliminates the coefficients instead, which leaves a system as large as the rows."""
+        """Eliminate the coefficients instead, which leaves a system as large as the rows."""
         alpha, signs = self._alpha, 2.0 * self._task.labels[self._cells] - 1
         factor = Cholesky(kernel / alpha + np.diag(1 / curvatures))
         ones = factor.solve(np.ones(len(signs)))
@@ -122,12 +122,12 @@ class _Leads:
 def _interior_point(
     task: Classification, best: Solution, alpha: float, tol: float, max_iter: int
 ) -> None:
-    """Mehrotra's predictor and corrector, on `lead + shortfall - excess = 1`."""
+    """Run Mehrotra's predictor and corrector on `lead + shortfall - excess = 1`."""
     # What coordinate ascent reached is kept until this method does better.
     least, best.history, best.is_interrupted = min(best.history, default=np.inf), [], True
     mapping = _Leads(task, alpha)
     limits, params = mapping.limits, np.zeros((task.design.n_features + 1, task.outputs))
-    # Rows: the excess and the shortfall; and their multipliers, which add up to the limit.
+    # The rows are the excess and the shortfall. Their multipliers add up to the limit.
     slacks, duals = np.array([[1.0], [2.0]]) * np.ones(len(limits)), np.tile(limits / 2, (2, 1))
     infeasible, converged = 1.0, False
     while len(best.history) <= min(max_iter, _MOST_ITERATIONS):
@@ -141,7 +141,7 @@ def _interior_point(
         products = slacks * duals
         gap = products.sum() + abs(np.vdot(residual, params))
         converged = bool(gap <= tol * value and infeasible < _FEASIBLE)
-        if converged or products.sum() < 1e-15 * value:
+        if converged or products.sum() < ROUNDING * value:
             break
         solve = mapping.solver(1 / (slacks / duals).sum(axis=0))
         drift, wanted = 1 - lead + slacks[0] - slacks[1], -products
@@ -166,7 +166,7 @@ def _interior_point(
 def _coordinate_ascent(
     task: Classification, solution: Solution, alpha: float, tol: float, max_iter: int
 ) -> None:
-    """Dual coordinate ascent. The intercept is the multiplier of an augmented Lagrangian.
+    """Run dual coordinate ascent. The intercept is the multiplier of an augmented Lagrangian.
 
     An iteration costs about as much as a few sweeps over all rows, spent on those that can move.
     """
@@ -191,7 +191,7 @@ def _coordinate_ascent(
 
 
 def _bound(design: DesignMatrix, signs: Floats, duals: Floats) -> float:
-    """The dual objective over `alpha`, once the heavier class is scaled down to balance."""
+    """Return the dual objective over `alpha`, once the heavier class is scaled down to balance."""
     sides = (signs > 0).astype(np.intp)
     totals = np.bincount(sides, duals, 2)
     balanced = duals * (totals.min() / np.maximum(totals, 1e-300))[sides]

@@ -21,16 +21,18 @@ from wingspan.linear._types import Floats, Ints
 from wingspan.pacing import is_out_of_time
 
 _CERTAIN = 15.0  # A lead at which a row no longer shapes the fit.
+_GAINING, _NOISE = 0.3, 1e-6  # A separating step adds this to a lead, and takes this share of none.
+_SINGULAR = 1e-14  # An eigenvalue below this share of the largest counts as zero.
 _STILL = 0.01  # A Newton step that moves no lead by more than this is at an optimum.
 
 
 @dataclass(frozen=True)
 class Separation:
-    """A direction in which the coefficients can grow for ever, and no row's loss with them."""
+    """The coefficients can grow for ever in this direction, and no row's loss grows with them."""
 
-    rows: int  # Those that it makes certain.
+    rows: int  # It makes this many rows certain.
     complete: bool
-    columns: Ints  # Those that it uses most.
+    columns: Ints  # It uses these most.
 
     def explain(self, names: Sequence[str] | None) -> str:
         shown = [int(j) if names is None else str(names[j]) for j in self.columns]
@@ -50,11 +52,11 @@ def find_separation(loss: Loss, params: Floats) -> Separation | None:
         lead = np.minimum(_all_leads(loss, direction), ceiling)[counted]
         rivals = lead if loss.outputs == 1 else lead[lead != 0]
         complete = rivals.size == len(lead) * max(1, loss.outputs - 1) and rivals.min() > 0
-        if not complete and (lead.max() < 0.3 or lead.min() < -1e-6 * lead.max()):
+        if not complete and (lead.max() < _GAINING or lead.min() < -_NOISE * lead.max()):
             return None
         sizes = np.abs(direction[:-1]).max(axis=1) / design.frame[1]
         columns = np.argsort(-sizes, kind="stable")[:5]
-        rows = int((lead.max(axis=1) > 1e-5 * lead.max()).sum())
+        rows = int((lead.max(axis=1) > 10 * _NOISE * lead.max()).sum())
         return Separation(rows, bool(complete), columns[sizes[columns] >= 0.1 * sizes.max()])
 
     if (found := judge(params)) and found.complete:
@@ -85,7 +87,7 @@ def _all_leads(loss: Loss, params: Floats) -> Floats:
 
 
 def _unopposed(loss: Loss, params: Floats) -> Floats:
-    """The part of `params` that changes no lead but those that are already certain."""
+    """Return the part of `params` that changes no lead but those that are already certain."""
     design, rows = loss.design, np.flatnonzero(loss.weight)
     doubtful = (_all_leads(loss, params)[rows] <= _CERTAIN).astype(np.float64)
     if loss.outputs == 1:
@@ -93,21 +95,21 @@ def _unopposed(loss: Loss, params: Floats) -> Floats:
     else:
         matrix = pairwise_hessian(design, rows, loss.labels[rows], doubtful, np.float64)
     size, values, vectors = _scaled_eigenvectors(matrix)
-    null, (centre, scale) = vectors[:, values <= 1e-13 * values[-1]], design.frame
+    null, (centre, scale) = vectors[:, values <= 10 * _SINGULAR * values[-1]], design.frame
     standard = np.vstack([params[:-1] / scale[:, None], params[-1] + centre @ params[:-1]])
     part = null @ (null.T @ (standard.T.ravel() * size)) / size
     return without_shared(design.from_standard(part.reshape(loss.outputs, -1).T))
 
 
 def _scaled_eigenvectors(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    """The roots of the diagonal, and the eigenvalues and vectors once it is scaled to 1."""
+    """Return the roots of the diagonal, and the eigenvalues and vectors once it is scaled to 1."""
     size = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
     values, vectors = np.linalg.eigh(matrix / size / size[:, None])
     return size, values, vectors
 
 
 def part_errors(part: Subproblem, whole: Classification, params: Floats, alpha: float) -> Floats:
-    """Standard errors for the parameters of a part; infinite for a class with no weight."""
+    """Return a subproblem's standard errors, which are infinite for a class with no weight."""
     errors = np.full((len(params), 1 if len(part.present) == 2 else len(part.present)), np.inf)
     if part.solvable:
         own = standard_errors(make_loss(part.task(whole)), params, alpha)
@@ -118,7 +120,7 @@ def part_errors(part: Subproblem, whole: Classification, params: Floats, alpha: 
 
 
 def standard_errors(loss: Loss, params: Floats, alpha: float) -> Floats:
-    """Roots of the diagonal of the objective's inverse Hessian; infinite where it has none.
+    """Return the roots of the inverse Hessian's diagonal, or infinity where it has none.
 
     Softmax parameters are those that sum to zero across the classes.
     """
@@ -134,6 +136,6 @@ def standard_errors(loss: Loss, params: Floats, alpha: float) -> Floats:
     moves = design.from_standard(moves.reshape(width, -1)).reshape(moves.shape)
     if outputs > 1:
         moves -= moves.mean(axis=1, keepdims=True)
-    squares, known = moves**2, values > 1e-14 * values[-1]
+    squares, known = moves**2, values > _SINGULAR * values[-1]
     unknown = squares[..., ~known].sum(axis=2) > 1e-10 * squares.sum(axis=2)
     return np.where(unknown, np.inf, np.sqrt(squares[..., known] @ (1 / values[known])))

@@ -30,7 +30,7 @@ def draw(importance: Floats, certain: float, forced: Ints, rows: Ints, boost: Fl
 
 @fast
 def largest_ratio(before: Floats, after: Floats) -> float:
-    """The largest factor by which an entry has fallen; at least 1."""
+    """Return the largest factor by which an entry has fallen, or 1 if none has."""
     largest = 1.0
     for i in range(len(before)):
         if before[i] > largest * after[i]:
@@ -42,7 +42,7 @@ def largest_ratio(before: Floats, after: Floats) -> float:
 def two_loops(
     pairs: Floats, curvatures: Floats, order: Ints, gain: float, gradient: Floats, step: Floats
 ) -> None:
-    """L-BFGS. `step` comes in as the preconditioned gradient, and `gradient` is used up.
+    """Run L-BFGS's two loops. `step` starts as the preconditioned `gradient`, which is used up.
 
     Each of `pairs` is a step, its change of gradient, and that change preconditioned. `order` runs
     from oldest to newest. The second column of `curvatures` is scratch space.

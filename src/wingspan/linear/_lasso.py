@@ -16,17 +16,18 @@ from wingspan.linear._cholesky import Cholesky
 from wingspan.linear._design import as_design, blocks
 from wingspan.linear._hessians import exact_hessian, without_shared
 from wingspan.linear._losses import Loss, Point, make_loss
-from wingspan.linear._newton import ARMIJO, SEPARATED, STEADY, Solution, require_finite
+from wingspan.linear._newton import ARMIJO, ROUNDING, SEPARATED, STEADY, Solution, require_finite
 from wingspan.linear._types import Floats, Ints
 from wingspan.pacing import checkpoint, interruptible
 
-_MAX_ORDER = 600  # Of a model that is kept as a matrix.
+_MAX_ORDER = 600  # A quadratic model of at most this many parameters is kept as a matrix.
+_DAMPING = 1e-11  # This share of the diagonal gives a length to steps along which the loss is flat.
 
 
 def minimise(
     loss: Loss, alphas: Iterable[float], l1_ratio: float, tol: float, max_iter: int
 ) -> Iterator[Solution]:
-    """Each penalty starts from the last one's answer, so the strongest should come first."""
+    """Solve for each penalty from the last one's answer, so the strongest should come first."""
     point = loss.evaluate(loss.start(), 0.0)
     require_finite(loss, point)
     for alpha in alphas:
@@ -64,7 +65,7 @@ def _descend(
         for length in 0.5 ** np.arange(40):
             trial = loss.evaluate(point.params + length * step, 0.0)
             value = trial.value + penalty(trial.params)
-            if value <= values[-1] * (1 + 1e-14) - ARMIJO * length * promise:
+            if value <= values[-1] * (1 + 10 * ROUNDING) - ARMIJO * length * promise:
                 break
         else:
             converged = settled
@@ -78,7 +79,7 @@ def _descend(
 
 
 def _working_set(point: Point, l1: float) -> tuple[Ints, bool]:
-    """The columns to move, and whether that is all of those that could gain."""
+    """Return the columns to move, and whether that is all of those that could gain."""
     used = point.params[:-1].any(axis=1)
     excess = np.where(used, np.inf, np.abs(point.gradient[:-1]).max(axis=1) - l1)
     wanted, room = np.flatnonzero(excess > 0), max(50, 2 * int(used.sum()))
@@ -90,7 +91,7 @@ def _working_set(point: Point, l1: float) -> tuple[Ints, bool]:
 def _by_matrix(
     loss: Loss, point: Point, columns: Ints, l1: float, l2: float, accuracy: float
 ) -> tuple[Floats, bool]:
-    """The step, and whether it was found to `accuracy`, from the working set's Hessian."""
+    """Return the step, and whether it was found to `accuracy`, from the working set's Hessian."""
     x = loss.design.x
     if not len(columns) or (2 * len(columns) > x.shape[1] and point.params.size <= _MAX_ORDER):
         columns = np.arange(x.shape[1] if len(columns) else 1)
@@ -101,8 +102,7 @@ def _by_matrix(
     params, gradient = point.params[places], point.gradient[places]
     gradient[:-1] += l2 * params[:-1]
     matrix = exact_hessian(loss, replace(point, params=params))
-    # The slight damping gives a length to steps along which the loss is flat.
-    diagonal = matrix.diagonal() * (1 + 1e-11) + np.tile(design.penalty(l2), loss.outputs)
+    diagonal = matrix.diagonal() * (1 + _DAMPING) + np.tile(design.penalty(l2), loss.outputs)
     np.fill_diagonal(matrix, diagonal + 1e-30)
     scale = np.append(design.frame[1], 1.0)[:, None]
     start = (params / scale).T.ravel()  # The intercept is free, so its origin does not matter.
@@ -143,7 +143,7 @@ def _solve_support(matrix: Floats, slopes: Floats, values: Floats, thresholds: F
 def _by_columns(
     loss: Loss, point: Point, columns: Ints, l1: float, l2: float, accuracy: float
 ) -> tuple[Floats, bool]:
-    """`_by_matrix` for a working set too large for one."""
+    """Do as `_by_matrix` does, for a working set whose Hessian is too large."""
     design, n = loss.design, loss.design.n_rows
     parts = [sparse.csc_array(design.x[:, columns]), sparse.csc_array(np.ones((n, 1)))]
     x = sparse.hstack(parts, format="csc", dtype=np.float64)

@@ -19,7 +19,7 @@ _ALONE = 1e-9  # A row whose leverage is this close to 1 alone decides a directi
 
 @dataclass(frozen=True)
 class Spectrum:
-    """Coordinates in which every penalty's hat matrix is `Z diag(1 / (1 + extra · stiffness)) Zᵀ`.
+    """In these coordinates each penalty's hat matrix is `Z diag(1 / (1 + extra · stiffness)) Zᵀ`.
 
     `extra` is the penalty less `base`. Rows of Z and y are multiplied by their weight's root.
     """
@@ -33,7 +33,7 @@ class Spectrum:
 
 
 def leave_one_out(spectrum: Spectrum, alphas: Floats, n_rows: int, threads: Threads) -> Floats:
-    """For each penalty, `Σ weight · error²` on rows left out in turn, averaged over targets.
+    """Return each penalty's `Σ weight · error²` on rows left out in turn, averaged over targets.
 
     A row's error is its residual over one minus its leverage.
     """

@@ -124,7 +124,7 @@ class LogisticClassifier(LinearClassifier):
             self.coef_se_, self.intercept_se_ = errors[:-1].T / units, errors[-1].copy()
 
     def _combine(self, scores: Floats) -> Floats:
-        """Log probabilities, but for a constant."""
+        """Return log probabilities, but for a constant."""
         if len(self.classes_) == 2 or self.multi_class == "joint":
             return super()._combine(scores)
         if self.multi_class == "ovr":

@@ -20,7 +20,7 @@ from wingspan.linear._types import Floats, Ints
 
 @dataclass(frozen=True)
 class Classification:
-    """A classification problem. Labels count from 0, and every class has some weight."""
+    """Hold a classification problem. Labels count from 0, and every class has some weight."""
 
     design: DesignMatrix
     labels: Ints
@@ -34,13 +34,13 @@ class Classification:
 
     @property
     def pass_cost(self) -> float:
-        """The multiply-adds in a pass over the rows. An exponential takes as long as 15 of them."""
+        """Count the multiply-adds in a pass over the rows. An exponential counts as 15."""
         per_row = (1 + self.outputs / 3) * self.design.row_cost + 15 * self.outputs + 15
         return self.design.n_rows * per_row
 
     @cached_property
     def totals(self) -> Floats:
-        """Each class's weight."""
+        """Return each class's weight."""
         return np.asarray(np.bincount(self.labels, self.weight, self.n_classes), np.float64)
 
     def met(self, rows: Ints | None) -> NDArray[np.bool_]:
@@ -56,7 +56,7 @@ class Classification:
 
 @dataclass(frozen=True)
 class Point:
-    """The objective at `params`. `curvature` is the trace of each row's Hessian in its scores.
+    """Hold the objective at `params`. `curvature` is the trace of each row's Hessian in scores.
 
     Where rows are too many to hold, a pass may bring the unpenalised `hessian` with it.
     `curvature` is then its diagonal.
@@ -69,7 +69,7 @@ class Point:
     hessian: Floats | None = None
 
     def penalised(self, alpha: float) -> "Point":
-        """The same point under a penalty that is stronger by `alpha`."""
+        """Return the same point under a penalty that is stronger by `alpha`."""
         coef, gradient = self.params[:-1], self.gradient.copy()
         gradient[:-1] += alpha * coef
         value = self.value + alpha / 2 * float(np.vdot(coef, coef))
@@ -77,7 +77,7 @@ class Point:
 
 
 class Loss(ABC):
-    """A loss bound to its data. `kind` is one of the constants of `_passes`."""
+    """A loss is bound to its data. `kind` is one of the constants of `_passes`."""
 
     def __init__(self, task: Classification, kind: int) -> None:
         self.task, self.kind = task, kind
@@ -96,10 +96,10 @@ class Loss(ABC):
 
     @abstractmethod
     def output_curvature(self, point: Point, rows: slice | Ints) -> Floats:
-        """The weighted second derivative of each row's loss in each of its scores."""
+        """Return the weighted second derivative of each row's loss in each of its scores."""
 
     def evaluate(self, params: Floats, alpha: float) -> Point:
-        """One pass over all rows, in float64."""
+        """Make one pass over all rows, in float64."""
         curvature = np.empty(self.design.n_rows)
 
         def share(start: int, stop: int) -> tuple[float, Floats]:
@@ -161,10 +161,10 @@ class SoftmaxLoss(Loss):
 
 
 class PairwiseLoss(Loss):
-    """A margin loss on the lead of a row's own score over each other class's score."""
+    """Sum a margin loss over the lead of a row's own score on each other class's score."""
 
     def terms(self, params: Floats, rows: slice | Ints) -> tuple[float, Floats, Floats]:
-        """The loss, and its first two derivatives in each lead; zero for the row's own class."""
+        """Return the loss, and its first two derivatives in each lead over another class."""
         labels = self.labels[rows]
         slopes = np.ascontiguousarray(leads(self.design.scores_at(rows, params), labels))
         weight = np.where(labels[:, None] == np.arange(self.outputs), 0.0, self.weight[rows, None])
@@ -190,14 +190,14 @@ class PairwiseLoss(Loss):
 
 
 def leads(scores: Floats, labels: Ints) -> Floats:
-    """How far each row's own class is ahead of each class; with one output, of the other class."""
+    """Return how far each row's own class is ahead of each class, or of the one other class."""
     if scores.shape[1] == 1:
         return np.asarray(scores * (2.0 * labels[:, None] - 1))
     return np.asarray(np.take_along_axis(scores, labels[:, None], axis=1) - scores)
 
 
 def from_leads(values: Floats, labels: Ints) -> Floats:
-    """The transpose of `leads`: derivatives in the leads become derivatives in the scores."""
+    """Turn derivatives in the leads into derivatives in the scores, by the transpose of `leads`."""
     if values.shape[1] == 1:
         return leads(values, labels)
     result = -values

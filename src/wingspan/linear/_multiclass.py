@@ -19,7 +19,7 @@ _MOST_PAIRED = 500  # One versus one needs a model for each pair of at most this
 
 @dataclass(frozen=True)
 class Subproblem:
-    """One of the problems that a strategy solves."""
+    """Describe one of the problems that a multiclass strategy solves."""
 
     codes: Ints  # Each class's label in it; -1 for a class that it leaves out.
     present: NDArray[np.bool_]  # Which of its labels have any weight.
@@ -29,7 +29,7 @@ class Subproblem:
         return bool(self.present.sum() >= 2)
 
     def task(self, whole: Classification, rows: Ints | None = None) -> Classification:
-        """The problem on `rows`, less those of the classes that it leaves out or has never met."""
+        """Return the problem on `rows`, less the classes that it leaves out or has never met."""
         if rows is None and self.present.all() and len(self.present) == whole.n_classes:
             return whole
         codes = np.where(self.present[self.codes] & (self.codes >= 0), self.codes, -1).astype(
@@ -50,7 +50,7 @@ class Subproblem:
         return task.take(kept) if 0 < 2 * len(kept) < len(task.weight) else task
 
     def widen(self, params: Floats) -> Floats:
-        """Parameters for all its labels, of which those with no weight are never predicted."""
+        """Return parameters for all its labels, of which those with no weight are never predicted."""
         if self.present.all():
             return params
         if len(self.present) == 2:
@@ -71,7 +71,7 @@ def count_outputs(strategy: str, classes: int) -> int:
 
 
 def parts(strategy: str, present: NDArray[np.bool_]) -> Iterator[Subproblem]:
-    """The problems, in the order of the rows of `coef_`, given the classes that have weight."""
+    """Yield the problems in the order of the rows of `coef_`, given the classes with weight."""
     classes = np.arange(len(present))
     if strategy == "joint" or len(classes) == 2:
         yield Subproblem(classes, present)
@@ -86,14 +86,14 @@ def parts(strategy: str, present: NDArray[np.bool_]) -> Iterator[Subproblem]:
 
 
 def contests(n_classes: int) -> tuple[Ints, Floats]:
-    """For each class, the columns of its one-versus-one scores, and the signs that favour it."""
+    """Return the columns of each class's one-versus-one scores, and the signs that favour it."""
     first, second = np.triu_indices(n_classes, 1)
     columns = np.array([np.flatnonzero((first == k) | (second == k)) for k in range(n_classes)])
     return columns, np.where(second[columns] == np.arange(n_classes)[:, None], 1.0, -1.0)
 
 
 def votes(scores: Floats, n_classes: int) -> Floats:
-    """Contests won, plus a share of the total lead that is too small to do more than break ties."""
+    """Count the contests won, and add a share of the total lead that can only break ties."""
     columns, signs = contests(n_classes)
     lead = scores[:, columns] * signs  # (rows, classes, opponents)
     whole = lead.sum(axis=2)

@@ -28,6 +28,7 @@ from wingspan.pacing import checkpoint, interruptible
 
 ARMIJO = 1e-4  # A step must gain this share of what its slope promised.
 SEPARATED = 1e-13  # Without a penalty, a mean loss below this means that there is no minimum.
+ROUNDING = 1e-15  # A smaller change, as a share of the objective, is lost in its rounding.
 STEADY = 1.3  # A row whose curvature fell by a larger factor in one step has not settled.
 
 _NEGLIGIBLE_COST = 1e6  # The interpreter's own overhead in one iteration is about this.
@@ -63,7 +64,7 @@ class Solution:
 
 
 class _InverseHessian:
-    """A preconditioner, and the secant pairs gathered since it was built."""
+    """Hold a preconditioner, and the secant pairs gathered since it was built."""
 
     def __init__(self, loss: Loss, point: Point) -> None:
         # Beyond a few, the pairs should take much less room and time than the data does.
@@ -114,7 +115,7 @@ class _InverseHessian:
             self._gain = 1.0 if self.base.exact else curvature / spread
 
     def direction(self, gradient: Floats) -> Floats:
-        """The step for the gradient of the latest point."""
+        """Return the step for the gradient of the latest point."""
         memory = len(self._pairs)
         order = np.arange(max(0, self._count - memory), self._count) % memory
         step = -self._solved.ravel()
@@ -124,7 +125,7 @@ class _InverseHessian:
         return step.reshape(gradient.shape)
 
     def slack(self, point: Point) -> float:
-        """How many times the true gap may exceed the one that this model predicts."""
+        """Return how many times the true gap may exceed the one that this model predicts."""
         if not self.base.exact:
             return 10.0
         # The Hessian cannot have shrunk by more than the row whose curvature shrank most. With
@@ -210,7 +211,7 @@ def _worth_rebuilding(model: _InverseHessian, gap: float, previous: float, value
 
 
 def _steady(last: Floats | None, point: Point, tol: float) -> bool:
-    """Whether the last step left each row's curvature nearly as it was.
+    """Say whether the last step left each row's curvature nearly as it was.
 
     One extreme value, such as a sentinel of 99999999, can supply nearly all of a column's
     curvature and almost none of the loss. Steps then look final while they only wear that row down.
@@ -221,7 +222,7 @@ def _steady(last: Floats | None, point: Point, tol: float) -> bool:
 
 
 def _settled(values: list[float], allowed: float) -> bool:
-    """A partial Hessian can hide slow directions, so recent steps must also have gained little."""
+    """Say whether recent steps gained little, since a partial Hessian can hide slow directions."""
     window = max(4, len(values) // 6)
     return values[max(0, len(values) - 1 - window)] - values[-1] <= allowed and len(values) > 2
 
@@ -231,7 +232,7 @@ def line_search(
 ) -> tuple[Point | None, float]:
     """Backtrack to a sufficient decrease, given the rate of decrease at the start."""
     length = 1.0
-    while length * slope > 1e-15 * point.value and length > 1e-30:
+    while length * slope > ROUNDING * point.value and length > 1e-30:
         trial = loss.evaluate(point.params + length * direction, alpha)
         rise = trial.value - point.value
         if rise <= -ARMIJO * length * slope:
@@ -260,7 +261,7 @@ def _warm_start(loss: Loss, alpha: float) -> Floats | None:
 
 
 def require_finite(loss: Loss, point: Point) -> None:
-    """Every entry of X reaches the gradient, so checking that saves a pass over the data."""
+    """Refuse NaN or infinity. Every entry of X reaches the gradient, so this needs no pass."""
     if not (np.isfinite(point.value) and np.isfinite(point.gradient).all()):
         assert_all_finite(loss.design.x, input_name="X")
         raise ValueError("X or sample_weight is too large to sum. Scale it down.")

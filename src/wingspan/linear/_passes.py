@@ -17,7 +17,7 @@ _LOG_2_HIGH, _LOG_2_LOW = 0.693147180369123816490, 1.90821492927058770002e-10
 
 @inlined
 def _exp(x: float) -> float:
-    """Exact to rounding, without the library call that keeps a loop out of vector registers."""
+    """Compute `exp(x)` without the library call that keeps a loop out of vector registers."""
     x = 600.0 if x > 600.0 else x  # Sums of such terms stay finite, and zero weights cancel them.
     rounded = x * (1.0 / _LOG_2) + _ROUNDER
     n = rounded - _ROUNDER
@@ -32,7 +32,7 @@ def _exp(x: float) -> float:
 
 @inlined
 def _log1p(x: float) -> float:
-    """`log(1 + x)` for x from 0 to 1, by the series of atanh."""
+    """Return `log(1 + x)` for x from 0 to 1, by the series of atanh."""
     halved = x > 0.4142
     r = (x - 1.0 if halved else x) / (x + 3.0 if halved else x + 2.0)
     s = r * r
@@ -77,7 +77,7 @@ def pointwise(kind: int, scores: Floats, labels: Ints, weight: Floats, curvature
 def dense_binary(
     kind: int, x: Floats, rows: PerRow, params: Floats, gradient: Floats, scratch: Floats
 ) -> float:
-    """Loss, gradient and each row's curvature, reading each row from memory once.
+    """Return the loss, and set its gradient and curvatures, reading each row from memory once.
 
     Rows go in runs as long as `scratch`. Four share each load of the parameters and each store
     to the gradient.
@@ -120,7 +120,7 @@ def dense_binary(
 
 @inlined
 def _sparse_dot(data: Floats, columns: Ints, start: int, stop: int, params: Floats) -> float:
-    """In order: gathering into vector registers is slower than plain loads."""
+    """Sum the products in order, since gathering into vector registers is slower."""
     total = 0.0
     for p in range(start, stop):
         total += data[p] * params[columns[p]]
@@ -131,7 +131,7 @@ def _sparse_dot(data: Floats, columns: Ints, start: int, stop: int, params: Floa
 def sparse_binary(
     kind: int, x: CsrRows, rows: PerRow, params: Floats, gradient: Floats, scratch: Floats
 ) -> float:
-    """`dense_binary` for CSR rows."""
+    """Do as `dense_binary` does, for CSR rows."""
     (data, columns, starts), (labels, weight, curvature) = x, rows
     n, d, step = len(labels), len(params) - 1, len(scratch)
     total = slopes = 0.0

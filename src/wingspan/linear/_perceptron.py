@@ -109,7 +109,7 @@ class Perceptron(LinearClassifier):
         return not mistakes[-1] or stalled_for >= (self.n_iter_no_change or np.inf)
 
     def _loss(self, scores: Floats, labels: Ints) -> Floats:
-        """Whether each row is wrong, or tied."""
+        """Say whether each row is wrong, or tied."""
         behind = (leads(scores, labels) <= 0).sum(axis=1)
         return np.asarray(behind > (1 if scores.shape[1] > 1 else 0), np.float64)
 
@@ -121,7 +121,7 @@ class Perceptron(LinearClassifier):
 
 
 def _copies_a_row(task: Classification, params: Floats) -> bool:
-    """Whether some output's parameters are a multiple of one row of `[X 1]`."""
+    """Say whether some output's parameters are a multiple of one row of `[X 1]`."""
     lengths, squares = np.square(params).sum(axis=0), task.design.row_squares() + 1
     with interruptible():
         for run in blocks(0, task.design.n_rows, task.outputs):

@@ -86,7 +86,7 @@ class _PiecewiseModel(LinearEstimator):
         return np.stack([coef for coef, _ in fits]), np.stack([offset for _, offset in fits])
 
     def apply(self, X: Input) -> Ints:
-        """Each row's region."""
+        """Return each row's region."""
         return locate(self._checked(X), self.cuts_)
 
     def _scores(self, x: Matrix) -> Floats:
@@ -135,7 +135,7 @@ class PiecewiseRegressor(_PiecewiseModel, ScoringRegressor):
 
 @dataclass(eq=False, repr=False)
 class PiecewiseClassifier(_PiecewiseModel, ScoringClassifier):
-    """`PiecewiseRegressor`'s boxes, with a `LogisticClassifier` in each, and its `class_weight`.
+    """Fit a `LogisticClassifier`, with `class_weight`, in each of `PiecewiseRegressor`'s boxes.
 
     A class with no rows in a box gets a small probability there, that of about half a row.
     """

@@ -25,7 +25,7 @@ _FLOAT32_FLOOR = 3e-6  # A smaller eigenvalue is lost in the rounding of float32
 
 
 class Preconditioner(ABC):
-    """Built at one point. `effort` multiplies the number of rows sampled."""
+    """A preconditioner is built at one point. `effort` multiplies the number of rows sampled."""
 
     exact: ClassVar[bool] = False  # Whether it models the whole Hessian.
 
@@ -35,7 +35,7 @@ class Preconditioner(ABC):
     @staticmethod
     @abstractmethod
     def cost(loss: Loss) -> float:
-        """The time to build one, in the units of `Loss.pass_cost`; infinite if it is too large."""
+        """Estimate the cost of building one, which is infinite if it would be too large."""
 
     @abstractmethod
     def _solve(self, gradient: Floats) -> Floats: ...
@@ -46,7 +46,7 @@ class Preconditioner(ABC):
 
 
 class Diagonal(Preconditioner):
-    """Each column's variance under each output's curvature."""
+    """Divide by each column's variance under each output's curvature."""
 
     def __init__(self, loss: Loss, point: Point, alpha: float, effort: float) -> None:
         design = loss.design
@@ -77,7 +77,7 @@ class Diagonal(Preconditioner):
 
 
 class Blocks(Preconditioner):
-    """Each class's own block of the softmax Hessian."""
+    """Invert each class's own block of the softmax Hessian."""
 
     def __init__(self, loss: Loss, point: Point, alpha: float, effort: float) -> None:
         design = self._design = loss.design
@@ -132,7 +132,7 @@ class Blocks(Preconditioner):
 
 
 class Full(Preconditioner):
-    """The whole Hessian, from rows sampled by their curvature."""
+    """Invert the whole Hessian, estimated from rows sampled by their curvature."""
 
     exact = True
 
@@ -159,7 +159,7 @@ class Full(Preconditioner):
 
     @staticmethod
     def _is_sketched(loss: Loss) -> bool:
-        """With many classes, most pairs add almost nothing. A rare column needs them all."""
+        """Say whether to sample pairs of classes. Most add little, unless a column is rare."""
         design = loss.design
         many = loss.outputs >= 10 and design.n_rows >= 20 * (design.n_features + 1) * loss.outputs
         dense = isinstance(loss, SoftmaxLoss) and isinstance(design, DenseDesign)
@@ -193,6 +193,6 @@ def _precisions(design: DesignMatrix) -> list[DTypeLike]:
 
 
 def best_within(loss: Loss, budget: float) -> type[Preconditioner]:
-    """The most exact kind that costs no more than `budget`."""
+    """Return the most exact kind that costs no more than `budget`."""
     kinds: tuple[type[Preconditioner], ...] = (Full, Blocks)
     return next((kind for kind in kinds if kind.cost(loss) <= budget), Diagonal)

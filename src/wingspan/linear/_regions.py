@@ -27,7 +27,7 @@ class Cut:
 
 
 def locate(x: Matrix, cuts: list[Cut]) -> Ints:
-    """Each row's region."""
+    """Return each row's region."""
     regions = np.zeros(x.shape[0], np.intp)
     for new, cut in enumerate(cuts, 1):
         above = dense(x[:, [cut.feature]])[:, 0] > cut.threshold
@@ -36,7 +36,7 @@ def locate(x: Matrix, cuts: list[Cut]) -> Ints:
 
 
 def locate_graph(graph: Graph, x: str, cuts: list[Cut]) -> list[str]:
-    """For each cut, whether a row is in the region that it makes, until a later cut takes it."""
+    """Add, for each cut, whether a row is in its new region until a later cut takes it."""
     inside: list[str | None] = [None]
     taken = []
     for cut in cuts:
@@ -128,7 +128,7 @@ def _best_cut(
 
 
 def _thresholds(column: Floats, weight: Floats) -> Floats:
-    """Points between neighbouring values, near evenly spaced quantiles."""
+    """Return points between neighbouring values, near evenly spaced quantiles."""
     levels, rank = np.unique(column, return_inverse=True)
     shares = np.cumsum(np.bincount(rank, weight)) / weight.sum()
     at = np.searchsorted(shares, np.arange(1, _MAX_CUTS) / _MAX_CUTS - 1e-9)
@@ -137,7 +137,7 @@ def _thresholds(column: Floats, weight: Floats) -> Floats:
 
 
 def _explained(sums: Floats) -> Floats:
-    """The squared error that a constant, and then each column alone, would remove."""
+    """Return the squared error that a constant, and then each column alone, would remove."""
     mass, mean_error = sums[:, :1, 0], sums[:, :1, 2:] / sums[:, :1, :1]
     variance = sums[:, 1:, 1] - sums[:, 1:, 0] ** 2 / mass
     covariance = sums[:, 1:, 2:] - sums[:, 1:, :1] * mean_error

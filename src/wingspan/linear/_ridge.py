@@ -24,21 +24,20 @@ from wingspan.pacing import interruptible, seconds_left
 
 _EPS = float(np.finfo(np.float64).eps)
 
-# Eigenvalues of the unit-diagonal Gram matrix. Its solution loses about -log10 of them in digits.
-_ACCURATE = 1e-5
-_REFINABLE = 1e-11
-_INVERTIBLE = 1e-8
+# A Gram matrix with a unit diagonal and least eigenvalue `e` loses about -log10(e) digits.
+_ACCURATE, _INVERTIBLE, _REFINABLE = 1e-5, 1e-8, 1e-11
+_HALF_PRECISION = 1e-8  # After a refining step this small, the next would be lost in rounding.
 _WEAK_PENALTY = 0.01  # Below this many rows' weight, conjugate gradients need many iterations.
 
 
 def can_factor(design: DesignMatrix) -> bool:
-    """Whether a factor is no larger than dense data, or than the limit for sparse data."""
+    """Say whether a factor is no larger than dense data, or than the limit for sparse data."""
     order = min(design.n_rows, design.n_features)
     return not isinstance(design, SparseDesign) or order**2 <= MAX_CELLS
 
 
 def weighted_rows(data: TrainingSet) -> TrainingSet:
-    """Rows without weight add nothing to a tall problem's sums, but they would to a kernel."""
+    """Drop the rows without weight where they would enter a kernel, or are most of the rows."""
     (design, y, weight, threads, _), kept = data, np.flatnonzero(data.weight)
     if len(kept) == len(weight) or len(kept) > max(design.n_features, len(weight) / 2):
         return data
@@ -51,7 +50,7 @@ def direct_solver(data: TrainingSet) -> "Tall | Wide":
 
 
 def solver(data: TrainingSet, least_alpha: float) -> "Tall | Wide | Iterative":
-    """Each has `solve(alpha, refine)`. Without `refine`, only the scores need be accurate."""
+    """Choose a solver. Its `solve(alpha, refine=False)` need only give accurate scores."""
     design, y, weight, *_ = data = weighted_rows(data)
     order, other = sorted(design.x.shape)
     is_direct = can_factor(design)
@@ -70,7 +69,7 @@ def solver(data: TrainingSet, least_alpha: float) -> "Tall | Wide | Iterative":
 
 
 class Tall:
-    """The Gram matrix where its conditioning allows; otherwise a QR factor, built in blocks."""
+    """Solve by the Gram matrix where its conditioning allows, and otherwise by blockwise QR."""
 
     def __init__(self, sums: Sums) -> None:
         self._sums, self._design = sums, sums.design
@@ -123,7 +122,7 @@ class Tall:
         return self._sums.triangle()
 
     def _whiten_by_svd(self, alpha: float) -> tuple[Floats, Floats]:
-        """A root `B` of the Hessian's pseudo-inverse, and `(XB)ᵀy`, in standard coordinates.
+        """Return a root `B` of the Hessian's pseudo-inverse, and `(XB)ᵀy`, in standard coordinates.
 
         Their product is the solution of least norm.
         """
@@ -149,7 +148,7 @@ class Tall:
         return whole, np.vstack([u[: len(y), kept].T @ y, y_mean * top[0]])
 
     def _refine(self, params: Floats, alpha: float, inverse: Callable[[Floats], Floats]) -> None:
-        """Newton steps from a gradient in double the precision, which restore the lost digits."""
+        """Restore the lost digits by Newton steps from a gradient in double the precision."""
         design, previous = self._design, np.inf
         for _ in range(4):
             descent = self._sums.correlations(params)
@@ -160,6 +159,6 @@ class Tall:
                 return
             step = design.from_standard(standard)
             params += step
-            if np.all(np.abs(step) <= 1e-8 * np.abs(params)):
+            if np.all(np.abs(step) <= _HALF_PRECISION * np.abs(params)):
                 return
             previous = size

@@ -27,7 +27,7 @@ _TOLERANCE, _TOLERANCE_UNPENALISED = 1e-13, 1e-18
 
 
 class _Centred:
-    """A solver that removes the means of X and y, and so the intercept, from its problem."""
+    """These solvers remove the means of X and y, and so the intercept, from their problem."""
 
     def __init__(self, data: TrainingSet) -> None:
         self._design, y, self._weight, self._threads, _ = data
@@ -70,7 +70,7 @@ class Wide(_Centred):
 
     @cached_property
     def _row_space(self) -> tuple[Floats, Floats, Floats]:
-        """X as `left @ square @ basis.T`, where `left` and `basis` have orthonormal columns."""
+        """Factor X as `left @ square @ basis.T`, with orthonormal `left` and `basis`."""
         x = self._centred(self._design.dense(slice(None)))
         size = np.hypot(np.linalg.norm(x, axis=0), np.sqrt(self._weight.sum()) * self._mean)
         x /= np.where(size > 0, size, 1.0)
@@ -117,7 +117,7 @@ class Wide(_Centred):
 
 
 class Iterative(_Centred):
-    """Conjugate gradients (Hestenes and Stiefel, 1952) on all targets, each solve from the last."""
+    """Run conjugate gradients (Hestenes and Stiefel, 1952), each solve starting from the last."""
 
     def __init__(self, data: TrainingSet) -> None:
         super().__init__(data)
@@ -161,7 +161,7 @@ class Iterative(_Centred):
         allowed, gains = (_TOLERANCE if alpha else _TOLERANCE_UNPENALISED) * self._whole, []
 
         def settled(gain: Floats) -> bool:
-            """What the last several steps gained estimates what was left before them."""
+            """Estimate what is left to gain by what the last several steps gained."""
             gains.append(gain)
             return bool(np.all(np.sum(gains[-max(3, len(gains) // 5) :], axis=0) <= allowed))
 
@@ -177,7 +177,7 @@ class Iterative(_Centred):
         return np.asarray(np.maximum(spread, 1e-14 * squares[:-1]))
 
     def _gram(self, coef: Floats) -> Floats:
-        """`XᵀWX coef`, for centred X."""
+        """Return `XᵀWX coef`, for centred X."""
         design, params = self._design, np.vstack([coef, -self._mean @ coef])
 
         def share(start: int, stop: int) -> Floats:

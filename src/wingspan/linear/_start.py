@@ -14,7 +14,7 @@ _TEMPERATURE = 4  # Rows that are confidently wrong have no curvature, and misle
 
 
 def cold_start(loss: Loss, alpha: float) -> Point:
-    """Softmax starts from the linear discriminant, which spares it the first costly Hessians."""
+    """Return a first point. For softmax, the linear discriminant spares the first Hessians."""
     design, start = loss.design, loss.start()
     size = max(4096, 4 * design.n_features)
     worthwhile = design.n_rows >= size and gram_cost(design, size) < 20 * loss.pass_cost
@@ -31,7 +31,7 @@ def cold_start(loss: Loss, alpha: float) -> Point:
 
 
 def _discriminant(loss: Loss, alpha: float, size: int) -> Floats:
-    """Log densities of Gaussians with one covariance, from a sample; zero if it is unfit."""
+    """Fit Gaussians with one covariance to a sample, and return their scores' parameters."""
     design = loss.design
     rows, boost = design.sample(loss.weight, size)
     weight, labels = loss.weight[rows] * boost, loss.labels[rows]

@@ -11,7 +11,7 @@ from wingspan.linear._types import Floats
 
 
 class Sums:
-    """Targets are measured from `offset`, by default their mean."""
+    """Sum over the rows, with targets measured from `offset`, which is by default their mean."""
 
     def __init__(self, data: TrainingSet, offset: Floats | None = None) -> None:
         (self.design, self._y, weight, self._threads, _), self.weight = data, frozen(data.weight)
@@ -23,11 +23,11 @@ class Sums:
         return self.n_rows * self.design.row_cost**2
 
     def moments(self) -> Floats:
-        """`[XᵀWX  XᵀWy]` in standard coordinates."""
+        """Return `[XᵀWX  XᵀWy]` in standard coordinates."""
         return total(self._threads.split(self._moments, self.n_rows, self.cost))
 
     def triangle(self) -> Floats:
-        """R of `[1 X y]`. With the intercept first, the rest of it describes centred data."""
+        """Return R of `[1 X y]`. With the intercept first, the rest describes centred data."""
 
         def share(start: int, stop: int) -> Floats:
             triangle = np.empty((0, self._width + self._y.shape[1]))
@@ -39,7 +39,7 @@ class Sums:
         return joined(self._threads.split(share, self.n_rows, self.cost), self._width)
 
     def correlations(self, params: Floats) -> Floats:
-        """`[X 1]ᵀW` times the residuals, summed in double the precision."""
+        """Return `[X 1]ᵀW` times the residuals, summed in double the precision."""
         return np.column_stack([self._correlation(params, k) for k in range(len(params.T))])
 
     def weighted(self, run: slice) -> tuple[Floats, Floats]:
@@ -79,5 +79,5 @@ def mean_target(y: Floats, weight: Floats) -> Floats:
 
 
 def joined(triangles: Sequence[Floats], width: int) -> Floats:
-    """The first `width` rows of the R factor of all their rows."""
+    """Return the first `width` rows of the R factor of all their rows."""
     return np.asarray(np.linalg.qr(np.vstack(triangles), mode="r"))[:width]

@@ -16,7 +16,7 @@ Labelled = tuple[Ints, Floats]  # Each row's label and weight.
 
 @fast
 def _score(rows: CsrRows, i: int, params: Floats, k: int) -> float:
-    """Row `i` times output `k`'s coefficients."""
+    """Return row `i` times output `k`'s coefficients."""
     data, columns, starts = rows
     total, first = 0.0, starts[i]
     if len(columns):
@@ -79,7 +79,7 @@ def perceptron(
 def stochastic_descent(
     rows: CsrRows, order: Ints, known: Labelled, params: Floats, steps: Floats, alpha: float
 ) -> float:
-    """A step down each row's log loss and penalty.
+    """Take a step down each row's log loss and penalty.
 
     Returns a factor that the coefficients are still to be multiplied by. Keeping it apart lets
     the penalty shrink them all without a visit to each.
@@ -131,7 +131,7 @@ def hinge_ascent(
 
 @fast
 def _shrunk(value: float, slope: float, curvature: float, threshold: float) -> float:
-    """Where a parabola through `value`, plus `threshold` times the absolute value, is least."""
+    """Find where a parabola through `value`, plus `threshold` times its size, is least."""
     target = value * curvature - slope
     return math.copysign(max(abs(target) - threshold, 0.0), target) / curvature
 
@@ -140,7 +140,7 @@ def _shrunk(value: float, slope: float, curvature: float, threshold: float) -> f
 def gram_descent(
     matrix: Floats, slopes: Floats, values: Floats, thresholds: Floats, sweeps: int
 ) -> float:
-    """Coordinate descent on a quadratic plus an L1 term. Returns the last sweep's gain."""
+    """Run coordinate descent on a quadratic plus an L1 term, and return the last sweep's gain."""
     gain = 0.0
     for _ in range(sweeps):
         gain = 0.0
@@ -156,7 +156,7 @@ def gram_descent(
 
 @fast
 def column_descent(by_column: CsrRows, cells: Ints, state: tuple[Floats, ...]) -> float:
-    """`gram_descent` from the columns themselves, over the (column, output) pairs in `cells`.
+    """Do as `gram_descent` does from the columns, over the (column, output) pairs in `cells`.
 
     Row `i` has the Hessian `diag(b) - b pᵀ` in its scores, for `b = curvatures[:, i]` and
     `p = proba[:, i]`. `moved` holds the change so far in each score, and then their mean under `p`.

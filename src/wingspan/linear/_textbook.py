@@ -59,13 +59,13 @@ def minimise(
 
 
 def _gap(loss: Loss, point: Point, alpha: float) -> float:
-    """Twice what a Newton step would gain; more where the Hessian is only partly known."""
+    """Return twice what a Newton step would gain, or more if the Hessian is only partly known."""
     model = best_within(loss, 1000 * loss.pass_cost + 1e7)(loss, point, alpha, 1.0)
     return float(np.vdot(point.gradient, model.solve(point.gradient))) * (1 if model.exact else 10)
 
 
 def _irls(loss: Loss, point: Point, alpha: float, steps: StepSchedule) -> Iterator[Point]:
-    """Newton's method on all rows. A step that would raise the objective is shortened."""
+    """Run Newton's method on all rows. A step that would raise the objective is shortened."""
     if point.params.size**2 > MAX_CELLS:
         raise OptionError(f"{point.params.size} parameters are too many for IRLS: use 'auto'.")
     while True:
@@ -77,7 +77,7 @@ def _irls(loss: Loss, point: Point, alpha: float, steps: StepSchedule) -> Iterat
 
 
 def _descent(loss: Loss, point: Point, alpha: float, steps: StepSchedule) -> Iterator[Point]:
-    """Steepest descent. Unless a rate is given, each step backtracks from twice the last."""
+    """Run steepest descent. Unless a rate is given, each step backtracks from twice the last."""
     rate = (steps.rate or 1.0) / loss.weight.sum()
     for passes in count():
         step = -rate / (1 + (steps.decay or 0.0) * passes) * point.gradient
@@ -93,7 +93,7 @@ def _descent(loss: Loss, point: Point, alpha: float, steps: StepSchedule) -> Ite
 
 
 def _stochastic(loss: Loss, point: Point, alpha: float, steps: StepSchedule) -> Iterator[Point]:
-    """One row at a time. Unless a decay is given, the step halves after a pass with no gain."""
+    """Step by one row at a time. With no decay given, the step halves after a pass with no gain."""
     design, generator = loss.design, check_random_state(steps.random_state)
     rows = np.flatnonzero(loss.weight)
     unit = loss.weight[rows].mean()

@@ -29,7 +29,7 @@ from wingspan.linear._types import Floats, Ints, Matrix
 T = TypeVar("T")
 U = TypeVar("U")
 
-# Parameters up to which each pass also sums the Hessian, with two classes and with more.
+# Up to this many parameters, with two classes and with more, each pass also sums the Hessian.
 _BINARY_ORDER, _SOFTMAX_ORDER = 1500, 600
 _HESSIAN_WORK = 100**2  # Multiply-adds a row; a costlier Hessian comes from a share of the rows.
 FIXED = {"l1_ratio": 0, "solver": "auto", "multi_class": "joint", "standard_errors": False}
@@ -46,16 +46,16 @@ class ChunkedRows(Protocol):
     def count(self) -> int: ...
 
     def total(self, statistic: Callable[[Chunk], T]) -> T:
-        """The sum of `statistic` over all chunks. It can be sent to another process."""
+        """Sum `statistic` over all chunks. It may be sent to another process."""
 
 
 def can_refit(settings: Mapping[str, object]) -> bool:
-    """Whether these settings of an estimator leave an objective that is a plain sum over rows."""
+    """Say whether these settings of an estimator leave its objective a plain sum over rows."""
     return all(settings.get(name, value) == value for name, value in FIXED.items())
 
 
 def is_too_wide(estimator: LinearEstimator) -> bool:
-    """Whether a fitted least-squares estimator's Gram matrix is too large to sum."""
+    """Say whether a fitted least-squares estimator's Gram matrix is too large to sum."""
     is_squares = not isinstance(estimator, GaussianClassifier | LogisticClassifier)
     return is_squares and estimator.n_features_in_**2 > MAX_CELLS
 
@@ -82,7 +82,7 @@ def refit(estimator: LinearEstimator, sample: Chunk, rows: ChunkedRows) -> None:
 class _Reader:
     frame: tuple[Floats, Floats]  # Sums only add up in the same standard coordinates.
     classes: Ints | None
-    factors: Floats | None = None  # Of the classes' weights.
+    factors: Floats | None = None  # They multiply each class's weights.
 
     def read(self, chunk: Chunk, threads: Threads) -> TrainingSet:
         design, (_, y, weight) = as_design(chunk.x), chunk
@@ -120,7 +120,7 @@ def _loss(part: TrainingSet, params: Floats) -> Loss:
 
 
 def _derivatives(part: TrainingSet, request: tuple[Floats, float]) -> Floats:
-    """The loss, its gradient and, from a share of the rows if that is not 0, its Hessian."""
+    """Return the loss, its gradient and, from a share of the rows if that is not 0, its Hessian."""
     params, share = request
     loss = _loss(part, params)
     point = loss.evaluate(params, 0)
@@ -132,7 +132,7 @@ def _derivatives(part: TrainingSet, request: tuple[Floats, float]) -> Floats:
 
 
 class _SummedLoss(Loss):
-    """The loss of all rows. A sample stands in for them where the Hessian is too large to sum."""
+    """Sum the loss over all rows. A sample stands in where the Hessian is too large to sum."""
 
     def __init__(self, sample: Loss, reader: _Reader, rows: ChunkedRows) -> None:
         super().__init__(sample.task, sample.kind)
@@ -163,7 +163,7 @@ class _SummedLoss(Loss):
 def _refit_squares(
     model: LinearEstimator, sample: TrainingSet, reader: _Reader, rows: ChunkedRows
 ) -> None:
-    """A classifier keeps the calibration that the sample's folds gave it."""
+    """Solve again on all rows. A classifier keeps the calibration from the sample's folds."""
     outputs = len(np.atleast_2d(model.coef_))
     sums = _SummedSums(sample, outputs, reader, rows)
     params = Tall(sums).solve(model.alpha_)
@@ -171,7 +171,7 @@ def _refit_squares(
 
 
 def _regression(part: TrainingSet, outputs: int) -> TrainingSet:
-    """Classes are whole numbers, and quantities are not."""
+    """Give the rows a column for each target. Whole numbers in `y` are classes."""
     y = class_targets(part.y, outputs) if part.y.dtype.kind == "i" else part.y.reshape(-1, outputs)
     return part._replace(y=y)
 
@@ -195,7 +195,7 @@ def _of_sums(part: TrainingSet, request: tuple[Callable[[Sums], T], Floats]) -> 
 
 
 class _SummedSums(Sums):
-    """The sums of all rows, in the coordinates of a sample."""
+    """Take the sums over all rows, in the coordinates of a sample."""
 
     def __init__(
         self, sample: TrainingSet, outputs: int, reader: _Reader, rows: ChunkedRows

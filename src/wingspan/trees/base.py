@@ -15,7 +15,7 @@ _ACCEPTED = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
 
 
 class TreeModel(BaseEstimator):
-    """An estimator whose scores are sums of leaves. NaN in its input is a missing value."""
+    """A tree model's scores are sums of leaves. NaN in its input is a missing value."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -65,13 +65,13 @@ def round_seconds(cells: int, trees: int, cores: int) -> float:
 
 
 def are_rounds_too_slow(seconds_each: float, classes: int, seconds: float) -> bool:
-    """Whether it is the number of classes that makes a round overrun `seconds`, or delay a stop."""
+    """Say whether the number of classes makes a round overrun `seconds`, or delay a stop."""
     return classes > 10 and seconds_each > (2 if classes > 200 else max(2, seconds))
 
 
 @dataclass
 class _ValidationCurve:
-    """A validation loss by round, up to where it stopped improving."""
+    """Record a validation loss by round, up to where it stopped improving."""
 
     patience: int
     losses: list[float] = field(default_factory=list)
@@ -93,7 +93,7 @@ class _ValidationCurve:
 
 
 class Boosted(NamedTuple):
-    """The trees for one target, and how early stopping judged them."""
+    """Hold the trees for one target, and how early stopping judged them."""
 
     booster: "Booster"  # It may hold more rounds than are used.
     rounds: int  # The number with the least loss over all validation rows.

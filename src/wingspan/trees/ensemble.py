@@ -28,7 +28,7 @@ _UNUSED_LEAVES = 2
 
 
 class Nodes(NamedTuple):
-    """Some trees. The first six fields have an entry for each split, the next two for each leaf."""
+    """Hold trees. The first six fields have an entry for each split, the next two for each leaf."""
 
     features: np.ndarray
     thresholds: np.ndarray
@@ -74,7 +74,7 @@ def add_ensemble(graph: Graph, x: str, trees: Iterable[Nodes], n_outputs: int) -
 
 
 def from_lightgbm(text: str, first_output: int, per_round: int, fill: np.ndarray) -> Nodes:
-    """A missing value is read as its column's `fill`, where training met none in that column."""
+    """Read a model's text. A missing value counts as `fill` in a column where training met none."""
     trees = list(_parse(text))
 
     def joined(name: str, dtype: type) -> np.ndarray:
@@ -102,7 +102,7 @@ def from_lightgbm(text: str, first_output: int, per_round: int, fill: np.ndarray
 def from_scikit_learn(
     fitted: BaseDecisionTree, thresholds: np.ndarray, values: np.ndarray, outputs: np.ndarray
 ) -> Nodes:
-    """The three arrays have an entry for each of the tree's nodes."""
+    """Read a fitted tree. The three arrays have an entry for each of its nodes."""
     tree = fitted.tree_
     is_leaf = tree.children_left < 0
     place = np.where(is_leaf, ~(np.cumsum(is_leaf) - 1), np.cumsum(~is_leaf) - 1)
@@ -125,7 +125,7 @@ def from_scikit_learn(
 
 
 def _parse(text: str) -> Iterator[TreeFields]:
-    """A root must be a split, so a tree that is one leaf gets a split between two copies of it."""
+    """Yield each tree. A root must be a split, so a lone leaf is split into two copies."""
     for block in text.partition("\nend of trees")[0].split("\nTree=")[1:]:
         tree = dict(line.split("=", 1) for line in block.splitlines() if "=" in line)
         if tree["num_leaves"] == "1":

@@ -133,7 +133,7 @@ class _Trees(TreeModel):
         return judged if is_cut_short else grown._replace(history=judged.history)
 
     def _most_rounds(self, X: np.ndarray, targets: int) -> int:
-        """Also refuse a model whose rounds would be too slow, or whose graph too large."""
+        """Return the limit on the rounds, or refuse a model that would be too slow or too large."""
         trees = self.trees_per_round_
         each = boosting.round_seconds(X.size, trees, self.params_["num_threads"])
         if self.max_seconds and boosting.are_rounds_too_slow(each, trees, self.max_seconds):

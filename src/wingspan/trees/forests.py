@@ -114,7 +114,7 @@ class _Forest(TreeModel):
         return sums / len(self.trees_)
 
     def _means_graph(self, graph: Graph, x: str) -> str:
-        """ONNX gives a leaf one value, so a tree is repeated for each of its targets."""
+        """Add the trees. ONNX gives a leaf one value, so a tree is repeated for each target."""
         edges, counts = np.concatenate(self.edges_), np.array([len(e) for e in self.edges_])
         first, copies = np.cumsum(counts) - counts, []
         for tree, values, outputs in self.trees_:
@@ -128,7 +128,7 @@ class _Forest(TreeModel):
 
 
 def _bin_edges(column: np.ndarray) -> np.ndarray:
-    """The upper ends of bins of a few rows each: midway between two values, and then infinity."""
+    """Return the upper ends of bins of a few rows: midway between two values, and then infinity."""
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     last = np.flatnonzero(np.diff(np.cumsum(counts[:-1]) // FEWEST_ROWS, prepend=0))
     middle = values[last] / 2 + values[last + 1] / 2
@@ -168,7 +168,7 @@ class ForestClassifier(TreeClassification, _Forest):
         return graph.op("Add", graph.op("Mul", self._means_graph(graph, x), slope), offset)
 
     def _smoothing(self) -> tuple[np.ndarray, np.ndarray]:
-        """The slope and offset that turn the trees' means into probabilities."""
+        """Return the slope and offset that turn the trees' means into probabilities."""
         kept, classes = 1 - self.smoothing_, self.n_outputs_
         slope, offset = np.array([[-1, 1], [1, 0]] if classes == 2 else [[1], [0]])
         return kept * slope, kept * offset + (1 - kept) / classes
