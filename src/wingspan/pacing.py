@@ -74,6 +74,11 @@ def time_share(share: float) -> AbstractContextManager[None]:
     return time_limit(share * _left(), share)
 
 
+def without_time_limit() -> AbstractContextManager[None]:
+    """Let the solvers within this block finish, where the caller has its own way to end them."""
+    return _setting(_limit, None)
+
+
 def restart_least_work() -> None:
     """Allow the limits in force their least work afresh, after a wait such as for a compiler."""
     limit = _limit.get()

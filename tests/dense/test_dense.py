@@ -54,3 +54,15 @@ def test_scikit_learn_checks(learner):
     }
     small = learner(width=16, depth=1, batch_size=32, learning_rate=0.03)
     check_estimator(small, expected_failed_checks=reasons)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_a_target_of_any_magnitude_is_learned(unit):
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    fitted = DenseRegressor(width=16, depth=1, batch_size=16, learning_rate=0.02)
+    assert np.abs(fitted.fit(x, unit * x[:, 0]).predict(x) / unit - x[:, 0]).mean() < 0.1
+
+
+def test_a_graph_over_two_gibibytes_is_refused_before_training():
+    with pytest.raises(ValueError, match="2 GiB"):
+        DenseRegressor(width=20_000).fit([[0], [1]], [0, 1])

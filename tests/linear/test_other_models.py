@@ -13,6 +13,7 @@ from wingspan.linear import (
     BasisRegressor,
     DecisionClassifier,
     GaussianClassifier,
+    LeastSquaresRegressor,
     LogisticClassifier,
     PiecewiseClassifier,
     PiecewiseRegressor,
@@ -144,3 +145,31 @@ def test_the_threshold_is_the_best_on_rows_held_out_by_group():
     model = DecisionClassifier(threshold="auto", cv=3).fit(x, y, groups=groups)
     assert f1_score(y, proba > model.threshold_) == max(f1_score(y, proba >= p) for p in proba)
     np.testing.assert_array_equal(model.predict(x), model.predict_proba(x)[:, 1] > model.threshold_)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("model", "unit"),
+    [
+        (LogisticClassifier(), 1e306),
+        (BasisClassifier("radial"), 1e200),
+        (PiecewiseClassifier(), 1e306),
+        (ThresholdClassifier(), 1e306),
+        (GaussianClassifier(), 1e200),
+        (GaussianClassifier("diagonal"), 1e-200),
+        (BasisRegressor(alpha=0, degree=1), 1e-200),
+    ],
+)
+def test_a_column_of_any_magnitude_is_used(model, unit, convert):
+    y = np.arange(200) % 2
+    x = np.column_stack([np.random.default_rng(0).normal(size=200), y * unit])
+    assert model.fit(convert(x), y).score(convert(x), y) > 0.999
+    [got] = open_session(model.to_onnx().SerializeToString()).run(None, {"x": x})
+    np.testing.assert_allclose(got[:, -1], y, atol=0.1)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_coefficients_are_in_the_callers_units_at_any_magnitude(unit):
+    x = np.random.default_rng(0).normal(size=(50, 2))
+    model = LeastSquaresRegressor(alpha=0).fit(x * [1, unit], x @ [2, 3])
+    np.testing.assert_allclose(model.coef_, [2, 3 / unit])

@@ -23,10 +23,11 @@ from wingspan.graph import Graph
 from wingspan.pacing import Pace, check_graph_size
 
 Input: TypeAlias = ArrayLike | sparse.csr_array
-Watched = tuple[Input, ArrayLike, ArrayLike | None]  # Inputs, targets and weights.
+Watched = Sequence[tuple[Input, ArrayLike, ArrayLike | None]]  # Inputs, targets and weights.
 
 _LIMIT = 3.0  # Inputs are squashed towards this bound, so that an outlier cannot steer the fit.
 _CHECKS = 20  # The watched rows are scored this often in a whole run.
+_ACCEPTED = {"accept_sparse": "csr", "dtype": np.float64}
 _PATIENCE = 4  # Training stops after this many checks without a gain.
 
 
@@ -80,11 +81,7 @@ class _Dense(BaseEstimator):
         raise NotImplementedError
 
     def fit(
-        self,
-        X: Input,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        watch: Sequence[Watched] = (),
+        self, X: Input, y: ArrayLike, sample_weight: ArrayLike | None = None, watch: Watched = ()
     ) -> Self:
         deadline, X = time.monotonic() + (self.max_seconds or math.inf), self._problem(X, y)
         counts = self.width, self.depth + 1, self.epochs, self.batch_size
@@ -133,9 +130,8 @@ class _Dense(BaseEstimator):
         optimiser, kept = FlatAdamW(layers.flat, self.weight_decay), 1 - self.dropout
         batches, weights = -(-len(x) // self.batch_size), weights / weights.mean()
         # Drawing each mask afresh would take as long as the step, so they are cut from one.
-        noise = np.where(
-            rng.random((self.batch_size + 500, self.width)) < kept, np.float32(1 / kept), 0
-        )
+        draws = rng.random((self.batch_size + 500, self.width))
+        noise = np.where(draws < kept, np.float32(1 / kept), np.float32(0))
         epochs = (np.array_split(rng.permutation(len(x)), batches) for _ in itertools.count())
         pace, checks, share = Pace(self.epochs * batches, deadline), 0, 0.0
         for step, rows in enumerate(itertools.chain.from_iterable(epochs), 1):
@@ -161,7 +157,7 @@ class _Dense(BaseEstimator):
 
     def _scores(self, X: Input) -> np.ndarray:
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64)
+        X = validate_data(self, X, reset=False, **_ACCEPTED)
         # In double precision, a row's answer does not depend on its batch.
         return self.layers_.forward(_inputs(X).astype(np.float64))[-1]
 
@@ -185,14 +181,8 @@ def _inputs(X: Input) -> Singles:
 def _weights(given: ArrayLike | None, rows: int) -> Singles:
     """Return weights of at most 1, which single precision can hold."""
     weights = np.ones(rows) * (1 if given is None else np.asarray(given))
-    if (
-        weights.shape != (rows,)
-        or not 0 <= weights.min() <= weights.max() < np.inf
-        or not weights.any()
-    ):
-        raise ValueError(
-            f"sample_weight must be {rows} finite weights, none negative, not all zero."
-        )
+    if weights.shape != (rows,) or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+        raise ValueError(f"sample_weight must be {rows} weights of zero or more, and not all zero.")
     return np.asarray(weights / weights.max(), np.float32)
 
 
@@ -200,7 +190,7 @@ class DenseClassifier(ClassifierMixin, _Dense):
     __doc__ = _Dense.__doc__
 
     def _problem(self, X: Input, y: ArrayLike) -> Input:
-        X, labels = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
+        X, labels = validate_data(self, X, y, **_ACCEPTED)
         check_classification_targets(labels)
         self.classes_ = np.unique(labels)
         self.n_outputs_ = len(self.classes_)
@@ -232,16 +222,11 @@ class DenseRegressor(MultiOutputMixin, RegressorMixin, _Dense):
     __doc__ = _Dense.__doc__
 
     def _problem(self, X: Input, y: ArrayLike) -> Input:
-        X, values = validate_data(
-            self, X, y, accept_sparse="csr", dtype=np.float64, multi_output=True
-        )
+        X, values = validate_data(self, X, y, multi_output=True, **_ACCEPTED)
         targets = np.asarray(values, dtype=np.float64).reshape(len(values), -1)
         self.flat_, self.n_outputs_ = values.ndim == 1, targets.shape[1]
         unit = np.abs(targets).max(axis=0).clip(1e-300)  # Their squares might overflow or vanish.
-        self.mean_, spread = (
-            unit * (targets / unit).mean(axis=0),
-            unit * (targets / unit).std(axis=0),
-        )
+        self.mean_, spread = unit * (targets / unit).mean(0), unit * (targets / unit).std(0)
         self.scale_ = np.where(np.ptp(targets, axis=0), spread, 1)
         return X
 

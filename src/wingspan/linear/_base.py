@@ -1,7 +1,7 @@
 """What the estimators share: the steps of a fit, cross-validation, and the affine map."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral
@@ -33,7 +33,7 @@ _LARGEST, _SMALLEST, _LARGE = 1e120, 1e-120, 1e30
 Checked = tuple[Matrix, NDArray[Any], Floats]  # X, the coded targets and the weights.
 # Given a fold, descending penalties and threads, it yields for each penalty in turn the weighted
 # sum of the validation losses, and the sum of the weights.
-ValidationPath = Callable[[Fold, Floats, Threads], Iterable[tuple[float, float]]]
+FoldPath = Callable[[Fold, Floats, Threads], Iterable[tuple[float, float]]]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -106,12 +106,7 @@ class LinearEstimator(BaseEstimator, ABC):
         return self._rescaled(validate_data(self, X, reset=False, **ACCEPTED))
 
     def _choose(
-        self,
-        values: Floats,
-        folds: Sequence[Fold],
-        path: ValidationPath,
-        threads: Threads,
-        cost: float = 0,
+        self, values: Floats, folds: list[Fold], path: FoldPath, threads: Threads, cost: float = 0
     ) -> float:
         """Set `cv_losses_`, which is NaN where time ran out, and return the best of `values`."""
         order = np.argsort(-values)

@@ -45,21 +45,17 @@ def calibrate(held_out: HeldOut, labels: Ints, weight: Floats) -> ScoreCalibrati
     targets = np.where(met, (doubt / (met.sum(axis=1) - 1))[:, None], 0.0)
     targets[np.arange(len(labels)), labels] = 1 - doubt
 
-    def objective(values: Floats) -> tuple[float, Floats]:
+    def loss(values: Floats) -> tuple[float, Floats]:
         checkpoint()
         logs = special.log_softmax(np.where(met, values[0] * scores + values[1:], -np.inf), axis=1)
         errors = (np.exp(logs) - targets) * weight[:, None]
         # A weak prior holds the offset of a class that has few validation rows, or none.
-        value = (
-            -weight @ (targets * np.where(met, logs, 0)).sum(axis=1) + values[1:] @ values[1:] / 8
-        )
+        value = values[1:] @ values[1:] / 8 - weight @ (targets * np.where(met, logs, 0)).sum(1)
         return value, np.append(np.vdot(errors, scores), errors.sum(axis=0) + values[1:] / 4)
 
     # A positive slope keeps each class's ranking of the rows, however poor it looks.
     bounds = [(1e-3, None)] + [(None, None)] * len(absent)
     path = [np.append(1.0, np.zeros(len(absent)))]
     with time_share(1), interruptible():
-        optimize.minimize(
-            objective, path[0], jac=True, bounds=bounds, callback=lambda x: path.append(x)
-        )
+        optimize.minimize(loss, path[0], jac=True, bounds=bounds, callback=lambda x: path.append(x))
     return ScoreCalibration(float(path[-1][0]), path[-1][1:] + absent)

@@ -129,7 +129,7 @@ class LinearClassifier(ScoringClassifier):
         # A problem that finished early keeps its last value.
         histories = [solution.history for solution in solutions if solution.history]
         steps = np.arange(max(map(len, histories), default=0))
-        self.loss_history_ = np.sum([np.take(h, steps, mode="clip") for h in histories], axis=0)
+        self.loss_history_ = sum((np.take(h, steps, mode="clip") for h in histories), 0 * steps)
         self._conclude(task, solutions)
         self._set_parameters(params)
         self.calibration_ = None

@@ -20,6 +20,7 @@ from numba.extending import intrinsic
 from wingspan.pacing import restart_least_work
 
 F = TypeVar("F", bound=Callable[..., Any])
+_lock = threading.RLock()
 
 
 class _CompilerListener(event.Listener):
@@ -28,20 +29,17 @@ class _CompilerListener(event.Listener):
     A child that was forked while another thread compiled would wait for Numba's lock for ever.
     """
 
-    lock = threading.RLock()
-
     def on_start(self, _: event.Event) -> None:
-        self.lock.acquire()
+        _lock.acquire()
 
     def on_end(self, _: event.Event) -> None:
         with suppress(RuntimeError):  # That compilation began before this module was imported.
-            self.lock.release()
+            _lock.release()
         restart_least_work()
 
 
 event.register("numba:compiler_lock", _CompilerListener())
 if hasattr(os, "register_at_fork"):
-    _lock = _CompilerListener.lock
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )

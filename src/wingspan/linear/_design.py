@@ -12,7 +12,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from scipy import sparse
-from sklearn.utils.extmath import row_norms
 
 from wingspan.linear import _kernels
 from wingspan.linear._threads import Threads
@@ -77,7 +76,9 @@ class DesignMatrix(ABC):
         """Return a copy of some rows."""
 
     def row_squares(self) -> Floats:
-        return np.asarray(row_norms(self.x, squared=True), np.float64)
+        is_dense = isinstance(self.x, np.ndarray)
+        squares = np.einsum("ij,ij->i", self.x, self.x) if is_dense else (self.x**2).sum(axis=1)
+        return np.asarray(squares, np.float64)
 
     def sample(self, importance: Floats, size: float) -> tuple[Ints, Floats]:
         """Draw about `size` ascending rows, and return the reciprocal of each one's chance too."""

@@ -6,14 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from wingspan.errors import OptionError
+from wingspan.linear import _hessians
 from wingspan.linear._costs import MAX_CELLS, can_decompose
-from wingspan.linear._hessians import (
-    exact_hessian,
-    exact_newton_step,
-    pairwise_hessian,
-    penalised,
-    without_shared,
-)
+from wingspan.linear._hessians import exact_hessian, exact_newton_step, penalised, without_shared
 from wingspan.linear._losses import Classification, Loss, Point, leads, make_loss
 from wingspan.linear._multiclass import Subproblem
 from wingspan.linear._newton import line_search
@@ -93,7 +88,7 @@ def _unopposed(loss: Loss, params: Floats) -> Floats:
     if loss.outputs == 1:
         matrix = design.gram(rows, doubtful[:, 0], np.float64)
     else:
-        matrix = pairwise_hessian(design, rows, loss.labels[rows], doubtful, np.float64)
+        matrix = _hessians.pairwise_hessian(design, rows, loss.labels[rows], doubtful, np.float64)
     size, values, vectors = _scaled_eigenvectors(matrix)
     null, (centre, scale) = vectors[:, values <= 10 * _SINGULAR * values[-1]], design.frame
     standard = np.vstack([params[:-1] / scale[:, None], params[-1] + centre @ params[:-1]])
@@ -126,7 +121,7 @@ def standard_errors(loss: Loss, params: Floats, alpha: float) -> Floats:
     """
     if params.size**2 > MAX_CELLS:
         raise OptionError(
-            f"standard_errors can serve {int(MAX_CELLS**0.5)} parameters, not {params.size}."
+            f"standard_errors serve {MAX_CELLS**0.5:g} parameters, not {params.size}."
         )
     design, (width, outputs) = loss.design, params.shape
     matrix = penalised(design, exact_hessian(loss, loss.evaluate(params, alpha)), alpha)

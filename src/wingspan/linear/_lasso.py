@@ -31,11 +31,9 @@ def minimise(
     point = loss.evaluate(loss.start(), 0.0)
     require_finite(loss, point)
     for alpha in alphas:
-        solution = Solution(point.params)
+        solution, l1 = Solution(point.params), alpha * l1_ratio
         with interruptible():
-            point = _descend(
-                loss, point, solution, alpha * l1_ratio, alpha * (1 - l1_ratio), tol, max_iter
-            )
+            point = _descend(loss, point, solution, l1, alpha - l1, tol, max_iter)
         solution.params = solution.params.copy()
         without_shared(solution.params[-1:])
         yield solution

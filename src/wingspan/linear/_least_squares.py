@@ -51,12 +51,10 @@ class LeastSquaresRegressor(ScoringRegressor):
     _solver_finds_nan = True
 
     def _fit(self, data: TrainingSet) -> None:
-        alphas = _check.candidates("alpha", self.alpha)
+        alphas, is_choice = _check.candidates("alpha", self.alpha), np.ndim(self.alpha) > 0
         _check.size(data.design.n_features, self._n_outputs)
         if not (solve := _choose_by_leaving_one_out(self, data, alphas)):
-            folds = (
-                make_folds(self, data.y, data.weight, data.groups) if np.ndim(self.alpha) else []
-            )
+            folds = make_folds(self, data.y, data.weight, data.groups) if is_choice else []
             self.alpha_ = self._choose(alphas, folds, partial(_validate, data), data.threads)
             solve = _ridge.solver(data, self.alpha_).solve
         self._set_parameters(solve(self.alpha_)[:, 0 if self._is_flat else slice(None)])

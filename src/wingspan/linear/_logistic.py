@@ -117,10 +117,8 @@ class LogisticClassifier(LinearClassifier):
         else:
             super()._conclude(task, solutions)
         if self.standard_errors:
-            errors = np.hstack(
-                [_inference.part_errors(part, task, s.params, self.alpha_) for part, s in pairs]
-            )
-            units = 1 if self.column_units_ is None else self.column_units_
+            each = [_inference.part_errors(part, task, s.params, self.alpha_) for part, s in pairs]
+            errors, units = np.hstack(each), 1 if self.column_units_ is None else self.column_units_
             self.coef_se_, self.intercept_se_ = errors[:-1].T / units, errors[-1].copy()
 
     def _combine(self, scores: Floats) -> Floats:
@@ -142,6 +140,5 @@ class LogisticClassifier(LinearClassifier):
             odds = graph.op("ReduceLogSumExp", behind, np.array([2], np.int64), keepdims=0)
             scores = graph.op("Neg", odds)
         tail = graph.op("Exp", graph.op("Neg", graph.op("Abs", scores)))
-        return graph.op(
-            "Sub", graph.op("Min", scores, 0.0), graph.op("Log", graph.op("Add", tail, 1.0))
-        )
+        softplus = graph.op("Log", graph.op("Add", tail, 1.0))
+        return graph.op("Sub", graph.op("Min", scores, 0.0), softplus)

@@ -167,11 +167,10 @@ class PairwiseLoss(Loss):
         """Return the loss, and its first two derivatives in each lead over another class."""
         labels = self.labels[rows]
         slopes = np.ascontiguousarray(leads(self.design.scores_at(rows, params), labels))
-        weight = np.where(labels[:, None] == np.arange(self.outputs), 0.0, self.weight[rows, None])
+        is_own = labels[:, None] == np.arange(self.outputs)
+        weight = frozen(np.where(is_own, 0.0, self.weight[rows, None]).ravel())
         ones, curvatures = frozen(np.ones(slopes.size, np.int32)), np.empty(slopes.shape)
-        value = _passes.pointwise(
-            self.kind, slopes.ravel(), ones, frozen(weight.ravel()), curvatures.ravel()
-        )
+        value = _passes.pointwise(self.kind, slopes.ravel(), ones, weight, curvatures.ravel())
         return value, slopes, curvatures
 
     def _accumulate(self, rows: slice, params: Floats, out: Floats) -> tuple[float, Floats]:

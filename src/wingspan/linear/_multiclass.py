@@ -32,10 +32,8 @@ class Subproblem:
         """Return the problem on `rows`, less the classes that it leaves out or has never met."""
         if rows is None and self.present.all() and len(self.present) == whole.n_classes:
             return whole
-        codes = np.where(self.present[self.codes] & (self.codes >= 0), self.codes, -1).astype(
-            np.intp
-        )
-        used = codes >= 0
+        used = self.present[self.codes] & (self.codes >= 0)
+        codes = np.where(used, self.codes, np.intp(-1))
         codes[used] = renumber(codes[used], self.present)
         same = np.array_equal(codes, np.arange(len(codes)))
         labels = whole.labels if same else codes.clip(0)[whole.labels]
@@ -50,7 +48,7 @@ class Subproblem:
         return task.take(kept) if 0 < 2 * len(kept) < len(task.weight) else task
 
     def widen(self, params: Floats) -> Floats:
-        """Return parameters for all its labels, of which those with no weight are never predicted."""
+        """Return parameters for all its labels. Those with no weight are never predicted."""
         if self.present.all():
             return params
         if len(self.present) == 2:

@@ -72,7 +72,7 @@ class _InverseHessian:
         memory = min(max(int(cells / (3 * point.params.size)), 5), 20)
         is_large = point.params.size > 4 * _HISTORY_CELLS  # Single precision then halves them.
         self._pairs = np.empty((memory, 3, point.params.size), np.float32 if is_large else float)
-        self._loss, self._curvatures = loss, np.empty((memory, 2))
+        self._loss, self._products = loss, np.empty((memory, 2))
         self.point = point  # The latest point that the solver has accepted.
 
     def rebuild(self, alpha: float, n_iter: int, effort: float) -> None:
@@ -110,7 +110,7 @@ class _InverseHessian:
             slot = self._count % len(self._pairs)
             for place, vector in zip(self._pairs[slot], (step, change, solved), strict=True):
                 place[:] = vector.ravel()
-            self._curvatures[slot, 0] = curvature
+            self._products[slot, 0] = curvature
             self._count += 1
             self._gain = 1.0 if self.base.exact else curvature / spread
 
@@ -118,10 +118,8 @@ class _InverseHessian:
         """Return the step for the gradient of the latest point."""
         memory = len(self._pairs)
         order = np.arange(max(0, self._count - memory), self._count) % memory
-        step = -self._solved.ravel()
-        _kernels.two_loops(
-            self._pairs, self._curvatures, order, self._gain, -gradient.ravel(), step
-        )
+        step, descent = -self._solved.ravel(), -gradient.ravel()
+        _kernels.two_loops(self._pairs, self._products, order, self._gain, descent, step)
         return step.reshape(gradient.shape)
 
     def slack(self, point: Point) -> float:

@@ -133,10 +133,7 @@ def _copies_a_row(task: Classification, params: Floats) -> bool:
 
 def _nearest_mean(task: Classification) -> Floats:
     """Return the parameters, a row for each output, that choose the class of the nearest mean."""
-    rows = np.arange(task.design.n_rows)
-    shares = sparse.csr_array(
-        (task.weight / task.totals.clip(1e-300)[task.labels], (task.labels, rows))
-    )
-    means = dense(shares @ task.design.x)
+    shares = task.weight / task.totals.clip(1e-300)[task.labels]
+    means = dense(sparse.csr_array((shares, (task.labels, np.arange(len(shares))))) @ task.design.x)
     params = np.column_stack([means, -np.square(means).sum(axis=1) / 2])
     return np.diff(params, axis=0) if task.outputs == 1 else params

@@ -9,15 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from wingspan.graph import Graph
-from wingspan.linear import _check
-from wingspan.linear._base import (
-    NEVER,
-    LinearEstimator,
-    ScoringRegressor,
-    affine,
-    affine_graph,
-    make_folds,
-)
+from wingspan.linear import _base, _check
+from wingspan.linear._base import NEVER, LinearEstimator, ScoringRegressor, affine, make_folds
 from wingspan.linear._classifier import ScoringClassifier
 from wingspan.linear._design import TrainingSet
 from wingspan.linear._least_squares import LeastSquaresRegressor
@@ -26,6 +19,8 @@ from wingspan.linear._regions import Cut, grow, locate, locate_graph
 from wingspan.linear._threads import Threads
 from wingspan.linear._types import CrossValidation, Floats, Fold, Input, Ints, Matrix
 from wingspan.pacing import time_share
+
+Affine = tuple[Floats, Floats]  # Coefficients of shape (outputs, features), and intercepts.
 
 
 @dataclass(eq=False, repr=False)
@@ -40,10 +35,7 @@ class _PiecewiseModel(LinearEstimator):
     n_jobs: int | None = None
 
     @abstractmethod
-    def _solve(
-        self, x: Matrix, y: np.ndarray, weight: Floats, alpha: float
-    ) -> tuple[Floats, Floats]:
-        """Return one region's coefficients, (outputs, features), and intercepts."""
+    def _solve(self, x: Matrix, y: np.ndarray, weight: Floats, alpha: float) -> Affine: ...
 
     @abstractmethod
     def _residuals(self, scores: Floats, y: np.ndarray) -> Floats: ...
@@ -64,20 +56,19 @@ class _PiecewiseModel(LinearEstimator):
             return self._residuals(affine(x[judged], *fitted), y[judged])
 
         def path(fold: Fold, descending: Floats, _: Threads) -> Iterator[tuple[float, float]]:
-            own, valid = data.only(fold[0]).weight, fold[1]
-            cuts = grow(x, own, residuals, outputs, self.n_regions, self.min_rows)
+            own, valid = data.only(fold[0]), fold[1]
+            cuts = grow(x, own.weight, residuals, outputs, self.n_regions, self.min_rows)
             for alpha in descending:
-                scores = _scores(x[valid], cuts, *self._solve_all(x, y, own, cuts, alpha))
+                scores = _scores(x[valid], cuts, *self._solve_all(own, cuts, alpha))
                 yield float(weight[valid] @ self._loss(scores, y[valid])), weight[valid].sum()
 
         folds = make_folds(self, y, weight, data.groups) if len(alphas) > 1 else []
         self.alpha_ = self._choose(alphas, folds, path, data.threads)
         self.cuts_ = grow(x, weight, residuals, outputs, self.n_regions, self.min_rows)
-        self.coefs_, self.intercepts_ = self._solve_all(x, y, weight, self.cuts_, self.alpha_)
+        self.coefs_, self.intercepts_ = self._solve_all(data, self.cuts_, self.alpha_)
 
-    def _solve_all(
-        self, x: Matrix, y: np.ndarray, weight: Floats, cuts: list[Cut], alpha: float
-    ) -> tuple[Floats, Floats]:
+    def _solve_all(self, data: TrainingSet, cuts: list[Cut], alpha: float) -> Affine:
+        x, y, weight = data.design.x, data.y, data.weight
         regions, fits = locate(x, cuts), []
         for region in range(len(cuts) + 1):
             rows = np.flatnonzero((regions == region) & (weight > 0))
@@ -94,7 +85,7 @@ class _PiecewiseModel(LinearEstimator):
 
     def _score_graph(self, graph: Graph, x: str) -> str:
         pairs = zip(self.coefs_, self.intercepts_, strict=True)
-        result, *others = (affine_graph(graph, x, *pair) for pair in pairs)
+        result, *others = (_base.affine_graph(graph, x, *pair) for pair in pairs)
         for taken, other in zip(locate_graph(graph, x, self.cuts_), others, strict=True):
             result = graph.op("Where", taken, other, result)
         return result
@@ -120,9 +111,7 @@ class PiecewiseRegressor(_PiecewiseModel, ScoringRegressor):
     array([-1.,  1.])
     """
 
-    def _solve(
-        self, x: Matrix, y: np.ndarray, weight: Floats, alpha: float
-    ) -> tuple[Floats, Floats]:
+    def _solve(self, x: Matrix, y: np.ndarray, weight: Floats, alpha: float) -> Affine:
         model = LeastSquaresRegressor(alpha, n_jobs=self.n_jobs).fit(x, y, weight)
         return model.coef_, model.intercept_
 
@@ -144,9 +133,7 @@ class PiecewiseClassifier(_PiecewiseModel, ScoringClassifier):
         self._present = np.bincount(data.y, data.weight) > 0
         super()._fit(data)
 
-    def _solve(
-        self, x: Matrix, y: np.ndarray, weight: Floats, alpha: float
-    ) -> tuple[Floats, Floats]:
+    def _solve(self, x: Matrix, y: np.ndarray, weight: Floats, alpha: float) -> Affine:
         coef, met = np.zeros((len(self.classes_), x.shape[1])), np.unique(y).astype(np.intp)
         # The scores of the classes that were met sum to zero, so the largest is above this.
         intercept = np.where(self._present, -np.log(2 * weight.sum() + 2), -NEVER)

@@ -6,17 +6,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from wingspan.linear import _hessians
 from wingspan.linear._cholesky import Cholesky
 from wingspan.linear._costs import MAX_CELLS, factor_cost, gram_cost
 from wingspan.linear._design import DenseDesign, DesignMatrix, blocks
-from wingspan.linear._hessians import (
-    SKETCH_DRAWS,
-    hessian,
-    newton_step,
-    penalised,
-    sketched_hessian,
-    without_shared,
-)
+from wingspan.linear._hessians import SKETCH_DRAWS, newton_step, penalised, without_shared
 from wingspan.linear._losses import Loss, Point, SoftmaxLoss
 from wingspan.linear._threads import total
 from wingspan.linear._types import Floats
@@ -38,11 +32,7 @@ class Preconditioner(ABC):
         """Estimate the cost of building one, which is infinite if it would be too large."""
 
     @abstractmethod
-    def _solve(self, gradient: Floats) -> Floats: ...
-
-    def solve(self, gradient: Floats) -> Floats:
-        step = self._solve(gradient)
-        return step if self.exact else without_shared(step)
+    def solve(self, gradient: Floats) -> Floats: ...
 
 
 class Diagonal(Preconditioner):
@@ -69,11 +59,11 @@ class Diagonal(Preconditioner):
     def cost(loss: Loss) -> float:
         return 4 * loss.pass_cost
 
-    def _solve(self, gradient: Floats) -> Floats:
+    def solve(self, gradient: Floats) -> Floats:
         step = np.empty_like(gradient)
         step[:-1] = (gradient[:-1] - self._mean * gradient[-1]) / self._variance
         step[-1] = gradient[-1] / self._mass - np.einsum("jk,jk->k", self._mean, step[:-1])
-        return step
+        return without_shared(step)
 
 
 class Blocks(Preconditioner):
@@ -125,10 +115,10 @@ class Blocks(Preconditioner):
         each = gram_cost(design, Blocks._size(loss)) + factor_cost(width) + 20 * design.n_rows
         return loss.outputs * each
 
-    def _solve(self, gradient: Floats) -> Floats:
+    def solve(self, gradient: Floats) -> Floats:
         columns = (self._design.to_standard(gradient) / self._masses).T
         steps = [factor.solve(part) for factor, part in zip(self._factors, columns, strict=True)]
-        return self._design.from_standard(np.column_stack(steps))
+        return without_shared(self._design.from_standard(np.column_stack(steps)))
 
 
 class Full(Preconditioner):
@@ -145,9 +135,9 @@ class Full(Preconditioner):
         rows, boost = design.sample(point.curvature, max(2048, effort * self._size(loss)))
         for dtype in _precisions(design) if self.cost(loss) > 1e6 else [np.float64]:
             if dtype == np.float32 and effort <= 1 and self._is_sketched(loss):
-                self._matrix = sketched_hessian(loss, point, rows, boost)
+                self._matrix = _hessians.sketched_hessian(loss, point, rows, boost)
             else:
-                self._matrix = hessian(loss, point, rows, boost, dtype)
+                self._matrix = _hessians.hessian(loss, point, rows, boost, dtype)
             self._floor = _FLOAT32_FLOOR if dtype == np.float32 else -1.0
             if self.set_penalty(alpha):
                 break
@@ -184,7 +174,7 @@ class Full(Preconditioner):
             return size * SKETCH_DRAWS * design.row_cost**2 / 3 + factor_cost(order)
         return min(design.n_rows, size) * order * (order / 25 + 10) + factor_cost(order)
 
-    def _solve(self, gradient: Floats) -> Floats:
+    def solve(self, gradient: Floats) -> Floats:
         return newton_step(self._design, self._factor, gradient)
 
 

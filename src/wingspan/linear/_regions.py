@@ -15,6 +15,8 @@ _MAX_CUTS = 16  # This many are tried in each column.
 _MAX_COLUMNS, _MAX_OUTPUTS = 200, 32  # A search looks at the fullest columns and largest errors.
 _MAX_CELLS = 2**21  # The search samples the rows, so that its table of sums is about this size.
 _FEWEST_ROWS = 5  # The model of a smaller region would give away its rows, whatever their weight.
+# This fits a model to the first rows under the weights, and gives its errors on the second rows.
+Residuals = Callable[[Ints, Ints, Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,10 @@ def locate_graph(graph: Graph, x: str, cuts: list[Cut]) -> list[str]:
 
 
 def grow(
-    x: Matrix,
-    weight: Floats,
-    residuals: Callable[[Ints, Ints, Floats], Floats],
-    outputs: int,
-    count: int,
-    least: float,
+    x: Matrix, weight: Floats, residuals: Residuals, outputs: int, count: int, least: float
 ) -> list[Cut]:
     """Make up to `count` regions, each of at least `least` weight, by the best cut at each step.
 
-    `residuals` fits a model to its first rows under `weight`, and gives its errors on the second.
     Cutting takes at most half of the time that is left.
     """
     width = (min(x.shape[1], _MAX_COLUMNS) + 1) * (min(outputs, _MAX_OUTPUTS) + 2)
@@ -108,15 +104,13 @@ def _best_cut(
     # Each row's share of the sums: z, z², and z times each error. Column 0 of z is the constant.
     terms = z[:, :, None] * np.column_stack([weight, weight, errors * weight[:, None]])[:, None]
     terms[:, :, 1] *= z
-    whole, best, best_gain = terms.sum(axis=0), None, 0.0
+    whole, flat, best, best_gain = terms.sum(axis=0), terms.reshape(len(z), -1), None, 0.0
     for j, column in zip(columns, values.T, strict=True):
         checkpoint()
         thresholds = _thresholds(column, weight)
         bins = np.searchsorted(thresholds, column)
-        sums = sparse.csr_array((np.ones(len(z)), (bins, np.arange(len(z))))) @ terms.reshape(
-            len(z), -1
-        )
-        below = np.cumsum(sums, axis=0)[:-1].reshape(-1, *whole.shape)
+        members = sparse.csr_array((np.ones(len(z)), (bins, np.arange(len(z)))))
+        below = np.cumsum(members @ flat, axis=0)[:-1].reshape(-1, *whole.shape)
         allowed = np.minimum(below[:, 0, 0], whole[0, 0] - below[:, 0, 0]) >= least
         counts = np.cumsum(np.bincount(bins))[:-1]
         allowed &= np.minimum(counts, len(z) - counts) >= _FEWEST_ROWS

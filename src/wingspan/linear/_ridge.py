@@ -81,12 +81,12 @@ class Tall:
     def solve(self, alpha: float, refine: bool = True) -> Floats:
         design = self._design
         factor = Cholesky(self._gram + np.diag(design.penalty(alpha)))
-        inverse: Callable[[Floats], Floats]
-        if factor.smallest > _REFINABLE or not can_decompose(design.n_rows, design.n_features):
-            standard, inverse = factor.solve(self._right), factor.solve
-        else:
-            basis, projection = self._whiten_by_svd(alpha)
-            standard, inverse = basis @ projection, lambda right: basis @ (basis.T @ right)
+        inverse: Callable[[Floats], Floats] = factor.solve
+        standard = factor.solve(self._right)
+        if factor.smallest <= _REFINABLE and can_decompose(len(self._gram), len(self._gram)):
+            with interruptible():
+                basis, projection = self._whiten_by_svd(alpha)
+                standard, inverse = basis @ projection, lambda right: basis @ (basis.T @ right)
         params = design.from_standard(standard)
         params[-1] += self._sums.offset
         if refine and (factor.smallest < _ACCURATE or (alpha == 0 and self._sums.cost < 1e6)):
@@ -113,9 +113,8 @@ class Tall:
             _, values, turned = np.linalg.svd(root, full_matrices=False)
             stiffness, turn = values**2, turned.T
         sound = factor.smallest > _ACCURATE and 1e-6 < self._sums.weight.max() < 1e6
-        return Spectrum(
-            self._sums.weighted, basis @ turn, stiffness.clip(0), turn.T @ projection, base, sound
-        )
+        rows, projection = self._sums.weighted, turn.T @ projection
+        return Spectrum(rows, basis @ turn, stiffness.clip(0), projection, base, sound)
 
     @cached_property
     def _triangle(self) -> Floats:

@@ -178,13 +178,12 @@ class Iterative(_Centred):
 
     def _gram(self, coef: Floats) -> Floats:
         """Return `XᵀWX coef`, for centred X."""
-        design, params = self._design, np.vstack([coef, -self._mean @ coef])
+        design, weight = self._design, self._weight[:, None]
+        params = np.vstack([coef, -self._mean @ coef])
 
         def share(start: int, stop: int) -> Floats:
             rows, sums = slice(start, stop), np.zeros(params.shape)
-            design.add_transposed(
-                rows, design.scores(rows, params) * self._weight[rows, None], sums
-            )
+            design.add_transposed(rows, design.scores(rows, params) * weight[rows], sums)
             return sums
 
         sums = total(self._threads.split(share, design.n_rows, design.n_rows * design.row_cost))

@@ -22,9 +22,7 @@ def cold_start(loss: Loss, alpha: float) -> Point:
         totals = loss.task.totals
         chance = -float(totals @ np.log(totals / totals.sum()))
         with np.errstate(invalid="ignore", over="ignore"):
-            point = loss.evaluate(
-                start + _discriminant(loss, alpha, max(size, 20 * loss.outputs)), alpha
-            )
+            point = loss.evaluate(start + _discriminant(loss, alpha, size), alpha)
         if point.value < chance:
             return point
     return loss.evaluate(start, alpha)
@@ -33,7 +31,7 @@ def cold_start(loss: Loss, alpha: float) -> Point:
 def _discriminant(loss: Loss, alpha: float, size: int) -> Floats:
     """Fit Gaussians with one covariance to a sample, and return their scores' parameters."""
     design = loss.design
-    rows, boost = design.sample(loss.weight, size)
+    rows, boost = design.sample(loss.weight, max(size, 20 * loss.outputs))
     weight, labels = loss.weight[rows] * boost, loss.labels[rows]
     root = np.sqrt(weight / weight.mean())
     x = design.standard(rows, root, np.float32)

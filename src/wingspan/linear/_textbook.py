@@ -103,11 +103,9 @@ def _stochastic(loss: Loss, point: Point, alpha: float, steps: StepSchedule) -> 
     params = point.params.T.copy()
     for passes in count():
         sizes = rate / (1 + (steps.decay or 0.0) * (passes + np.arange(len(rows)) / len(rows)))
-        order, known = generator.permutation(rows), (loss.labels, weight)
+        order, x, known = generator.permutation(rows), design.by_row, (loss.labels, weight)
         for run in design.sweeps(len(rows), loss.outputs):
-            factor = _sweeps.stochastic_descent(
-                design.by_row, order[run], known, params, sizes[run], share
-            )
+            factor = _sweeps.stochastic_descent(x, order[run], known, params, sizes[run], share)
             params[:, :-1] *= factor
         previous, point = point, loss.evaluate(params.T.copy(), alpha)
         if steps.decay is None and point.value >= previous.value:

@@ -126,9 +126,8 @@ def _tables(
         step = 1 + len(levels) * len(totals) // _MAX_CELLS
         cuts, rank = cut_between(levels[step - 1 : -1 : step], levels[step::step]), rank // step
         cells = rank[: len(rows)] * len(totals) + labels[rows]
-        table = np.bincount(cells, weight[rows], (len(cuts) + 1) * len(totals)).reshape(
-            -1, len(totals)
-        )
+        table = np.bincount(cells, weight[rows], (len(cuts) + 1) * len(totals))
+        table = table.reshape(-1, len(totals))
         if len(unlisted):
             table[rank[-1]] += totals - table.sum(axis=0)
         yield j, cuts, np.asarray(table, np.float64)

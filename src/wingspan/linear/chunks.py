@@ -25,6 +25,7 @@ from wingspan.linear._ridge import Tall
 from wingspan.linear._sums import Sums, joined
 from wingspan.linear._threads import Threads, start_threads
 from wingspan.linear._types import Floats, Ints, Matrix
+from wingspan.pacing import without_time_limit
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -61,13 +62,13 @@ def is_too_wide(estimator: LinearEstimator) -> bool:
 
 
 def refit(estimator: LinearEstimator, sample: Chunk, rows: ChunkedRows) -> None:
-    """Move an estimator that was fitted on `sample` to its optimum on `rows`."""
+    """Move an estimator that was fitted on `sample` to its optimum on `rows`, with no deadline."""
     reader = _Reader(as_design(sample.x).frame, getattr(estimator, "classes_", None))
     if getattr(estimator, "class_weight", None) is not None:
         totals = rows.total(partial(reader, _class_totals, len(estimator.classes_)))
         factors = class_factors(estimator.class_weight, estimator.classes_.tolist(), totals)
         reader = replace(reader, factors=factors)
-    with start_threads(estimator.get_params().get("n_jobs", 1)) as threads:
+    with without_time_limit(), start_threads(getattr(estimator, "n_jobs", 1)) as threads:
         own = reader.read(sample, threads)
         if isinstance(estimator, GaussianClassifier):
             shape = len(estimator.classes_), estimator.covariance
@@ -114,9 +115,8 @@ def _refit_logistic(
 
 
 def _loss(part: TrainingSet, params: Floats) -> Loss:
-    return make_loss(
-        Classification(part.design, part.y, part.weight, max(2, params.shape[1]), part.threads)
-    )
+    classes = max(2, params.shape[1])
+    return make_loss(Classification(part.design, part.y, part.weight, classes, part.threads))
 
 
 def _derivatives(part: TrainingSet, request: tuple[Floats, float]) -> Floats:
@@ -148,12 +148,8 @@ class _SummedLoss(Loss):
         sums = self._rows.total(partial(self._reader, _derivatives, (params, self._share)))
         value, gradient, rest = np.split(sums, [1, 1 + params.size])
         matrix = rest.reshape(params.size, -1) if self._share else None
-        curvatures = (
-            self._sample.evaluate(params, 0).curvature if matrix is None else matrix.diagonal()
-        )
-        point = Point(
-            params, float(value[0]), gradient.reshape(params.shape), curvatures.copy(), matrix
-        )
+        own = self._sample.evaluate(params, 0).curvature if matrix is None else matrix.diagonal()
+        point = Point(params, float(value[0]), gradient.reshape(params.shape), own.copy(), matrix)
         return point.penalised(alpha)
 
     def output_curvature(self, point: Point, rows: slice | Ints) -> Floats:
@@ -164,8 +160,7 @@ def _refit_squares(
     model: LinearEstimator, sample: TrainingSet, reader: _Reader, rows: ChunkedRows
 ) -> None:
     """Solve again on all rows. A classifier keeps the calibration from the sample's folds."""
-    outputs = len(np.atleast_2d(model.coef_))
-    sums = _SummedSums(sample, outputs, reader, rows)
+    sums = _SummedSums(_regression(sample, len(np.atleast_2d(model.coef_))), reader, rows)
     params = Tall(sums).solve(model.alpha_)
     model._set_parameters(params if model.coef_.ndim > 1 else params[:, 0])
 
@@ -197,10 +192,8 @@ def _of_sums(part: TrainingSet, request: tuple[Callable[[Sums], T], Floats]) -> 
 class _SummedSums(Sums):
     """Take the sums over all rows, in the coordinates of a sample."""
 
-    def __init__(
-        self, sample: TrainingSet, outputs: int, reader: _Reader, rows: ChunkedRows
-    ) -> None:
-        super().__init__(_regression(sample, outputs))
+    def __init__(self, sample: TrainingSet, reader: _Reader, rows: ChunkedRows) -> None:
+        super().__init__(sample)
         self.n_rows, self._reader, self._rows = rows.count, reader, rows
 
     def moments(self) -> Floats:

@@ -118,14 +118,12 @@ class _Trees(TreeModel):
         return model
 
     def _boost(self, rows: WeightedRows, folds: Folds, deadline: float, refit: bool) -> Boosted:
-        params, now = (
-            self.params_ | {"categorical_column": list(self.categorical)},
-            time.monotonic(),
-        )
+        params = self.params_ | {"categorical_column": list(self.categorical)}
         if not folds:
             return boosting.grow(params, rows, self._rounds, deadline)
         share = len(folds) / (len(folds) + _REFIT_COST) if refit else 1
-        judged = boosting.stop_early(params, folds, self._rounds, now + (deadline - now) * share)
+        until = share * deadline + (1 - share) * time.monotonic()
+        judged = boosting.stop_early(params, folds, self._rounds, until)
         if not refit or has_passed(deadline):
             return judged
         grown = boosting.grow(params, rows, judged.rounds, deadline)

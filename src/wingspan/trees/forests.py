@@ -26,7 +26,7 @@ _MOST_ROWS, _MOST_CELLS = 50_000, 2_000_000
 _MOST_OUTPUTS = 32
 
 
-class _GrownTree(NamedTuple):
+class _Grown(NamedTuple):
     """For each node, `values` has a row of numbers, and `outputs` the sums that they add to."""
 
     estimator: ExtraTreeClassifier | ExtraTreeRegressor
@@ -55,9 +55,7 @@ class _Forest(TreeModel):
     max_seconds: float | None = None
     random_state: int = 0
 
-    def _tree(
-        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **settings: int
-    ) -> _GrownTree:
+    def _tree(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **settings: int) -> _Grown:
         """Grow a regression tree, whose leaves hold the means of the columns of `y`."""
         goals = y
         if y.shape[1] > _MOST_OUTPUTS:
@@ -66,7 +64,7 @@ class _Forest(TreeModel):
         leaf, nodes = tree.apply(x, check_input=False), tree.tree_.node_count
         sums = np.column_stack([np.bincount(leaf, weights * column, nodes) for column in y.T])
         means = sums / np.bincount(leaf, weights, nodes).clip(np.finfo(float).tiny)[:, None]
-        return _GrownTree(tree, means, np.broadcast_to(np.arange(y.shape[1]), means.shape))
+        return _Grown(tree, means, np.broadcast_to(np.arange(y.shape[1]), means.shape))
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         X, y = self._encode(X, y)
@@ -74,10 +72,7 @@ class _Forest(TreeModel):
             raise ValueError("n_estimators must be 1 or more.")
         deadline = time.monotonic() + (self.max_seconds or math.inf)
         self.n_sums_ = self.n_outputs_ if self.n_outputs_ > 2 else y.shape[1]
-        weights, rng = (
-            base.row_weights(sample_weight, len(X)),
-            np.random.default_rng(self.random_state),
-        )
+        weights = base.row_weights(sample_weight, len(X))
         size, columns = min(len(X), _MOST_ROWS), X.shape[1]
         tried = min(max(12, round(columns / 2)), _MOST_CELLS // size)
         if self.max_features is not None:
@@ -94,7 +89,8 @@ class _Forest(TreeModel):
                 break
             self.edges_[j] = _bin_edges(X[:: -(-len(X) // size), j])
             x[:, j] = _bins(X[:, j], self.edges_[j])
-        self.trees_: list[_GrownTree] = []
+        rng = np.random.default_rng(self.random_state)
+        self.trees_: list[_Grown] = []
         while len(self.trees_) < self.n_estimators and leaves < self.max_leaves:
             rows = slice(None) if size == len(x) else rng.choice(len(x), size, replace=False)
             settings = {"max_features": min(tried, columns), "min_samples_leaf": fewest}
@@ -173,9 +169,7 @@ class ForestClassifier(TreeClassification, _Forest):
         slope, offset = np.array([[-1, 1], [1, 0]] if classes == 2 else [[1], [0]])
         return kept * slope, kept * offset + (1 - kept) / classes
 
-    def _tree(
-        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **settings: int
-    ) -> _GrownTree:
+    def _tree(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **settings: int) -> _Grown:
         classes, codes, seed = self.n_outputs_, y[:, 0], settings["random_state"]
         if classes == 2:
             return super()._tree(x, y, weights, **settings)
@@ -191,7 +185,7 @@ class ForestClassifier(TreeClassification, _Forest):
         winners = pairs[np.diff(pairs // classes, append=nodes) > 0]
         votes = np.zeros((nodes, 1), np.intp)
         votes[winners // classes, 0] = winners % classes
-        return _GrownTree(tree, np.ones((nodes, 1)), votes)
+        return _Grown(tree, np.ones((nodes, 1)), votes)
 
 
 class ForestRegressor(TreeRegression, _Forest):
