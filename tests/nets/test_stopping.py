@@ -9,8 +9,11 @@ import torch
 from torch import nn
 
 from wingspan import pacing
+from wingspan.data.series.timeline import Timeline
+from wingspan.linear import LogisticClassifier
 from wingspan.nets import NetClassifier, NetRegressor, PretrainedFeatures
 from wingspan.nets.features import OutOfTimeError
+from wingspan.temporal.baseline import WindowStatistics
 
 
 @pytest.fixture
@@ -89,3 +92,38 @@ def test_feature_extraction_ends_between_batches(clock, make_bars, small_backbon
         features.transform(x)
     assert clock.now == 1500
     assert features.transform(x[:4]).shape == (4, 768)  # An export is checked after a stop too.
+
+
+@pytest.mark.parametrize("settings", [{}, {"learning_rate": "find"}])
+def test_even_the_first_step_answers_a_stop(clock, blobs, settings):
+    clock.stop_at = 1000
+    without_norms = nn.Sequential(*slow_module(20, 5, 0)[:40:2], nn.Linear(4, 3))
+    net = NetClassifier(without_norms, batch_size=60, **settings)
+    assert np.isfinite(net.fit(*blobs).predict_proba(blobs[0])).all()
+    assert clock.now < 2000
+
+
+def test_a_slow_step_does_not_run_past_the_time_limit(clock, blobs):
+    net = NetClassifier(slow_module(20, 5, 0), batch_size=60, max_seconds=14).fit(*blobs)
+    assert (len(net.history_), clock.now < 15_000) == (1, True)
+
+
+def test_a_module_that_forbids_autograd_hooks_still_trains(blobs):
+    class Slope(nn.Linear):
+        def forward(self, x):
+            return super().forward(x + torch.func.grad(lambda z: z.sin().sum())(x))
+
+    assert NetClassifier(Slope(4, 3), epochs=20, learning_rate=0.1).fit(*blobs).score(*blobs) > 0.6
+
+
+def test_window_statistics_end_in_time_with_every_class(clock, monkeypatch):
+    monkeypatch.setattr("wingspan.temporal.baseline._BLOCK_CELLS", 400)
+    y, samples = np.repeat([0, 1, 2], [3000, 2997, 3]), np.arange(6000)
+    frames = np.random.default_rng(0).normal(5 * y[:, None], 1, (6000, 2))
+    x, windows = Timeline(frames, samples[:1], samples, samples), Timeline.windows
+    monkeypatch.setattr(Timeline, "windows", lambda *given: time.sleep(0.03) or windows(*given))
+    settings = {"window": 4, "stride": 1, "fed_back": [], "cv": [], "max_seconds": 1}
+    learner = WindowStatistics(lambda folds: LogisticClassifier(), **settings).fit(x, y)
+    assert clock.now < 300  # All the windows take 3.6 s.
+    assert list(learner.classes_) == [0, 1, 2]
+    assert np.mean(learner.predict(x).argmax(axis=1) == y) > 0.98

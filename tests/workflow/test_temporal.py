@@ -100,3 +100,9 @@ def test_mirroring_keeps_left_and_right_apart(model, monkeypatch):
         }
     fitted = wingspan.fit(x[:24], y[:24], kind="video", model=model, window=4, set=settings, jobs=1)
     assert np.mean(fitted.predict(x[24:]) == y[24:]) > (0.9 if model == "cnn" else 0.7)
+
+
+def test_a_network_too_large_to_save_is_refused_before_training():
+    x, y = np.random.default_rng(0).normal(size=(30, 20, 2)), np.arange(30) % 2
+    with pytest.raises(wingspan.WingspanError, match=r"GiB.*smaller width"):
+        wingspan.fit(x, y, model="gru", set={"width": 100_000}, jobs=1)

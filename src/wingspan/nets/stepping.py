@@ -16,7 +16,7 @@ from wingspan.nets.isolation import Randomness
 from wingspan.nets.losses import TrainingData
 from wingspan.nets.network import GRACE, ScaledNetwork, running_norms
 from wingspan.nets.settings import TrainingPlan
-from wingspan.pacing import Pace, is_stopped
+from wingspan.pacing import Pace, is_stopped, seconds_left
 
 
 @dataclass
@@ -31,11 +31,11 @@ class Stepper:
 
     def __post_init__(self) -> None:
         self._forward, self._device = self.ranks.forward(self.network), self.network.device
-        self._randomness, self._is_slow = Randomness(self.seed, self._device), False
+        self._randomness, self._is_slow = Randomness(self.seed, self._device), True
         self._weights, cuda = list(self.network.parameters()), self._device.type == "cuda"
         half = torch.float16 if cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
         self._autocast = torch.autocast(self._device.type, half, enabled=cuda)
-        self._scales_loss = half == torch.float16
+        self._scales_loss, self._has_stepped = half == torch.float16, False
 
     @property
     def state(self) -> dict[str, object]:
@@ -75,29 +75,37 @@ class Stepper:
             norm.momentum = momentum
 
     def __call__(self, rows: Index, rate: float, augments: bool, pace: Pace) -> float | None:
-        """Take a step and return its loss, or None if a stop came in the middle of a slow one."""
-        start = time.monotonic()
-        loss = (self._stoppable_step if self._is_slow else self._step)(rows, rate, augments)
-        # Ranks must finish each step together, so theirs are never abandoned.
-        self._is_slow = time.monotonic() - start > GRACE and self.ranks.count == 1
-        pace.is_stopped = loss is None
-        return None if loss is None else self.ranks.advance(pace, loss)
+        """Take a step and return its loss, or None if the time ran out in the middle of it."""
+        start, is_stoppable = time.monotonic(), self._is_slow and self.ranks.count == 1
+        loss = (self._stoppable_step if is_stoppable else self._step)(rows, rate, augments)
+        self._is_slow, self._has_stepped = time.monotonic() - start > GRACE, True
+        if loss is not None:
+            return self.ranks.advance(pace, loss)
+        pace.is_stopped = is_stopped()
+        pace.reached = pace.reached if pace.is_stopped else 1
+        return None
 
     def _stoppable_step(self, rows: Index, rate: float, augments: bool) -> float | None:
+        """Check the time at every layer. Ranks cannot, as they must finish each step together."""
         earliest, states = time.monotonic() + GRACE, list(self._randomness.states)
         buffers = {name: values.clone() for name, values in self.network.named_buffers()}
 
         def check(saved: Tensor) -> Tensor:
-            if is_stopped() and time.monotonic() > earliest:
+            is_over = not seconds_left() if self._has_stepped else is_stopped()
+            if is_over and time.monotonic() > earliest:
                 raise InterruptedError
             return saved.detach()
 
         try:  # Autograd calls the hooks at every layer, both forwards and backwards.
             with torch.autograd.graph.saved_tensors_hooks(check, check):
                 return self._step(rows, rate, augments)
-        except InterruptedError:  # A resumed fit takes the step again, from the same state.
-            self._randomness.states = states
+        except (InterruptedError, RuntimeError) as error:
+            self._randomness.states = states  # The step can be taken again from the same state.
             self.network.load_state_dict(buffers, strict=False)
+            if "saved tensor hooks" in str(error):  # A module that uses `torch.func` forbids them.
+                return self._step(rows, rate, augments)
+            if isinstance(error, RuntimeError):
+                raise
             return None
 
     @torch.enable_grad()

@@ -121,10 +121,11 @@ class TrainingLoop:
                 break
             curve.append((rate, smoothed))
         self.network.load_state_dict(self._initial)
-        if not curve:
+        if not curve and not pace.is_stopped:
             raise DivergenceError("The loss is not finite even before training. Check the module.")
         # The first values average too few batches to be trusted.
-        return min(curve[len(curve) // 5 :], key=lambda point: point[1])[0] / 10, curve
+        best = min(curve[len(curve) // 5 :], key=lambda point: point[1], default=(1e-6, 0))
+        return best[0] / 10, curve
 
     def _attempt(self, run: Run, midway: dict[str, Any] | None, show: Callable[..., None]) -> bool:
         """Train until the plan or the time ends, and return False if the loss diverged."""
@@ -167,8 +168,8 @@ class TrainingLoop:
         self.network.zero_grad()
         # No loss has been computed after the last step, which may have been the fatal one.
         results = [self.network.scores(data.x, data.train[:2]), *self.network.parameters()]
-        is_finite = run.loss < math.inf and all(each.isfinite().all() for each in results)
-        return self._ranks.agree(is_finite)
+        has_loss = run.loss < math.inf or not run.history
+        return self._ranks.agree(has_loss and all(each.isfinite().all() for each in results))
 
     def _save(self, run: Run, midway: dict[str, object] | None) -> None:
         section = {"run": vars(run), "weights": self.network.state_dict(), "midway": midway}

@@ -23,7 +23,7 @@ from wingspan.temporal.base import TemporalLearner
 
 _MOST_CELLS = 2**28  # All the windows that are trained on hold no more than this.
 _MOST_WINDOWS = 30_000
-_BLOCK_CELLS = 2**21
+_BLOCK_CELLS, _BLOCKS_AFTER_STOP = 2**21, 16
 
 
 @dataclass(eq=False, repr=False)
@@ -88,6 +88,8 @@ class WindowStatistics(TemporalLearner):
         parts = [first, *(rest[i : i + size] for i in range(0, len(rest), size))]
         while len(features) < len(parts) and not pacing.is_out_of_time():
             features.append(self._features(x, parts[len(features)]))
+        if pacing.is_stopped():  # The learner is about to stop too, and must get through them once.
+            del features[_BLOCKS_AFTER_STOP:]
         ends = np.concatenate(parts[: len(features)])
         return owners[np.sort(ends)], np.vstack(features)[ends.argsort()]
 
