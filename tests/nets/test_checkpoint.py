@@ -144,6 +144,10 @@ def with_activation(function):
     return seeded(lambda: Custom(4, 3))
 
 
+def keep(part, scores):
+    return scores + scores[:, part].sum(dim=1, keepdim=True)
+
+
 def partly_frozen(is_frozen):
     module = seeded(lambda: nn.Linear(4, 3))
     module.bias.requires_grad_(not is_frozen)
@@ -172,6 +176,7 @@ ALIKE = {
     "initial weights": lambda i: {"architecture": seeded(lambda: nn.Linear(4, 3), i)},
     "frozen weights": lambda i: {"architecture": partly_frozen(i)},
     "forward": lambda i: {"architecture": with_activation([torch.tanh, torch.sin][i])},
+    "slice": lambda i: {"architecture": with_activation(partial(keep, slice(i, None)))},
     "schedule": lambda i: {"schedule": [lambda done: 1 - done, lambda done: 1 - done**2][i]},
     "closure": lambda i: {"augment": lambda batch: batch + i},
     "attribute": lambda i: {"augment": Scale({"all": 2 + i})},
@@ -191,3 +196,14 @@ def test_a_checkpoint_is_matched_by_content_and_not_by_appearance(blobs, tmp_pat
     assert fit(0).history_ == fit(0).history_  # Even the seconds are equal, so it was resumed.
     with pytest.raises(OptionError, match="other data or settings"):
         fit(1)
+
+
+def test_a_finished_fit_is_read_back_even_after_a_stop(blobs, tmp_path):
+    net, stop = (
+        NetClassifier(width=8, epochs=3, checkpoint=tmp_path / "progress"),
+        threading.Event(),
+    )
+    expected = net.fit(*blobs).predict_proba(blobs[0])
+    stop.set()
+    with pacing.stopped_by(stop):
+        np.testing.assert_array_equal(net.fit(*blobs).predict_proba(blobs[0]), expected)

@@ -23,7 +23,7 @@ def test_each_step_is_the_unpadded_network_on_its_window(name, window, stride):
                 (3,),
             )
         head, x = torch.nn.Linear(8, 2), torch.randn(1, 90, *frame)
-    network = causal.Causal(torch.zeros(3), torch.ones(3), body, head, needed, stride).eval()
+    network = causal.Causal(torch.zeros(3), torch.ones(3), body, head, needed).eval()
     assert needed <= window
     with torch.no_grad():
         steps = network(x)[0]

@@ -4,19 +4,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from wingspan.errors import OptionError
-from wingspan.nets.inputs import RowReader
-from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.inputs import Inputs, check_examples
+from wingspan.nets.isolation import threads
 
 
-def attention_weights(network: ScaledNetwork, x: RowReader) -> np.ndarray:
+def attention_weights(estimator: BaseEstimator, X: Inputs) -> np.ndarray:
     """Return the weights in the shape (examples, layers, heads, queries, keys)."""
-    blocks = []
-    with _Recorder() as recorder:
+    check_is_fitted(estimator, "network_")
+    network, x, blocks = estimator.network_, check_examples(estimator, X, reset=False), []
+    with threads(estimator.n_jobs), _Recorder() as recorder:
         for scores in network.score_blocks(x.blocks(np.arange(len(x)), network.block_size(x))):
             layers, recorder.layers = recorder.layers, []
             if len({each.shape for each in layers}) != 1 or len(layers[0]) != len(scores):
@@ -25,7 +28,7 @@ def attention_weights(network: ScaledNetwork, x: RowReader) -> np.ndarray:
                     "scaled_dot_product_attention, such as vit or timm's Vision Transformers."
                 )
             blocks.append(torch.stack(layers, dim=1))
-    return torch.cat(blocks).float().numpy()
+        return torch.cat(blocks).float().numpy()
 
 
 class _Recorder(TorchFunctionMode):

@@ -47,8 +47,7 @@ class Augment:
             raise OptionError(f"flip lists sides, such as [-1] for left to right, not {flip!r}.")
 
     def __call__(self, x: Tensor) -> Tensor:
-        dims = x.ndim - 2
-        warps = self.rotation or self.scale or self.crop
+        dims, warps = x.ndim - 2, self.rotation or self.scale or self.crop
         if (self.shift and dims not in (1, 2, 3)) or (warps and dims not in (2, 3)):
             raise OptionError(
                 "Shifts need 1 to 3 sides, and rotation, scale and crop need 2 or 3, but a batch "
@@ -59,10 +58,8 @@ class Augment:
                 raise OptionError(f"flip names side {side}, but the examples have {dims}.")
             chosen = torch.rand(len(x), *[1] * (dims + 1), device=x.device) < 0.5
             x = torch.where(chosen, x.flip(2 + side % dims), x)
-        if warps:
-            x = self._warp(x)
-        if self.shift:
-            x = self._shift(x)
+        x = self._warp(x) if warps else x
+        x = self._shift(x) if self.shift else x
         return x + self.noise * torch.randn_like(x) if self.noise else x
 
     def _shift(self, x: Tensor) -> Tensor:

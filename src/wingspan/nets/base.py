@@ -144,9 +144,7 @@ class NetEstimator(BaseEstimator):
 
     def attention(self, X: Inputs) -> np.ndarray:
         """Return a Transformer's attention, as (examples, layers, heads, tokens, tokens)."""
-        check_is_fitted(self)
-        with threads(self.n_jobs):
-            return attention_weights(self.network_, check_examples(self, X, reset=False))
+        return attention_weights(self, X)
 
     def _encode(self, y: ArrayLike, sample_weight: MaybeArray, per_step: bool) -> Encoded:
         """Return class codes or values, and their weights, which are zero without a label."""
@@ -173,11 +171,10 @@ class NetEstimator(BaseEstimator):
         start, given = time.monotonic(), self.get_params(deep=False)
         self.__dict__.pop("network_", None)  # A fit that fails must not leave half of an older one.
         settings.check(given)
-        seed = distributed.present().agree(
-            int(check_random_state(self.random_state).randint(2**31))
-        )
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        seed = given["random_state"] = distributed.present().agree(seed)
         rng = np.random.default_rng(seed)
-        x = check_examples(self, X, reset=True, missing=self.architecture in ("auto", "mlp"))
+        x = check_examples(self, X, reset=True)
         if y is None:
             raise DataError("This estimator requires y to be passed, but the target y is None.")
         y = y.detach().cpu().numpy() if isinstance(y, Tensor) else y
@@ -188,7 +185,7 @@ class NetEstimator(BaseEstimator):
             fold = self._split(labels, groups, builder.is_table, rng)
             data = self._training_data(x, labels, fold)
             builder.prepare(data, self._labels(), rng)
-            network, run = self._train(builder, data, given | {"random_state": seed}, start)
+            network, run = self._train(builder, data, given, start)
             self.blueprint_ = builder.blueprint
             self._conclude(network, data, run)
             self.history_ = run.points or run.history
@@ -200,13 +197,10 @@ class NetEstimator(BaseEstimator):
         self, builder: NetworkBuilder, data: TrainingData, given: Mapping[str, Any], start: float
     ) -> tuple[ScaledNetwork, Run]:
         """Train each restart, and return the best."""
-        device, network, monitor = (
-            choose_device(self.device),
-            builder.build(0),
-            self._monitored(data),
-        )
+        device, monitor = choose_device(self.device), self._monitored(data)
+        network = builder.build(0)
         plan = settings.make_plan(given, builder.blueprint, network.module, len(data.train))
-        signed = sign(given, network, data, plan) if self.checkpoint else None
+        signed = sign(given, network, data) if self.checkpoint else None
         checkpoint = Checkpoint(self.checkpoint, signed, start, self.max_seconds or math.inf)
         rate, best, self.restart_losses_ = plan.rate, None, []
         for restart in range(self.restarts):
@@ -233,7 +227,7 @@ class NetEstimator(BaseEstimator):
         if self.monitor is None:
             return None
         (X, y), sample_weight = self.monitor[:2], (*self.monitor, None)[2]
-        x = check_examples(self, X, reset=False, missing=self.architecture in ("auto", "mlp"))
+        x = check_examples(self, X, reset=False)
         y, shape = np.asarray(y), (len(x), *data.labels.y.shape[1:])
         if y.size != math.prod(shape):
             raise DataError(f"monitor has labels of shape {y.shape}, where {shape} is needed.")
@@ -283,8 +277,7 @@ class NetEstimator(BaseEstimator):
     def _scores(self, X: Inputs) -> np.ndarray:
         check_is_fitted(self)
         network, device = self.network_, choose_device(self.device)
-        table = isinstance(network.scaler, TableScaler)
-        x = check_examples(self, X, reset=False, missing=table)
+        x, table = check_examples(self, X, reset=False), isinstance(network.scaler, TableScaler)
         with threads(self.n_jobs):
             if device.type == "cuda" and len(x) > FEW_ROWS:
                 network = copy.deepcopy(network).to(device)

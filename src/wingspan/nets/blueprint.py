@@ -148,11 +148,8 @@ class Weights:
         last = [name for name, _ in module.named_parameters()][-1].rpartition(".")[0]
         old = self.description.get("classes")
         for name in sorted(saved.keys() | state.keys()):
-            is_head, theirs, ours = (
-                name.rpartition(".")[0] == last,
-                saved.get(name),
-                state.get(name),
-            )
+            theirs, ours = saved.get(name), state.get(name)
+            is_head = name.rpartition(".")[0] == last
             fixed = slice(1 if is_head else 0, None)  # Only the number of outputs may differ.
             if theirs is None or ours is None or theirs.shape[fixed] != ours.shape[fixed]:
                 raise OptionError(f"start_from does not fit this network: they differ at {name}.")

@@ -54,17 +54,11 @@ class Causal(nn.Module):
     """`body` maps (batch, channels, time, ...) to (batch, width, steps)."""
 
     def __init__(
-        self,
-        mean: Tensor,
-        scale: Tensor,
-        body: nn.Module,
-        head: nn.Module,
-        window: int,
-        stride: int,
+        self, mean: Tensor, scale: Tensor, body: nn.Module, head: nn.Module, window: int
     ) -> None:
         super().__init__()
         self.mean, self.scale = nn.Buffer(mean), nn.Buffer(scale)
-        self.body, self.head, self.window, self.stride = body, head, window, stride
+        self.body, self.head, self.window = body, head, window
         self.mirror: Mirror | None = None
 
     @property
@@ -113,8 +107,7 @@ class BandedAttention(nn.Module):
         bias = (-slopes * lag).masked_fill((lag < 0) | (lag >= self.band), -torch.inf)
         for block in self.blocks:
             x = block(x, bias)
-        normed: Tensor = self.norm(x[:, self.past.steps :])
-        return normed.transpose(1, 2)
+        return torch.transpose(self.norm(x[:, self.past.steps :]), 1, 2)
 
 
 class _Block(nn.Module):
@@ -135,8 +128,7 @@ class RecurrentLayer(nn.Module):
         self.gru = nn.GRU(width, width, batch_first=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        states: Tensor = self.gru(x.transpose(1, 2))[0]
-        return states.transpose(1, 2)
+        return torch.transpose(self.gru(x.transpose(1, 2))[0], 1, 2)
 
 
 class Movement(nn.Module):

@@ -28,16 +28,12 @@ class Checkpoint:
     `start` and `seconds` are those of the whole fit, as if its runs had followed without a break.
     """
 
-    def __init__(
-        self, path: StrPath | None, signed: Signature | None, start: float, seconds: float
-    ) -> None:
+    def __init__(self, path: StrPath | None, signed: Signature, start: float, limit: float) -> None:
         self.path, self._signature = Path(path) if path and signed else None, signed
-        self.start, self.seconds, self._saved_at, self._cost = start, seconds, start, 0.0
+        self.start, self.seconds, self._saved_at, self._cost = start, limit, start, 0.0
         self.sections: dict[str, Any] = {}
         try:  # Only rank 0 has a path. It reads for all, and is the only one to write.
-            saved: Any = (
-                _read(self.path, signed) if signed and self.path and self.path.exists() else None
-            )
+            saved: Any = self.path and _read(self.path, signed)
         except OptionError as error:
             saved = error
         if isinstance(saved := distributed.present().agree(saved), OptionError):
@@ -69,7 +65,9 @@ class Checkpoint:
         self._cost = self._saved_at - before
 
 
-def _read(path: Path, signed: Signature) -> dict[str, Any]:
+def _read(path: Path, signed: Signature) -> dict[str, Any] | None:
+    if signed is None or not path.exists():
+        return None
     remedy = "Remove it to start afresh, or name another file."
     try:
         with safetensors.safe_open(path, "pt") as file:

@@ -39,9 +39,8 @@ def for_network(
     if len(blueprint.shape) == 1:
         return TrainingDefaults(table_epochs(rows), min(batch, 256), "adamw", body_rate)
     optimizer = "adamw" if blueprint.architecture == "mlp" else "muon"
-    plain = TrainingDefaults(
-        int(np.clip(200_000 / rows, 3, 30)), min(batch, 128), optimizer, body_rate
-    )
+    epochs = int(np.clip(200_000 / rows, 3, 30))
+    plain = TrainingDefaults(epochs, min(batch, 128), optimizer, body_rate)
     if len(blueprint.shape) == 2:
         return plain
     # Few rows are seen many times, and need more variety. With many, it pays to end without any.
@@ -60,13 +59,11 @@ def budgeted_epochs(rows: int, is_pretrained: bool) -> int:
     return 10 if is_pretrained else int(np.clip(10_000 / rows, 40, 100))
 
 
-def for_crops(
-    crops: int, batch_size: int | None, optimizer: str, is_video: bool, is_forecast: bool
-) -> dict[str, float | None]:
-    """Choose the settings with which a temporal network trains on that many crops."""
-    batch_size = batch_size or (4 if is_video else int(np.clip(crops // 8, 4, 32)))
+def for_crops(source: str, crops: int, batch_size: int | None, optimizer: str) -> dict[str, object]:
+    """Choose how a temporal network trains on that many crops of a series, video or forecast."""
+    batch_size = batch_size or (4 if source == "video" else int(np.clip(crops // 8, 4, 32)))
     # Little data needs many passes, but a forecast soon overfits its noise.
-    least = 10 if is_forecast else 100 if is_video else 40
+    least = {"forecast": 10, "series": 40, "video": 100}[source]
     epochs = int(np.clip(15 * least * batch_size // crops, least, 5 * least))
-    rate = 0.012 if is_video and optimizer == "muon" else None
+    rate = 0.012 if source == "video" and optimizer == "muon" else None
     return {"batch_size": batch_size, "epochs": epochs, "learning_rate": rate, "weight_decay": 0.1}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -145,9 +145,8 @@ class _WholeBatch(TorchFunctionMode):
 
     def _normalise(self, x: Tensor, *running: Tensor | None, **given: Any) -> Tensor:
         """Normalise by the statistics of all ranks, as SyncBatchNorm would if it ran on a CPU."""
-        mean, variance = map(
-            Tensor.double, torch.batch_norm_update_stats(x.detach(), None, None, 0)
-        )
+        statistics = torch.batch_norm_update_stats(x.detach(), None, None, 0)
+        mean, variance = (each.double() for each in statistics)
         moments = torch.stack([torch.ones_like(mean), mean, variance + mean**2])
         counts, sums, squares = _total(moments * self._weight * (x.numel() // x.shape[1]))
         mean = sums / counts
@@ -158,11 +157,9 @@ class _WholeBatch(TorchFunctionMode):
                 kept.lerp_(new.to(kept.dtype), given["momentum"])
         dtype = torch.promote_types(x.dtype, torch.float32)
         mean, variance, share = (v.to(dtype) for v in (mean, variance, self._weight / counts))
-        weight, bias = given["weight"], given["bias"]
-        weight = torch.ones_like(mean) if weight is None else weight
-        bias = torch.zeros_like(mean) if bias is None else bias
-        result: Tensor = _Normalise.apply(x, weight, bias, mean, variance, share, given["eps"])
-        return result
+        weight = torch.ones_like(mean) if given["weight"] is None else given["weight"]
+        bias = torch.zeros_like(mean) if given["bias"] is None else given["bias"]
+        return cast(Tensor, _Normalise.apply(x, weight, bias, mean, variance, share, given["eps"]))
 
 
 class _Normalise(torch.autograd.Function):

@@ -103,9 +103,7 @@ class PretrainedFeatures(TransformerMixin, BaseEstimator):
 
     def attention(self, X: Inputs) -> np.ndarray:
         """Return a Transformer's attention, as (examples, layers, heads, tokens, tokens)."""
-        check_is_fitted(self, "network_")
-        with threads(self.n_jobs):
-            return attention_weights(self.network_, check_examples(self, X, reset=False))
+        return attention_weights(self, X)
 
     def prepare_export(self) -> None:
         """Trace the backbone now, so that this and any fine-tuned copy export quickly later."""

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
@@ -65,36 +66,31 @@ class RowReader:
         return self.take(np.sort(rng.choice(rows, count, replace=False))).numpy()
 
 
-def check_examples(
-    estimator: BaseEstimator, X: Inputs, reset: bool, missing: bool = False
-) -> RowReader:
-    """Check X, noting its shape on the estimator if `reset`. `missing` allows NaN in a table."""
+def check_examples(estimator: BaseEstimator, X: Inputs, reset: bool) -> RowReader:
+    """Check X, and with `reset`, note its shape on the estimator. Only a table may hold NaN."""
     x: Any = X  # It is told by its attributes, whatever its class.
+    allows_nan = get_tags(estimator).input_tags.allow_nan and len(getattr(x, "shape", "NC")) == 2
     if isinstance(x, Tensor):
         x = x.detach().cpu()
         x = (x.float() if x.dtype == torch.bfloat16 else x).numpy()
     in_memory = isinstance(x, np.ndarray) and not isinstance(x, np.memmap)
     is_array = all(hasattr(x, name) for name in ("shape", "dtype", "__getitem__"))
     if is_array and not in_memory and not sparse.issparse(x) and len(x.shape) > 1:
-        rows = RowReader(x, check=not (missing and len(x.shape) == 2))
+        rows = RowReader(x, check=not allows_nan)
         if not len(rows) or rows.dtype.kind not in "biuf":
             raise DataError(f"X must hold numbers; it has shape {x.shape} and type {x.dtype}.")
         if reset:
             estimator.n_features_in_ = rows.shape[0]
     else:
-        finite = "allow-nan" if missing and len(getattr(x, "shape", "NC")) == 2 else True
-        rows = RowReader(
-            validate_data(estimator, x, reset=reset, allow_nd=True, ensure_all_finite=finite)
-        )
+        checks = {"allow_nd": True, "ensure_all_finite": "allow-nan" if allows_nan else True}
+        rows = RowReader(validate_data(estimator, x, reset=reset, **checks))
     if reset:
         if not all(rows.shape):
             raise DataError(f"X's examples are empty: each has shape {rows.shape}.")
         estimator.input_shape_, estimator.input_dtype_ = rows.shape, rows.dtype.newbyteorder("=")
     elif rows.shape != estimator.input_shape_:
-        raise DataError(
-            f"X's examples have shape {rows.shape}, but those in training had "
-            f"{estimator.input_shape_}."
-        )
+        known = estimator.input_shape_
+        raise DataError(f"X's examples have shape {rows.shape}, but those in training had {known}.")
     return rows
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -18,17 +19,13 @@ from wingspan.launch import has_lost_openmp_threads
 # arithmetic would differ from the graph's by more than the check allows.
 FEW_ROWS = 256
 
-_generators, _settings = threading.RLock(), threading.Lock()
-
-
-def _renew_locks() -> None:
-    """Replace the locks in a forked child, where the thread that held one does not exist."""
-    global _generators, _settings
-    _generators, _settings = threading.RLock(), threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)
+_generators, _settings = threading.RLock(), threading.RLock()
+if hasattr(
+    os, "register_at_fork"
+):  # A fork waits for the locks, so that its child finds them free.
+    for lock in (_settings, _generators):
+        free = lock.release
+        os.register_at_fork(before=lock.acquire, after_in_parent=free, after_in_child=free)
 
 
 class Randomness:
@@ -44,19 +41,16 @@ class Randomness:
             torch.cuda.init()
             index = torch.cuda.current_device() if device.index is None else device.index
             self._globals.append(torch.cuda.default_generators[index])
-        self.states = [
-            torch.Generator(generator.device).manual_seed(seed).get_state()
-            for generator in self._globals
-        ]
+        own = (torch.Generator(generator.device).manual_seed(seed) for generator in self._globals)
+        self.states = [generator.get_state() for generator in own]
 
     def __enter__(self) -> None:
-        self._lock = _generators
-        self._lock.acquire()
+        _generators.acquire()
         self._swap()
 
     def __exit__(self, *_: object) -> None:
         self._swap()
-        self._lock.release()
+        _generators.release()
 
     def _swap(self) -> None:
         for i, generator in enumerate(self._globals):
@@ -109,13 +103,9 @@ def undoing_side_effects() -> Iterator[None]:
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    problem = f"device is auto, cpu, cuda or cuda:N, not {name!r}."
-    try:
-        device = torch.device(name)
-    except (RuntimeError, TypeError) as error:
-        raise OptionError(problem) from error
-    if device.type not in ("cpu", "cuda"):
-        raise OptionError(problem)
+    if not re.fullmatch(r"(cpu|cuda)(:(0|[1-9]\d?))?", str(name)):
+        raise OptionError(f"device is auto, cpu, cuda or cuda:N, not {name!r}.")
+    device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise OptionError(f"There is no CUDA device {name!r} here. Use device auto or cpu.")
     return device

@@ -1,4 +1,4 @@
-"""Pretrained backbones from timm, and their preprocessing.
+"""This module fetches timm's pretrained backbones, and knows their preprocessing.
 
 timm is imported where it is used, because that takes seconds and other networks do without it.
 """
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 PREFIX = "timm:"
 
-_WEIGHTS = "model.safetensors"
 _USUAL_SIDE = 224
 
 _hub_lock = threading.Lock()
@@ -47,9 +46,7 @@ def configuration(name: str) -> "PretrainedCfg":
     if found is None or not found.hf_hub_id:
         close = difflib.get_close_matches(name, timm.list_pretrained(), n=3)
         hint = f"Did you mean {' or '.join(close)}? " if close else ""
-        raise OptionError(
-            f"timm has no pretrained {name!r}. {hint}timm.list_pretrained() gives every name."
-        )
+        raise OptionError(f"timm has no pretrained {name!r}. {hint}See timm.list_pretrained().")
     return found
 
 
@@ -60,7 +57,7 @@ def download(name: str) -> str:
     from huggingface_hub.errors import HTTPError  # type: ignore[attr-defined]
 
     repository, _, revision = str(record.hf_hub_id).partition("@")
-    file = record.hf_hub_filename or _WEIGHTS
+    file = record.hf_hub_filename or "model.safetensors"
     file = "open_clip_model.safetensors" if file == "open_clip_pytorch_model.bin" else file
     cached = hub.try_to_load_from_cache(repository, file, revision=revision or None)
     if isinstance(cached, str):
@@ -110,10 +107,8 @@ def scaler(name: str, layout: str, sample: np.ndarray) -> GridScaler:
     """Make the backbone's normalisation. Grey is repeated over the three channels."""
     record = configuration(name)
     low, high = float(sample.min()), float(sample.max())
-    if sample.dtype == np.uint8:
-        low, high = 0, 255
-    elif low >= 0 and high <= 1:
-        low, high = 0, 1
+    if sample.dtype == np.uint8 or (low >= 0 and high <= 1):
+        low, high = 0, 255 if sample.dtype == np.uint8 else 1
     span = high - low or 1
     mean, spread = (np.broadcast_to(values, 3) for values in (record.mean, record.std))
     return GridScaler(layout, low + span * mean, span * spread)
@@ -132,11 +127,10 @@ def backbone(name: str, sides: Sequence[int], outputs: int, dropout: float, load
         with torch.no_grad():
             features = body(torch.zeros(1, 3, *sides)).shape[1]
     except (AssertionError, RuntimeError) as error:
-        if tuple(sides) == tuple(record.input_size[1:]):
+        if tuple(sides) == (own := tuple(record.input_size[1:])):
             raise
-        raise OptionError(
-            f"{name} does not run at image_size {sides[0]}; its own is {record.input_size[1]}."
-        ) from error
+        problem = f"{name} does not run at image_size {sides[0]}; its own is {own[0]}."
+        raise OptionError(problem) from error
     net = Net(nn.Sequential(body, nn.Dropout(dropout)), features, outputs)
     # A random head would send noise through the backbone in the first steps.
     nn.init.zeros_(net.head.weight)

@@ -37,6 +37,10 @@ def _is_within(value: object, limit: float = math.inf) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < limit
 
 
+def _is_positive(value: object) -> bool:
+    return _is_within(value) and value != 0
+
+
 def _is_among(value: object, names: Collection[str]) -> bool:
     return isinstance(value, str) and value in names
 
@@ -50,6 +54,10 @@ def _is_decay(value: object) -> bool:
     return all(isinstance(name, str) and _is_within(number) for name, number in layers.items())
 
 
+def _name_or_callable(what: str, names: Collection[str]) -> tuple[Callable[[object], bool], str]:
+    return lambda v: callable(v) or _is_among(v, names), f"{what} or one of {', '.join(names)}"
+
+
 _COUNT = (_is_count, "a whole number above 0")
 _SHARE = (lambda v: _is_within(v, 1), "at least 0 and below 1")
 _NEVER_NONE = ("architecture", "schedule", "restarts", "label_smoothing")
@@ -61,21 +69,12 @@ _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "depth": (lambda v: _is_count(v, 0), "a whole number"),
     "activation": (lambda v: isinstance(v, str), "a name, such as relu"),
     "start_from": (lambda v: isinstance(v, Weights), "what get_weights() gives"),
-    "optimizer": (
-        lambda v: callable(v) or _is_among(v, OPTIMISERS),
-        f"an optimiser's class or one of {', '.join(OPTIMISERS)}",
-    ),
-    "schedule": (
-        lambda v: callable(v) or _is_among(v, SCHEDULES),
-        f"a function of progress or one of {', '.join(SCHEDULES)}",
-    ),
-    "learning_rate": (
-        lambda v: v > 0 if _is_within(v) else _is_among(v, ["find"]),
-        "above 0, or find",
-    ),
+    "optimizer": _name_or_callable("an optimiser's class", OPTIMISERS),
+    "schedule": _name_or_callable("a function of progress", SCHEDULES),
+    "learning_rate": (lambda v: _is_positive(v) or _is_among(v, ["find"]), "above 0, or find"),
     "body_rate": (_is_within, "at least 0"),
     "batch_size": (lambda v: _is_count(v) or _is_among(v, ["full"]), f"{_COUNT[1]}, or full"),
-    "max_seconds": (lambda v: _is_within(v) and v > 0, "above 0"),
+    "max_seconds": (_is_positive, "above 0"),
     "weight_decay": (_is_decay, "at least 0, or a mapping from layer names to such numbers"),
     "augment": (
         lambda v: callable(v) or isinstance(v, Mapping) or v is False or _is_among(v, ["auto"]),

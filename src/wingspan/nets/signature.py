@@ -2,13 +2,16 @@
 
 import copy
 import hashlib
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from logging import Logger
 from numbers import Number
-from types import CodeType, FunctionType, MethodType
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, MethodType
 
 import numpy as np
 import torch
@@ -17,10 +20,10 @@ from torch import Tensor
 from wingspan.nets.isolation import Randomness
 from wingspan.nets.losses import TrainingData
 from wingspan.nets.network import ScaledNetwork
-from wingspan.nets.settings import TrainingPlan
-from wingspan.pacing import is_stopped
+from wingspan.pacing import seconds_left
 
-Signature = tuple[str, list[float]]  # The text must match exactly, and the numbers up to rounding.
+# The text must match exactly, and the numbers up to rounding. With None, nothing is kept.
+Signature = tuple[str, list[float]] | None
 
 # These may differ between the runs of one fit, or show in its data.
 _FREE = {"checkpoint", "cv", "device", "max_seconds", "monitor", "n_jobs", "verbose"}
@@ -28,23 +31,21 @@ _FIELDS = ("func", "args", "keywords", "__func__", "__self__", "co_code", "co_co
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "timm", "torch", "torchvision", "wingspan"}
 
 
-def sign(
-    settings: Mapping[str, object], network: ScaledNetwork, data: TrainingData, plan: TrainingPlan
-) -> Signature | None:
-    """Describe the settings, the data and the caller's code, unless a stop comes first."""
-    checksum = 0
+def sign(settings: Mapping[str, object], network: ScaledNetwork, data: TrainingData) -> Signature:
+    """Describe the settings, the data and the caller's code, unless the time runs out first."""
+    checksum, may_resume = 0, Path(str(settings["checkpoint"])).exists()
     for block in data.x.blocks(np.arange(len(data.x)), network.block_size(data.x)):
         checksum = zlib.crc32(block.numpy().data, checksum)
-        if is_stopped():
+        if not seconds_left() and not may_resume:
             return None
     fixed = {name: value for name, value in settings.items() if name not in _FREE}
-    outputs: list[float] = []
-    if callable(fixed["schedule"]):
-        fixed["schedule"], outputs = _probe(plan.schedule, np.linspace(0.01, 0.99, 12).tolist())
-    if callable(fixed["augment"]) and plan.augment is not None:
-        batch = network.scaler(data.x.take(data.train[:8]))
-        fixed["augment"], more = _probe(plan.augment, [batch])
-        outputs += more
+    if isinstance(module := fixed["architecture"], torch.jit.ScriptModule):  # It hides its content.
+        fixed["architecture"] = module.state_dict(), module.code
+    batch, outputs = network.scaler(data.x.take(data.train[:8])), []
+    for name, trials in [("schedule", np.linspace(0.01, 0.99, 12).tolist()), ("augment", [batch])]:
+        if callable(function := fixed[name]):
+            fixed[name], given = _probe(function, trials)
+            outputs += given
     return digest(fixed, checksum, data.train, data.valid, data.labels), outputs
 
 
@@ -61,31 +62,30 @@ def _probe(function: Callable[..., object], arguments: list[object]) -> tuple[ob
     """
     before, trials = list(_leaves(function, {})), []
     for _ in range(2):
-        with Randomness(0):
+        with Randomness(0), torch.no_grad(), suppress(RuntimeError):  # It may insist on a GPU.
             given = [np.ravel(copy.copy(function)(copy.deepcopy(each))) for each in arguments]  # type: ignore[call-overload]
-        trials.append([np.random.default_rng(0).normal(size=len(each)) @ each for each in given])
-    if trials[0] != trials[1]:
+            trials.append([np.sin(np.arange(1, len(each) + 1)) @ each for each in given])
+    if len(trials) < 2 or trials[0] != trials[1]:
         return function, []
     after = list(_leaves(function, {}))
     pairs = zip(before, after, strict=True) if len(before) == len(after) else ()
     return [old for old, new in pairs if isinstance(old, float) and old == new], trials[0]
 
 
-def _leaves(value: object, seen: dict[int, object]) -> Iterator[object]:
+def _leaves(value: object, seen: dict[int, tuple[int, object]]) -> Iterator[object]:
     if isinstance(value, Tensor) and not torch.nn.parameter.is_lazy(value):
         content = value.detach().cpu().to_dense().flatten().contiguous().view(torch.uint8)
         yield from (value.shape, value.requires_grad, zlib.crc32(content.numpy().data))
-    elif isinstance(value, np.ndarray) and value.dtype.kind != "O":
-        yield from (value.shape, zlib.crc32(value.tobytes()))
-    elif isinstance(value, Number | np.generic | str | torch.dtype | None):
+    elif isinstance(value, np.ndarray | bytes) and (array := np.asarray(value)).dtype != object:
+        yield from (array.shape, zlib.crc32(array.tobytes()))
+    elif isinstance(value, Number | str | None):
         yield value
-    elif isinstance(value, bytes):
-        yield zlib.crc32(value)
-    elif isinstance(value, tuple) or id(value) not in seen:  # Python may share equal tuples.
-        seen[id(value)] = value
-        for part in _parts(value):
-            yield from _leaves(part, seen)
-        yield ")"
+    elif id(value) in seen:
+        yield f"object {seen[id(value)][0]}"
+    else:
+        if not isinstance(value, tuple):  # Python may or may not share equal tuples.
+            seen[id(value)] = len(seen), value
+        yield from (leaf for part in [*_parts(value), ")"] for leaf in _leaves(part, seen))
 
 
 def _parts(value: object) -> list[object]:
@@ -95,10 +95,10 @@ def _parts(value: object) -> list[object]:
             return list(value.items())
         case list() | tuple() | set() | frozenset():
             return list(value) if isinstance(value, list | tuple) else sorted(value, key=repr)
-        case partial() | MethodType() | CodeType():
+        case partial() | MethodType() | CodeType() | staticmethod() | classmethod():
             return [getattr(value, name, None) for name in _FIELDS]
         case FunctionType() if value.__closure__ or not _is_from_library(value):
-            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            cells = [cell.cell_contents for cell in value.__closure__ or () if cell != CellType()]
             used = [value.__globals__.get(name) for name in _names(value.__code__)]
             return [value.__code__, value.__defaults__, value.__kwdefaults__, *cells, *used]
         case type() if not _is_from_library(value):
@@ -106,7 +106,7 @@ def _parts(value: object) -> list[object]:
             return [value.__bases__, *own]
         case _ if hasattr(value, "__name__") or isinstance(value, Logger):
             return [getattr(value, name, None) for name in ("__module__", "__name__")]
-    state = getattr(value, "__dict__", {})
+    state = getattr(value, "__dict__", None) or {"": re.sub(r" at 0x\w+", "", repr(value))}
     return [type(value), {name: part for name, part in state.items() if name != "training"}]
 
 

@@ -1,5 +1,6 @@
 """This module takes one step of training, and keeps the state that the next step needs."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -87,12 +88,14 @@ class Stepper:
 
     def _stoppable_step(self, rows: Index, rate: float, augments: bool) -> float | None:
         """Check the time at every layer. Ranks cannot, as they must finish each step together."""
-        earliest, states = time.monotonic() + GRACE, list(self._randomness.states)
+        cutoff, states = math.inf, list(self._randomness.states)
         buffers = {name: values.clone() for name, values in self.network.named_buffers()}
 
         def check(saved: Tensor) -> Tensor:
-            is_over = not seconds_left() if self._has_stepped else is_stopped()
-            if is_over and time.monotonic() > earliest:
+            nonlocal cutoff
+            if is_stopped() or (self._has_stepped and not seconds_left()):
+                cutoff = min(cutoff, time.monotonic() + GRACE)
+            if time.monotonic() > cutoff:
                 raise InterruptedError
             return saved.detach()
 

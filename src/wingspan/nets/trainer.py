@@ -140,9 +140,8 @@ class TrainingLoop:
             (pace.reached, pace.taken), shuffler.state = midway["pace"], midway["order"]
 
         def keep(order: object) -> None:
-            self._save(
-                run, {"step": step.state, "pace": (pace.reached, pace.taken), "order": order}
-            )
+            progress = pace.reached, pace.taken
+            self._save(run, {"step": step.state, "pace": progress, "order": order})
 
         while not pace.finished and len(run.history) - run.best_epoch < plan.patience:
             order = shuffler.state

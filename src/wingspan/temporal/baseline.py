@@ -47,9 +47,7 @@ class WindowStatistics(TemporalLearner):
         with pacing.time_limit(self.max_seconds):
             with pacing.time_share(0.2):
                 rows, features = self._training_features(x, y)
-            folds = [
-                tuple(np.flatnonzero(np.isin(rows, side)) for side in fold) for fold in self.cv
-            ]
+            folds = [[np.flatnonzero(np.isin(rows, side)) for side in fold] for fold in self.cv]
             self.design_ = Design(["number"] * features.shape[1]).fit(features)
             weights = None if sample_weight is None else sample_weight[rows]
             self.learner_ = self.make([(a, b) for a, b in folds if len(a) and len(b)])

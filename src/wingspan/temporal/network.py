@@ -94,7 +94,7 @@ class FrameFeatures:
 
 @dataclass(eq=False, repr=False)
 class TemporalNet(TemporalLearner):
-    """`architecture` is tcn, transformer, gru, or cnn for video. 0 classes means regression."""
+    """Train a tcn, transformer or gru, or for video a cnn. With 0 classes it is a regression."""
 
     architecture: str
     _: KW_ONLY
@@ -147,7 +147,7 @@ class TemporalNet(TemporalLearner):
     def answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
         # Each block has a window of context before it. A recurrent state needs the whole past.
         x, stride = self._seen(x), self.stride_
-        context = -(-self.window // stride) * stride
+        context = math.ceil(self.window / stride) * stride
         size = max(min(2048, _BLOCK_CELLS // math.prod(self.frame_shape_)), 2 * context)
         size = stop - start if self.network_.is_recurrent else size // stride * stride
         blocks = []
@@ -161,7 +161,7 @@ class TemporalNet(TemporalLearner):
 
     def _train(self, x: Timeline, y: np.ndarray, sample_weight: np.ndarray | None) -> None:
         self.frame_shape_ = x.frames.shape[1:]
-        is_video, is_forecast = len(self.frame_shape_) > 1, len(self.fed_back) > 0
+        is_video = len(self.frame_shape_) > 1
         self.stride_ = 1 if is_video else max(1, min(self.stride, self.window // 2))
         crops, targets, weights = self._labelled_crops(x, y, sample_weight)
         if self.n_classes:
@@ -169,9 +169,8 @@ class TemporalNet(TemporalLearner):
             if not np.isin(self.classes_, targets).all():
                 self.stride_ = 1  # A class is so brief that the stride steps over it.
                 crops, targets, weights = self._labelled_crops(x, y, sample_weight)
-        settings = defaults.for_crops(
-            len(crops), self.batch_size, self.optimizer, is_video, is_forecast
-        )
+        source = "forecast" if len(self.fed_back) else "video" if is_video else "series"
+        settings = defaults.for_crops(source, len(crops), self.batch_size, self.optimizer)
         settings |= {name: value for name in _SHARED if (value := getattr(self, name)) is not None}
         make = partial(self._build, x, len(self.classes_) if self.n_classes else y.shape[1])
         with Randomness(self.random_state):
@@ -202,7 +201,7 @@ class TemporalNet(TemporalLearner):
     def _build(self, x: Timeline, outputs: int) -> causal.Causal:
         owned = np.flatnonzero(x.owners() >= 0)
         most = max(8, _BLOCK_CELLS // math.prod(self.frame_shape_))
-        sample = x.frames[owned[:: -(-len(owned) // most)]].reshape(-1, self.frame_shape_[-1])
+        sample = x.frames[owned[:: math.ceil(len(owned) / most)]].reshape(-1, self.frame_shape_[-1])
         spread = np.where(np.ptp(sample, axis=0), sample.std(axis=0, dtype=np.float64), 1)
         mean, scale = _floats(sample.mean(axis=0, dtype=np.float64)), _floats(spread)
         if len(self.frame_shape_) > 1:
@@ -211,7 +210,7 @@ class TemporalNet(TemporalLearner):
             settings = self.window, self.stride_, self.width, self.n_classes > 0 or x.has_clips
             body, window = causal.series_body(self.architecture, len(mean), *settings)
         head = nn.Sequential(nn.Dropout(self.dropout), nn.Linear(self.width, outputs))
-        network = causal.Causal(mean, scale, body, head, window, self.stride_)
+        network = causal.Causal(mean, scale, body, head, window)
         if self.augment and len(self.frame_shape_) > 1:
             network.mirror = causal.Mirror(self.width, outputs)
         return network
@@ -221,7 +220,7 @@ class TemporalNet(TemporalLearner):
             return None
         if len(self.frame_shape_) > 1:
             return _move_camera
-        spread = torch.tensor(x.frames[x.first[:: -(-len(x) // 5000)]].std(axis=0))
+        spread = torch.tensor(x.frames[x.first[:: math.ceil(len(x) / 5000)]].std(axis=0))
         spread *= 3 if x.has_clips and len(x) < 500 else 1  # Few clips show few offsets.
         shift = Augment(shift=0.1 if x.has_clips else 0)
 

@@ -102,9 +102,8 @@ class Stack:
         for axis, side in enumerate(self.sides):
             if side < max(_SHORTEST, kernel - 2 * padding):  # An odd kernel keeps a short side.
                 axes[axis] = (3, 1, 1) if side > 1 and kernel > 1 else (1, 1, 0)
-        layer = CONVOLUTIONS[len(axes)](
-            self.channels, channels, *zip(*axes, strict=True), bias=bias
-        )
+        geometry = zip(*axes, strict=True)
+        layer = CONVOLUTIONS[len(axes)](self.channels, channels, *geometry, bias=bias)
         return self.add(layer, (channels, *self._after(axes)))
 
     def norm(self) -> Self:
@@ -122,11 +121,8 @@ class Stack:
 
     def average(self, to: int = 1) -> Self:
         """Average until no side is longer than `to`."""
-        strides = [max(1, side // to) for side in self.sides]
-        axes = [
-            (side - (min(to, side) - 1) * stride, stride, 0)
-            for side, stride in zip(self.sides, strides, strict=True)
-        ]
+        steps = [(side, max(1, side // to)) for side in self.sides]
+        axes = [(side - (min(to, side) - 1) * stride, stride, 0) for side, stride in steps]
         return self._pool(_MEAN_POOLS, axes)
 
     def flatten(self) -> Self:
@@ -148,7 +144,5 @@ class Stack:
         return self.add(layer, (self.channels, *self._after(axes)))
 
     def _after(self, axes: list[tuple[int, int, int]]) -> list[int]:
-        return [
-            (side + 2 * padding - kernel) // stride + 1
-            for side, (kernel, stride, padding) in zip(self.sides, axes, strict=True)
-        ]
+        pairs = zip(self.sides, axes, strict=True)
+        return [(side + 2 * pad - kernel) // stride + 1 for side, (kernel, stride, pad) in pairs]
