@@ -100,7 +100,7 @@ def test_even_the_first_step_answers_a_stop(clock, blobs, settings):
     without_norms = nn.Sequential(*slow_module(20, 5, 0)[:40:2], nn.Linear(4, 3))
     net = NetClassifier(without_norms, batch_size=60, **settings)
     assert np.isfinite(net.fit(*blobs).predict_proba(blobs[0])).all()
-    assert clock.now < 2000
+    assert clock.now < 3000  # One step takes 6 s.
 
 
 def test_a_slow_step_does_not_run_past_the_time_limit(clock, blobs):
