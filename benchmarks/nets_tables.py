@@ -19,7 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from table_sets import TABLES
 from threadpoolctl import threadpool_limits
 
-from wingspan.data.schema import Request
+from wingspan.data.examples import Request
 from wingspan.features.design import Design
 from wingspan.nets import NetClassifier, NetRegressor
 from wingspan.workflow.options import Options
@@ -30,10 +30,10 @@ def dense(x):
     return x if isinstance(x, np.ndarray) else x.toarray()
 
 
-def peer(kinds, classify, stops):
+def peer(feature_types, classify, stops):
     mlp = (MLPClassifier if classify else MLPRegressor)(early_stopping=stops, random_state=0)
     scaled = mlp if classify else TransformedTargetRegressor(mlp, transformer=StandardScaler())
-    return make_pipeline(Design(kinds), FunctionTransformer(dense), scaled)
+    return make_pipeline(Design(feature_types), FunctionTransformer(dense), scaled)
 
 
 def compare(table):
@@ -45,9 +45,9 @@ def compare(table):
     if classify := table.task == "classification":
         classes = np.unique(y)
         y, new_y = np.searchsorted(classes, y), np.searchsorted(classes, new_y)
-    categorical = [i for i, kind in enumerate(schema.kinds) if kind == "category"]
+    categorical = [i for i, kind in enumerate(schema.feature_types) if kind == "category"]
     ours = (NetClassifier if classify else NetRegressor)("mlp", categorical=categorical, n_jobs=1)
-    for model in (ours, *(peer(schema.kinds, classify, stops) for stops in (False, True))):
+    for model in (ours, *(peer(schema.feature_types, classify, stops) for stops in (False, True))):
         start = time.process_time()
         model.fit(x, y)
         seconds = time.process_time() - start

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from table_sets import TABLES
 
 import wingspan
-from wingspan.data.schema import Request
+from wingspan.data.examples import Request
 
 
 def features(model, frame):
@@ -25,10 +25,10 @@ def main(names):
     for table in chosen:
         train, test = table.split()
         model = wingspan.fit(train, target=table.target, task=table.task, model="trees")
-        kinds = model.content.schema.kinds
+        feature_types = model.content.schema.feature_types
         classify = table.task == "classification"
         peer = (lightgbm.LGBMClassifier if classify else lightgbm.LGBMRegressor)(verbose=-1)
-        categories = [i for i, kind in enumerate(kinds) if kind == "category"]
+        categories = [i for i, kind in enumerate(feature_types) if kind == "category"]
         peer.fit(features(model, train), train[table.target], categorical_feature=categories)
 
         y, x = test[table.target], features(model, test)

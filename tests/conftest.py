@@ -1,6 +1,7 @@
 import logging
 import os
 import shlex
+import signal
 import sys
 import warnings
 from pathlib import Path
@@ -92,10 +93,16 @@ def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(logging.getLogger("wingspan"), "handlers", [])
     monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
 
+    # The command takes these signals over for good.
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    handlers = {number: signal.getsignal(number) for number in numbers}
+
     def run(line):
         monkeypatch.setattr(sys, "argv", ["wingspan", *shlex.split(line)])
         with pytest.raises(SystemExit) as ending:
             main()
         return ending.value.code, *capsys.readouterr()
 
-    return run
+    yield run
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

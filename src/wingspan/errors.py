@@ -1,7 +1,12 @@
-"""The errors users see, and help in wording them. Each names the cause and the remedy."""
+"""The errors and warnings that users see. Each names the cause and the remedy."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class WingspanError(ValueError):
@@ -28,6 +33,24 @@ class MissingExtraError(WingspanError, ImportError):
             f"{feature} needs the `{extra}` extra. "
             f'In a clone of Wingspan, run: pip install ".[{extra}]"'
         )
+
+
+def warn(message: str) -> None:
+    """Log a warning about the data, unless the caller is collecting them."""
+    if (collected := _collected.get()) is None:
+        logging.getLogger("wingspan").warning(message)
+    else:
+        collected.append(message)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Gather what this thread passes to `warn` within the block, in place of logging it."""
+    token = _collected.set(collected := list[str]())
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 def unknown(what: str, given: str, choices: Sequence[str]) -> OptionError:

@@ -1,6 +1,7 @@
 """Atomic writes, and the zip of a JSON manifest and binary parts that holds any saved model."""
 
 import json
+import math
 import os
 import secrets
 import shutil
@@ -22,7 +23,7 @@ MAX_MANIFEST_BYTES = 256 * 2**20
 
 
 def is_replaceable(path: StrPath) -> bool:
-    """False for a pipe, a device or an open stream."""
+    """Whether the path is an ordinary file, and not a pipe, a device or an open stream."""
     is_open = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
     return not is_open and (Path(path).is_file() or not Path(path).exists())
 
@@ -53,7 +54,7 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
 
 
 def remove_drafts(path: StrPath) -> None:
-    """What a process that was killed in `atomic_write` has left beside `path`."""
+    """Delete what a process that was killed in `atomic_write` has left beside `path`."""
     target = Path(path).resolve()
     for draft in target.parent.glob(_draft_name(target, "*")):
         draft.unlink(missing_ok=True)
@@ -87,7 +88,7 @@ def read_archive(path: StrPath, form: str, newest: int) -> tuple[dict[str, Any],
                 for name, size in sizes.items():
                     with archive.open(name) as member:
                         parts[name] = member.read(size + 1)  # Bounded, even if the size is false.
-            manifest = json.loads(parts.pop(MANIFEST))
+            manifest = json.loads(parts.pop(MANIFEST), parse_float=_finite, parse_constant=_finite)
             found, version = manifest["format"], int(manifest["format_version"])
         except ModelFileError:
             raise
@@ -101,6 +102,12 @@ def read_archive(path: StrPath, form: str, newest: int) -> tuple[dict[str, Any],
             f"(up to {newest}). Upgrade Wingspan."
         )
     return manifest, parts
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(f"it holds {text} as a number")
+    return value
 
 
 def damaged(path: StrPath, cause: Exception) -> ModelFileError:

@@ -18,6 +18,8 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
+from wingspan.process_state import shared
+
 IR_VERSION = 10
 OPSETS = {"": 21, "ai.onnx.ml": 5, "com.microsoft": 1}
 
@@ -59,6 +61,7 @@ def _attribute(name: str, value: Any) -> onnx.AttributeProto:
     return helper.make_attribute(name, value)
 
 
+@shared
 @contextmanager
 def quietly() -> Iterator[None]:
     """Hold back torch's exporters' remarks on their own workings. Failures are still raised."""
@@ -122,6 +125,10 @@ class Graph:
 
     def cast(self, value: str, dtype: DTypeLike) -> str:
         return self.op("Cast", value, to=tensor_type(dtype))
+
+    def positions(self, rows: str, start: int = 0) -> str:
+        """Add the whole numbers from `start` up to the position of the last of `rows`."""
+        return self.op("Range", start, self.op("Squeeze", self.op("Shape", rows, end=1)), 1)
 
     def inline(self, model: onnx.ModelProto, *inputs: str) -> list[str]:
         """Copy in a whole graph of the same opsets, fed by `inputs`, and return its outputs."""

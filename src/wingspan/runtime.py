@@ -6,6 +6,9 @@ from collections.abc import Sequence
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
+# Its builds for GPUs are distributed under other names, so package metadata would not find them.
+RUNTIME_VERSION: str = onnxruntime.__version__
+
 # What ONNX Runtime raises for a graph that it cannot load or run. They share no base class.
 GRAPH_ERRORS: tuple[type[Exception], ...] = (
     state.Fail,

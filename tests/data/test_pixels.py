@@ -7,8 +7,8 @@ from PIL import Image
 
 from wingspan.data import npz as arrays
 from wingspan.data import store
+from wingspan.data.examples import Request
 from wingspan.data.media.decode import decode, resize
-from wingspan.data.schema import Request
 from wingspan.errors import DataError
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
@@ -69,9 +69,9 @@ def test_every_layout_gives_the_same_examples(folder, tmp_path):
         problem((PIXELS.transpose(0, 3, 1, 2), LABELS)),
         problem(([folder / name for name in files], LABELS)),
     ]:
-        assert got.kind == "image"
+        assert got.kind.name == "image"
         np.testing.assert_array_equal(got.x, PIXELS)
-        assert got.target.values[got.y].tolist() == LABELS
+        assert got.task.classes[got.y].tolist() == LABELS
 
 
 def test_new_data_is_read_as_the_training_data_was(folder, tmp_path):
@@ -95,7 +95,7 @@ def test_scores_on_split_data_are_for_the_held_out_part(tmp_path):
 
 def test_train_can_be_a_class(folder):
     (folder / "cat").rename(folder / "train")
-    assert problem(folder).target.labels == ["dog", "train"]
+    assert problem(folder).task.labels == ["dog", "train"]
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_nifti_is_turned_to_one_orientation(tmp_path):
         image = nibabel.Nifti1Image(volumes[i, ::step], np.diag([step, 1, 1, 1.0]))
         nibabel.save(image, tmp_path / label / f"{i:02}.nii.gz")
     got = problem(tmp_path)
-    assert got.kind == "volume"
+    assert got.kind.name == "volume"
     np.testing.assert_array_equal(got.x[..., 0], volumes)
 
 

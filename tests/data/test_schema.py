@@ -78,7 +78,7 @@ def test_a_dose_in_a_small_table_is_no_identifier(shop):
     ],
 )
 def test_labels_of_other_types(labels, expected):
-    assert problem((RNG.normal(size=(10, 2)), labels), target=None).target.labels == expected
+    assert problem((RNG.normal(size=(10, 2)), labels), target=None).task.labels == expected
 
 
 def test_labels_spelled_alike_are_a_finding(shop):
@@ -102,7 +102,7 @@ def test_a_lone_evenly_spaced_column_is_kept():
     ],
 )
 def test_the_task_is_inferred(labels, task, shop, write):
-    assert problem(write(shop.assign(bought=np.resize(labels, 120)))).target.task == task
+    assert problem(write(shop.assign(bought=np.resize(labels, 120)))).task.name == task
 
 
 def test_too_many_classes_are_refused():

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from wingspan.data.schema import Request
+from wingspan.data.examples import Request
 from wingspan.errors import DataError, OptionError
 from wingspan.evaluation.splits import make_folds
 from wingspan.workflow.options import Options
@@ -73,7 +73,7 @@ def test_positions_in_a_folder_are_the_files_own(tmp_path):
             tmp_path / f"{subject}.csv", index=False, header=False
         )
     got = problem(tmp_path, target="last", time=1)
-    assert got.target.labels == ["run", "sit"]
+    assert got.task.labels == ["run", "sit"]
     np.testing.assert_array_equal(next(got.schema.read(tmp_path, Request())).x.frames, got.x.frames)
 
 

@@ -20,7 +20,7 @@ def assert_same(data, clean, **options):
     got, expected = problem(data, **options), problem(clean)
     np.testing.assert_array_equal(got.x, expected.x)
     np.testing.assert_array_equal(got.y, expected.y)
-    assert got.target.labels == expected.target.labels
+    assert got.task.labels == expected.task.labels
 
 
 def text(frame, **options):

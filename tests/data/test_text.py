@@ -6,12 +6,13 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
 
-from wingspan.data.schema import Request
+from wingspan.data.examples import Request
 from wingspan.data.table import schema as schemas
 from wingspan.data.table import text
 from wingspan.features.design import Design
-from wingspan.features.text_scores import Digest
+from wingspan.features.text_scores import TextScores
 from wingspan.runtime import open_session
+from wingspan.tasks import Classification, Regression
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
 
@@ -33,7 +34,7 @@ def problem(values, y=None, name="note", **options):
 def ngrams_of(found, new):
     [column] = [column for column in found.schema.columns if column.type == "text"]
     [examples] = found.schema.read(pd.DataFrame({"note": new, "size": 0.0}), Request())
-    [span] = text.text_spans(found.kinds)
+    [span] = text.text_spans(found.feature_types)
     return [{column.levels[int(c)] for c in row[~np.isnan(row)]} for row in examples.x[:, span]]
 
 
@@ -61,8 +62,8 @@ def test_what_is_taken_for_text(values, use):
 
 def test_text_can_be_asked_for_or_refused():
     paths = phrases(200, between="/")
-    assert "text" in problem(paths, type={"note": "text"}).kinds
-    assert "text" not in problem(phrases(200), type={"note": "category"}).kinds
+    assert "text" in problem(paths, type={"note": "text"}).feature_types
+    assert "text" not in problem(phrases(200), type={"note": "category"}).feature_types
     unique = problem([f"w{i}" for i in range(200)], type={"note": "text"})
     assert unique.schema.left_out == {"note": "text in which no word repeats"}
 
@@ -76,7 +77,10 @@ def test_real_names_are_text_and_real_identifiers_are_not(real_data):
     assert {"mr", "miss", "mr william"} <= set(texts["Name"])
     path = real_data / "telco-churn/Telco-Customer-Churn.csv.gz"
     telco = prepare(path, Options.from_keywords({"target": "Churn"}))
-    assert (telco.schema.left_out, "text" in telco.kinds) == ({"customerID": "identifier"}, False)
+    assert (telco.schema.left_out, "text" in telco.feature_types) == (
+        {"customerID": "identifier"},
+        False,
+    )
 
 
 def test_spellings_of_a_word_are_one_word():
@@ -111,7 +115,7 @@ def run(step, x):
 def test_the_design_matrix_holds_the_tf_idf_of_the_training_rows_alone():
     notes = [*phrases(300, length=4), ""]
     found = problem(notes)
-    design = Design(found.kinds).fit(found.x[:150])
+    design = Design(found.feature_types).fit(found.x[:150])
     got = design.transform(found.x).toarray()
     peer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, binary=True).fit(notes[:150])
     expected = 3 * peer.transform(notes).toarray()
@@ -122,22 +126,30 @@ def test_the_design_matrix_holds_the_tf_idf_of_the_training_rows_alone():
 
 @pytest.mark.parametrize("y", [np.arange(300) % 3, np.arange(600.0).reshape(300, 2) % 7])
 @pytest.mark.parametrize("rows", [1, 6, 200])
-def test_a_digest_matches_its_graph(y, rows):
+def test_text_scores_match_their_graph(y, rows):
     found = problem([*phrases(299), ""])
-    digest = Digest(found.kinds, 3 if y.ndim == 1 else 2)
-    assert digest.fit_transform(found.x[:rows], y[:rows]).shape == (rows, len(digest.kinds_out))
-    np.testing.assert_allclose(run(digest, found.x), digest.transform(found.x), atol=1e-12)
+    scores = TextScores(
+        found.feature_types,
+        Classification(["y"], "abc") if y.ndim == 1 else Regression("ab", "  ", [0, 0]),
+    )
+    assert scores.fit_transform(found.x[:rows], y[:rows]).shape == (
+        rows,
+        len(scores.feature_types_out),
+    )
+    np.testing.assert_allclose(run(scores, found.x), scores.transform(found.x), atol=1e-12)
 
 
-def test_a_digest_finds_a_signal_and_invents_none():
+def test_text_scores_find_a_signal_and_invent_none():
     notes = phrases(1200)
     found = problem(notes)
     signal = np.array([bool(set(note.split()) & set(WORDS[:15])) for note in notes]).astype(int)
-    digest = Digest(found.kinds, 2).fit(found.x[:800], signal[:800])
-    score = digest.transform(found.x[800:])[:, 2]
+    scores = TextScores(found.feature_types, found.task).fit(found.x[:800], signal[:800])
+    score = scores.transform(found.x[800:])[:, 2]
     assert abs(roc_auc_score(signal[800:], score) - 0.5) > 0.45
 
     halves = np.arange(1200).reshape(2, -1)
     for folds in [(), [halves, halves[::-1]]]:
-        score = Digest(found.kinds, 2, folds).fit_transform(found.x, found.y)[:, 2]
+        score = TextScores(found.feature_types, found.task, folds).fit_transform(found.x, found.y)[
+            :, 2
+        ]
         assert abs(roc_auc_score(found.y, score) - 0.5) < 0.06

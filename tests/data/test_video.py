@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from wingspan.data.examples import Request
 from wingspan.data.media.footage import Resampler
 from wingspan.data.media.video import VideoSchema
-from wingspan.data.schema import Request
 from wingspan.errors import DataError
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
@@ -12,7 +12,7 @@ FRAMES = np.random.default_rng(0).integers(0, 256, (30, 8, 12, 3), dtype=np.uint
 
 
 def read(path):
-    return next(VideoSchema((8, 12, 3), 10, 10, 4, ["label"]).read(path, Request())).x
+    return next(VideoSchema(4, (8, 12, 3), 10, 10, ["label"]).read(path, Request())).x
 
 
 @pytest.mark.parametrize(
@@ -45,5 +45,5 @@ def test_damaged_clips_are_all_listed(write_video, tmp_path):
     with pytest.raises(DataError, match=r"(?s)2 of 8.*a/text.mp4.*b/cut.mov"):
         prepare(tmp_path, Options())
     got = prepare(tmp_path, Options.from_keywords({"skip_unreadable": True}))
-    assert (got.kind, got.y.tolist()) == ("video", [0, 0, 0, 1, 1, 1])
+    assert (got.kind.name, got.y.tolist()) == ("video", [0, 0, 0, 1, 1, 1])
     assert (got.x.last - got.x.first + 1).tolist() == [10, 12, 14, 11, 13, 15]

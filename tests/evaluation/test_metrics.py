@@ -7,10 +7,15 @@ from sklearn import metrics as sk
 from wingspan.evaluation.dependence import Dependence
 from wingspan.evaluation.intervals import Bootstrap
 from wingspan.evaluation.metrics import Scorer
+from wingspan.tasks import Classification, Regression
 
 
 def scorer(y, weights=None, positive=None, **dependence):
-    return Scorer(y, Bootstrap(Dependence(len(y), **dependence).units(), weights), positive)
+    if y.ndim == 1:
+        task = Classification(["y"], list("abcd"[: max(2, y.max() + 1)]), positive=positive)
+    else:
+        task = Regression(list("abc"[: y.shape[1]]), [""] * y.shape[1], [0] * y.shape[1])
+    return Scorer(task, y, Bootstrap(Dependence(len(y), **dependence).units(), weights))
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -37,7 +42,7 @@ def test_classification_matches_scikit_learn(classes, positive, weighted):
     got = scoring.metrics(proba)
     assert {name: m["value"] for name, m in got.items()} == pytest.approx(expected)
     assert all(m["low"] < m["value"] < m["high"] for m in got.values())
-    matrix = scoring.confusion(proba, "abcd"[:classes])
+    matrix = scoring.details(proba)["confusion"]
     scaled = None if weights is None else weights / weights.mean()
     np.testing.assert_allclose(matrix["counts"], sk.confusion_matrix(y, said, sample_weight=scaled))
     assert (np.array(matrix["low"]) <= matrix["counts"]).all()

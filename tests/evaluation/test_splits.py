@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from wingspan.data.series.infer import restarts
 from wingspan.evaluation.copies import copy_groups
-from wingspan.evaluation.dependence import Dependence, restarts
+from wingspan.evaluation.dependence import Dependence
 from wingspan.evaluation.splits import make_folds
 
 

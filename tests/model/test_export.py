@@ -15,8 +15,8 @@ from PIL import Image
 
 import wingspan
 from wingspan.data.draft import Draft
+from wingspan.data.examples import Request
 from wingspan.data.media.export import add_resized
-from wingspan.data.schema import Request
 from wingspan.data.table.export import add_table
 from wingspan.data.table.row import encode_row
 from wingspan.workflow.candidates import dense, linear, trees
@@ -89,7 +89,9 @@ def reviews(make_shop):
     return make(150, 0), new
 
 
-@pytest.mark.parametrize("name", [*linear.NAMES, *trees.NAMES, *dense.NAMES, "mlp"])
+@pytest.mark.parametrize(
+    "name", [*linear.FAMILY.names, *trees.FAMILY.names, *dense.FAMILY.names, "mlp"]
+)
 def test_every_table_classifier(name, reviews, export):
     if name == "mlp":
         pytest.importorskip("torch")

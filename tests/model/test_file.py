@@ -32,7 +32,7 @@ def rewrite(path, change):
 
 
 def test_a_saved_model_is_the_same_model(classifier, saved, shop):
-    loaded = wingspan.load(saved)
+    loaded = wingspan.load(saved, threads=1)
     np.testing.assert_array_equal(loaded.predict_proba(shop), classifier.predict_proba(shop))
     assert loaded.inspect() == classifier.inspect()
     assert zipfile.ZipFile(saved).namelist() == ["manifest.json", "model.onnx"]

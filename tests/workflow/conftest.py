@@ -3,13 +3,13 @@ import pandas as pd
 import pytest
 
 from wingspan.data.table import source
-from wingspan.workflow.chunked import planning
+from wingspan.workflow import sizing
 
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    monkeypatch.setattr(planning, "memory_limit", lambda: 0)
-    monkeypatch.setattr(planning, "SAMPLE_CELLS", 2000)
+    monkeypatch.setattr(sizing, "memory_limit", lambda: 0)
+    monkeypatch.setattr(sizing, "SAMPLE_CELLS", 2000)
     monkeypatch.setattr(source, "PIECE_CELLS", 5000)
 
 

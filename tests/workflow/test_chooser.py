@@ -13,14 +13,17 @@ from wingspan.evaluation.intervals import Bootstrap
 from wingspan.evaluation.metrics import Scorer
 from wingspan.evaluation.selection import corrected, losses
 from wingspan.evaluation.splits import make_folds
+from wingspan.tasks import Classification
 from wingspan.trees import ForestClassifier, TreesClassifier
 from wingspan.workflow.candidates import choose_candidates
 from wingspan.workflow.candidates.base import Context
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
-from wingspan.workflow.search.fold_runner import Study
+from wingspan.workflow.search.fold_runner import FoldRunner
 from wingspan.workflow.search.jobs import Job
 from wingspan.workflow.select.ensemble import OutOfFold
+
+BINARY = Classification(["y"], ["no", "yes"], positive=1)
 
 
 def fit(data, **options):
@@ -35,7 +38,7 @@ def seen(y, predictions):
     options = Options()
     problem = prepare((np.random.default_rng(9).normal(size=(len(y), 1)), y), options)
     folds = make_folds(problem.dependence, None, 5, 0)
-    return OutOfFold(Study(problem, options, folds), np.arange(len(y)), np.array(predictions))
+    return OutOfFold(FoldRunner(problem, options, folds), np.arange(len(y)), np.array(predictions))
 
 
 def test_the_blend_finds_the_likeliest_weights_and_so_calibrates():
@@ -63,7 +66,7 @@ def test_the_best_of_many_guessers_is_corrected_to_chance():
     rng, naive, honest = np.random.default_rng(0), [], []
     for _ in range(12):
         y = rng.integers(0, 2, 100)
-        scorer = Scorer(y, Bootstrap(np.arange(100), None), 1)
+        scorer = Scorer(BINARY, y, Bootstrap(np.arange(100), None))
         guessers = [(np.eye(2)[rng.integers(0, 2, 100)] * 0.8 + 0.1, None) for _ in range(30)]
         resampled = np.array([losses(scorer, each, "accuracy") for each in guessers])
         naive.append(-resampled[:, 0].min())
@@ -155,7 +158,7 @@ def test_in_time_order_the_ensemble_is_scored_by_weights_from_earlier_rows():
     members = np.array([y + rng.normal(0, 0.1, 2000), y + rng.normal(0, 0.3, 2000), 0 * y])[
         ..., None
     ]
-    blend = OutOfFold(Study(problem, options, []), np.arange(2000), members)
+    blend = OutOfFold(FoldRunner(problem, options, []), np.arange(2000), members)
     before = blend.cross_fit()
     assert np.std(before[:, 0] - y) < 0.105
     problem.y[1000:] = 0
@@ -174,7 +177,7 @@ def test_auc_within_folds_counts_each_folds_pairs():
     rng = np.random.default_rng(0)
     y, folds = rng.integers(0, 2, 300), rng.integers(0, 3, 300)
     proba = softmax(np.eye(2)[y] + rng.integers(0, 3, (300, 2)) + folds[:, None] * [0, 1], axis=1)
-    scorer = Scorer(y, Bootstrap(np.arange(300), None), 1, folds=folds)
+    scorer = Scorer(BINARY, y, Bootstrap(np.arange(300), None), folds)
     areas = [roc_auc_score(y[folds == k], proba[folds == k, 1]) for k in range(3)]
     pairs = [np.prod(np.bincount(y[folds == k])) for k in range(3)]
     expected = np.average(areas, weights=pairs)
@@ -198,7 +201,7 @@ def test_a_wide_table_is_screened_within_each_fold():
         problem = prepare((x, y), options)
         context = Context(problem, options, None, 0, None)
         [candidate] = (c for c in choose_candidates(context) if c.name == "least-squares, screened")
-        study = Study(problem, options, make_folds(problem.dependence, None, 2, 0))
-        predicted = study.perform(Job(candidate, 0, 100)).predicted
-        scores.append(r2_score(problem.y[study.folds[0][1]], predicted))
+        runner = FoldRunner(problem, options, make_folds(problem.dependence, None, 2, 0))
+        predicted = runner.perform(Job(candidate, 0, 100)).predicted
+        scores.append(r2_score(problem.y[runner.folds[0][1]], predicted))
     assert scores[0] < 0.05 < 0.5 < scores[1]

@@ -68,8 +68,8 @@ def test_no_row_outside_the_sample_breaks_the_split_rule(role, tmp_path, monkeyp
         return apply(statistic, transformers, fit, unit, block)
 
     def note(self, job):
-        study = self._lab.study
-        validated.update(key[study.problem.y[study.folds[0][1], 0].astype(int)])
+        runner = self._scheduler.runner
+        validated.update(key[runner.problem.y[runner.folds[0][1], 0].astype(int)])
         return run(self, job)
 
     monkeypatch.setattr(summing, "_apply", spy)

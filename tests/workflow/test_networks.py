@@ -14,7 +14,7 @@ from wingspan.workflow.candidates import choose_candidates
 from wingspan.workflow.candidates.base import Context
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
-from wingspan.workflow.search.budget import Clock
+from wingspan.workflow.search.budget import Budget
 
 pytest.importorskip("torch")
 
@@ -150,7 +150,8 @@ def test_auto_learns_photographs_from_frozen_features(backbone, tmp_path):
     train = write_folders(tmp_path / "train", ["across", "down"], 6, side=32)
     test = write_folders(tmp_path / "test", ["across", "down"], 3, side=32, seed=1)
     model = wingspan.fit(train, jobs=1)
-    assert model.summary["model"] == TINY
+    assert model.inspect()["pretrained"] == {TINY: "apache-2.0"}
+    assert {TINY, "trees"} <= {entry["model"] for entry in model.summary["leaderboard"]}
     assert model.evaluate(test)["metrics"]["accuracy"]["value"] == 1
 
 
@@ -163,7 +164,7 @@ def test_auto_carries_on_offline_and_says_so(tmp_path, monkeypatch, caplog):
     context = Context(
         prepare(train, Options()),
         Options(),
-        Clock(300, time.monotonic()),
+        Budget(300, time.monotonic()),
         0,
         lambda name, measure: measure(),
     )

@@ -9,7 +9,7 @@ import pytest
 
 import wingspan
 from wingspan.errors import OptionError
-from wingspan.workflow.search.fold_runner import Study
+from wingspan.workflow.search.fold_runner import FoldRunner
 
 OPTIONS = {"target": "bought", "budget": 1000, "jobs": 1, "report": False}
 
@@ -36,8 +36,10 @@ def kill():
 
 @pytest.fixture
 def performed(monkeypatch):
-    keys, perform = [], Study.perform
-    monkeypatch.setattr(Study, "perform", lambda s, job: keys.append(job.key) or perform(s, job))
+    keys, perform = [], FoldRunner.perform
+    monkeypatch.setattr(
+        FoldRunner, "perform", lambda s, job: keys.append(job.key) or perform(s, job)
+    )
     return keys
 
 

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import re
+import signal
 import sys
 import warnings
 
@@ -30,6 +31,10 @@ def main() -> None:
     warnings.showwarning = lambda message, *where: log.warning(message)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # A request to terminate is an interrupt too, so that work is kept and drafts are removed.
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="wingspan")
     except WingspanError as error:

@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -146,7 +147,7 @@ def fit(
     for name, items in [("set", settings), ("cost", cost)]:
         options[name] = {key: p.setting(text) for key, text in p.pairs(items, f"--{name}").items()}
     options["threshold"] = threshold and p.setting(threshold)
-    with display.progress_bar() as progress, p.rereadable(data) as path:
+    with display.progress_bar() as progress, p.rereadable(data, output) as path:
         fitted = wingspan.fit(path, progress=progress, started=started, **options)
     if place().rank:
         return
@@ -177,7 +178,7 @@ def predict(
 ) -> None:
     """Write a prediction for each example, as CSV."""
     loaded = _load(model, data, output)
-    with p.rereadable(data) as path:
+    with p.rereadable(data, output) as path:
         loaded.write_predictions(path, output or sys.stdout, keep or (), **_reading(context))
     sys.stdout.flush()
 
@@ -205,7 +206,7 @@ def evaluate(
 
     loaded, pairs = _load(model, data, report, "--report"), p.pairs(relabel, "--relabel")
     evaluate = partial(wingspan.report.evaluate, loaded, to=report) if report else loaded.evaluate
-    with p.rereadable(data) as path:
+    with p.rereadable(data, report) as path:
         scores = evaluate(path, relabel=pairs, **_reading(context))
     _show(scores, as_json, display.scores)
 
@@ -287,7 +288,9 @@ def demo(
     print("On your own data: wingspan fit data.csv --target COLUMN -o model.wing")
 
 
-def _load(model: Path, data: Path | None, output: Path | None, option: str = "-o") -> Any:
+def _load(
+    model: Path, data: Path | None, output: Path | None, option: str = "-o"
+) -> "wingspan.Model":
     from wingspan.data.outputs import check_output
 
     if data and data.suffix == ".wing" != model.suffix:
@@ -301,7 +304,9 @@ def _reading(context: Context) -> dict[str, Any]:
     return {name: context.params[name] for name in p.READING if name in context.params}
 
 
-def _show(result: Any, as_json: bool, as_text: Any) -> None:
+def _show(
+    result: Mapping[str, Any], as_json: bool, as_text: Callable[[Mapping[str, Any]], None]
+) -> None:
     if as_json:
         print(json.dumps(result, indent=2, allow_nan=False))
     else:

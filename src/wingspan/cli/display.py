@@ -62,20 +62,17 @@ def summary(result: Result) -> None:
 def _choice(result: Result) -> Iterator[str]:
     for name, reason in result.get("failures", {}).items():
         yield f"Failed: {name}. {reason}"
-    when = " when the search was interrupted" * result.get("interrupted", False)
+    when = " when the search was interrupted" if result.get("interrupted") else ""
     yield f"Chosen{when}: {result['model']}, for {result['task']}, on {result['rows']:,} rows."
     if len(members := result.get("members", {})) > 1:
-        total, heaviest = sum(members.values()), sorted(members, key=members.get, reverse=True)
+        total, heaviest = sum(members.values()) or 1, sorted(members, key=members.get, reverse=True)
         yield f"It blends {'; '.join(f'{members[n] / total:.0%} {n}' for n in heaviest)}."
     if simpler := result.get("simpler"):
         yield f"A simpler model is as good within noise: {simpler}. --simplest picks it."
     folds = result["split"]["folds"]
     is_corrected = figure(result["score"]) != figure(result["leaderboard"][0]["score"])
-    yield (
-        f"Its scores on {folds} held-out fold{'s' * (folds > 1)}"
-        + ", corrected for the luck of being picked from many" * is_corrected
-        + ":"
-    )
+    how = ", corrected for the luck of being picked from many" if is_corrected else ""
+    yield f"Its scores on {counted(folds, 'held-out fold')}{how}:"
 
 
 def scores(result: Result) -> None:
@@ -96,8 +93,10 @@ def inspection(result: Result) -> None:
     summary(result)
     for finding in result["findings"]:
         _line(f"\n{finding['code']}: {finding['message']}")
+    for name, licence in result["pretrained"].items():
+        _line(f"\nIt holds pretrained weights: {name} (licence: {licence or 'not recorded'}).")
     versions = ", ".join(f"{name} {number}" for name, number in result["versions"].items())
-    _line(f"\nSplit {result['split']['rule']}, with seed {result['options']['seed']}.")
+    _line(f"\nSplit {result['split']['rule']}, with seed {result['options'].get('seed')}.")
     _line(f"Format version {result['format_version']}; made with {versions}.")
 
 
@@ -114,10 +113,13 @@ def _metrics(result: Result) -> None:
     rows = [
         [
             label,
-            *(f"{n:,.0f}" + f" ({a:,} to {b:,})" * ranges for n, a, b in zip(*row, strict=True)),
+            *(
+                f"{n:,.0f}" + (f" ({a:,} to {b:,})" if ranges else "")
+                for n, a, b in zip(*row, strict=False)
+            ),
         ]
         for label, *row in zip(
-            *(matrix[k] for k in ("classes", "counts", "low", "high")), strict=True
+            *(matrix[k] for k in ("classes", "counts", "low", "high")), strict=False
         )
     ]
     _table(["true \\ predicted", *matrix["classes"]], rows)

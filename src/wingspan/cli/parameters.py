@@ -1,5 +1,6 @@
 """The options that several commands share, and the checks on them."""
 
+import filecmp
 import json
 import re
 import shutil
@@ -67,8 +68,8 @@ def setting(text: str) -> Any:
 
 
 @contextmanager
-def rereadable(data: Path) -> Iterator[Path]:
-    """The path itself, or a copy of `-` or a pipe, since a table is read more than once."""
+def rereadable(data: Path, *outputs: Path | None) -> Iterator[Path]:
+    """Give the path itself, or a copy of `-` or a pipe, since a table is read more than once."""
     if str(data) != "-" and not data.is_fifo():
         yield data
         return
@@ -79,4 +80,7 @@ def rereadable(data: Path) -> Iterator[Path]:
             data.open("rb") if data.is_fifo() else sys.stdin.buffer as pipe,
         ):
             shutil.copyfileobj(pipe, out)
+        for output in outputs:  # A pipe does not say which file it comes from, but its bytes do.
+            if output and output.is_file() and filecmp.cmp(copy, output, shallow=False):
+                raise OptionError(f"{output} would replace the input. Name another file.")
         yield copy

@@ -13,54 +13,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from wingspan.data.examples import Request
+from wingspan.data.kinds import KINDS, kind_of_file, media_kinds
 from wingspan.data.npz import array_parts, read_arrays
-from wingspan.data.schema import Request
 from wingspan.data.store import subset
 from wingspan.data.table.cells import IN_MEMORY, ReadOptions, Table
 from wingspan.data.table.frames import frame_table, join, value_columns
 from wingspan.data.table.header import Expected
 from wingspan.data.table.read import read_folder, read_table, walk
-from wingspan.errors import DataError, counted, listing
+from wingspan.errors import DataError, OptionError, counted, listing
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = {
-    "image": (
-        ".jpg",
-        ".jpeg",
-        ".jfif",
-        ".png",
-        ".bmp",
-        ".gif",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".avif",
-        ".heic",
-        ".pgm",
-        ".ppm",
-    ),
-    "volume": (".nii", ".nii.gz", ".npy"),
-    "video": (
-        ".mp4",
-        ".avi",
-        ".mov",
-        ".mkv",
-        ".webm",
-        ".m4v",
-        ".mpg",
-        ".mpeg",
-        ".wmv",
-        ".flv",
-        ".3gp",
-        ".ogv",
-        ".ts",
-        ".mts",
-        ".m2ts",
-    ),
-    "series": (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".jsonl", ".xlsx"),
-}
-_MEDIA = ("image", "volume", "video")
 _PARTS = {
     name: rf"(?i)(.*[ _-])?({words})([ _-]?(set|data|images|\d+))?"
     for name, words in [
@@ -85,6 +49,17 @@ class Collection:
             return self
         items = None if self.items is None else subset(self.items, rows)
         return replace(self, table=self.table.take(rows), items=items)
+
+    @property
+    def files(self) -> list[Path]:
+        is_listed = self.items is not None and self.items.dtype == object
+        return [item for item in self.items if isinstance(item, Path)] if is_listed else []
+
+    def check_spared(self, outputs: Sequence[Path]) -> None:
+        """Refuse an output that would replace one of the examples' files."""
+        for output in filter(Path.exists, outputs):
+            if any(path.exists() and output.samefile(path) for path in self.files):
+                raise OptionError(f"{output} would replace an input. Name another file.")
 
     def labelled_as(self, targets: Sequence[str]) -> Table:
         """The table, with its labels also under a model's names for them."""
@@ -139,8 +114,17 @@ def part_to_read(data: Any, request: Request) -> Any:
     return part
 
 
+def collect_new(data: Any, kind: str, request: Request, expected: Expected) -> Collection:
+    """Find the examples that a fitted model is asked about."""
+    found = collect(part_to_read(data, request), kind, request.options, expected)
+    if not request.may_open and found.files:
+        raise DataError(f"Pass each {KINDS[kind].noun} as an array here, and not as a path.")
+    found.check_spared(request.outputs)
+    return found
+
+
 def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expected) -> Collection:
-    """`kind` is inferred if it is None."""
+    """Find the examples in `data`. Their kind is inferred if `kind` is None."""
     data, part = (data.path, data.name) if isinstance(data, Part) else (data, "")
     data = list(data) if isinstance(data, pd.Series) and kind != "table" else data
     if isinstance(data, str | os.PathLike):
@@ -149,26 +133,30 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
             return _from_folder(path, kind, options, expected)
         if path.is_file() and path.suffix.lower() in (".npz", ".npy"):
             return _from_arrays(*read_arrays(path, part), kind, str(path))
-        if kind in _MEDIA and (not path.exists() or _kind_of(path.name) in _MEDIA):
+        if kind in media_kinds() and (
+            not path.exists() or kind_of_file(path.name) in media_kinds()
+        ):
             return _from_files([path.name], path.parent, kind, str(path))
     elif isinstance(data, list) and data and isinstance(data[0], str | os.PathLike):
         names = list(map(os.fspath, data))
-        return _from_files(names, Path(), kind or _commonest(names, _MEDIA) or "image", IN_MEMORY)
-    elif isinstance(data, list) and data and (np.ndim(data[0]) >= 2 or kind in _MEDIA):
+        return _from_files(
+            names, Path(), kind or _commonest(names, media_kinds()) or "image", IN_MEMORY
+        )
+    elif isinstance(data, list) and data and (np.ndim(data[0]) >= 2 or kind in media_kinds()):
         return _from_arrays(_objects(data), {}, kind or _list_kind(data), IN_MEMORY)
     elif hasattr(data, "getbands"):  # One Pillow image.
         return _from_arrays(_objects([data]), {}, "image", IN_MEMORY)
-    elif not hasattr(data, "columns") and (np.ndim(data) > 2 or kind in _MEDIA):
+    elif not hasattr(data, "columns") and (np.ndim(data) > 2 or kind in media_kinds()):
         return _from_arrays(np.asarray(data), {}, kind, IN_MEMORY)
     return _from_table(data, kind, options, expected)
 
 
 def would_read(folder: Path, name: str) -> bool:
     """Whether a file of that name in the folder is of the kind that its data is."""
-    if not (kind := _kind_of(name)):
+    if not (kind := kind_of_file(name)):
         return False
     every = [path.name for path in walk(folder, _shown)]
-    return kind == (_commonest(every, _MEDIA) or "series")
+    return kind == (_commonest(every, media_kinds()) or "series")
 
 
 def _list_kind(items: list[Any]) -> str:
@@ -188,16 +176,16 @@ def array_kind(example: np.ndarray) -> str:
 def _from_table(
     data: Any, kind: str | None, options: ReadOptions, expected: Expected
 ) -> Collection:
-    names = [*expected.names, "file"] if kind in _MEDIA else expected.names
+    names = [*expected.names, "file"] if kind in media_kinds() else expected.names
     table = read_table(data, options, replace(expected, names=names))
     column = table.find("file")
     files = [name.replace("\\", "/") for name in table.texts(column)] if column else []
     root = Path(data).parent if isinstance(data, str | os.PathLike) else Path()
-    media = kind is None and _commonest(files, _MEDIA)
+    media = kind is None and _commonest(files, media_kinds())
     # In a wide table whose files are not here, they are only where its features came from.
     if media and (len(table.columns) <= 3 or any(os.path.isfile(root / f) for f in files[:50])):  # noqa: PTH113
         kind = media
-    if kind not in _MEDIA:
+    if kind not in media_kinds():
         return Collection(kind or "table", table, None)
     if not column:
         raise DataError(f"{table.source} needs a column called `file` that points at each {kind}.")
@@ -211,7 +199,7 @@ def _from_folder(
     every = sorted(path.relative_to(folder).as_posix() for path in walk(folder, _shown))
     inferred, kind = (
         kind is None,
-        kind or _commonest(every, _MEDIA) or _commonest(every, ["series"]),
+        kind or _commonest(every, media_kinds()) or _commonest(every, ["series"]),
     )
     if (
         inferred
@@ -220,7 +208,7 @@ def _from_folder(
     ):
         kind = "image" if array_kind(read_arrays(folder / first, "")[0]) != "volume" else kind
     arrays = (".npy",) if kind == "image" else ()
-    suffixes = SUFFIXES.get(kind or "", ()) + arrays
+    suffixes = KINDS[kind].suffixes + arrays if kind else ()
     names = [name for name in every if name.lower().endswith(suffixes)]
     if not kind or not names:
         wanted = f"{kind} files" if kind else "images, volumes, clips or recordings"
@@ -273,10 +261,6 @@ def _shown(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
-def _kind_of(name: str) -> str | None:
-    return next((kind for kind, ends in SUFFIXES.items() if name.lower().endswith(ends)), None)
-
-
 def _commonest(names: Sequence[str], kinds: Sequence[str]) -> str | None:
-    counts = Counter(kind for kind in map(_kind_of, names) if kind in kinds)
+    counts = Counter(kind for kind in map(kind_of_file, names) if kind in kinds)
     return max(counts, key=counts.__getitem__, default=None)

@@ -10,7 +10,7 @@ from wingspan.files import StrPath
 
 
 def check_output(output: StrPath, *inputs: Any, option: str = "-o") -> None:
-    """Inputs that are not paths are passed over."""
+    """Refuse an output that is one of the inputs. Inputs that are not paths are passed over."""
     output = Path(output)
     if output.is_dir():
         raise OptionError(f"{option} {output} is a folder. Name a file.")
@@ -19,7 +19,8 @@ def check_output(output: StrPath, *inputs: Any, option: str = "-o") -> None:
     if not output.exists() and not os.access(output.parent, os.W_OK):
         raise OptionError(f"{option} {output}: the folder {output.parent} is not writable.")
     for path in (Path(each) for each in inputs if isinstance(each, str | os.PathLike)):
-        if output.exists() and path.exists() and output.samefile(path):
+        path = Path("/dev/stdin") if str(path) == "-" else path
+        if output.is_file() and path.exists() and output.samefile(path):
             raise OptionError(f"{option} {output} would replace an input. Name another file.")
         if path.resolve() in output.resolve().parents and would_read(path, output.name):
             raise OptionError(

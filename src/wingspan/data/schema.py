@@ -1,42 +1,109 @@
-"""What every kind of data is read into, and what every kind's schema can do."""
+"""What every kind's schema can do: learn how data is laid out, and encode more of it."""
 
-from collections.abc import Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from wingspan.data.table.cells import ReadOptions, Table
-from wingspan.data.table.notation import Notation
+from wingspan.arrays import Batch, Floats, Inputs
+from wingspan.data.collection import Collection
+from wingspan.data.examples import Brief, Examples, Request
+from wingspan.data.kinds import KINDS
+from wingspan.data.roles import Roles
+
+if TYPE_CHECKING:
+    from wingspan.data.draft import Draft
+    from wingspan.data.table.schema import Column
+
+
+class Learned(NamedTuple):
+    """A new schema, the training examples under it, and the roles that bind their splits."""
+
+    schema: "Schema"
+    examples: Examples
+    roles: Roles
+
+
+class Preview(NamedTuple):
+    """What the report shows of one example."""
+
+    pictures: Sequence[np.ndarray] = ()  # Each has the shape (height, width, channels).
+    traces: np.ndarray | None = None  # This has the shape (time, channels).
+    caption: str = ""  # A sentence that says how to read such previews.
 
 
 @dataclass(frozen=True)
-class Request:
-    """How to read new data."""
+class Schema(ABC):
+    """The map from one kind of data to a model's named inputs.
 
-    options: ReadOptions = field(default_factory=ReadOptions)
-    scoring: bool = False  # Whether its labels are wanted.
-    relabel: Mapping[str, str] = field(default_factory=dict)  # To the model's spelling.
+    A subclass is a frozen dataclass. Its fields are saved in the manifest, and are checked against
+    their annotations when a model is loaded.
+    """
 
+    kind: str = field(default="", kw_only=True)  # Its name in `KINDS`.
 
-@dataclass(frozen=True)
-class Examples:
-    """Model inputs, and a table with a row for each: its label, group, time and so on."""
+    @classmethod
+    @abstractmethod
+    def learn(cls, found: Collection, brief: Brief) -> Learned:
+        """Work out the schema of the training data, and encode that data."""
 
-    x: Any  # An array whose first axis is the example, or a timeline.
-    table: Table
-    notation: Notation
-    baseline: np.ndarray | None = None  # A prediction to compare with, if not the constant one.
+    @abstractmethod
+    def read(self, data: object, request: Request) -> Iterator[Examples]:
+        """Encode new data, in chunks. Files are opened only if the request allows it."""
 
+    @abstractmethod
+    def blank(self) -> Inputs:
+        """Return the inputs for one example that holds nothing."""
 
-class AnySchema(Protocol):
-    def read(self, data: Any, request: Request) -> Iterator[Examples]:
-        """New data as the model's inputs, in chunks."""
-
-    def blank(self) -> Any:
-        """The inputs for one example that holds nothing."""
-
+    @abstractmethod
     def describe(self) -> list[tuple[str, str]]:
-        """Each input, with what the model makes of it."""
+        """List what the user gives, each with what the model makes of it."""
 
-    def to_json(self) -> dict[str, Any]: ...
+    @abstractmethod
+    def add_inputs(self, draft: "Draft") -> dict[str, str]:
+        """Add an exported graph's inputs, and return the value of each of the model's own."""
+
+    def encode_one(self, data: object) -> Inputs | None:
+        """Encode a single plain record more quickly than `read` would, or else return None."""
+        return None
+
+    @property
+    def batch_rows(self) -> int:
+        """How many examples a graph is given at once, which bounds its memory."""
+        return 32 if self.blank()["x"].size <= 2**15 else 8
+
+    @property
+    def noun(self) -> str:
+        return "sample" if self.labels_each_sample else KINDS[self.kind].noun
+
+    @property
+    def labels_each_sample(self) -> bool:
+        """Whether the examples are neighbouring samples of recordings."""
+        return False
+
+    @property
+    def input_columns(self) -> Sequence["Column"]:
+        """The user's columns that `x` holds along its last axis, if it holds any."""
+        return ()
+
+    @property
+    def feature_types(self) -> list[str]:
+        """Whether each feature of those columns is a number, a category, a cycle or text."""
+        return [each for column in self.input_columns for each in column.feature_types]
+
+    @property
+    def baseline_rule(self) -> str:
+        return "constant"
+
+    def baseline(self, x: Batch) -> Floats | None:
+        """Return the prediction that a model has to beat, if it is not the constant one."""
+        return None
+
+    def separation(self, is_grouped: bool) -> float:
+        """Return the time that must lie between training samples and validation samples."""
+        return 0
+
+    def preview(self, x: Batch, row: int) -> Preview:
+        return Preview()

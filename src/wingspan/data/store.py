@@ -52,7 +52,7 @@ class DiskArray:
 
 
 def subset(x: Any, rows: np.ndarray) -> Any:
-    """The examples at `rows`, left on disk if that is where they are."""
+    """Return the examples at `rows`, left on disk if that is where they are."""
     return x.subset(rows) if hasattr(x, "subset") else x[rows]
 
 

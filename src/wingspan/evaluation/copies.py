@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import pdtrc
 
-from wingspan.arrays import Floats, Index
+from wingspan.arrays import Batch, Floats, Index
 from wingspan.data.series.timeline import Timeline
 from wingspan.errors import counted
 from wingspan.evaluation.dependence import Dependence, dense
@@ -23,14 +22,14 @@ _BLOCK = 2**16  # Cells that are hashed at once.
 _NOTABLE_SHARE = 0.02  # Of a table's rows. Fewer copies are kept together without a word.
 
 
-def as_rows(x: Any) -> Floats | None:
+def as_rows(x: Batch) -> Floats | None:
     """The examples as rows of numbers, unless they are images, volumes or clips."""
     if not isinstance(x, Timeline):
-        return x if x.ndim == 2 else None
+        return np.asarray(x) if len(x.shape) == 2 else None
     return None if x.has_clips or x.frames.ndim > 2 else x.frames[x.last].astype(np.float64)
 
 
-def fingerprints(x: Any) -> Floats:
+def fingerprints(x: Batch) -> Floats:
     """A number for each example, equal for identical ones."""
     if (rows := as_rows(x)) is not None:
         hashes = row_hashes(rows)
@@ -41,7 +40,7 @@ def fingerprints(x: Any) -> Floats:
     return (hashes >> np.uint64(11)).astype(np.float64)
 
 
-def copy_groups(x: Any) -> Index | None:
+def copy_groups(x: Batch) -> Index | None:
     """Groups of identical examples, unless chance explains them."""
     groups = dense(fingerprints(x))
     repeats = len(x) - (int(groups.max()) + 1)
@@ -55,7 +54,7 @@ def exceeds(count: int, expected: float) -> bool:
     return bool(count and pdtrc(count - 1, 2 * expected) < 1e-3)
 
 
-def chance_of_match(x: Any) -> float:
+def chance_of_match(x: Batch) -> float:
     """That two unrelated examples are identical, as they can be where columns are coarse.
 
     The product of each column's chance is too low if columns depend on each other. So pairs that
@@ -93,14 +92,13 @@ def bind_copies(dependence: Dependence, copies: Index | None) -> Dependence:
     return replace(dependence, groups=joined) if left < count and is_usable else dependence
 
 
-def duplicates(copies: Index | None, dependence: Dependence, is_table: bool) -> list[Finding]:
+def duplicates(copies: Index | None, dependence: Dependence, noun: str) -> list[Finding]:
     """`dependence` is what `bind_copies` gave."""
     if copies is None:
         return []
     repeats = len(copies) - (int(copies.max()) + 1)
-    if is_table and repeats < max(2, _NOTABLE_SHARE * len(copies)):
+    if noun == "row" and repeats < max(2, _NOTABLE_SHARE * len(copies)):
         return []
-    noun = "row" if is_table else "example"
     message = f"Found {counted(repeats, noun)} of {len(copies):,} with the same inputs as another. "
     if dependence.groups is not None and _straddle(copies, dependence.groups):
         message += (

@@ -1,5 +1,6 @@
 """Which rows depend on each other. It binds every split and every interval."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -7,6 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wingspan.arrays import Index
+from wingspan.data.roles import Roles
+from wingspan.data.table.cells import POSITION, Table
+from wingspan.data.table.notation import Notation
+from wingspan.data.table.schema import canonical
+
+log = logging.getLogger(__name__)
 
 _MAX_UNITS = 1000
 _MAX_BLOCKS = 30
@@ -23,9 +30,29 @@ class Dependence:
     gap: float = 0  # The time that must lie between training and validation rows.
     only_copies: bool = False  # Whether the groups are no more than sets of identical examples.
 
+    @classmethod
+    def of(cls, roles: Roles, table: Table, notation: Notation) -> Self:
+        groups = times = None
+        if roles.group:
+            index, texts = table.levels(roles.group)
+            groups = dense(np.array([canonical(text) for text in texts], dtype=object))[index]
+            if "" in texts:
+                log.info(f"Rows with a blank {roles.group!r} count as one group.")
+        if roles.time:
+            times = notation.times(table, roles.time)
+        order = np.asarray(table.columns[POSITION]) if POSITION in table.columns else None
+        return cls(len(table), groups, times, order)
+
     def take(self, rows: Index) -> Self:
         arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         return replace(self, size=len(rows), **arrays)  # type: ignore[arg-type]
+
+    def separated(self, gap: float) -> Self:
+        """Keep samples `gap` apart across a split. Without groups, their order is their time."""
+        if self.order is None:
+            return self
+        times = self.order.astype(np.float64) if self.groups is None else self.times
+        return replace(self, times=times, gap=gap)
 
     def units(self) -> Index:
         """Numbers the sets of rows that are resampled together: groups, time blocks or rows."""
@@ -41,7 +68,7 @@ class Dependence:
 
 
 def dense(values: np.ndarray) -> Index:
-    """Ranks from 0, equal for equal values."""
+    """Return ranks from 0, which are equal for equal values."""
     return np.unique(values, return_inverse=True)[1]
 
 
@@ -53,10 +80,3 @@ def time_blocks(times: np.ndarray, count: int) -> Index:
         return rank
     middle = np.cumsum(sizes) - sizes / 2
     return dense((middle * count // len(times))[rank])
-
-
-def restarts(times: NDArray[np.float64], groups: Index) -> bool:
-    """Whether a clock starts afresh in each group, near zero, and so is no shared calendar."""
-    first = np.full(groups.max() + 1, np.inf)
-    np.minimum.at(first, groups, times)
-    return bool(np.median(np.abs(first[np.isfinite(first)])) <= max(1, 0.02 * np.ptp(times)))

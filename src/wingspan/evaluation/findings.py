@@ -10,7 +10,7 @@ import numpy as np
 from wingspan.data.table.cells import Table, fold
 from wingspan.data.table.schema import canonical
 from wingspan.errors import DataError, counted, listing, shorten
-from wingspan.tasks.labels import Classes
+from wingspan.tasks import Task
 
 _RARE = 5  # A class with fewer rows cannot appear in every fold.
 _MINORITY = 0.15  # Where all classes but one hold less, accuracy hardly notices them.
@@ -54,22 +54,22 @@ def unlabelled(table: Table, columns: Sequence[str], has_label: np.ndarray) -> l
     return [finding("unlabelled", columns, message)]
 
 
-def similar_labels(classes: Classes) -> list[Finding]:
-    keys = [fold(canonical(label)).rstrip(".") for label in classes.labels]
+def similar_labels(task: Task) -> list[Finding]:
+    keys = [fold(canonical(label)).rstrip(".") for label in task.class_names]
     counts = Counter(keys)
-    alike = [label for label, key in zip(classes.labels, keys, strict=True) if counts[key] > 1]
+    alike = [label for label, key in zip(task.class_names, keys, strict=True) if counts[key] > 1]
     if not alike or all(len(label) == 1 for label in alike):  # Such as the letters a and A.
         return []
     message = (
         f"These are separate classes, though spelled much alike: {listing(alike)}. Is that meant?"
     )
-    return [finding("similar-labels", classes.columns, message)]
+    return [finding("similar-labels", task.columns, message)]
 
 
-def rare_classes(classes: Classes, y: np.ndarray) -> list[Finding]:
+def rare_classes(task: Task, y: np.ndarray) -> list[Finding]:
     counts = np.bincount(y)
     rare = [
-        f"{classes.labels[k]!r} ({counted(int(counts[k]), 'row')})"
+        f"{task.class_names[k]!r} ({counted(int(counts[k]), 'row')})"
         for k in np.flatnonzero(counts < _RARE).tolist()
     ]
     if not rare:
@@ -79,22 +79,22 @@ def rare_classes(classes: Classes, y: np.ndarray) -> list[Finding]:
         f"Too few rows to learn or score well for class {', '.join(rare[:8])}{more}. "
         "Check the spelling, merge with another class, or add rows."
     )
-    return [finding("rare-class", classes.columns, message)]
+    return [finding("rare-class", task.columns, message)]
 
 
-def imbalance(classes: Classes, y: np.ndarray, weights: np.ndarray | None) -> list[Finding]:
+def imbalance(task: Task, y: np.ndarray, weights: np.ndarray | None) -> list[Finding]:
     """Classes so uneven that a high accuracy says little."""
     shares = np.bincount(y, weights)
     shares = shares / shares.sum()
     rarer = np.argsort(shares, kind="stable")[: len(shares) // 2]
     if shares.max() >= 1 - _MINORITY:
         effect = (
-            f"always answering {shorten(classes.labels[shares.argmax()])!r} has an accuracy of "
+            f"always answering {shorten(task.class_names[shares.argmax()])!r} has an accuracy of "
             f"{shares.max():.1%}"
         )
     elif shares[rarer].sum() <= _TAIL:
         effect = (
-            f"never answering {listing(classes.labels[k] for k in rarer)} costs at most "
+            f"never answering {listing(task.class_names[k] for k in rarer)} costs at most "
             f"{shares[rarer].sum():.1%} of accuracy"
         )
     else:
@@ -103,4 +103,4 @@ def imbalance(classes: Classes, y: np.ndarray, weights: np.ndarray | None) -> li
         f"The classes are very uneven: {effect}. Read balanced accuracy and each class's recall "
         "instead, and pass --metric balanced_accuracy if the classes matter equally."
     )
-    return [finding("imbalance", classes.columns, message)]
+    return [finding("imbalance", task.columns, message)]

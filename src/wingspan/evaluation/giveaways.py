@@ -59,7 +59,7 @@ def quantity_giveaways(x: Floats, types: np.ndarray, y: Floats, drift: float) ->
     suspects = _suspects(np.mean(np.diff(after, axis=0) ** 2, axis=0), types)
     strength = np.abs(scores @ standardised(x)) / len(y)
     has_signal = bool(np.any((strength > 4 / len(y) ** 0.5) & (strength < 0.95)))
-    tolerance = max(_EXACT, min(_ECHO * has_signal, drift / 4))
+    tolerance = max(_EXACT, min(_ECHO, drift / 4)) if has_signal else _EXACT
     ways = {}
     for j in suspects:
         rows = ~np.isnan(x[:, j])
@@ -168,13 +168,13 @@ def _flags(x: Floats, y: Index, luck: float) -> list[int]:
     counts = np.bincount(y)
     members = (y[:, None] == np.argsort(-counts)[:50]).astype(np.float32)
     sizes = members.sum(axis=0, dtype=np.float64)[:, None]
-    gaps, least, most = np.isnan(x), np.fmin.reduce(x), np.fmax.reduce(x)
+    missing, least, most = np.isnan(x), np.fmin.reduce(x), np.fmax.reduce(x)
     # A measurement may rest at zero in some of many classes. A flag has no third value.
     may_rest = (len(counts) == 2) | np.all((x == least) | (x == most), axis=0)
     found = np.zeros(x.shape[1], bool)
     for marks, recall, allowed in [
-        (gaps, 0.5, True),
-        (~gaps, 0.5, True),
+        (missing, 0.5, True),
+        (~missing, 0.5, True),
         (x > least, 0.97, may_rest),
         (x < most, 0.97, may_rest),
     ]:

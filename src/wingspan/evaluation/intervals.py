@@ -1,31 +1,23 @@
 """95% intervals for statistics that are functions of sums over rows."""
 
 import copy
-from typing import NamedTuple, Self, TypedDict
+from typing import Self, TypedDict
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
 from wingspan.arrays import Floats, Index
+from wingspan.tasks.base import Statistic
 
 _Z = 1.959964
 _RESAMPLES = 2000
-_COVERAGE = 0.9  # Of a prediction interval.
 
 
 class Estimate(TypedDict):
     value: float
     low: float
     high: float
-
-
-class Statistic(NamedTuple):
-    """A metric on the data and on each resample, before it has an interval."""
-
-    values: Floats
-    low: float = 0  # Its range.
-    high: float = np.inf
-    trials: float | None = None  # Of a share: how many it is a share of.
 
 
 class Bootstrap:
@@ -53,6 +45,9 @@ class Bootstrap:
 
         The first row is of the data as they are.
         """
+        if by is not None and 30 * len(by) < self._count * width:  # Most sums would be of nothing.
+            sparse = csr_array((values * self.weights, (by, self._units)), (width, self._count))
+            return np.asarray((sparse @ self._draws.T).T)
         cells = self._units * width + (0 if by is None else by)
         totals = np.bincount(cells, values * self.weights, minlength=self._count * width)
         return np.asarray(self._draws @ totals.reshape(self._count, width))
@@ -82,9 +77,3 @@ def wilson(share: Floats | float, trials: float) -> tuple[Floats, Floats]:
     half = _Z * np.sqrt(np.maximum(share * (1 - share), 0) / trials + _Z**2 / (4 * trials**2))
     low, high = (np.clip((centre + s * half) / (1 + _Z**2 / trials), 0, 1) for s in (-1, 1))
     return low, high
-
-
-def prediction_margin(errors: Floats) -> Floats:
-    """For each target, the half-width that covers a new error: a split-conformal quantile."""
-    rank = min(len(errors), int(np.ceil((len(errors) + 1) * _COVERAGE)))
-    return np.asarray(np.partition(np.abs(errors), rank - 1, axis=0)[rank - 1])

@@ -8,39 +8,40 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wingspan.arrays import Floats, Index
+from wingspan.arrays import Floats, Index, Labels
 from wingspan.errors import listing
 from wingspan.evaluation.dependence import dense
 from wingspan.evaluation.findings import Finding, finding, options
 from wingspan.evaluation.formulas import find_formula
 from wingspan.evaluation.giveaways import NAMED, class_giveaways, quantity_giveaways
 from wingspan.evaluation.variables import Variable
-from wingspan.tasks.labels import Classes, Target
+from wingspan.tasks import Task
 
 _LEAST_ROWS = 20
 _CELLS = 1_000_000
 _MOST_TARGETS = 5
 
 
-def leaks(
-    inputs: Sequence[Variable], target: Target, y: np.ndarray, groups: Index | None
-) -> list[Finding]:
-    """One finding for each way in which a target is given away."""
-    rows = _sample(y, groups, int(np.clip(_CELLS // len(inputs), 200, 2000)))
+def leaks(inputs: Sequence[Variable], task: Task, y: Labels, groups: Index | None) -> list[Finding]:
+    """Return one finding for each way in which a target is given away."""
+    classes, targets = task.strata(y), task.as_numbers(y, _MOST_TARGETS)
+    rows = _sample(classes, targets[:, 0], groups, int(np.clip(_CELLS // len(inputs), 200, 2000)))
     if len(rows) < _LEAST_ROWS:
         return []
     x = np.column_stack([column.at(rows) for column in inputs])
     types = np.array([column.type for column in inputs])
     found = []
-    for k, name in enumerate(target.columns[:_MOST_TARGETS]):
-        if isinstance(target, Classes):
-            values = (np.arange(len(target.labels)) if target.dtype == "str" else target.values)[
-                y[rows]
-            ].astype(np.float64)
-            ways = class_giveaways(x, types, dense(y[rows]), values)
+    for k, name in enumerate(task.columns[:_MOST_TARGETS]):
+        if classes is not None:
+            written = task.classes
+            is_numeric = written is not None and written.dtype != object
+            values = np.asarray(written if is_numeric else range(task.outputs), float)[
+                classes[rows]
+            ]
+            ways = class_giveaways(x, types, dense(classes[rows]), values)
         else:
-            values = y[rows, k]
-            ways = quantity_giveaways(x, types, values, _drift(y[:, k]))
+            values = targets[rows, k]
+            ways = quantity_giveaways(x, types, values, _drift(targets[:, k]))
         by_way = {way: [j for j in sorted(ways) if ways[j] == way] for way in ways.values()}
         numbers = np.setdiff1d(np.flatnonzero(np.isin(types, ["number", "date"])), list(ways))
         by_way |= _formula(x, numbers, values, is_curve=len(inputs) == len(numbers))
@@ -48,14 +49,14 @@ def leaks(
     return found
 
 
-def _sample(y: np.ndarray, groups: Index | None, size: int) -> Index:
-    """Rows that count as separate evidence: one of a group for each answer. Rare classes stay."""
-    rows = np.random.default_rng(0).permutation(len(y))
+def _sample(y: Index | None, values: Floats, groups: Index | None, size: int) -> Index:
+    """Draw rows that are separate evidence: one of a group for each answer, and rare classes."""
+    rows = np.random.default_rng(0).permutation(len(values))
     if groups is not None:
-        answers = y if y.ndim == 1 else dense(y[:, 0])
+        answers = dense(values) if y is None else y
         keys = (groups.astype(np.int64) * (answers.max() + 1) + answers)[rows]
         rows = rows[np.sort(np.unique(keys, return_index=True)[1])]
-    if y.ndim > 1 or len(rows) <= size:
+    if y is None or len(rows) <= size:
         return rows[:size]
     rows = rows[np.argsort(y[rows], kind="stable")]
     place = np.arange(len(rows)) - np.searchsorted(y[rows], y[rows])  # Within its class.

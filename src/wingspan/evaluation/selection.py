@@ -10,17 +10,17 @@ from dataclasses import replace
 import numpy as np
 
 from wingspan.arrays import Floats, Index
-from wingspan.evaluation.intervals import Statistic
-from wingspan.evaluation.metrics import LOSSES, Scorer
+from wingspan.evaluation.metrics import Scorer
+from wingspan.tasks.base import Statistic
 
-Predictions = tuple[Floats, Index | None]  # Outputs, and the classes that were said.
+Predictions = tuple[Floats, Index | None]  # A model's outputs, and its predicted classes if any.
 
 
 def losses(scorer: Scorer, predictions: Predictions, metric: str) -> Floats:
     """The metric on the data and on each resample, signed so that less is better."""
-    found = scorer.statistics(*predictions, with_auc=metric == "roc_auc")
+    found = scorer.statistics(*predictions, names=[metric])
     values = found[metric].values if metric in found else np.full(2, np.nan)
-    return values if metric in LOSSES else -values
+    return values if metric in scorer.task.losses else -values
 
 
 def corrected(

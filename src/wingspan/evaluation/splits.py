@@ -4,8 +4,6 @@ No group is on both sides of a split, and no training row is as late as a valida
 Within those bounds, classes are spread evenly.
 """
 
-import warnings
-
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
@@ -39,7 +37,8 @@ def growing_folds(dependence: Dependence) -> list[Fold]:
     for start, stop in zip(starts, [*starts[1:], np.inf], strict=True):
         train, valid = times < start - dependence.gap, (start <= times) & (times < stop)
         train = train if groups is None else train & ~np.isin(groups, groups[valid])
-        folds += [(np.flatnonzero(train), np.flatnonzero(valid))] * bool(train.any())
+        if train.any():
+            folds.append((np.flatnonzero(train), np.flatnonzero(valid)))
     return folds
 
 
@@ -52,9 +51,10 @@ def _partition(groups: Index, strata: Index, count: int, rng: np.random.Generato
         # With few groups, each has to be placed with care to balance the folds.
         splitter = StratifiedGroupKFold(count, shuffle=True, random_state=int(rng.integers(2**31)))
         part = np.empty(len(groups), np.intp)
-        with warnings.catch_warnings(action="ignore"):  # Of rare classes, which `fit` reports.
-            for k, (_, valid) in enumerate(splitter.split(groups, strata, groups)):
-                part[valid] = k
+        sizes = np.bincount(strata)  # A class that cannot reach every fold needs no balancing.
+        strata = np.where(sizes[strata] < count, sizes.argmax(), strata)
+        for k, (_, valid) in enumerate(splitter.split(groups, strata, groups)):
+            part[valid] = k
         return part
     # Otherwise deal them out like cards, sorted by their rarest class and then by size.
     rarity = dense(np.bincount(strata) + np.linspace(0, 0.5, strata.max() + 1))[strata]

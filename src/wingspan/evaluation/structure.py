@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wingspan.arrays import Floats, Index
+from wingspan.arrays import Floats, Index, Labels
 from wingspan.evaluation.dependence import dense
 from wingspan.evaluation.findings import Finding, finding, options
 from wingspan.evaluation.variables import Variable, neighbours, ranks, standardised
+from wingspan.tasks import Task
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _KEY = r"(id|uuid|guid|key|no|nr|num|number|code|name)"
@@ -35,7 +36,11 @@ _SURE = 4  # Standard errors. A normal variable exceeds it 3 times in 100,000.
 
 
 def find_identifier(
-    columns: Sequence[Variable], inputs: Sequence[Variable], y: np.ndarray, copies: Index | None
+    columns: Sequence[Variable],
+    inputs: Sequence[Variable],
+    task: Task,
+    y: Labels,
+    copies: Index | None,
 ) -> Variable | None:
     """The column that most plainly names the person or thing behind several rows.
 
@@ -47,7 +52,7 @@ def find_identifier(
     best, scores = None, (False, 0.0)
     for column in candidates[: min(30, 1 + _MOST_CELLS // len(y))]:
         others = [other for other in inputs[:: 1 + len(inputs) // 60] if other is not column]
-        score = _resemblance(column, others, y, copies, has_inputs=bool(inputs))
+        score = _resemblance(column, others, task, y, copies, has_inputs=bool(inputs))
         if score and (_is_named(column), score) > scores:
             best, scores = column, (_is_named(column), score)
     return best
@@ -109,7 +114,8 @@ def _may_identify(column: Variable) -> bool:
 def _resemblance(
     column: Variable,
     others: Sequence[Variable],
-    y: np.ndarray,
+    task: Task,
+    y: Labels,
     copies: Index | None,
     has_inputs: bool,
 ) -> float:
@@ -128,17 +134,17 @@ def _resemblance(
     if within.sum() < _SURE**2:
         return 0
     rows = _some(a[within], b[within], 2000)
-    target = _correlation(_target_scores(y[rows]), len(rows))
+    target = _correlation(ranks(task.as_numbers(y[rows], 20)), len(rows))
     if len(others) < 2 or (target < 0.1 and not is_named):
-        return target * (target >= (0.1 if is_named else np.inf if has_inputs else 0.5))
+        return target if target >= (0.1 if is_named else np.inf if has_inputs else 0.5) else 0
     rows = _some(a[within], b[within], 2000 if is_named else 150)
     # Rows are alike where a measurement is equal, but just as much where it is nearly equal.
     is_measure = column.type == "number" and not is_named
     beside = _some(a[~same], b[~same], 150) if is_measure else rows[:0]
-    inputs = _correlation(_input_scores(others, np.append(rows, beside), y), len(rows))
+    inputs = _correlation(_input_scores(others, np.append(rows, beside), task.strata(y)), len(rows))
     if is_named:
-        return max(target, inputs) * (max(target, inputs) >= 0.1)
-    return inputs * (inputs >= 0.4)
+        return max(target, inputs) if max(target, inputs) >= 0.1 else 0
+    return inputs if inputs >= 0.4 else 0
 
 
 def _some(a: Index, b: Index, most: int) -> Index:
@@ -147,17 +153,10 @@ def _some(a: Index, b: Index, most: int) -> Index:
     return np.append(a[::step], b[::step])
 
 
-def _target_scores(y: np.ndarray) -> Floats:
-    if y.ndim > 1:
-        return ranks(y[:, :20])
-    common = np.argsort(-np.bincount(y), kind="stable")[:20]
-    return standardised((y[:, None] == common).astype(np.float64))
-
-
-def _input_scores(inputs: Sequence[Variable], rows: Index, y: np.ndarray) -> Floats:
-    """Ranks, less what the class explains: rows of one class are alike without being related."""
+def _input_scores(inputs: Sequence[Variable], rows: Index, y: Index | None) -> Floats:
+    """Rank, less what the class explains: rows of one class are alike without being related."""
     scores = ranks(np.column_stack([column.values[rows] for column in inputs]))
-    if y.ndim > 1:
+    if y is None:
         return scores
     classes = dense(y[rows])
     sums = np.zeros((classes.max() + 1, scores.shape[1]))

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from wingspan.arrays import Floats
 from wingspan.data.table.cells import Table
 from wingspan.data.table.notation import Notation
-from wingspan.data.table.numbers import GAPS, find_gaps
-from wingspan.data.table.schema import Schema
+from wingspan.data.table.numbers import MISSING, find_missing
+from wingspan.data.table.schema import TableSchema
 
 _PROBE = 200
 _MOST_CELLS = 3_000_000  # Of columns that are read only for the checks.
@@ -30,14 +30,14 @@ class Variable:
         return np.where(values < self.blanks, np.nan, values) if self.blanks else values
 
 
-def features(schema: Schema, x: Floats) -> list[Variable]:
+def features(schema: TableSchema, x: Floats) -> list[Variable]:
     """The columns that a model learns from, in the table's order. A date is its first part."""
     found, start = {}, 0
     for column in schema.columns:
-        levels = column.levels[: 4 * len(GAPS)] if column.type == "category" else ()
-        blanks = sum(level.lower() in GAPS for level in levels)
+        levels = column.levels[: 4 * len(MISSING)] if column.type == "category" else ()
+        blanks = sum(level.lower() in MISSING for level in levels)
         found[column.name] = Variable(column.name, column.type, x[:, start], blanks)
-        start += len(column.kinds)
+        start += len(column.feature_types)
     return [found[name] for name in schema.layout if name in found]
 
 
@@ -56,7 +56,7 @@ def _read(table: Table, name: str, notation: Notation) -> Variable:
             reading = read(table, name)
             return Variable(name, kind, reading.values[reading.best()[0]])
     codes = pc.dictionary_encode(column, null_encoding="encode").indices.to_numpy()
-    return Variable(name, "category", np.where(find_gaps(column), np.nan, codes))
+    return Variable(name, "category", np.where(find_missing(column), np.nan, codes))
 
 
 def neighbours(values: Floats) -> tuple[np.ndarray, np.ndarray]:

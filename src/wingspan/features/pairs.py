@@ -12,6 +12,7 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
 from wingspan.arrays import Floats
 from wingspan.graph import Graph
+from wingspan.tasks import Task
 
 _ROWS = 4000  # That the pairs are chosen on.
 _MOST_COLUMNS, _MOST_PAIRS = 10, 20
@@ -19,34 +20,38 @@ _LEAST_VALUES = 25
 _SUM, _DIFFERENCE, _RATIO = 1, -1, 0  # The factor on the second column.
 
 
-def measurements(X: Floats, kinds: Sequence[str]) -> list[int]:
+def measurements(X: Floats, feature_types: Sequence[str]) -> list[int]:
     """The columns that are numbers with many values."""
-    few, numbers = X[:: 1 + len(X) // _ROWS], np.flatnonzero(np.array(kinds) == "number").tolist()
+    few, numbers = (
+        X[:: 1 + len(X) // _ROWS],
+        np.flatnonzero(np.array(feature_types) == "number").tolist(),
+    )
     return [j for j in numbers if len(np.unique(few[:, j])) >= _LEAST_VALUES]
 
 
 class Pairs(TransformerMixin, BaseEstimator):
     """Appends the pairs that a small forest splits on most.
 
-    `kinds` is the schema's, and y holds class codes or, in two dimensions, values. A ratio is given
+    `feature_types` is the schema's. A ratio is given
     as a / (|a| + |b|), which orders positive rows as a / b does and is bounded.
     """
 
-    def __init__(self, kinds: Sequence[str], random_state: int = 0) -> None:
-        self.kinds = kinds
+    def __init__(self, feature_types: Sequence[str], task: Task, random_state: int = 0) -> None:
+        self.task = task
+        self.feature_types = feature_types
         self.random_state = random_state
 
     def fit(self, X: Floats, y: np.ndarray) -> Self:
         rows = np.random.default_rng(self.random_state).permutation(len(X))[:_ROWS]
         X, y = X[rows], y[rows]
-        columns = measurements(X, self.kinds)
+        columns = measurements(X, self.feature_types)
         if len(columns) > _MOST_COLUMNS:
             used = self._use(X, y, 10)
             columns = sorted(columns, key=lambda j: -used[j])[:_MOST_COLUMNS]
         pairs = []
         for a, b in combinations(columns, 2):
             # Otherwise the wider column would drown the other.
-            if 1 / 8 < np.nanstd(X[:, a]) / np.nanstd(X[:, b]) < 8:
+            if np.nanstd(X[:, b]) / 8 < np.nanstd(X[:, a]) < 8 * np.nanstd(X[:, b]):
                 pairs += [(a, b, _SUM), (a, b, _DIFFERENCE)]
             if np.nanmin(X[:, [a, b]]) > 0:
                 pairs.append((a, b, _RATIO))
@@ -60,25 +65,25 @@ class Pairs(TransformerMixin, BaseEstimator):
         first, second, factor = self.pairs_.T
         a, b = X[:, first], X[:, second]
         size = np.where(factor == _RATIO, np.abs(a) + np.abs(b), 1)
-        with np.errstate(invalid="ignore"):  # The ratio of two zeros is a gap.
+        with np.errstate(invalid="ignore"):  # The ratio of two zeros is a missing value.
             return np.hstack([X, (a + factor * b) / size])
 
     def to_onnx(self) -> onnx.ModelProto:
         graph, (first, second, factor) = Graph(), self.pairs_.T
-        y = x = graph.input("x", np.float64, ["batch", len(self.kinds)])
+        y = x = graph.input("x", np.float64, ["batch", len(self.feature_types)])
         if len(factor):
             a, b = (graph.op("Gather", x, columns, axis=1) for columns in (first, second))
             size = graph.op("Add", graph.op("Abs", a), graph.op("Abs", b))
             size = graph.op("Where", factor == _RATIO, size, 1.0)
             mixed = graph.op("Add", a, graph.op("Mul", b, factor.astype(np.float64)))
             y = graph.op("Concat", x, graph.op("Div", mixed, size), axis=1)
-        graph.output("y", y, np.float64, ["batch", len(self.kinds) + len(factor)])
+        graph.output("y", y, np.float64, ["batch", len(self.feature_types) + len(factor)])
         return graph.model()
 
     def _use(self, X: Floats, y: np.ndarray, trees: int) -> Any:
         """Each column's share of a forest's gain. Ranks keep outliers from hiding a column."""
-        kind = ExtraTreesClassifier if y.ndim == 1 else ExtraTreesRegressor
-        if y.ndim > 1:
+        kind = self.task.pick(ExtraTreesClassifier, ExtraTreesRegressor)
+        if kind is ExtraTreesRegressor:
             y = ((y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0), y.std(axis=0), 1)).squeeze()
         forest = kind(trees, max_features=0.3, min_samples_leaf=5, random_state=self.random_state)
         return forest.fit(pd.DataFrame(X).rank().to_numpy(), y).feature_importances_

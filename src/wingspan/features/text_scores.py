@@ -12,8 +12,9 @@ from sklearn.linear_model import ridge_regression
 
 from wingspan.arrays import Floats, Index
 from wingspan.data.table.text import text_spans
-from wingspan.features.tfidf import Bag, add_dense, placing
+from wingspan.features.tfidf import TfIdf, add_dense, placing
 from wingspan.graph import Graph
+from wingspan.tasks import Task
 
 _MOST_SCORES = 12
 
@@ -23,15 +24,15 @@ class _Summary:
     """What was learned of one text column."""
 
     span: slice
-    bag: Bag
-    coefficients: NDArray[np.float32]  # A row for each of the bag's columns, and one of zeros.
-    flagged: Index  # Columns of the bag.
+    tfidf: TfIdf
+    coefficients: NDArray[np.float32]  # A row for each of the tfidf's columns, and one of zeros.
+    flagged: Index  # Columns of the tfidf.
 
 
-class Digest(TransformerMixin, BaseEstimator):
+class TextScores(TransformerMixin, BaseEstimator):
     """Replaces each text column's slots with numbers, which follow all other features.
 
-    They are a ridge regression on all its n-grams for each of the problem's `outputs` (classes or
+    They are a ridge regression on all its n-grams for each of the task's outputs (classes or
     targets, and a dozen at most), and `flags` indicators of the n-grams that tell most about those.
 
     `fit_transform` scores each row by regressions that have not seen it, as new rows are scored.
@@ -41,72 +42,70 @@ class Digest(TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        kinds: Sequence[str],
-        outputs: int,
+        feature_types: Sequence[str],
+        task: Task,
         folds: Sequence[tuple[Index, Index]] = (),
         flags: int = 24,
     ) -> None:
-        self.kinds = kinds
-        self.outputs = outputs
+        self.feature_types = feature_types
+        self.task = task
         self.folds = folds
         self.flags = flags
 
     @property
-    def kinds_out(self) -> list[str]:
-        added = len(text_spans(self.kinds)) * (self._scores + self.flags)
-        return [*(kind for kind in self.kinds if kind != "text"), *["number"] * added]
+    def feature_types_out(self) -> list[str]:
+        added = len(text_spans(self.feature_types)) * (self._scores + self.flags)
+        return [*(kind for kind in self.feature_types if kind != "text"), *["number"] * added]
 
     def fit(self, X: Floats, y: np.ndarray) -> Self:
-        self.others_ = np.flatnonzero(np.array(self.kinds) != "text").astype(np.int64)
+        self.others_ = np.flatnonzero(np.array(self.feature_types) != "text").astype(np.int64)
         self.summaries_ = []
         targets = self._targets(y)
-        for span in text_spans(self.kinds):
-            bag = Bag.learn(X[:, span])
-            vectors = bag.vectors(X[:, span])
+        for span in text_spans(self.feature_types):
+            tfidf = TfIdf.learn(X[:, span])
+            vectors = tfidf.vectors(X[:, span])
             coefficients = np.pad(_ridge(vectors, targets), [(0, 1), (0, 0)]).astype(np.float32)
             flagged = _most_telling(vectors.sign(), targets)[: self.flags]
-            self.summaries_.append(_Summary(span, bag, coefficients, flagged))
+            self.summaries_.append(_Summary(span, tfidf, coefficients, flagged))
         return self
 
     def transform(self, X: Floats) -> Floats:
-        return self._digest(X, None)
+        return self._features(X, None)
 
     def fit_transform(self, X: Floats, y: np.ndarray) -> Floats:
-        return self.fit(X, y)._digest(X, self._targets(y))
+        return self.fit(X, y)._features(X, self._targets(y))
 
     def to_onnx(self) -> onnx.ModelProto:
         graph = Graph()
-        x = graph.input("x", np.float64, ["batch", len(self.kinds)])
+        x = graph.input("x", np.float64, ["batch", len(self.feature_types)])
         parts = [graph.op("Gather", x, self.others_, axis=1)]
         for summary in self.summaries_:
-            places, values = summary.bag.add_entries(graph, x, summary.span)
+            places, values = summary.tfidf.add_entries(graph, x, summary.span)
             rows = graph.cast(graph.op("Gather", summary.coefficients, places), np.float64)
             scores = graph.op("MatMul", graph.op("Unsqueeze", values, [1]), rows)
-            flag = placing(summary.flagged, summary.bag.width)
+            flag = placing(summary.flagged, summary.tfidf.width)
             flag[flag == len(summary.flagged)] = self.flags
             ones = graph.op("Sign", values)
             flags = add_dense(graph, graph.op("Gather", flag, places), ones, self.flags)
             parts += [graph.op("Squeeze", scores, [1]), flags]
         y = graph.op("Concat", *parts, axis=1)
-        graph.output("y", y, np.float64, ["batch", len(self.kinds_out)])
+        graph.output("y", y, np.float64, ["batch", len(self.feature_types_out)])
         return graph.model()
 
     @property
     def _scores(self) -> int:
-        return min(self.outputs, _MOST_SCORES)
+        return min(self.task.outputs, _MOST_SCORES)
 
     def _targets(self, y: np.ndarray) -> Floats:
-        """A standardised column for each score."""
-        if y.ndim == 1:
-            commonest = np.argsort(-np.bincount(y, minlength=self._scores), kind="stable")
-            y = y[:, None] == commonest[: self._scores]
-        centred = y[:, : self._scores] - y[:, : self._scores].mean(axis=0)
+        """Return a standardised column for each score."""
+        centred = self.task.as_numbers(y, self._scores)
+        centred = centred - centred.mean(axis=0)
         return np.asarray(centred / np.where(centred.any(axis=0), centred.std(axis=0), 1))
 
-    def _digest(self, X: Floats, targets: Floats | None) -> Floats:
+    def _features(self, X: Floats, targets: Floats | None) -> Floats:
         parts = [X[:, self.others_]]
         for summary in self.summaries_:
-            vectors = summary.bag.vectors(X[:, summary.span])
+            vectors = summary.tfidf.vectors(X[:, summary.span])
             scores = vectors @ summary.coefficients[:-1]
             if targets is not None:
                 part = self._parts(X[:, summary.span])

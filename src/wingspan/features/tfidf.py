@@ -12,8 +12,8 @@ from wingspan.graph import Graph
 
 
 @dataclass(frozen=True)
-class Bag:
-    """Both arrays end in an entry for what is not in the bag."""
+class TfIdf:
+    """Both arrays end in an entry for what is not in the tfidf."""
 
     places: NDArray[np.int64]  # Each code's column in the vector, or else the width.
     weights: Floats  # Each column's inverse document frequency, and then zero.

@@ -1,95 +1,82 @@
-"""Everything a model consists of, and its form as a `.wing` file. See docs/format.md."""
+"""Everything that a model consists of, and its form as a `.wing` file. See docs/format.md."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from pkgutil import resolve_name
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 import wingspan
 from wingspan import files
-from wingspan.data.schema import AnySchema
-from wingspan.evaluation.roles import Roles
-from wingspan.tasks.decisions import Costs
-from wingspan.tasks.labels import Classes, Quantities, Target
+from wingspan.data.kinds import KINDS
+from wingspan.data.roles import Roles
+from wingspan.data.schema import Schema
+from wingspan.model.manifest import Manifest, Summary, migrated
+from wingspan.tasks import TASKS, Task
 
 if TYPE_CHECKING:
     from wingspan.streaming import Program
 
-FORMAT = "wingspan-model"
-VERSION = 2  # It added text columns, so a manifest of version 1 is read as it is.
+FORMAT, VERSION = "wingspan-model", 3
 _GRAPH, _WEIGHTS = "model.onnx", "weights.safetensors"
-# Imported when needed, so that a table's prediction does not wait for other kinds' libraries.
-_SCHEMAS = {
-    "table": "table.schema:Schema",
-    "image": "media.pixels:PixelSchema",
-    "volume": "media.pixels:PixelSchema",
-    "series": "series.schema:SeriesSchema",
-    "video": "media.video:VideoSchema",
-}
 
 
 @dataclass(frozen=True)
 class Content:
-    kind: str
-    schema: AnySchema
-    target: Target
+    schema: Schema
+    task: Task
     roles: Roles
-    graph: bytes  # ONNX, from the schema's array to probabilities or values; or see `program`.
-    constant: Sequence[float]  # The baseline prediction: class shares, or target means.
-    margin: Sequence[float]  # Half-widths of the 90% prediction intervals.
-    summary: Mapping[str, Any]  # Scores and findings, as `fit --json` prints them.
+    constant: Sequence[float]  # The baseline's outputs: class shares, or target means.
     options: Mapping[str, Any]
     versions: Mapping[str, str]
-    costs: Costs | None = None  # Without them, the likeliest class is predicted.
-    network: Mapping[str, Any] | None = None  # Describes `weights`.
-    weights: bytes | None = None  # Safetensors, for fine-tuning.
+    summary: Mapping[str, Any] = field(default_factory=dict)  # What `fit --json` prints.
+    graph: bytes = b""  # ONNX, from the schema's named inputs to the task's outputs `y`.
     program: "Program | None" = None  # A temporal model has this in place of the graph.
-    version: int = VERSION  # Of the file that it was read from.
+    pretrained: Mapping[str, str | None] = field(default_factory=dict)  # Weights' licences.
+    network: Mapping[str, Any] | None = None  # This describes `weights`.
+    weights: bytes | None = None  # Safetensors, for fine-tuning.
+    version: int = VERSION  # The format version of the file that it was read from.
 
 
 def write(content: Content, path: files.StrPath) -> None:
-    manifest: dict[str, Any] = {
-        "kind": content.kind,
-        "task": content.target.task,
-        "schema": content.schema.to_json(),
-        "target": asdict(content.target),
-        "roles": asdict(content.roles),
-        "constant": content.constant,
-        "margin": content.margin,
-        "summary": content.summary,
-        "options": content.options,
-        "versions": content.versions,
-        "costs": content.costs,
-        "network": content.network,
-    }
-    manifest["program"], parts = (
-        content.program.pack() if content.program else (None, {_GRAPH: content.graph})
+    program, parts = content.program.pack() if content.program else (None, {_GRAPH: content.graph})
+    manifest = Manifest(
+        content.schema.kind,
+        asdict(content.schema),
+        content.task.name,
+        asdict(content.task),
+        content.roles,
+        list(content.constant),
+        dict(content.summary),
+        dict(content.options),
+        dict(content.versions),
+        dict(content.pretrained),
+        dict(content.network) if content.network else None,
+        program,
     )
+    plain = msgspec.structs.asdict(manifest) | {"roles": asdict(content.roles)}
     parts |= {_WEIGHTS: content.weights} if content.weights else {}
-    files.write_archive(path, FORMAT, VERSION, manifest, parts)
+    files.write_archive(path, FORMAT, VERSION, plain, parts)
 
 
 def read(path: files.StrPath) -> Content:
-    """Raises KeyError, TypeError or the like where the manifest makes no sense."""
-    manifest, parts = files.read_archive(path, FORMAT, VERSION)
-    target = {"classification": Classes, "regression": Quantities}[manifest["task"]]
+    """Read a file. A manifest that makes no sense raises a ValueError, a KeyError or the like."""
+    written, parts = files.read_archive(path, FORMAT, VERSION)
+    manifest = msgspec.convert(migrated(written), Manifest)
+    msgspec.convert(manifest.summary, Summary)
+    program = manifest.program
     return Content(
-        kind=manifest["kind"],
-        schema=resolve_name("wingspan.data." + _SCHEMAS[manifest["kind"]]).from_json(
-            manifest["schema"]
-        ),
-        target=target(**manifest["target"]),
-        roles=Roles(**manifest["roles"]),
-        graph=b"" if manifest["program"] else parts[_GRAPH],
-        constant=manifest["constant"],
-        margin=manifest["margin"],
-        summary=manifest["summary"],
-        options=manifest["options"],
-        versions=manifest["versions"],
-        costs=manifest["costs"],
-        network=manifest["network"],
-        weights=parts[_WEIGHTS] if manifest["network"] else None,
-        program=manifest["program"]
-        and wingspan.streaming.Program.unpack(manifest["program"], parts),
-        version=int(manifest["format_version"]),
+        msgspec.convert(manifest.schema, KINDS[manifest.kind].schema),
+        msgspec.convert(manifest.target, TASKS[manifest.task]),
+        manifest.roles,
+        manifest.constant,
+        manifest.options,
+        manifest.versions,
+        manifest.summary,
+        graph=b"" if program else parts[_GRAPH],
+        program=wingspan.streaming.Program.unpack(program, parts) if program else None,
+        pretrained=manifest.pretrained,
+        network=manifest.network,
+        weights=parts[_WEIGHTS] if manifest.network else None,
+        version=int(written["format_version"]),
     )

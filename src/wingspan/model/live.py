@@ -15,8 +15,6 @@ from wingspan import files
 from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import DataError
 from wingspan.model.content import Content
-from wingspan.tasks.decisions import decide
-from wingspan.tasks.labels import Classes
 
 Answer = dict[str, Any]
 Answers = Generator[Answer, None, None]
@@ -33,7 +31,7 @@ class Live:
         assert content.program is not None
         self.content, self.program, self.plan = content, content.program, content.program.plan
         self.busy_seconds = 0.0  # Spent in the model so far.
-        self.restarts = 0  # At gaps, and where a recording begins.
+        self.restarts = 0  # These happen at gaps in time, and where a recording begins.
         self._index = 0
         self._latest: tuple[Any, Answer] = None, {}
 
@@ -71,25 +69,14 @@ class Live:
 
     def _answer(self, output: np.ndarray, time: object) -> Answer:
         if output is not self._latest[0]:  # Between strides, the same array is held.
-            self._latest = output, self._spell(output.astype(np.float64))
+            task = self.content.task
+            self._latest = output, task.record(task.decode(output[None].astype(np.float64)))
         self._index += 1
         return {"index": self._index - 1, "time": time, **self._latest[1]}
 
-    def _spell(self, output: np.ndarray) -> Answer:
-        target = self.content.target
-        if isinstance(target, Classes):
-            label = target.labels[decide(output[None], self.content.costs)[0]]
-            proba = dict(zip(target.labels, output.round(8).tolist(), strict=True))
-            return {"prediction": label, "proba": proba}
-        margin = np.array(self.content.margin)
-        ends = {"prediction": output, "low": output - margin, "high": output + margin}
-        if len(output) == 1:
-            return {name: float(values[0]) for name, values in ends.items()}
-        return {k: dict(zip(target.columns, v.tolist(), strict=True)) for k, v in ends.items()}
-
 
 def seconds(time: Any) -> float:
-    """A number as it is, or a date as seconds since 1970."""
+    """Return a number as it is, or a date as seconds since 1970."""
     try:
         is_number = isinstance(time, int | float | np.number)
         value = float(time) if is_number else pd.Timestamp(time).timestamp()

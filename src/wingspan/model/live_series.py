@@ -15,7 +15,7 @@ from wingspan.data.series.sampling import BLOCK, Sampling
 from wingspan.data.series.schema import SeriesSchema
 from wingspan.data.table.cells import ReadOptions, Table
 from wingspan.data.table.frames import frame_table
-from wingspan.data.table.live_rows import feed, leniently
+from wingspan.data.table.live_rows import arriving_rows, leniently
 from wingspan.data.table.notation import Notation
 from wingspan.errors import DataError, OptionError, listing
 from wingspan.model.content import Content
@@ -35,7 +35,7 @@ class _Recording:
     values: np.ndarray
     time: float | None = None
     steps: list[float] = field(default_factory=list)
-    confirmed: bool = False  # Its rate.
+    confirmed: bool = False  # Whether its sampling rate has been found to be the model's.
 
 
 class LiveSeries(Live):
@@ -64,7 +64,7 @@ class LiveSeries(Live):
                 f"A sample is a number for each of {listing(self._schema.names)}."
             ) from error
         if np.isinf(values).any():
-            raise DataError("The sample holds an infinite value. For a gap, pass NaN.")
+            raise DataError("The sample holds an infinite value. For a missing one, pass NaN.")
         time = None if time is None else to_seconds(time)
         return self._answer(self._push((), values, time, "The stream"), time)
 
@@ -81,7 +81,7 @@ class LiveSeries(Live):
         notation = Notation(options, schema.channels.habits)
         needed = [*schema.names, *filter(None, [schema.clock])]
         by_position = not schema.channels.named or options.header is False
-        for arrived in feed(source, options, schema.channels.expected, needed):
+        for arrived in arriving_rows(source, options, schema.channels.expected, needed):
             notation.forget()
             start, table = perf_counter(), schema.align(arrived, by_position)
             for part, parsed in leniently(lambda rows: (rows, schema.parse(rows, notation)), table):

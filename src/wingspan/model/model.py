@@ -1,34 +1,32 @@
 """`Model`: predicts through ONNX Runtime, and through nothing else."""
 
-import codecs
-import gzip
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, TextIO
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wingspan import files
-from wingspan.arrays import Floats
+from wingspan.arrays import Floats, Inputs
+from wingspan.data.examples import Data, Request
 from wingspan.data.outputs import check_output
-from wingspan.data.schema import Examples, Request
-from wingspan.data.table.cells import ReadOptions
-from wingspan.data.table.row import encode_row
-from wingspan.data.table.schema import Schema
-from wingspan.errors import ModelFileError, OptionError
+from wingspan.data.series.schema import SeriesSchema
+from wingspan.data.table.cells import ReadingKeywords, ReadOptions, Table
+from wingspan.errors import DataError, ModelFileError, OptionError, collected_warnings
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.model import content as wing
 from wingspan.model.live import Live
-from wingspan.model.output import prediction_columns, write_csv
+from wingspan.model.output import write_predictions
 from wingspan.runtime import GRAPH_ERRORS, open_session
-from wingspan.tasks.decisions import decide
-from wingspan.tasks.labels import Classes
+from wingspan.tasks import Prediction
 
 if TYPE_CHECKING:
     from wingspan.streaming import Program
 
+_MOST_OUTPUTS = 500_000  # The outputs that are computed and decoded at once.
 _NONSENSE: tuple[type[Exception], ...] = (
     ArithmeticError,
     AttributeError,
@@ -49,11 +47,16 @@ class Model:
     `skip_unreadable`.
     """
 
-    def __init__(self, content: wing.Content) -> None:
-        self.content = content
-        self._session = None if content.program else open_session(content.graph)
-        # Batches bound the memory. A linear model spreads each text over thousands of columns.
-        self._table_batch = 64 if "text" in getattr(content.schema, "kinds", ()) else 1024
+    def __init__(self, content: wing.Content, threads: int | None = None) -> None:
+        self.content, self._threads = content, threads
+        if content.program:
+            from wingspan.model.runner import RecordingRunner
+
+            self._run = RecordingRunner(content.program).run
+        else:
+            self._session = open_session(content.graph, threads or 0)
+            self._names = [each.name for each in self._session.get_inputs()]
+            self._run, self._batch_rows = self._run_graph, content.schema.batch_rows
 
     def __repr__(self) -> str:
         summary = self.summary
@@ -61,8 +64,7 @@ class Model:
         return (
             f"<Model {summary['model']}: {summary['metric']} {summary['score']:.4g} "
             f"(95% interval {low:.4g} to {high:.4g}; baseline {summary['baseline']:.4g})"
-            + ", doubtful: a leak is suspected" * is_doubtful(summary["findings"])
-            + ">"
+            + (", doubtful: a leak is suspected>" if is_doubtful(summary["findings"]) else ">")
         )
 
     def _repr_html_(self) -> str:
@@ -70,18 +72,17 @@ class Model:
 
         return summary_html(self.summary)
 
-    def __reduce__(self) -> tuple[type["Model"], tuple[wing.Content]]:
-        return Model, (self.content,)  # A session cannot be sent to another process.
+    def __reduce__(self) -> tuple[type["Model"], tuple[wing.Content, int | None]]:
+        return Model, (self.content, self._threads)  # A session cannot be sent to another process.
 
     @property
     def task(self) -> str:
-        return self.content.target.task
+        return self.content.task.name
 
     @property
     def classes(self) -> NDArray[Any] | None:
         """The labels, in the order of `predict_proba`'s columns."""
-        target = self.content.target
-        return target.values if isinstance(target, Classes) else None
+        return self.content.task.classes
 
     @property
     def summary(self) -> Mapping[str, Any]:
@@ -89,61 +90,75 @@ class Model:
         return self.content.summary
 
     def inspect(self) -> dict[str, Any]:
-        """The summary, with the columns, classes, options and versions."""
+        """Return the summary, with the columns, classes, options and versions."""
         content = self.content
         return {
             **content.summary,
             "format_version": content.version,
-            "target": list(content.target.columns),
-            "classes": list(content.target.labels) if isinstance(content.target, Classes) else None,
+            **content.task.facts(),
             "inputs": dict(content.schema.describe()),
-            "costs": content.costs,
+            "pretrained": content.pretrained,
             "roles": asdict(content.roles),
             "options": content.options,
             "versions": content.versions,
         }
 
-    def predict(self, data: Any, **reading: Any) -> NDArray[Any]:
-        """A label or value for each example; a row of values where there are several targets."""
-        outputs = self._outputs(data, reading)
-        if self.classes is not None:
-            return np.asarray(self.classes[decide(outputs, self.content.costs)])
-        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+    def infer(self, records: Data, **reading: Unpack[ReadingKeywords]) -> Prediction:
+        """Answer for data in memory: labels or values, probabilities, intervals and warnings.
 
-    def predict_proba(self, data: Any, **reading: Any) -> Floats:
-        """Probabilities, of shape (examples, classes)."""
-        if self.classes is None:
+        Nothing is ever opened as a path, so the records may come from a stranger. Warnings about
+        them are returned in place of being logged. Several threads may call this at once.
+        """
+        if isinstance(records, str | os.PathLike):
+            raise DataError("`infer` takes records or arrays. To read a file, call `predict`.")
+        with collected_warnings() as warnings:
+            parts = list(self._predictions(records, reading, may_open=False))
+        return replace(Prediction.join(parts), warnings=warnings)
+
+    def predict(self, data: Data, **reading: Unpack[ReadingKeywords]) -> NDArray[Any]:
+        """Return a label or value for each example, or a row of values for several targets."""
+        return np.concatenate([part.value for part in self._predictions(data, reading)])
+
+    def predict_proba(self, data: Data, **reading: Unpack[ReadingKeywords]) -> Floats:
+        """Return the probabilities, in the shape (examples, classes)."""
+        proba = Prediction.join(list(self._predictions(data, reading))).proba
+        if proba is None:
             raise OptionError("A regression model has no probabilities. See `predict_interval`.")
-        return self._outputs(data, reading)
+        return proba
 
-    def predict_interval(self, data: Any, **reading: Any) -> tuple[Floats, Floats]:
-        """The low and high ends of the 90% prediction intervals, each shaped like `predict`."""
-        if self.classes is not None:
+    def predict_interval(
+        self, data: Data, **reading: Unpack[ReadingKeywords]
+    ) -> tuple[Floats, Floats]:
+        """Return the low and high ends of the 90% prediction intervals, shaped like `predict`."""
+        whole = Prediction.join(list(self._predictions(data, reading)))
+        if whole.low is None or whole.high is None:
             raise OptionError("A classifier has no prediction intervals. See `predict_proba`.")
-        values, margin = self.predict(data, **reading), np.array(self.content.margin)
-        return values - margin, values + margin
+        return whole.low, whole.high
 
     def write_predictions(
-        self, data: Any, out: files.StrPath | TextIO, keep: Sequence[str] = (), **reading: Any
+        self,
+        data: Data,
+        out: files.StrPath | TextIO,
+        keep: Sequence[str] = (),
+        **reading: Unpack[ReadingKeywords],
     ) -> int:
         """Write what `wingspan predict` does, chunk by chunk, and return the number of rows."""
         keep = [keep] if isinstance(keep, str) else keep
-        chunks = (
-            prediction_columns(self.content, examples.table, self.run(examples.x), keep)
-            for examples in self._read(data, reading)
-        )
-        if hasattr(out, "write"):
-            return write_csv(chunks, out)  # type: ignore[arg-type]
-        check_output(out, data, option="The output")
-        with files.atomic_write(out) as raw:
-            is_gzip = str(out).lower().endswith(".gz")
-            with gzip.GzipFile("", "wb", 6, raw) if is_gzip else nullcontext(raw) as binary:
-                return write_csv(chunks, codecs.getwriter("utf-8")(binary))  # type: ignore[arg-type]
+        outputs = [Path(out)] if isinstance(out, str | os.PathLike) else []
+        for path in outputs:
+            check_output(path, data, option="The output")
+        request = Request(ReadOptions.of(reading), outputs=outputs)
+        return write_predictions(self.content, self._chunks(data, request), out, keep)
 
     def evaluate(
-        self, data: Any, y: Any = None, *, relabel: Mapping[str, str] | None = None, **reading: Any
+        self,
+        data: Data,
+        y: Data | None = None,
+        *,
+        relabel: Mapping[str, str] | None = None,
+        **reading: Unpack[ReadingKeywords],
     ) -> dict[str, Any]:
-        """Scores on labelled data, or on `X` and `y`, as `evaluate --json` prints them.
+        """Score the model on labelled data, or on `X` and `y`, as `evaluate --json` does.
 
         `relabel` maps labels in the data to the model's spelling of them.
         """
@@ -158,9 +173,9 @@ class Model:
         wing.write(self.content, path)
 
     def stream(self) -> Live:
-        """A fresh live run of a model of sensor recordings or video."""
+        """Start a fresh live run of a model of sensor recordings or video."""
         self._program()
-        if self.content.kind == "series":
+        if isinstance(self.content.schema, SeriesSchema):
             from wingspan.model.live_series import LiveSeries
 
             return LiveSeries(self.content)
@@ -185,46 +200,60 @@ class Model:
         with files.atomic_write(path) as stream:
             stream.write(graph)
 
-    def run(self, x: Any) -> Floats:
-        """The graph's outputs for inputs that the schema has already encoded."""
-        if self._session is None:
-            from wingspan.model.runner import Runner
+    def run(self, inputs: Inputs) -> Floats:
+        """Return the raw outputs for inputs that the schema has already encoded."""
+        return self._run(inputs)
 
-            return Runner(self._program()).run(x)
-        size = self._table_batch if x.ndim == 2 else 32 if x[0].size <= 2**15 else 8
-        batches = (x[start : start + size] for start in range(0, len(x), size))
+    def _run_graph(self, inputs: Inputs) -> Floats:
+        rows, size = len(inputs["x"]), self._batch_rows
+        outputs = np.empty((rows, self.content.task.outputs))
         try:
-            outputs = [self._session.run(["y"], {"x": batch})[0] for batch in batches]
+            for start in range(0, rows, size):
+                batch = {name: inputs[name][start : start + size] for name in self._names}
+                [found] = self._session.run(["y"], batch)
+                outputs[start : start + size] = found.reshape(
+                    min(size, rows - start), outputs.shape[1]
+                )
         except GRAPH_ERRORS as error:
             raise ModelFileError(f"The model's graph is damaged ({error}). Refit it.") from error
-        return np.concatenate(outputs, dtype=np.float64)
+        return outputs
 
     def _program(self) -> "Program":
         if self.content.program is None:
             raise OptionError(
                 f"Only models of sensor recordings or video stream, and this one is for "
-                f"{self.content.kind} data. Use `predict`."
+                f"{self.content.schema.kind} data. Use `predict`."
             )
         return self.content.program
 
-    def _read(self, data: Any, reading: Mapping[str, Any]) -> Iterator[Examples]:
-        return self.content.schema.read(data, Request(ReadOptions.of(reading)))
+    def _predictions(
+        self, data: Data, reading: ReadingKeywords, may_open: bool = True
+    ) -> Iterator[Prediction]:
+        if not reading and (inputs := self.content.schema.encode_one(data)):
+            return iter([self.content.task.decode(self._run(inputs))])
+        request = Request(ReadOptions.of(reading), may_open=may_open)
+        return (prediction for _, prediction in self._chunks(data, request))
 
-    def _outputs(self, data: Any, reading: Mapping[str, Any]) -> Floats:
-        schema = self.content.schema
-        if (
-            isinstance(schema, Schema)
-            and not reading
-            and (x := encode_row(schema, data)) is not None
-        ):
-            return self.run(x)
-        return np.concatenate([self.run(examples.x) for examples in self._read(data, reading)])
+    def _chunks(self, data: Data, request: Request) -> Iterator[tuple[Table, Prediction]]:
+        """Answer for the data in pieces whose size the width of the outputs bounds too."""
+        task = self.content.task
+        for examples in self.content.schema.read(data, request):
+            rows = np.arange(len(examples.table))
+            # A sample of a recording needs all those before it, so recordings are not cut.
+            count = 1 if self.content.program else -(-len(rows) * task.outputs // _MOST_OUTPUTS)
+            for piece in map(examples.take, np.array_split(rows, count)):
+                yield piece.table, task.decode(self._run(piece.inputs))
 
 
-def load(path: files.StrPath) -> Model:
-    """Open a `.wing` file. No code from the file is run."""
+def load(path: files.StrPath, threads: int | None = None) -> Model:
+    """Open a `.wing` file. No code from the file is run.
+
+    The model predicts on `threads` threads, or by default on each core that the process may use.
+    """
+    if threads is not None and not (isinstance(threads, int) and threads >= 1):
+        raise OptionError(f"`threads` is a whole number of 1 or more, not {threads!r}.")
     try:
-        model = Model(wing.read(path))
+        model = Model(wing.read(path), threads)
         _check(model)
     except ModelFileError:
         raise
@@ -237,9 +266,7 @@ def _check(model: Model) -> None:
     """Raise now, rather than in use, if the manifest does not describe the graph."""
     content = model.content
     model.inspect()
-    repr(model)
-    if getattr(content.target, "positive", None) not in (None, 0, 1):
-        raise ValueError("its positive class is none of two")
-    outputs = len(content.margin if model.classes is None else model.classes)
-    if model.run(content.schema.blank()).shape != (1, outputs) or len(content.constant) != outputs:
+    outputs = model.run(content.schema.blank())
+    if not outputs.shape[1] == len(content.constant) == content.task.outputs:
         raise ValueError("its graph gives other outputs than it lists")
+    content.task.decode(outputs)

@@ -1,23 +1,29 @@
 """Predictions as CSV, in which users' text stays text when a spreadsheet opens it."""
 
+import codecs
 import csv
+import gzip
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import TextIO
 
-from wingspan.arrays import Floats
+import numpy as np
+
+from wingspan import files
+from wingspan.data.kinds import KINDS
 from wingspan.data.table.cells import Table
 from wingspan.data.table.numbers import is_number
 from wingspan.errors import OptionError
 from wingspan.model.content import Content
-from wingspan.tasks.decisions import decide
-from wingspan.tasks.labels import Classes
+from wingspan.tasks import Prediction
 
 _FORMULA = re.compile(r"[=+\-@\t].", re.DOTALL)
 
 
 def as_text(cell: str) -> str:
-    """The cell, behind an apostrophe if a spreadsheet would take it for a formula.
+    """Return the cell, behind an apostrophe if a spreadsheet would take it for a formula.
 
     >>> [as_text(cell) for cell in ("=1+1", "-1", "-", "@home")]
     ["'=1+1", '-1', '-', "'@home"]
@@ -26,22 +32,28 @@ def as_text(cell: str) -> str:
     return "'" + cell if _FORMULA.match(cell) and not is_number(cell.removesuffix("%")) else cell
 
 
+def write_predictions(
+    content: Content,
+    answers: Iterable[tuple[Table, Prediction]],
+    out: files.StrPath | TextIO,
+    keep: Sequence[str],
+) -> int:
+    """Write the answers for each chunk of a table, and return the number of rows."""
+    chunks = (prediction_columns(content, table, prediction, keep) for table, prediction in answers)
+    if not isinstance(out, str | os.PathLike):
+        return write_csv(chunks, out)
+    with files.atomic_write(out) as raw:
+        is_gzip = str(out).lower().endswith(".gz")
+        with gzip.GzipFile("", "wb", 6, raw) if is_gzip else nullcontext(raw) as binary:
+            return write_csv(chunks, codecs.getwriter("utf-8")(binary))  # type: ignore[arg-type]
+
+
 def prediction_columns(
-    content: Content, table: Table, outputs: Floats, keep: Sequence[str]
+    content: Content, table: Table, prediction: Prediction, keep: Sequence[str]
 ) -> dict[str, list[str]]:
-    target, ours = content.target, {}
-    if isinstance(target, Classes):
-        labels = list(map(as_text, target.labels))
-        ours["prediction"] = [labels[code] for code in decide(outputs, content.costs)]
-        for label, proba in zip(target.labels, outputs.T, strict=True):
-            ours[f"proba_{label}"] = _figures(proba)
-    else:
-        for name, values, margin in zip(target.columns, outputs.T, content.margin, strict=True):
-            suffix = f"_{name}" if len(target.columns) > 1 else ""
-            for stem, shift in [("prediction", 0), ("low", -margin), ("high", margin)]:
-                ours[stem + suffix] = _figures(values + shift)
+    ours = {name: _cells(values) for name, values in content.task.tabulate(prediction).items()}
     kept = [table.pick(name, "--keep") for name in keep]
-    if content.kind != "table" and "file" in table.columns:
+    if KINDS[content.schema.kind].suffixes and "file" in table.columns:
         kept.append("file")
     if clash := next((name for name in kept if name in ours), None):
         raise OptionError(f"--keep {clash}: the output has a column of that name. Rename yours.")
@@ -59,5 +71,8 @@ def write_csv(chunks: Iterable[Mapping[str, list[str]]], stream: TextIO) -> int:
     return count
 
 
-def _figures(values: Floats) -> list[str]:
-    return [f"{value:.12g}" for value in values.tolist()]
+def _cells(values: np.ndarray) -> list[str]:
+    if values.dtype != object:
+        return [f"{value:.12g}" for value in values.tolist()]
+    safe = {text: as_text(text) for text in set(values)}
+    return [safe[text] for text in values]

@@ -1,10 +1,10 @@
 """Running a streaming program so that every frame has an answer."""
 
-from typing import Any
+from collections import deque
 
 import numpy as np
 
-from wingspan.arrays import Floats
+from wingspan.arrays import Floats, Inputs
 from wingspan.data.series.timeline import Timeline
 from wingspan.streaming import Program, Streamer
 
@@ -16,7 +16,7 @@ class Runner:
 
     def __init__(self, program: Program) -> None:
         self._streamer = Streamer(program)
-        self._held: Any = None
+        self._held: np.ndarray | None = None
 
     def reset(self) -> None:
         self._held = None
@@ -31,10 +31,26 @@ class Runner:
             self._held = answer[0]
         return np.asarray(self._held)
 
-    def run(self, x: Timeline) -> Floats:
-        def answers(start: int, stop: int) -> np.ndarray:
-            self.reset()
-            blocks = (x.frames[i : min(i + _BLOCK, stop)] for i in range(start, stop, _BLOCK))
-            return np.array([self.push(frame) for block in blocks for frame in block])
 
-        return x.pool(answers)
+class RecordingRunner:
+    """Runs whole recordings, on runners that are kept from one call to the next."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, self._idle = program, deque[Runner]()
+
+    def run(self, inputs: Inputs) -> Floats:
+        x = inputs["x"]
+        assert isinstance(x, Timeline)
+        try:
+            runner = self._idle.pop()
+        except IndexError:  # Every runner is busy in another thread, or this is the first call.
+            runner = Runner(self._program)
+
+        def answers(start: int, stop: int) -> np.ndarray:
+            runner.reset()
+            blocks = (x.frames[i : min(i + _BLOCK, stop)] for i in range(start, stop, _BLOCK))
+            return np.array([runner.push(frame) for block in blocks for frame in block])
+
+        outputs = x.pool(answers)
+        self._idle.append(runner)
+        return outputs

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.arrays import Floats, Index
-from wingspan.data.schema import Examples, Request
+from wingspan.arrays import Floats, Index, Inputs
+from wingspan.data.examples import Examples, Request
+from wingspan.data.roles import Roles
 from wingspan.data.table.cells import POSITION, Table, concatenate
 from wingspan.data.table.frames import join, value_columns
 from wingspan.errors import DataError, counted, listing
+from wingspan.evaluation.dependence import Dependence
 from wingspan.evaluation.findings import Finding, finding, is_doubtful, unlabelled
 from wingspan.evaluation.intervals import Bootstrap
 from wingspan.evaluation.metrics import Scorer
-from wingspan.evaluation.roles import Roles
 from wingspan.model.content import Content
-from wingspan.tasks.labels import Classes, code_labels, labelled
+from wingspan.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -36,15 +37,17 @@ class Answers:
 
 
 def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
-    scorer, target, extra = answers.scorer, content.target, dict[str, Any]()
-    predicted = np.pad(answers.predicted, [(0, 0), (0, len(answers.unseen))])
-    constant = np.pad(np.array(content.constant), (0, len(answers.unseen)))
-    if isinstance(target, Classes):
-        extra["confusion"] = scorer.confusion(predicted, [*target.labels, *answers.unseen])
+    scorer, predicted, baseline = answers.scorer, answers.predicted, answers.baseline
+    baseline = np.array([content.constant]) if baseline is None else baseline
+    if answers.unseen:  # The model gives no probability to a class that it never saw.
+        predicted, baseline = (
+            np.pad(each, [(0, 0), (0, len(answers.unseen))]) for each in (predicted, baseline)
+        )
     for found in answers.findings:
         log.warning(found["message"])
-    metrics = scorer.report(predicted, constant if answers.baseline is None else answers.baseline)
-    extra["baseline_rule"] = "constant" if answers.baseline is None else "same as now"
+    metrics = scorer.beside(scorer.metrics(predicted), np.broadcast_to(baseline, predicted.shape))
+    extra = scorer.details(predicted, unseen=answers.unseen)
+    extra["baseline_rule"] = content.schema.baseline_rule
     # Test data with the same columns gives the answer away as the training data did.
     leaks = [found for found in content.summary["findings"] if is_doubtful([found])]
     extra |= {"findings": [*leaks, *answers.findings], "doubtful": bool(leaks)}
@@ -55,46 +58,45 @@ def read_answers(
     content: Content,
     data: Any,
     request: Request,
-    run: Callable[[Any], Floats],
+    run: Callable[[Inputs], Floats],
     watch: Callable[[Examples], None] = lambda chunk: None,
 ) -> Answers:
     """Read labelled data or `(X, y)`, keeping only what `run` makes of the inputs.
 
     `watch` is shown each chunk before that.
     """
-    target = content.target
+    task, schema = content.task, content.schema
     data, y = data if isinstance(data, tuple) else (data, None)
-    wanted = {POSITION, "file", *target.columns, *asdict(content.roles).values()}
-    parts = []
-    for chunk in content.schema.read(data, request):
+    wanted = {POSITION, "file", *task.columns, *asdict(content.roles).values()}
+    outputs, baselines, tables = [], [], []
+    for chunk in schema.read(data, request):
         watch(chunk)
-        parts.append(replace(chunk, x=run(chunk.x), table=_only(chunk.table, wanted)))
-    table, notation = concatenate([part.table for part in parts]), parts[0].notation
+        outputs.append(run(chunk.inputs))
+        baselines.append(schema.baseline(chunk.x))
+        tables.append(_only(chunk.table, wanted))
+    table, notation = concatenate(tables), chunk.notation
     if y is not None:
         given = value_columns(y, "y")
-        by_position = dict(zip(target.columns, given.columns.values(), strict=False))
-        columns = given.columns if set(target.columns) <= set(given.columns) else by_position
+        by_position = dict(zip(task.columns, given.columns.values(), strict=False))
+        columns = given.columns if set(task.columns) <= set(given.columns) else by_position
         table = join(table, replace(given, columns=columns))
-    if missing := [name for name in target.columns if name not in table.columns]:
+    if missing := [name for name in task.columns if name not in table.columns]:
         raise DataError(f"{table.source} lacks the column of true answers, {listing(missing)}.")
-    has_label = labelled(table, target.columns, target.task)
-    findings = unlabelled(table, target.columns, has_label)
+    has_label = task.labelled(table, task.columns)
+    findings = unlabelled(table, task.columns, has_label)
     rows = np.flatnonzero(has_label)
-    table = table.take(rows)
-    predicted = np.concatenate([part.x for part in parts])[has_label]
+    table, kept = table.take(rows), slice(None) if has_label.all() else rows
+    predicted = (outputs[0] if len(outputs) == 1 else np.concatenate(outputs))[kept]
+    own = [each for each in baselines if each is not None]
+    baseline = np.concatenate(own)[kept] if own else None
 
     roles = _present(content.roles, table)
-    bootstrap = Bootstrap(roles.dependence(table, notation).units(), roles.weights(table, notation))
-    if not isinstance(target, Classes):
-        own = [part.baseline for part in parts if part.baseline is not None]
-        baseline = np.concatenate(own)[has_label] if own else None
-        scorer = Scorer(target.read(table, notation), bootstrap)
-        return Answers(scorer, predicted, [], findings, table, rows, baseline)
-    codes, unseen = code_labels(target, table, request.relabel)
+    units = Dependence.of(roles, table, notation).units()
+    y, unseen = task.read(table, notation, request.relabel)
     if unseen:
-        findings.append(_unseen(target, table, unseen, int(np.sum(codes >= len(target.labels)))))
-    scorer = Scorer(codes, bootstrap, target.positive, content.costs)
-    return Answers(scorer, predicted, unseen, findings, table, rows)
+        findings.append(_unseen(task, table, unseen, int(np.sum(y >= task.outputs))))
+    scorer = Scorer(task, y, Bootstrap(units, roles.weights(table, notation)))
+    return Answers(scorer, predicted, unseen, findings, table, rows, baseline)
 
 
 def _only(table: Table, wanted: set[str]) -> Table:
@@ -111,10 +113,10 @@ def _present(roles: Roles, table: Table) -> Roles:
     return replace(roles, **dict.fromkeys(absent))
 
 
-def _unseen(classes: Classes, table: Table, unseen: list[str], rows: int) -> Finding:
+def _unseen(task: Task, table: Table, unseen: list[str], rows: int) -> Finding:
     named = f"{table.source} has labels that the model never saw: {listing(unseen)}."
     remedy = "If they are its classes under other names, pass --relabel OLD=NEW for each."
     if rows == len(table):
-        raise DataError(f"{named} Its classes are {listing(classes.labels)}. {remedy}")
+        raise DataError(f"{named} Its classes are {listing(task.class_names)}. {remedy}")
     message = f"{named} It cannot predict them, so it is wrong on {counted(rows, 'row')}. {remedy}"
-    return finding("unseen-label", classes.columns, message)
+    return finding("unseen-label", task.columns, message)

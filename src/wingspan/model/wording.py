@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from wingspan.evaluation.findings import is_doubtful
-from wingspan.evaluation.metrics import LOSSES
+from wingspan.tasks import TASKS, is_loss
 
 Scores = Mapping[str, Any]  # A model's summary, or what `evaluate` returns.
 Standing = Literal["doubtful", "better", "unproven", "worse"]
@@ -25,7 +25,8 @@ _SHARES = ("accuracy", "balanced_accuracy", "precision", "recall")
 
 
 def figure(value: float) -> str:
-    """
+    """Write a number with four significant digits.
+
     >>> [figure(value) for value in (0.5, 12.345, 999.99, 45678.9, 3e-9, 2e18, 0)]
     ['0.5000', '12.35', '1,000', '45,679', '3e-09', '2e+18', '0']
     """
@@ -35,7 +36,7 @@ def figure(value: float) -> str:
 
 
 def percent(share: float) -> str:
-    """Only all is 100%, and only none is 0%.
+    """Write a share as a percentage, which is never rounded to 0% or to 100%.
 
     >>> [percent(share) for share in (0, 1e-6, 0.8034, 0.99999, 1)]
     ['0%', '<0.1%', '80.3%', '>99.9%', '100%']
@@ -63,10 +64,12 @@ def standing(scores: Scores, metric: str) -> Standing:
     if scores["rows"] < 2:  # Its intervals have no width.
         return "unproven"
     sides = set()
-    for name in {metric, "log_loss", "rmse"} & scores["metrics"].keys():
+    for name in {metric, *(task.default_metric for task in TASKS.values())} & scores[
+        "metrics"
+    ].keys():
         found = scores["metrics"][name]
         side = (found["low"] > found["baseline"]) - (found["high"] < found["baseline"])
-        sides.add(-side if name in LOSSES else side)
+        sides.add(-side if is_loss(name) else side)
     return "better" if 1 in sides else "worse" if -1 in sides else "unproven"
 
 

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from PIL import Image
 
-# The first six stay apart with the common kinds of colour blindness.
+# The first six stay apart with the common feature_types of colour blindness.
 COLOURS = (
     *("#2463a6", "#e08214", "#1b9e77", "#c2589b", "#63b5e5", "#7a4f1d"),
     *("#d9c22e", "#6a51a3", "#c0392b", "#8bbf4d", "#12404a", "#f0a3a3"),

@@ -88,7 +88,7 @@ def roc(evidence: Evidence, scores: list[ClassScore]) -> Chart | None:
     present = [each for each in scores if each.size]
     drawn = [each for each in present if each.code < evidence.predicted.shape[1]]
     note = "The nearer the top left corner, the better. The dashed line is guessing."
-    if (positive := _positive(evidence)) is not None:
+    if (positive := positive_class(evidence)) is not None:
         drawn = [each for each in drawn if each.code == positive]
     elif len(drawn) > _MOST_CURVES:
         drawn = sorted(drawn, key=lambda each: (each.size < 5, each.f1))[:_MOST_CURVES]
@@ -110,7 +110,7 @@ def roc(evidence: Evidence, scores: list[ClassScore]) -> Chart | None:
 
 
 def calibration(evidence: Evidence) -> Chart:
-    proba, mass, positive = evidence.predicted, evidence.mass, _positive(evidence)
+    proba, mass, positive = evidence.predicted, evidence.mass, positive_class(evidence)
     about = proba.argmax(axis=1) if positive is None else np.full(len(proba), positive)
     stated, count = proba[np.arange(len(proba)), about], 10 if len(proba) >= 300 else 5
     bins = np.searchsorted(np.linspace(0, 1, count + 1)[1:-1], stated)
@@ -133,5 +133,5 @@ def calibration(evidence: Evidence) -> Chart:
     )
 
 
-def _positive(evidence: Evidence) -> int | None:
-    return getattr(evidence.model.content.target, "positive", None)
+def positive_class(evidence: Evidence) -> int | None:
+    return getattr(evidence.model.content.task, "positive", None)

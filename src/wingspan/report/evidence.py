@@ -3,28 +3,24 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from wingspan.arrays import Floats, Index
-from wingspan.data.series.schema import SeriesSchema
+from wingspan.arrays import Batch, Floats, Index, Labels
+from wingspan.data.series.timeline import Timeline
 from wingspan.data.table.cells import Table
 from wingspan.model import Model
 from wingspan.model.wording import Scores
-from wingspan.tasks.decisions import decide
-from wingspan.tasks.labels import Classes
-
-_NOUNS = {"table": "row", "image": "image", "volume": "volume", "video": "clip"}
+from wingspan.tasks import Task
 
 
 @dataclass(frozen=True)
 class Probe:
     """A predictor, and rows of a table or of sensor recordings that it did not learn from."""
 
-    predict: Callable[[Any], Floats]
-    x: Any
-    y: np.ndarray
+    predict: Callable[[Batch], Floats]
+    x: Batch
+    y: Labels
     weights: Floats | None
     seconds: float  # For all of its predictions.
 
@@ -35,10 +31,10 @@ class Evidence:
 
     model: Model
     command: str  # That repeats the run.
-    y: np.ndarray  # Class codes, of shape (examples,), or values, of shape (examples, targets).
+    y: Labels
     predicted: Floats  # Probabilities or values.
     table: Table  # As it was read. It tells the user which example is meant.
-    x: Any = None  # The model's inputs for the rows of `table`. A plain table needs none.
+    x: Batch | None = None  # The model's inputs for the rows of `table`. A plain table needs none.
     rows: Index | None = None  # Each example's row of `table`, if they are not the same in order.
     said: Index | None = None  # The predicted classes, if not those that the model's costs pick.
     weights: Floats | None = None
@@ -48,19 +44,22 @@ class Evidence:
 
     @property
     def labels(self) -> list[str]:
-        """Empty in a regression."""
-        target = self.model.content.target
-        return [*target.labels, *self.unseen] if isinstance(target, Classes) else []
+        """The classes, of which a regression has none."""
+        return [*self.task.class_names, *self.unseen]
 
     @property
-    def is_per_sample(self) -> bool:
-        schema = self.model.content.schema
-        return isinstance(schema, SeriesSchema) and schema.per_sample
+    def task(self) -> Task:
+        return self.model.content.task
+
+    @property
+    def timeline(self) -> Timeline:
+        assert isinstance(self.x, Timeline)
+        return self.x
 
     @property
     def noun(self) -> str:
         """What one example is called."""
-        return _NOUNS.get(self.model.content.kind, "sample" if self.is_per_sample else "recording")
+        return self.model.content.schema.noun
 
     @cached_property
     def places(self) -> Index:
@@ -73,22 +72,27 @@ class Evidence:
 
     @cached_property
     def answers(self) -> Index:
-        return decide(self.predicted, self.model.content.costs) if self.said is None else self.said
+        said = self.task.decide(self.predicted) if self.said is None else self.said
+        assert said is not None
+        return said
 
     @cached_property
     def misses(self) -> Floats:
         """How bad each answer is. A right class is 0; several targets count alike."""
         if not self.labels:
-            return np.asarray(np.mean(((self.predicted - self.y) / spreads(self.y)) ** 2, axis=1))
+            return np.asarray(
+                np.mean(((self.predicted - self.y) / spreads(self.task, self.y)) ** 2, axis=1)
+            )
         known = self.y < self.predicted.shape[1]
-        given = self.predicted[np.arange(len(self.y)), self.y * known] * known
-        return np.where(self.answers == self.y, 0, 1 - np.log(np.maximum(given, 1e-300)))
+        given = self.predicted[np.arange(len(self.y)), np.where(known, self.y, 0)]
+        return np.where(
+            self.answers == self.y, 0, 1 - np.log(np.maximum(np.where(known, given, 0), 1e-300))
+        )
 
 
-def spreads(y: Floats) -> Floats:
-    """What to divide errors by, so that the unit of a target does not decide how much it counts."""
-    spread = y.std(axis=0)
-    return np.where((spread > 0) & (y.shape[1] > 1), spread, 1.0)
+def spreads(task: Task, y: Labels) -> Floats:
+    """Return what to divide errors by, so that a target's unit does not decide how it counts."""
+    return task.scale(y) if len(task.columns) > 1 else np.ones(1)
 
 
 def sample(size: int, most: int) -> Index:

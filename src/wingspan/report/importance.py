@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from wingspan.arrays import Floats, Index
-from wingspan.data.series.schema import SeriesSchema
+from wingspan.arrays import Batch, Floats, Index
+from wingspan.data.schema import Schema
+from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.series.timeline import Timeline
-from wingspan.data.table.schema import Schema
 from wingspan.evaluation.dependence import dense
-from wingspan.evaluation.metrics import row_losses
 from wingspan.report.evidence import Probe, sample, spreads
+from wingspan.tasks import Task
 
 MOST_SHOWN = 15
 _BLOCKS = 40  # More inputs than this are first shuffled in blocks.
@@ -51,18 +51,20 @@ class _Batch:
         return replace(self.x, frames=values) if isinstance(self.x, Timeline) else values
 
 
-def importance(probe: Probe, schema: Schema | SeriesSchema) -> Importance | None:
-    """None if the probe's time does not allow it."""
+def importance(probe: Probe, schema: Schema, task: Task) -> Importance | None:
+    """Measure permutation importance, or return None if the probe's time does not allow it."""
     draw: Callable[[int], _Batch]
-    if isinstance(schema, SeriesSchema):
-        columns, least, most = schema.channels.columns, 4, 200
+    if isinstance(schema, TemporalSchema):
+        assert isinstance(probe.x, Timeline)
+        least, most = 4, 200
         draw = partial(_stretches, probe.x, _pieces(probe.x, schema.window), schema.window)
     else:
-        columns, least, most, draw = schema.columns, 32, 4000, partial(_rows, probe.x)
-    edges = np.cumsum([0, *(len(column.kinds) for column in columns)])
+        least, most, draw = 32, 4000, partial(_rows, np.asarray(probe.x))
+    columns = schema.input_columns
+    edges = np.cumsum([0, *(len(column.feature_types) for column in columns)])
     end, pilot = time.monotonic() + probe.seconds, draw(least)
     seconds, outputs = pace(probe, pilot.x)
-    runs = 1 + min(len(columns), _BLOCKS) + _HALVINGS * (len(columns) > _BLOCKS)
+    runs = 1 + min(len(columns), _BLOCKS) + (_HALVINGS if len(columns) > _BLOCKS else 0)
     affordable = least * (end - time.monotonic()) / (runs * seconds)
     if affordable < least / 3:
         return None
@@ -70,7 +72,7 @@ def importance(probe: Probe, schema: Schema | SeriesSchema) -> Importance | None
     batch = draw(int(np.clip(affordable, least, most)))
     if batch.units.max() < 1:
         return None
-    base, effect = _measure(probe, batch)
+    base, effect = _measure(probe, task, batch)
 
     def measured(start: int, stop: int) -> tuple[float, int, int, bool]:
         rise, is_clear = effect(slice(edges[start], edges[stop]))
@@ -93,7 +95,7 @@ def importance(probe: Probe, schema: Schema | SeriesSchema) -> Importance | None
     return Importance(effects, len(columns), len(np.unique(batch.rows)), base)
 
 
-def pace(probe: Probe, x: Any) -> tuple[float, int]:
+def pace(probe: Probe, x: Batch) -> tuple[float, int]:
     """The seconds that predicting `x` takes, and the number of outputs."""
     times = []
     for _ in range(2):  # The first may be slowed by setting things up.
@@ -105,19 +107,18 @@ def pace(probe: Probe, x: Any) -> tuple[float, int]:
     return max(min(times), 1e-6), outputs
 
 
-def _measure(probe: Probe, batch: _Batch) -> tuple[float, Callable[[slice], tuple[float, bool]]]:
+def _measure(
+    probe: Probe, task: Task, batch: _Batch
+) -> tuple[float, Callable[[slice], tuple[float, bool]]]:
     """The loss, and a function from some features to its rise and whether that is clear."""
     y, units = probe.y[batch.rows], batch.units
     mass = np.ones(len(y)) if probe.weights is None else probe.weights[batch.rows]
     mass = mass / (mass.sum() or 1)
-    scale, power = (spreads(probe.y), 0.5) if y.ndim > 1 else (None, 1)
+    scale, power, is_scaled = spreads(task, probe.y), task.loss_power, len(task.columns) > 1
     count = int(units.max()) + 1
 
-    def losses(x: Any) -> Floats:
-        predicted = probe.predict(x)
-        return (
-            row_losses(y, predicted) if scale is None else row_losses(y / scale, predicted / scale)
-        )
+    def losses(x: Batch) -> Floats:
+        return task.row_losses(y / scale if is_scaled else y, probe.predict(x) / scale)
 
     before = losses(batch.x)
     base = float(mass @ before)

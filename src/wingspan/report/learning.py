@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from wingspan.model.wording import Scores, figure
+from wingspan.model.wording import METRIC_NAMES, Scores, figure
 from wingspan.report.charts import BLUE, ORANGE, Chart, Marks
+from wingspan.tasks import TASKS
 
 Points = Sequence[Mapping[str, float]]
 
@@ -69,7 +70,8 @@ def more_data(summary: Scores, noun: str) -> tuple[str, str]:
 
 
 def _loss_name(summary: Scores) -> str:
-    return "Log loss" if summary["task"] == "classification" else "RMSE"
+    metric = TASKS[summary["task"]].default_metric
+    return METRIC_NAMES.get(metric, metric)
 
 
 def _lines(points: Points, across: str, style: Literal["line", "points"]) -> list[Marks]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from wingspan.data.series.timeline import Timeline
+from wingspan.data.kinds import KINDS
+from wingspan.data.schema import Preview
 from wingspan.data.table.cells import IN_MEMORY, Table
 from wingspan.model.wording import figure, percent
 from wingspan.report.charts import picture
@@ -28,33 +29,37 @@ class Mistake:
     values: list[tuple[str, str]]  # Of a table: some columns and their cells.
     picture: str | None
     traces: list[str]
+    caption: str
 
 
 def worst(evidence: Evidence, columns: Sequence[str]) -> list[Mistake]:
-    """`columns` are those to quote, the most telling first."""
-    misses, kind = evidence.misses, evidence.model.content.kind
+    """List the worst mistakes. `columns` are those to quote, the most important first."""
+    misses = evidence.misses
     top = np.argpartition(-misses, min(_MOST, len(misses)) - 1)[:_MOST]
     top = top[np.lexsort((top, -misses[top]))]
     top = top[misses[top] > 0]
     table = evidence.table.take(evidence.places[top])
     quoted = [name for name in columns if name in table.columns][:_MOST_VALUES]
     cells = {name: table.texts(name) for name in quoted}
-    return [
-        Mistake(
+    mistakes, schema = [], evidence.model.content.schema
+    for n, (i, row) in enumerate(zip(top, evidence.places[top], strict=True)):
+        shown = Preview() if evidence.x is None else schema.preview(evidence.x, row)
+        mistake = Mistake(
             _place(table, n, evidence),
             *_answers(evidence, i),
             [(name, texts[n]) for name, texts in cells.items()],
-            None if kind in ("table", "series") else _thumbnail(evidence, row),
-            traces(_frames(evidence.x, row, 200)) if kind == "series" else [],
+            _thumbnail(shown.pictures) if len(shown.pictures) else None,
+            [] if shown.traces is None else traces(shown.traces),
+            shown.caption,
         )
-        for n, (i, row) in enumerate(zip(top, evidence.places[top], strict=True))
-    ]
+        mistakes.append(mistake)
+    return mistakes
 
 
 def _place(table: Table, n: int, evidence: Evidence) -> str:
-    """Where the user finds it."""
-    kind = evidence.model.content.kind
-    if "file" in table.columns and (table.joined or kind not in ("table", "series")):
+    """Say where the user finds an example."""
+    kind = KINDS[evidence.model.content.schema.kind]
+    if "file" in table.columns and (table.joined or kind.is_media):
         return table.texts("file")[n]
     keys = [name for name in getattr(evidence.model.content.schema, "keys", ()) if table.find(name)]
     if keys and keys[0] in table.columns:
@@ -70,28 +75,19 @@ def _answers(evidence: Evidence, i: int) -> tuple[str, str, str]:
     if labels := evidence.labels:
         said = evidence.answers[i]
         return labels[y], labels[said], f"{percent(predicted[said])} sure"
-    k = int(np.argmax(np.abs(predicted - y) / spreads(evidence.y[:10_000])))
+    k = int(np.argmax(np.abs(predicted - y) / spreads(evidence.task, evidence.y[:10_000])))
     error = predicted[k] - y[k]
     detail = f"{figure(abs(error))} too {'high' if error > 0 else 'low'}"
-    of = f" in {evidence.model.content.target.columns[k]}" if len(y) > 1 else ""
+    of = f" in {evidence.model.content.task.columns[k]}" if len(y) > 1 else ""
     return f"{y[k]:,.7g}" if abs(y[k]) < 1e4 else figure(y[k]), figure(predicted[k]), detail + of
 
 
-def _frames(x: Timeline, row: int, count: int) -> np.ndarray:
-    places = np.unique(np.linspace(x.first[row], x.last[row], count).round().astype(np.intp))
-    return np.asarray(x.frames[places])
-
-
-def _thumbnail(evidence: Evidence, row: int) -> str:
-    """An image, three slices through the middle of a volume, or four frames of a clip."""
-    kind = evidence.model.content.kind
-    pixels = _frames(evidence.x, row, 4) if kind == "video" else evidence.x[row]
-    pixels = pixels[..., :3] if pixels.shape[-1] in (3, 4) else pixels[..., [0, 0, 0]]
-    if pixels.dtype != np.uint8 or pixels.max() < 32:  # Such as a mask of zeros and ones.
-        pixels = (255 * ((pixels - pixels.min()) / (np.ptp(pixels) or 1))).astype(np.uint8)
-    views = list(pixels) if kind == "video" else [pixels]
-    if kind == "volume":
-        views = [pixels.take(side // 2, axis) for axis, side in enumerate(pixels.shape[:3])]
+def _thumbnail(views: Sequence[np.ndarray]) -> str:
+    """Draw the views of one example side by side."""
+    views = [view[..., :3] if view.shape[-1] in (3, 4) else view[..., [0, 0, 0]] for view in views]
+    low, high = min(view.min() for view in views), max(view.max() for view in views)
+    if views[0].dtype != np.uint8 or high < 32:  # Such as a mask of zeros and ones.
+        views = [(255 * ((view - low) / ((high - low) or 1))).astype(np.uint8) for view in views]
     images = [Image.fromarray(np.ascontiguousarray(view)) for view in views]
     for image in images:
         image.thumbnail((_SIDE, _SIDE))

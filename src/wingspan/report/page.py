@@ -7,18 +7,16 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import wingspan
-from wingspan.data.series.schema import SeriesSchema
 from wingspan.data.table.cells import IN_MEMORY
-from wingspan.data.table.schema import Schema
 from wingspan.errors import counted
 from wingspan.evaluation.findings import is_doubtful
-from wingspan.evaluation.metrics import LOSSES
 from wingspan.model import wording
 from wingspan.report import classes, learning, mistakes, quantities, timelines
 from wingspan.report.charts import COLOURS
 from wingspan.report.evidence import Evidence
 from wingspan.report.importance import importance
 from wingspan.report.regions import regions
+from wingspan.tasks import is_loss
 
 # Control characters, and those that would turn the text after them around.
 _UNSHOWN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -41,7 +39,7 @@ def render(evidence: Evidence) -> bytes:
         "duration": _duration,
         "short": _short,
     }
-    environment.globals |= {"wording": wording, "COLOURS": COLOURS, "LOSSES": LOSSES}
+    environment.globals |= {"wording": wording, "COLOURS": COLOURS, "is_loss": is_loss}
     html = environment.get_template("page.html").render(_facts(evidence) | _parts(evidence))
     return _UNSHOWN.sub("\ufffd", html).encode()
 
@@ -59,6 +57,7 @@ def _facts(evidence: Evidence) -> dict[str, Any]:
         "source": "" if source == IN_MEMORY else PurePath(source).name,
         "noun": evidence.noun,
         "labels": evidence.labels,
+        "positive": classes.positive_class(evidence),
         "examples": len(evidence.y),
         "is_weighted": bool((evidence.mass != 1).any()),
         "command": evidence.command,
@@ -77,11 +76,11 @@ def _parts(evidence: Evidence) -> dict[str, Any]:
         charts = [*quantities.residual_charts(evidence)]
     parts["charts"] = list(filter(None, [*charts, regions(evidence)]))
 
-    if evidence.probe and isinstance(schema, Schema | SeriesSchema):
-        parts["importance"] = importance(evidence.probe, schema)
+    if evidence.probe:
+        parts["importance"] = importance(evidence.probe, schema, evidence.task)
     ranked = [effect.name for effect in parts["importance"].effects] if parts["importance"] else []
-    names = (ranked or [c.name for c in schema.columns]) if isinstance(schema, Schema) else []
-    is_run = evidence.is_per_sample
+    names = ranked or [column.name for column in schema.input_columns]
+    is_run = schema.labels_each_sample
     parts["mistakes"] = [] if is_run else mistakes.worst(evidence, names)
     parts["timelines"] = timelines.value_timelines(evidence) if is_run and parts["targets"] else []
     if is_run and evidence.labels:
@@ -99,7 +98,8 @@ def _whole(count: float) -> str:
 
 
 def _duration(seconds: float) -> str:
-    """
+    """Write a duration in a unit that suits it.
+
     >>> [_duration(seconds) for seconds in (0.00042, 0.25, 12.34, 5400)]
     ['0.42 ms', '250 ms', '12 s', '90 min']
     """

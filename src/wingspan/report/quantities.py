@@ -22,14 +22,19 @@ class TargetScore(NamedTuple):
 
 
 def target_scores(evidence: Evidence) -> list[TargetScore]:
-    content, mass, scores = evidence.model.content, evidence.mass, []
-    for name, margin, y, predicted in zip(
-        content.target.columns, content.margin, evidence.y.T, evidence.predicted.T, strict=True
+    task, mass, scores = evidence.task, evidence.mass, []
+    decoded = task.decode(evidence.predicted)
+    values, lows, highs = (
+        np.reshape(np.asarray(each), evidence.y.shape).T
+        for each in (decoded.value, decoded.low, decoded.high)
+    )
+    for name, y, predicted, low, high in zip(
+        task.columns, evidence.y.T, values, lows, highs, strict=True
     ):
         error = predicted - y
-        squared, absolute, bias, covered = (
+        squared, absolute, bias, margin, covered = (
             float(np.average(each, weights=mass))
-            for each in (error**2, np.abs(error), error, np.abs(error) <= margin)
+            for each in (error**2, np.abs(error), error, (high - low) / 2, (low <= y) & (y <= high))
         )
         variance = float(np.average((y - np.average(y, weights=mass)) ** 2, weights=mass))
         r2 = 1 - squared / variance if np.ptp(y) and variance else None
@@ -41,7 +46,7 @@ def residual_charts(evidence: Evidence) -> list[Chart]:
     rows, charts = sample(len(evidence.y), _MOST_DOTS), []
     dot = f"Each dot is one {evidence.noun}"
     dot += f", of {len(rows):,} drawn at random." if len(rows) < len(evidence.y) else "."
-    for k, name in enumerate(evidence.model.content.target.columns[:_MOST_CHARTED]):
+    for k, name in enumerate(evidence.model.content.task.columns[:_MOST_CHARTED]):
         y, predicted = evidence.y[rows, k], evidence.predicted[rows, k]
         both, across = padded(np.append(y, predicted)), padded(predicted)
         of = f": {name}" if evidence.y.shape[1] > 1 else ""

@@ -1,13 +1,15 @@
 """The report of `evaluate`."""
 
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, Unpack
 
 import numpy as np
 
+from wingspan.data.examples import Data, Examples, Request
+from wingspan.data.kinds import KINDS
 from wingspan.data.outputs import check_output
-from wingspan.data.schema import Examples, Request
-from wingspan.data.table.cells import ReadOptions, Table, concatenate
+from wingspan.data.table.cells import ReadingKeywords, ReadOptions, Table, concatenate
 from wingspan.files import StrPath, atomic_write
 from wingspan.model import Model, scoring
 from wingspan.report.command import evaluate_command
@@ -20,17 +22,22 @@ _PROBE_SECONDS = 3.0
 
 def evaluate(
     model: Model,
-    data: Any,
-    y: Any = None,
+    data: Data,
+    y: Data | None = None,
     *,
     to: StrPath,
     relabel: Mapping[str, str] | None = None,
-    **reading: Any,
+    **reading: Unpack[ReadingKeywords],
 ) -> dict[str, Any]:
     """Return what `model.evaluate` does, and write a report of it to the file `to`."""
     check_output(to, data, option="The report")
-    request = Request(ReadOptions.of(reading), scoring=True, relabel=relabel or {})
-    data, kept = data if y is None else (data, y), _Kept(model.content.kind == "table")
+    request = Request(
+        ReadOptions.of(reading), scoring=True, relabel=relabel or {}, outputs=[Path(to)]
+    )
+    data, kept = (
+        data if y is None else (data, y),
+        _Kept(KINDS[model.content.schema.kind].form == "matrix"),
+    )
     answers = scoring.read_answers(model.content, data, request, model.run, kept.add)
     scores = scoring.evaluate(model.content, answers)
     options = {
@@ -82,7 +89,7 @@ class _Kept:
 
 
 def _probe(model: Model, answers: scoring.Answers, kept: _Kept) -> Probe | None:
-    if model.content.kind not in ("table", "series"):
+    if not model.content.schema.input_columns or len(model.content.schema.blank()) > 1:
         return None
     y, weights = answers.scorer.y, answers.scorer.bootstrap.weights
     usable = np.isin(answers.rows, kept.places) & (weights > 0)
@@ -92,4 +99,4 @@ def _probe(model: Model, answers: scoring.Answers, kept: _Kept) -> Probe | None:
         return None
     x = np.concatenate(kept.inputs) if kept.is_table else kept.inputs[0]
     x = x[np.searchsorted(kept.places, answers.rows[usable])]
-    return Probe(model.run, x, y[usable], weights[usable], _PROBE_SECONDS)
+    return Probe(lambda rows: model.run({"x": rows}), x, y[usable], weights[usable], _PROBE_SECONDS)

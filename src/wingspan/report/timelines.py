@@ -32,7 +32,7 @@ def class_timelines(evidence: Evidence) -> tuple[list[Stretch], dict[int, str]]:
     stretches, is_wrong = [], evidence.y != evidence.answers
     chosen = _choose(evidence, is_wrong, _CLASS_SAMPLES)
     for title, rows in chosen.items():
-        times = evidence.x.last[evidence.places[rows]]
+        times = evidence.timeline.last[evidence.places[rows]]
         start, stop = int(times[0]), int(times[-1]) + 1
         wrong = [run for run in _runs(times - start, is_wrong[rows]) if run[2]]
         stretches.append(
@@ -40,7 +40,7 @@ def class_timelines(evidence: Evidence) -> tuple[list[Stretch], dict[int, str]]:
                 title,
                 f"{_where(evidence, rows)} Wrong for {percent(is_wrong[rows].mean())} of them.",
                 stop - start,
-                traces(evidence.x.frames[start:stop]),
+                traces(evidence.timeline.frames[start:stop]),
                 _runs(times - start, evidence.y[rows]),
                 _runs(times - start, evidence.answers[rows]),
                 wrong,
@@ -55,7 +55,7 @@ def class_timelines(evidence: Evidence) -> tuple[list[Stretch], dict[int, str]]:
 def value_timelines(evidence: Evidence) -> list[Chart]:
     charts = []
     for title, rows in _choose(evidence, evidence.misses, _VALUE_SAMPLES).items():
-        times = evidence.x.last[evidence.places[rows]]
+        times = evidence.timeline.last[evidence.places[rows]]
         errors = np.mean((evidence.predicted[rows] - evidence.y[rows]) ** 2, axis=0)
         k = int(np.argmax(errors / np.maximum(evidence.y.var(axis=0), 1e-300)))
         marks = [
@@ -65,7 +65,7 @@ def value_timelines(evidence: Evidence) -> list[Chart]:
                 (evidence.predicted, ORANGE, "Predicted"),
             ]
         ]
-        name = evidence.model.content.target.columns[k]
+        name = evidence.model.content.task.columns[k]
         charts.append(Chart(title, _where(evidence, rows), "Sample", name, marks, whole_x=True))
     return charts
 
@@ -83,9 +83,9 @@ def traces(frames: np.ndarray) -> list[str]:
 
 def _choose(evidence: Evidence, misses: np.ndarray, length: int) -> dict[str, Index]:
     """The examples of each stretch, in the order of time."""
-    times = evidence.x.last[evidence.places]
-    segment = np.searchsorted(evidence.x.starts, times, side="right")
-    since = times - np.maximum(evidence.x.starts[segment - 1], times.min())
+    times = evidence.timeline.last[evidence.places]
+    segment = np.searchsorted(evidence.timeline.starts, times, side="right")
+    since = times - np.maximum(evidence.timeline.starts[segment - 1], times.min())
     pieces = dense(segment * (times.max() + 1) + since // length)
     sizes, sums = np.bincount(pieces), np.bincount(pieces, misses)
     chosen = {"The worst stretch": sums.argmax()}

@@ -1,220 +1,205 @@
-"""`fit`."""
+"""`fit`: read, split, encode, fit candidates, choose, and make a `Model`."""
 
 import logging
-import time
-from contextlib import ExitStack, nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+from time import monotonic
+from typing import Any, Literal, Never
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from wingspan.data.collection import held_out
-from wingspan.data.outputs import check_output
-from wingspan.data.schema import Request
-from wingspan.errors import DataError, OptionError
-from wingspan.evaluation.copies import fingerprints
-from wingspan.evaluation.intervals import prediction_margin
-from wingspan.evaluation.splits import Fold, make_folds
-from wingspan.files import atomic_write
+from wingspan.data.examples import Data
+from wingspan.files import StrPath
 from wingspan.launch import place
 from wingspan.model import Model
 from wingspan.model.content import Content
-from wingspan.model.scoring import read_answers
-from wingspan.workflow import chunked, curves
-from wingspan.workflow.candidates import choose_candidates
-from wingspan.workflow.candidates.base import Candidate, Context
-from wingspan.workflow.options import Options
-from wingspan.workflow.overlap import check_overlap
+from wingspan.runtime import RUNTIME_VERSION
+from wingspan.workflow import curves
+from wingspan.workflow.candidates import choose_candidates, choose_encoders
+from wingspan.workflow.candidates.base import Context
+from wingspan.workflow.dataset import read_dataset
+from wingspan.workflow.options import Name, Options, Progress, Role
 from wingspan.workflow.problem import Problem
-from wingspan.workflow.reporting import report_page
-from wingspan.workflow.search.budget import Clock
-from wingspan.workflow.search.fold_runner import Study
-from wingspan.workflow.search.in_turn import in_turn
-from wingspan.workflow.search.race import Race
-from wingspan.workflow.search.resume import Journal
-from wingspan.workflow.search.scheduler import Lab, Progress
-from wingspan.workflow.search.torchrun import Team
-from wingspan.workflow.search.workers import start_workers
+from wingspan.workflow.reporting import check_outputs, write_outputs
+from wingspan.workflow.search.budget import Budget
+from wingspan.workflow.search.fold_runner import FoldRunner
+from wingspan.workflow.search.resume import ProgressStore
+from wingspan.workflow.search.scheduler import Scheduler
+from wingspan.workflow.search.strategy import search
+from wingspan.workflow.search.torchrun import Torchrun, processes
 from wingspan.workflow.select.assembly import finish
 from wingspan.workflow.select.leaderboard import Outcome, rank
-from wingspan.workflow.select.thresholds import Decider, make_decider
-from wingspan.workflow.summary import announce, split_rule, summarise
+from wingspan.workflow.summary import announce, summarise
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_METRIC = {"classification": "log_loss", "regression": "rmse"}
-_LIBRARIES = ("wingspan", "lightgbm", "numpy", "onnx", "onnxruntime", "scikit-learn")
+_LIBRARIES = ("wingspan", "lightgbm", "numpy", "onnx", "scikit-learn")
 _REPORT_SECONDS = 2.0
 
 
 def fit(
-    data: Any,
-    target: Any = None,
+    data: Data,
+    target: Name | Sequence[Name] | ArrayLike | None = None,
     *,
+    test: Data | None = None,
+    model: StrPath = "auto",
+    budget: float | None = None,
+    task: str | None = None,
+    kind: str | None = None,
+    metric: str | None = None,
+    group: Role = None,
+    time: Role = None,
+    weight: Role = None,
+    sequence: Name | None = None,
+    window: int | None = None,
+    horizon: int | None = None,
+    drop: Name | Sequence[Name] | None = None,
+    type: Mapping[Name, str] | None = None,
+    positive: object = None,
+    relabel: Mapping[str, str] | None = None,
+    set: Mapping[str, object] | None = None,
+    cost: Mapping[Any, float] | None = None,
+    threshold: float | Literal["auto"] | None = None,
+    size: int | None = None,
+    device: str = "auto",
+    seed: int = 0,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    simplest: bool = False,
+    output: StrPath | None = None,
+    report: StrPath | bool = True,
+    resume: bool = False,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
+    sheet: str | None = None,
+    skip_unreadable: bool = False,
     progress: Progress | None = None,
     started: float | None = None,
-    **keywords: Any,
+    **unknown: Never,
 ) -> Model:
-    """Cross-validate the candidates on `data`, and return the best, or an ensemble of them.
+    """Cross-validate candidates on `data`, and return the best, or an ensemble of them.
 
-    `data` is a path, a DataFrame or `(X, y)`. The keywords are the command's options, such as
-    `model="trees"`, `budget=60`, `group="patient"`, `drop=["a", "b"]` or `set={"alpha": 1}`.
-    With `output="m.wing"`, the model is saved there with its report beside it, and a killed run can
-    `resume`; `report` is another path for the report, or False.
-    Ctrl-C returns the best model so far.
-    `progress` is called with the share of the work that is done and the name of the present step.
-    The budget counts from `started`, a `time.monotonic()`; by default from now.
+    Ctrl-C returns the best model so far. The keywords are the options of `wingspan fit`.
+
+    Args:
+        data: A path, a DataFrame, an array, or `(X, y)`.
+        target: The column or columns to predict, or `y` as in scikit-learn.
+        test: Data to score on as well. Nothing is learned or chosen from it.
+        model: `auto`, a learner such as `logistic`, `cnn` or `timm:NAME`, or a saved model.
+        budget: The seconds to spend. The default is 60 for a table, and otherwise 300.
+        task, kind: What is predicted, and the kind of data. Both are inferred by default.
+        metric: What to choose by. The default is `log_loss` or `rmse`.
+        group, time, weight: A column, or a value for each example. No group is ever split,
+            validation rows are later than training rows, and weights count in fits and scores.
+        sequence, window, horizon: The column that tells recordings apart, how many samples an
+            answer looks back on, and how many samples ahead to forecast.
+        drop, type: Columns to leave out, and columns to read as `number`, `category`, `date`
+            or `text`.
+        positive: The positive class of two. The default is the rarer.
+        relabel: The model's class for each label that the test data spells differently.
+        set: Settings of the learner that `model` names.
+        cost, threshold: What each `"TRUE:PREDICTED"` mistake costs, or the probability above which
+            the positive class is predicted.
+        size: The longest side that images are scaled to.
+        device, jobs, scheduler: Where networks train, how many cores to use, and the address of a
+            Dask cluster.
+        seed: The seed of the splits and the learners.
+        simplest: Keep the simplest model that is as good as the best within noise.
+        output, report, resume: Where to save the model; another path for its report, or False for
+            none; and whether to go on with a run to that output that was cut short.
+        encoding, separator, header, decimal, date_order, sheet: How a file is written, where the
+            file does not show it.
+        skip_unreadable: Leave out files that cannot be read, and list them.
+        progress: Called with the share of the work that is done, and the present step.
+        started: The `time.monotonic()` from which the budget counts. The default is now.
     """
-    started, progress = started or time.monotonic(), progress or (lambda share, step: None)
-    if hasattr(target, "shape") and np.ndim(target):  # fit(X, y), as in scikit-learn.
-        data, target = (data, target), None
-    options = Options.from_keywords({"target": target, **keywords})
-    _check_outputs(data, options)
-    progress(0, "reading")
-    problem, large = chunked.prepare(data, options, progress)
-    decider = make_decider(problem, options)
-    announce(problem, options)
-    study = Study(problem, options, large.folds if large else _outer_folds(problem, options))
-    content = _unfitted(problem, options)
-    test, test_rows = _test_data(problem, content, data, options, is_sample=bool(large))
+    keywords = {**locals(), **unknown}
+    for name in ("data", "progress", "started", "unknown"):
+        del keywords[name]
+    if getattr(target, "shape", ()):  # As in scikit-learn's fit(X, y).
+        data, keywords["target"] = (data, target), None
+    options = Options.from_keywords(keywords)
+    run = _follow if place().rank else _fit
+    return run(data, options, progress or (lambda share, step: None), started or monotonic())
 
-    budget = options.budget or (60 if problem.kind == "table" else 300)
-    closing = min(_REPORT_SECONDS, 0.1 * budget) * bool(options.report_file)
-    seconds = budget * (1 if study.is_race else 0.95) - closing + (large.unbudgeted if large else 0)
-    clock, team = Clock(seconds, started), Team(study) if place().ranks > 1 else None
-    if team and not team.leads:
-        return team.follow(clock, test_rows)
 
-    with ExitStack() as stack:
-        stack.enter_context(team.leading() if team else nullcontext())
-        journal = Journal.open(problem, options, clock, large.stamps if large else [])
-        stack.enter_context(journal.kept_if_useful())
-        context = Context(problem, options, clock, test_rows, journal.remember, journal.keep)
-        candidates = team.plan(context) if team else choose_candidates(context)
-        workers = team or stack.enter_context(start_workers(study))
-        stack.enter_context(clock.running())
-        lab = Lab(study, workers, clock, journal, progress)
-        _search(lab, large.learn(lab, candidates, progress) if large else candidates, test_rows)
+def _fit(data: Data, options: Options, progress: Progress, started: float) -> Model:
+    check_outputs(data, options)
+    with ProgressStore.claim(options) as store:
+        progress(0, "reading")
+        dataset = read_dataset(data, options, progress)
+        problem, ranks = dataset.problem, processes(options)
+        announce(problem, options)
+        content = _unfitted(problem, options)
+        test, test_rows = dataset.check_test(content, data, options)
+        budget = _budget(problem, options, started + dataset.unbudgeted)
 
-        progress(0.95, "finishing")
-        outcome, model = _choose(lab, content, decider)
-        summary = model.content.summary
-        assert isinstance(summary, dict)
-        summary |= large.describe(lab, outcome) if large else {}
-        if test is not None:
-            summary["test"] = model.evaluate(test, relabel=options.relabel, **vars(options.reading))
-        if options.report_file and not clock.stop.is_set():
-            spare = max(clock.left, 0.03 * budget * (problem.kind == "table"))
-            summary["learning_curve"] = curves.learning_curve(lab, spare)
-        summary["seconds"] = round(time.monotonic() - started, 2)
-        _write(model, lab, outcome, data)
-    if team:
-        team.hand_out(model)
+        with ranks.leading(problem, test_rows):
+            store.begin(problem, options, budget, dataset.stamps)
+            context = Context(
+                problem, options, budget, test_rows, ranks.agreeing(store.remember), store.keep
+            )
+            problem = problem.encoded(choose_encoders(context), store.keep)
+            candidates = choose_candidates(replace(context, problem=problem))
+
+            runner = FoldRunner(problem, options, dataset.folds)
+            with ranks.workers(runner, candidates) as workers, budget.running():
+                scheduler = Scheduler(runner, workers, budget, store, progress)
+                search(scheduler, dataset.fit_on_all_rows(scheduler, candidates), test_rows)
+
+                progress(0.95, "finishing")
+                outcome, model, summary = _choose(scheduler, content)
+                summary |= dataset.describe(scheduler, outcome.winner)
+                if test is not None:
+                    summary["test"] = model.evaluate(
+                        test, relabel=options.relabel, **vars(options.reading)
+                    )
+                if options.report_file and not budget.stop.is_set():
+                    summary["learning_curve"] = curves.learning_curve(scheduler)
+                summary["seconds"] = round(monotonic() - started, 2)
+                write_outputs(model, scheduler, outcome, data)
+    ranks.hand_out(model)
     progress(1, "done")
     return model
 
 
-def _check_outputs(data: Any, options: Options) -> None:
-    if options.output:
-        check_output(options.output, data, options.test)
-    if report := options.report_file:
-        check_output(report, data, options.test, option="The report")
-        if options.output and report.resolve() == Path(options.output).resolve():
-            raise OptionError(f"The report would replace the model, {report}. Name another file.")
+def _follow(data: Data, options: Options, progress: Progress, started: float) -> Model:
+    """Under torchrun, train each network along with rank 0, which alone runs `_fit`."""
+    dataset = read_dataset(data, options, progress)
+    runner = FoldRunner(dataset.problem, options, dataset.folds)
+    return Torchrun(options).follow(runner, _budget(dataset.problem, options, started))
 
 
-def _write(model: Model, lab: Lab, outcome: Outcome, data: Any) -> None:
-    """The report is drafted first, so that a full disk leaves the earlier pair as it was."""
-    output, report = lab.study.options.output, lab.study.options.report_file
-    with ExitStack() as stack:
-        if report:
-            page = report_page(model, lab, outcome, data)
-            draft = stack.enter_context(atomic_write(report))
-            draft.write(page)
-            draft.flush()
-        if output:
-            model.save(output)
-    if saved := [str(path) for path in (output, report) if path]:
-        log.info(f"Saved {' and '.join(saved)}.")
+def _budget(problem: Problem, options: Options, started: float) -> Budget:
+    seconds = options.budget or problem.kind.budget
+    closing = min(_REPORT_SECONDS, 0.1 * seconds) if options.report_file else 0
+    return Budget(seconds - closing, started)
 
 
-def _search(lab: Lab, candidates: list[Candidate], test_rows: int) -> None:
-    trials = [lab.enrol(candidate) for candidate in candidates]
-    if lab.study.is_race:
-        Race(lab, test_rows).run(trials)
-    else:
-        in_turn(lab, trials)
-
-
-def _choose(lab: Lab, content: Content, decider: Decider) -> tuple[Outcome, Model]:
-    """The best that can be finished."""
-    problem, trials = lab.study.problem, list(lab.trials.values())
-    metric = lab.study.options.metric or _DEFAULT_METRIC[problem.target.task]
+def _choose(scheduler: Scheduler, content: Content) -> tuple[Outcome, Model, dict[str, Any]]:
+    """Finish the best contender that can be finished. The model holds the summary."""
+    problem, trials = scheduler.runner.problem, list(scheduler.trials.values())
+    metric = scheduler.runner.options.metric or problem.task.default_metric
     while True:
-        outcome = rank(lab.study, trials, metric, decider)
+        outcome = rank(scheduler.runner, trials, metric)
         summary = summarise(problem, outcome, trials, metric)
         summary["training_curve"] = curves.training_curve(outcome.winner)
-        content = replace(content, summary=summary)
-        if problem.y.ndim == 1:
-            content = replace(content, costs=decider.learn(outcome.rows, outcome.predicted))
-        else:
-            errors = outcome.predicted - problem.y[outcome.rows]
-            content = replace(content, margin=prediction_margin(errors).tolist())
-        if model := finish(lab, outcome.winner, content):
-            summary["interrupted"] = lab.clock.stop.is_set()
+        rows = outcome.rows
+        task = problem.task.calibrated(problem.y[rows], outcome.predicted, problem.weights_of(rows))
+        if model := finish(scheduler, outcome.winner, replace(content, task=task, summary=summary)):
+            summary["interrupted"] = scheduler.budget.stop.is_set()
             for finding in summary["findings"][len(problem.findings) :]:
                 log.warning(finding["message"])
-            return outcome, model
-
-
-def _outer_folds(problem: Problem, options: Options) -> list[Fold]:
-    # With many rows there is time for few folds, which should not lose more than a score needs.
-    per_fold = {"table": 10_000, "series": len(problem.y)}.get(problem.kind, 2500)
-    count = int(np.clip(len(problem.y) // per_fold, 5, 20))
-    folds = make_folds(problem.dependence, problem.strata(slice(None)), count, options.seed)
-    if not folds:
-        raise DataError(
-            f"The rows cannot be split {split_rule(problem)}: validation needs at least two "
-            "groups, and two different times"
-            + ", further apart than --window plus --horizon" * bool(problem.dependence.gap)
-            + "."
-        )
-    return folds
-
-
-def _test_data(
-    problem: Problem, content: Content, data: Any, options: Options, is_sample: bool
-) -> tuple[Any, int]:
-    """The test data and its size. A fault in it should show now, not when the budget is spent."""
-    test = held_out(data) if options.test is None else options.test
-    if test is None:
-        return None, 0
-    if options.test is None:
-        log.info(f"Only the training part is learned from; {test} is for testing.")
-    request = Request(options.reading, scoring=True, relabel=options.relabel)
-    try:
-        answers = read_answers(content, test, request, fingerprints)
-    except DataError as error:
-        if options.test is not None:
-            raise
-        log.warning(f"There will be no test score. {error}")  # Nobody asked for one.
-        return None, 0
-    check_overlap(problem, answers, is_sample)
-    return test, len(answers.predicted)
+            return outcome, model, summary
 
 
 def _unfitted(problem: Problem, options: Options) -> Content:
+    constant = problem.constant(slice(None)).tolist()
+    versions = {name: version(name) for name in _LIBRARIES} | {"onnxruntime": RUNTIME_VERSION}
     return Content(
-        kind=problem.kind,
-        schema=problem.schema,
-        target=problem.target,
-        roles=problem.roles,
-        graph=b"",
-        constant=problem.constant(slice(None)).tolist(),
-        margin=[],
-        summary={},
-        options=options.to_json(),
-        versions={name: version(name) for name in _LIBRARIES},
+        problem.schema, problem.task, problem.roles, constant, options.to_json(), versions
     )

@@ -3,21 +3,27 @@
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
+from itertools import chain, count
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 from joblib import cpu_count
+from numpy.typing import ArrayLike
 
+from wingspan.data.examples import Data
+from wingspan.data.kinds import KINDS, implied_kind
 from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import OptionError, unknown
-from wingspan.evaluation.metrics import METRICS
 from wingspan.files import StrPath, is_replaceable
 from wingspan.launch import place
+from wingspan.tasks import TASKS, Classification, Regression
 
-Name = str | int  # Of a column; a number counts from 1.
+Name = str | int  # A column's name, or its number counted from 1.
+Role = Name | ArrayLike | None  # A column, or a value for each example.
+Progress = Callable[[float, str], None]  # It is told the share that is done, and the present step.
 
 _UNRECORDED = ("reading", "output", "report", "resume", "scheduler")
 _RANGES = {"size": (1, 4096), "window": (2, 2**16), "horizon": (1, 2**20), "seed": (0, 2**31 - 1)}
@@ -25,24 +31,24 @@ _RANGES = {"size": (1, 4096), "window": (2, 2**16), "horizon": (1, 2**20), "seed
 
 @dataclass(frozen=True)
 class Options:
-    """As the command's options. `group`, `time` and `weight` may also be a value for each row."""
+    """The checked options of one run. `fit` describes each."""
 
     target: Sequence[Name] = ()
-    test: Any = None
+    test: Data | None = None
     model: str = "auto"
     budget: float | None = None
     task: str | None = None
     kind: str | None = None
     metric: str | None = None
-    group: Any = None
-    time: Any = None
-    weight: Any = None
+    group: Role = None
+    time: Role = None
+    weight: Role = None
     sequence: Name | None = None
     window: int | None = None
     horizon: int | None = None
     drop: Sequence[Name] = ()
     type: Mapping[Name, str] = field(default_factory=dict)
-    positive: Any = None
+    positive: object = None
     relabel: Mapping[str, str] = field(default_factory=dict)
     set: Mapping[str, Any] = field(default_factory=dict)
     cost: Mapping[Any, Any] = field(default_factory=dict)
@@ -75,13 +81,13 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, choices in [
-            ("task", list(METRICS)),
-            ("kind", ["table", "image", "volume", "series", "video"]),
-            ("metric", [metric for names in METRICS.values() for metric in names]),
+            ("task", list(TASKS)),
+            ("kind", list(KINDS)),
+            ("metric", list(dict.fromkeys(m for task in TASKS.values() for m in task.metrics))),
         ]:
             if getattr(self, name) not in (None, *choices):
                 raise unknown(f"--{name}", getattr(self, name), choices)
-        if self.task and self.metric and self.metric not in METRICS[self.task]:
+        if self.task and self.metric and self.metric not in TASKS[self.task].metrics:
             raise OptionError(f"--metric {self.metric} does not apply to --task {self.task}.")
         if self.budget is not None and not 0 < self.budget < math.inf:
             raise OptionError(f"--budget is a number of seconds above 0, not {self.budget}.")
@@ -109,10 +115,26 @@ class Options:
     def report_file(self) -> Path | None:
         if not isinstance(self.report, bool):
             return Path(self.report)
-        if not (self.report and (output := self.output_file)):
+        return self.usual_report if self.report else None
+
+    @property
+    def usual_report(self) -> Path | None:
+        """The first name beside the model that no file of the user's has."""
+        if not (output := self.output_file):
             return None
-        usual = output.with_name(output.name.removesuffix(".wing") + ".html")
-        return output.with_name(output.name + ".report.html") if _is_foreign(usual) else usual
+        usual = [output.name.removesuffix(".wing") + ".html", f"{output.name}.report.html"]
+        names = chain(usual, (f"{output.name}.report-{number}.html" for number in count(2)))
+        return next(page for page in map(output.with_name, names) if not _is_foreign(page))
+
+    @property
+    def outputs(self) -> list[Path]:
+        return [path for path in (self.output_file, self.report_file) if path]
+
+    @property
+    def given_for_kinds(self) -> list[str]:
+        """Those options that were given, of the ones that only some kinds of data take."""
+        names = dict.fromkeys(name for kind in KINDS.values() for name in kind.options)
+        return [name for name in names if getattr(self, name) is not None]
 
     @property
     def target_names(self) -> list[str]:
@@ -123,15 +145,16 @@ class Options:
     @property
     def stated_task(self) -> str | None:
         """The task, where an option gives or implies it."""
-        by_metric = next((task for task, names in METRICS.items() if self.metric in names), None)
-        if self.horizon and "classification" in (self.task, by_metric):
+        by_metric = next((t for t in reversed(TASKS.values()) if self.metric in t.metrics), None)
+        stated = TASKS[self.task] if self.task else by_metric
+        if self.horizon and stated and not issubclass(stated, Regression):
             raise OptionError("--horizon forecasts numbers, and cannot classify.")
-        by_metric = "regression" if self.horizon else by_metric
-        return self.task or by_metric or (None if self.positive is None else "classification")
+        implied = Regression if self.horizon else None if self.positive is None else Classification
+        return task.name if (task := stated or implied) else None
 
     @property
     def stated_kind(self) -> str | None:
-        return self.kind or ("series" if self.sequence or self.horizon else None)
+        return self.kind or implied_kind(self.given_for_kinds)
 
     @property
     def cores(self) -> int:
@@ -140,7 +163,7 @@ class Options:
         return max(1, int(cpu_count()) // place().ranks_here)
 
     def to_json(self) -> dict[str, Any]:
-        """A record of the run. Data that was passed as an option is only named."""
+        """Return a record of the run. Data that was passed as an option is only named."""
         record = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _UNRECORDED}
         return {name: _plain(value) for name, value in (record | asdict(self.reading)).items()} | {
             name: "(values)"

@@ -19,9 +19,10 @@ _NOTABLE_SHARE = 0.005  # Of a table's test rows.
 
 
 def check_overlap(problem: Problem, test: Answers, is_sample: bool) -> None:
-    """Announces and records any overlap. `test` was read with `fingerprints` for a model."""
+    """Announce and record any overlap. `test` holds `fingerprints` as its outputs."""
     for found in _examples(problem, test.predicted) + _groups(problem, test.table):
-        found["message"] = "In the sample: " * is_sample + found["message"]
+        if is_sample:
+            found["message"] = "In the sample: " + found["message"]
         log.warning(found["message"])
         problem.findings.append(found)
 
@@ -29,7 +30,7 @@ def check_overlap(problem: Problem, test: Answers, is_sample: bool) -> None:
 def _examples(problem: Problem, test: Floats) -> list[Finding]:
     known, counts = np.unique(fingerprints(problem.x), return_counts=True)
     shared, are_rows = int(np.isin(test, known).sum()), as_rows(problem.x) is not None
-    if shared < max(1, are_rows * _NOTABLE_SHARE * len(test)):
+    if shared < max(1, _NOTABLE_SHARE * len(test) if are_rows else 0):
         return []
     # A new example meets its like in training no more often than training examples do.
     twinned = (counts[counts > 1].sum() + 1) / counts.sum()

@@ -1,53 +1,89 @@
-"""What the report of a run is drawn from."""
+"""Writing the model of a run, and its report."""
 
+import logging
+from contextlib import ExitStack
 from dataclasses import asdict, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from wingspan.data.outputs import check_output
 from wingspan.data.table.cells import ReadOptions
+from wingspan.errors import OptionError
+from wingspan.files import atomic_write
 from wingspan.model import Model
 from wingspan.workflow.options import Options
-from wingspan.workflow.search.scheduler import Lab
+from wingspan.workflow.search.scheduler import Scheduler
 from wingspan.workflow.select.assembly import first_fold_model
 from wingspan.workflow.select.leaderboard import Outcome
+
+log = logging.getLogger(__name__)
 
 _NOT_REPEATED = ("reading", "resume", "scheduler")
 
 
-def report_page(model: Model, lab: Lab, outcome: Outcome, data: Any) -> bytes:
+def check_outputs(data: object, options: Options) -> None:
+    if options.output:
+        check_output(options.output, data, options.test)
+    if report := options.report_file:
+        check_output(report, data, options.test, option="The report")
+        if options.output and report.resolve() == Path(options.output).resolve():
+            raise OptionError(f"The report would replace the model, {report}. Name another file.")
+
+
+def write_outputs(model: Model, scheduler: Scheduler, outcome: Outcome, data: object) -> None:
+    """The report is drafted first, so that a full disk leaves the earlier pair as it was."""
+    options = scheduler.runner.options
+    output, report, earlier = options.output, options.report_file, options.usual_report
+    with ExitStack() as stack:
+        if report:
+            page = _report_page(model, scheduler, outcome, data)
+            draft = stack.enter_context(atomic_write(report))
+            draft.write(page)
+            draft.flush()
+        if output:
+            model.save(output)
+    if earlier and not (report and report.resolve() == earlier.resolve()):
+        earlier.unlink(missing_ok=True)  # It is the report of the model that has been replaced.
+    if saved := [str(path) for path in (output, report) if path]:
+        log.info(f"Saved {' and '.join(saved)}.")
+
+
+def _report_page(model: Model, scheduler: Scheduler, outcome: Outcome, data: object) -> bytes:
     from wingspan import report  # A run without one need not wait for Matplotlib.
 
-    problem, rows, unseen = lab.study.problem, outcome.rows, lab.study.folds[0][1]
+    problem, rows, unseen = scheduler.runner.problem, outcome.rows, scheduler.runner.folds[0][1]
     assert problem.table
     probe = None
     # A first fold that met only one class has no model.
     has_first = all(trial.results[0].seconds for trial in outcome.winner.trials)
-    if has_first and problem.kind in ("table", "series"):
+    is_probed = problem.schema.input_columns and not problem.encodings
+    if has_first and is_probed and not scheduler.budget.stop.is_set():
         probe = report.Probe(
-            first_fold_model(lab, outcome.winner, model.content),
+            first_fold_model(scheduler, outcome.winner),
             problem.x[unseen],
             problem.y[unseen],
             problem.weights_of(unseen),
-            float(np.clip(lab.clock.left + 0.03 * lab.seconds, 0.5, 2)),
+            float(np.clip(scheduler.budget.left + 0.03 * scheduler.seconds, 0.5, 2)),
         )
     evidence = report.Evidence(
         model,
-        repeating(data, lab.study.options),
+        repeating(data, scheduler.runner.options),
         problem.y[rows],
         outcome.predicted,
         table=problem.table,
         x=problem.x,
         rows=rows,
-        said=outcome.said,
+        said=outcome.decided,
         weights=problem.weights_of(rows),
         probe=probe,
     )
     return report.render(evidence)
 
 
-def repeating(data: Any, options: Options) -> str:
-    """The command or call that runs the same fit."""
+def repeating(data: object, options: Options) -> str:
+    """Return the command or call that runs the same fit."""
     from wingspan.report import fit_command
 
     names = [each.name for each in fields(options) if each.name not in _NOT_REPEATED]

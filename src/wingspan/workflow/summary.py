@@ -5,13 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from wingspan.data.table.cells import RECORDING
 from wingspan.errors import counted, listing
 from wingspan.evaluation.findings import Finding, finding, is_doubtful
-from wingspan.evaluation.metrics import row_losses
-from wingspan.tasks.labels import Classes
+from wingspan.model.wording import METRIC_NAMES
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
 from wingspan.workflow.search.trials import Trial, reason
@@ -21,15 +18,10 @@ log = logging.getLogger(__name__)
 
 
 def announce(problem: Problem, options: Options) -> None:
-    target = problem.target
-    what = f"Task: {target.task} of {listing(target.columns)}"
-    if isinstance(target, Classes):
-        what += f" into {listing(target.labels)}"
-        what += (
-            "" if target.positive is None else f"; {target.labels[target.positive]!r} is positive"
-        )
-    log.info(what + ("." if options.stated_task else ". It was inferred; --task overrides it."))
-    if problem.kind != "table":
+    task = problem.task
+    ending = "." if options.stated_task else ". It was inferred; --task overrides it."
+    log.info(f"Task: {task.name} of {listing(task.columns)}{task.describe()}{ending}")
+    if not problem.has_matrix:
         log.info(f"Kind: {', '.join(problem.schema.describe()[0])}.")
     by_reason = defaultdict(list)
     for name, use in problem.schema.describe():
@@ -58,7 +50,7 @@ def split_rule(problem: Problem) -> str:
         )
     if rules:
         return " and ".join(rules)
-    random = "at random within each class" if isinstance(problem.target, Classes) else "at random"
+    random = "at random within each class" if problem.task.class_names else "at random"
     return random + ("" if dependence.groups is None else ", with identical rows kept together")
 
 
@@ -69,14 +61,14 @@ def summarise(
     findings = [*problem.findings, *_no_signal(problem, outcome), *_overfit(problem, outcome)]
     weights = [] if winner.blend is None else winner.blend.weights.tolist()
     summary = {
-        "task": problem.target.task,
-        "kind": problem.kind,
+        "task": problem.task.name,
+        "kind": problem.kind.name,
         "model": winner.name,
         "metric": metric,
         "score": score["value"],
         "interval": [score["low"], score["high"]],
         "baseline": score["baseline"],
-        "baseline_rule": _baseline_rule(problem),
+        "baseline_rule": problem.schema.baseline_rule,
         "rows": len(problem.y),
         "seconds": 0.0,
         "leaderboard": outcome.leaderboard,
@@ -88,14 +80,7 @@ def summarise(
         "split": {"rule": split_rule(problem), "folds": outcome.folds, "rows": len(outcome.rows)},
         "metrics": outcome.metrics,
     }
-    if isinstance(problem.target, Classes):
-        labels = problem.target.labels
-        summary["confusion"] = outcome.scorer.confusion(outcome.predicted, labels, outcome.said)
-    return summary
-
-
-def _baseline_rule(problem: Problem) -> str:
-    return "same as now" if getattr(problem.schema, "horizon", 0) else "constant"
+    return summary | outcome.scorer.details(outcome.predicted, outcome.decided)
 
 
 def _no_signal(problem: Problem, outcome: Outcome) -> list[Finding]:
@@ -103,29 +88,31 @@ def _no_signal(problem: Problem, outcome: Outcome) -> list[Finding]:
         return []
     guess = {"constant": "a constant answer", "same as now": "repeating the present value"}
     message = (
-        f"The model is not shown to beat {guess[_baseline_rule(problem)]} for "
-        f"{listing(problem.target.columns)}. Check that the labels belong to their rows, or add "
+        f"The model is not shown to beat {guess[problem.schema.baseline_rule]} for "
+        f"{listing(problem.task.columns)}. Check that the labels belong to their rows, or add "
         "more telling inputs or more rows."
     )
-    return [finding("no-signal", problem.target.columns, message)]
+    return [finding("no-signal", problem.task.columns, message)]
 
 
 def _overfit(problem: Problem, outcome: Outcome) -> list[Finding]:
-    """A lone learner that gains much over the baseline on its own rows, and little on others."""
-    [trial, *others], scorer = outcome.winner.trials, outcome.scorer
+    """Find a lone learner that beats the baseline by much on its own rows, but not on others."""
+    [trial, *others], task = outcome.winner.trials, problem.task
     own = trial.results[0].training_loss
     if others or own is None or trial.candidate.memorises:
         return []
     held_out, baseline = (
-        float(np.average(row_losses(scorer.y, each), weights=scorer.bootstrap.weights))
-        for each in (outcome.predicted, outcome.baseline)
+        problem.loss(outcome.rows, each) for each in (outcome.predicted, outcome.baseline)
     )
     if baseline - own < 0.6 * baseline or baseline - held_out > 0.25 * (baseline - own):
         return []
-    name, power = ("log loss", 1) if scorer.y.ndim == 1 else ("RMSE", 0.5)
+    name, power = (
+        METRIC_NAMES.get(task.default_metric, "loss").replace("Log", "log"),
+        task.loss_power,
+    )
     message = (
         f"{trial.name} has learned its training rows by heart: its {name} is {own**power:.3g} on "
         f"them and {held_out**power:.3g} on held-out rows, against {baseline**power:.3g} for the "
         "baseline. Add rows, or choose a simpler model or a stronger penalty."
     )
-    return [finding("overfit", problem.target.columns, message)]
+    return [finding("overfit", problem.task.columns, message)]

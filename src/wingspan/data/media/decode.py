@@ -3,13 +3,20 @@
 Values keep their own units, but for 16-bit images among 8-bit ones, which a divisor brings to 255.
 """
 
+import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 from PIL import ExifTags, Image, ImageOps
+
+from wingspan.errors import OptionError
+
+Side = Annotated[int, Meta(ge=1)]
 
 MAX_VOXELS = 2**30
 PILLOW_CHANNELS = (1, 3)  # Images of bytes with these are resized by Pillow, as their files are.
@@ -26,6 +33,11 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 class Header:
     shape: tuple[int, ...]  # With the channels.
     is_bytes: bool
+
+
+def check_size(shape: Sequence[int]) -> None:
+    if math.prod(shape) > MAX_VOXELS:
+        raise OptionError(f"Examples of shape {tuple(shape)} are too large. Pass a smaller --size.")
 
 
 def probe(item: Any, dims: int) -> Header:

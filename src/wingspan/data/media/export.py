@@ -1,4 +1,4 @@
-"""Decoded images and volumes of any size, resized in the graph as `data/decode.py` does it."""
+"""Decoded images and volumes of any size, resized in the graph as `decode.py` does it."""
 
 from collections.abc import Sequence
 

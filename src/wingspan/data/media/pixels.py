@@ -1,22 +1,28 @@
 """The schema of images and volumes: one size, set of channels and scale for every example."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
+from msgspec import Meta
 
-from wingspan.data.collection import Collection, collect, part_to_read
-from wingspan.data.media.decode import decode, probe
+from wingspan.arrays import Batch, Inputs
+from wingspan.data.collection import Collection, collect, collect_new
+from wingspan.data.examples import Brief, Examples, Request
+from wingspan.data.media.decode import Side, check_size, decode, probe
 from wingspan.data.media.unreadable import attempt_each, without_unreadable
-from wingspan.data.schema import Examples, Request
+from wingspan.data.schema import Learned, Preview, Schema
 from wingspan.data.store import store
 from wingspan.data.table.cells import ReadOptions
 from wingspan.data.table.header import Expected
 from wingspan.data.table.notation import Notation
 from wingspan.errors import counted
+
+if TYPE_CHECKING:
+    from wingspan.data.draft import Draft
 
 _DIMS = {"image": 2, "volume": 3}
 _MOST_CELLS = {"image": 256**2, "volume": 64**3}  # Larger examples are shrunk, by default.
@@ -24,40 +30,51 @@ _CHUNK = 64
 
 
 @dataclass(frozen=True)
-class PixelSchema:
-    kind: str
-    shape: Sequence[int]  # Height and width, or three sides; then the channels.
-    dtype: str  # "uint8" or "float32".
-    range: Sequence[float]  # The least and greatest values in training.
+class PixelSchema(Schema):
+    shape: Annotated[Sequence[Side], Meta(min_length=3, max_length=4)]  # The channels come last.
+    dtype: Literal["uint8", "float32"]
+    range: tuple[float, float]  # The least and greatest values in training.
     targets: Sequence[str]
-    divisor: float = 257  # Of 16-bit values.
+    divisor: Annotated[float, Meta(ge=1)] = 257  # This brings 16-bit values to the scale of bytes.
+    kind: Literal["image", "volume"] = field(default="image", kw_only=True)
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+    def __post_init__(self) -> None:
+        check_size(self.shape)
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        return cls(**saved)
+    def learn(cls, found: Collection, brief: Brief) -> Learned:
+        schema, found, x = _learn(found, brief.targets, brief.size, brief.reading)
+        return Learned(schema, Examples({"x": x}, found.table, brief.notation), brief.roles)
+
+    def add_inputs(self, draft: "Draft") -> dict[str, str]:
+        from wingspan.data.media.export import add_pixels
+
+        return {"x": add_pixels(draft, self)}
+
+    def preview(self, x: Batch, row: int) -> Preview:
+        pixels = x[row]
+        if self.kind == "image":
+            return Preview([pixels])
+        slices = [pixels.take(side // 2, axis) for axis, side in enumerate(pixels.shape[:3])]
+        return Preview(slices, caption="Each picture is three slices through the middle.")
 
     def describe(self) -> list[tuple[str, str]]:
         size = " x ".join(map(str, self.shape[:-1]))
         use = f"{size}, {counted(self.shape[-1], 'channel')}, {self.dtype}"
         return [(self.kind, use), *((name, "target") for name in self.targets)]
 
-    def blank(self) -> np.ndarray:
-        return np.zeros((1, *self.shape), self.dtype)
+    def blank(self) -> Inputs:
+        return {"x": np.zeros((1, *self.shape), self.dtype)}
 
     def read(self, data: Any, request: Request) -> Iterator[Examples]:
-        data = part_to_read(data, request)
         if isinstance(data, str | Path) and Path(data).suffix.lower() == ".npy":
             items = collect(data, self.kind, request.options, Expected(self.targets)).items
             data = [data] if self._is_one(items) else data
         elif isinstance(data, np.ndarray) and self._is_one(data):
             data = data[None]
-        found, x = self.load(
-            collect(data, self.kind, request.options, Expected(self.targets)), request.options
-        )
-        yield Examples(x, found.labelled_as(self.targets), Notation(request.options))
+        found = collect_new(data, self.kind, request, Expected(self.targets))
+        found, x = self.load(found, request.options)
+        yield Examples({"x": x}, found.labelled_as(self.targets), Notation(request.options))
 
     def load(self, found: Collection, options: ReadOptions) -> tuple[Collection, Any]:
         """The readable examples, decoded. All others are listed before anything is returned."""
@@ -90,11 +107,12 @@ class PixelSchema:
         return bool(len(shape) == dims or (len(shape) == dims + 1 and channels))
 
 
-def learn_pixels(
+def _learn(
     found: Collection, targets: Sequence[str], side: int | None, options: ReadOptions
 ) -> tuple[PixelSchema, Collection, Any]:
     """The schema, the readable examples, and their array. `side` is the longest side wanted."""
-    dims, failures = _DIMS[found.kind], dict[int, Exception]()
+    kind: Literal["image", "volume"] = "image" if found.kind == "image" else "volume"
+    dims, failures = _DIMS[kind], dict[int, Exception]()
     items = found.items if found.items.dtype == object else found.items[:1]
     headers = list(attempt_each(lambda item: probe(item, dims), items, failures))
     if not headers:
@@ -104,10 +122,10 @@ def learn_pixels(
     size = np.maximum(1, np.round(size * (side / size.max() if side else shrink))).astype(int)
     shape = (*size.tolist(), max(header.shape[-1] for header in headers))
     if all(header.is_bytes for header in headers):
-        schema = PixelSchema(found.kind, shape, "uint8", (0, 255), targets)
+        schema = PixelSchema(shape, "uint8", (0, 255), targets, kind=kind)
         return schema, *schema.load(found, options)
     divisor = 257 if any(header.is_bytes for header in headers) else 1
-    schema = PixelSchema(found.kind, shape, "float32", (-math.inf, 0), targets, divisor)
+    schema = PixelSchema(shape, "float32", (-math.inf, 0), targets, divisor, kind=kind)
     found, x = schema.load(found, options)
     chunks = (x[start : start + _CHUNK] for start in range(0, len(x), _CHUNK))
     ends = np.array([(chunk.min(), chunk.max()) for chunk in chunks])

@@ -1,8 +1,8 @@
 """Reading many files, so that all which fail are listed together."""
 
-import logging
+import os
 from collections.abc import Callable, Iterator, Mapping
-from multiprocessing.pool import ThreadPool
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,9 +10,7 @@ import numpy as np
 from wingspan.data.collection import Collection
 from wingspan.data.media.decode import UNREADABLE
 from wingspan.data.table.cells import ReadOptions
-from wingspan.errors import DataError
-
-log = logging.getLogger(__name__)
+from wingspan.errors import DataError, warn
 
 T = TypeVar("T")
 
@@ -31,7 +29,7 @@ def attempt_each(
             failures[i] = error
             return []
 
-    with ThreadPool() as pool:
+    with ThreadPoolExecutor(min(32, os.cpu_count() or 1)) as pool:
         for start in range(0, len(items), _CHUNK):
             rows = range(start, min(start + _CHUNK, len(items)))
             results = pool.map(attempt, rows) if items.dtype == object else map(attempt, rows)
@@ -52,7 +50,7 @@ def without_unreadable(
         raise DataError(message + f"What is needed here is {found.kind} data.")
     if not options.skip_unreadable:
         raise DataError(message + "Mend or remove them, or pass --skip-unreadable.")
-    log.warning(message + "They are left out.")
+    warn(message + "They are left out.")
     return found.take(np.setdiff1d(np.arange(len(table)), list(failures)))
 
 

@@ -1,22 +1,32 @@
 """The schema of video: one frame size and rate for every clip."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
+from msgspec import Meta
 
-from wingspan.data.collection import Collection, collect, part_to_read
-from wingspan.data.media.decode import UNREADABLE, decode
+from wingspan.arrays import Batch, Inputs
+from wingspan.data.collection import Collection, collect_new
+from wingspan.data.examples import Brief, Examples, Request
+from wingspan.data.media.decode import UNREADABLE, Side, check_size, decode
 from wingspan.data.media.unreadable import attempt_each, without_unreadable
-from wingspan.data.schema import Examples, Request
+from wingspan.data.schema import Learned, Preview
+from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.series.timeline import Timeline, clips
 from wingspan.data.store import store
 from wingspan.data.table.cells import ReadOptions
 from wingspan.data.table.header import Expected
 from wingspan.data.table.notation import Notation
+
+if TYPE_CHECKING:
+    from wingspan.data.draft import Draft
+    from wingspan.graph import Graph
+
+Rate = Annotated[float, Meta(ge=1e-6, le=1e6)]
 
 _SIDE = 96
 _HIGHEST_RATE = 15
@@ -26,19 +36,56 @@ Step = tuple[bool, int, np.ndarray | None]  # As `Resampler.advance`, and the pi
 
 
 @dataclass(frozen=True)
-class VideoSchema:
-    shape: Sequence[int]  # Height, width, 3.
-    rate: float  # Frames a second.
-    source_rate: float  # The training clips', which frames without times are taken to have.
-    window: int
+class VideoSchema(TemporalSchema):
+    shape: tuple[Side, Side, Literal[3]]
+    rate: Rate  # The frames that the model takes each second.
+    source_rate: Rate  # The training clips' rate, which frames without times are taken to have.
     targets: Sequence[str]
+    kind: Literal["video"] = field(default="video", kw_only=True)
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+    def __post_init__(self) -> None:
+        check_size(self.shape)
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        return cls(**saved)
+    def learn(cls, found: Collection, brief: Brief) -> Learned:
+        failures: dict[int, Exception] = {}
+        some = found.items[:: -(-len(found.table) // 64)]
+        facts = list(attempt_each(_probe, some, failures))
+        height, width, rate = np.median(facts or [(_SIDE, _SIDE, _HIGHEST_RATE)], axis=0)
+        longest = max(height, width)
+        scale = (brief.size or min(_SIDE, longest)) / longest
+        height, width = max(1, round(height * scale)), max(1, round(width * scale))
+        # A whole fraction of the source's rate takes evenly spaced frames.
+        taken = float(rate / math.ceil(rate / _HIGHEST_RATE - 0.01))
+        schema = cls(brief.window or _WINDOW, (height, width, 3), taken, float(rate), brief.targets)
+        found, x = schema.load(found, brief.reading)
+        return Learned(schema, Examples({"x": x}, found.table, brief.notation), brief.roles)
+
+    @property
+    def frame_description(self) -> str:
+        return "RGB from 0 to 255"
+
+    def add_inputs(self, draft: "Draft") -> dict[str, str]:
+        """Take the frames that `Resampler` would, and show each frame the latest of them."""
+        graph, rate = draft.graph, f"{self.source_rate:.4g} frames a second"
+        shape: list[int | str] = ["time", "height", "width", 3]
+        frames = draft.input("frames", np.uint8, shape, f"One clip in RGB, at {rate}")
+        draft.notes.append(f"Files are not decoded. Give one clip's frames, upright and at {rate}.")
+        times = graph.op("Div", graph.cast(graph.positions(frames), np.float64), self.source_rate)
+        due = graph.op("Floor", graph.op("Add", graph.op("Mul", times, self.rate), 0.1))
+        _, taken, latest = graph.multi_op("Unique", 3, graph.cast(due, np.int64))
+        return {"x": graph.op("Gather", frames, taken), "shown": latest}
+
+    def add_frame(self, graph: "Graph") -> str:
+        """Frames are resized one at a time, which bounds the memory."""
+        from wingspan.data.media.export import add_resized
+
+        frame = graph.op("Unsqueeze", graph.input("frame", np.uint8, [None, None, 3]), [0])
+        return graph.cast(add_resized(graph, frame, self.shape, "uint8"), np.float32)
+
+    def preview(self, x: Batch, row: int) -> Preview:
+        assert isinstance(x, Timeline)
+        return Preview(list(x.spread(row, 4)), caption="Each strip is four frames, first to last.")
 
     def describe(self) -> list[tuple[str, str]]:
         height, width, _ = self.shape
@@ -47,17 +94,15 @@ class VideoSchema:
         )
         return [("video", use), *((name, "target") for name in self.targets)]
 
-    def blank(self) -> Timeline:
-        return clips(np.zeros((1, *self.shape), np.uint8), np.ones(1, np.intp))
+    def blank(self) -> Inputs:
+        return {"x": clips(np.zeros((1, *self.shape), np.uint8), np.ones(1, np.intp))}
 
     def read(self, data: Any, request: Request) -> Iterator[Examples]:
         if isinstance(data, np.ndarray) and data.ndim == 4 and data.shape[-1] <= 3:
             data = data[None]
-        found = collect(
-            part_to_read(data, request), "video", request.options, Expected(self.targets)
-        )
+        found = collect_new(data, self.kind, request, Expected(self.targets))
         found, x = self.load(found, request.options)
-        yield Examples(x, found.labelled_as(self.targets), Notation(request.options))
+        yield Examples({"x": x}, found.labelled_as(self.targets), Notation(request.options))
 
     def pixels(self, image: Any) -> np.ndarray:
         """A frame at the model's size. Files and arrays share this, so that their answers agree."""
@@ -78,7 +123,8 @@ class VideoSchema:
                 first = len(shown)
                 try:
                     for restart, count, pixels in self._steps(found.items[i]):
-                        starts.extend([len(shown)] * restart)
+                        if restart:
+                            starts.append(len(shown))
                         shown.extend([0] * count)
                         shown[-1] += 1
                         yield from [] if pixels is None else [pixels] * count
@@ -106,26 +152,6 @@ class VideoSchema:
             for time, frame in footage.frames():
                 restart, count = resampler.advance(time)
                 yield restart, count, self.pixels(upright(frame)) if count else None
-
-
-def learn_video(
-    found: Collection,
-    targets: Sequence[str],
-    side: int | None,
-    window: int | None,
-    options: ReadOptions,
-) -> tuple[VideoSchema, Collection, Timeline]:
-    failures: dict[int, Exception] = {}
-    some = found.items[:: -(-len(found.table) // 64)]
-    facts = list(attempt_each(_probe, some, failures))
-    height, width, rate = np.median(facts or [(_SIDE, _SIDE, _HIGHEST_RATE)], axis=0)
-    longest = max(height, width)
-    scale = (side or min(_SIDE, longest)) / longest
-    shape = (max(1, round(height * scale)), max(1, round(width * scale)), 3)
-    # A whole fraction of the source's rate takes evenly spaced frames.
-    taken = float(rate / math.ceil(rate / _HIGHEST_RATE - 0.01))
-    schema = VideoSchema(shape, taken, float(rate), window or _WINDOW, targets)
-    return schema, *schema.load(found, options)
 
 
 def _probe(item: Any) -> tuple[float, ...]:

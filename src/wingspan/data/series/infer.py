@@ -1,50 +1,65 @@
 """Learning the schema of recordings: their channels, rate, kind of labels and window."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from wingspan.arrays import Floats
+from wingspan.arrays import Floats, Index
 from wingspan.data.collection import Collection
+from wingspan.data.examples import Brief, Examples
+from wingspan.data.schema import Learned
 from wingspan.data.series.sampling import Sampling
 from wingspan.data.series.schema import Layout, SeriesSchema, as_recording, lay_out
-from wingspan.data.table.cells import Table
+from wingspan.data.table.cells import RECORDING, Table
 from wingspan.data.table.infer import infer_schema, reasons_for
-from wingspan.data.table.notation import Habits, Notation
-from wingspan.data.table.schema import Column, Schema
+from wingspan.data.table.notation import Habits
+from wingspan.data.table.schema import Column, TableSchema
 from wingspan.errors import DataError, OptionError
 
 _LONGEST_DEFAULT = 512
 
 
-@dataclass(frozen=True)
-class Brief:
-    """What the user has said about the recordings."""
-
-    targets: Sequence[str]
-    keys: Sequence[str]
-    clock: str | None
-    window: int | None
-    horizon: int
-    withheld: Mapping[str, str]
-    types: Mapping[str, str]
-
-
-def infer_series(
-    found: Collection, brief: Brief, notation: Notation
-) -> tuple[SeriesSchema, Layout | None]:
-    """Also how the rows lie, if the recordings are in a table."""
+def learn_series(found: Collection, brief: Brief) -> Learned:
+    """Work out what an example is, and which roles are to bind the splits."""
+    roles, layout = brief.roles, None
     if found.items is not None:
-        return _of_arrays(found, brief), None
-    table = found.table
-    is_date = bool(brief.clock and notation.is_date(table, brief.clock))
-    times = notation.times(table, brief.clock, is_date) if brief.clock else None
-    layout = lay_out(table, brief.keys, times)
+        schema = _of_arrays(found, brief)
+    else:
+        schema, layout = _of_table(found.table, brief)
+        several = bool(layout.recording[-1])
+        if several and layout.times is not None and restarts(layout.times, layout.recording):
+            roles = replace(roles, time=None)  # It only orders each recording's samples.
+        if several and schema.per_sample:
+            roles = replace(roles, group=roles.group or RECORDING)
+    found = schema.arrange(found, brief.notation, scoring=True, layout=layout)
+    return Learned(schema, Examples({"x": found.items}, found.table, brief.notation), roles)
+
+
+def restarts(times: Floats, groups: Index) -> bool:
+    """Whether a clock starts afresh in each group, near zero, and so is no shared calendar."""
+    first = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(first, groups, times)
+    return bool(np.median(np.abs(first[np.isfinite(first)])) <= max(1, 0.02 * np.ptp(times)))
+
+
+def _of_table(table: Table, brief: Brief) -> tuple[SeriesSchema, Layout]:
+    notation, clock = brief.notation, brief.roles.time
+    if clock == "(time)":
+        raise OptionError("For recordings, `time` must name a column.")
+    is_bare = not table.named and not table.separator
+    if is_bare and not (clock or brief.window or brief.horizon or brief.sequence):
+        raise OptionError(
+            "A 2-D array may be many series or one recording. For many, add a channel axis: "
+            "X[:, :, None]. For one, with a row for each sample, pass --window."
+        )
+    keys = [name for name in (brief.sequence, brief.roles.group) if name]
+    is_date = bool(clock and notation.is_date(table, clock))
+    layout = lay_out(table, keys, notation.times(table, clock, is_date) if clock else None)
     sampling = None
-    if brief.clock and layout.steps is not None:
-        sampling = Sampling.learn(layout.steps[~layout.begins], table.source, brief.clock)
-    channels, values = _channels(table, brief, layout, notation)
+    if clock and layout.steps is not None:
+        sampling = Sampling.learn(layout.steps[~layout.begins], table.source, clock)
+    channels, values = _channels(table, brief, keys, layout)
 
     lengths = np.bincount(layout.recording)
     per_sample = bool(brief.horizon) or len(lengths) == 1 or _changes(table, brief.targets, layout)
@@ -55,16 +70,16 @@ def infer_series(
     else:
         window = min(128, int(np.median(lengths)) // 8)
     return SeriesSchema(
+        brief.window or max(2, int(window)),
         channels,
         brief.targets,
-        brief.keys,
-        brief.clock,
+        keys,
+        clock,
         is_date,
         sampling,
         _typical_values(values),
         per_sample,
-        brief.window or max(2, int(window)),
-        brief.horizon,
+        brief.horizon or 0,
     ), layout
 
 
@@ -73,21 +88,24 @@ def _of_arrays(found: Collection, brief: Brief) -> SeriesSchema:
         raise OptionError("--horizon needs a table with one row for each sample, not windows.")
     recordings = [as_recording(found.items[i], i) for i in range(len(found.table))]
     names = [f"column{i + 1}" for i in range(recordings[0].shape[1])]
-    channels = Schema([Column(name, "number") for name in names], {}, names, [], False, Habits())
+    channels = TableSchema(
+        [Column(name, "number") for name in names], {}, names, [], False, Habits()
+    )
     window = brief.window or _clip_window(np.array(list(map(len, recordings))))
     fill = _typical_values(
         np.concatenate([r for r in recordings[:1000] if r.shape[1] == len(names)])
     )
-    return SeriesSchema(channels, brief.targets, [], None, False, None, fill, False, window, 0)
+    return SeriesSchema(window, channels, brief.targets, [], None, False, None, fill, False, 0)
 
 
 def _channels(
-    table: Table, brief: Brief, layout: Layout, notation: Notation
-) -> tuple[Schema, Floats]:
+    table: Table, brief: Brief, keys: Sequence[str], layout: Layout
+) -> tuple[TableSchema, Floats]:
     """The columns that are measurements, and their values."""
-    withheld = dict.fromkeys(brief.keys, "tells recordings apart") | dict(brief.withheld)
+    notation, clock = brief.notation, brief.roles.time
+    withheld = dict.fromkeys(keys, "tells recordings apart") | dict(brief.withheld)
     withheld |= dict.fromkeys(table.columns.keys() - {*table.own_names, *brief.targets}, "added")
-    withheld |= {brief.clock: "the clock"} if brief.clock else {}
+    withheld |= {clock: "the clock"} if clock else {}
     # In a forecast the target's own past is an input.
     fed_back = dict.fromkeys(brief.targets, "number") if brief.horizon else {}
     hidden = [] if brief.horizon else brief.targets

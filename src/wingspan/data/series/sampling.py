@@ -1,15 +1,13 @@
 """The rate at which a sensor is sampled, and what counts as a gap."""
 
-import logging
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
+from msgspec import Meta
 
 from wingspan.arrays import Floats
-from wingspan.errors import DataError
-
-log = logging.getLogger(__name__)
+from wingspan.errors import DataError, warn
 
 BLOCK = 100  # Steps over which a change of rate within a recording is looked for.
 
@@ -18,7 +16,7 @@ BLOCK = 100  # Steps over which a change of rate within a recording is looked fo
 class Sampling:
     """In the time column's unit, which for dates is the second."""
 
-    period: float
+    period: Annotated[float, Meta(gt=0)]
     jitter: float  # The standard deviation of a step, as a share of the period.
     gap: float  # A longer step breaks a recording.
 
@@ -52,5 +50,5 @@ class Sampling:
         )
         if refuse:
             raise DataError(f"{message} Resample it, or check the unit of its times.")
-        log.warning(f"{message} The answers there are not to be trusted.")
+        warn(f"{message} The answers there are not to be trusted.")
         return False

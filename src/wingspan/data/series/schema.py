@@ -1,26 +1,30 @@
 """The schema of sensor recordings: from a table or arrays to a timeline."""
 
-import logging
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Meta
 
-from wingspan.arrays import Floats, Index
-from wingspan.data.collection import Collection, collect, part_to_read
-from wingspan.data.schema import Examples, Request
+from wingspan.arrays import Batch, Floats, Index, Inputs
+from wingspan.data.collection import Collection, collect_new
+from wingspan.data.examples import Brief, Examples, Request
+from wingspan.data.schema import Learned, Preview
 from wingspan.data.series.sampling import BLOCK, Sampling
+from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.series.timeline import Timeline, clips
 from wingspan.data.table.cells import POSITION, RECORDING, Table
 from wingspan.data.table.frames import with_index
 from wingspan.data.table.notation import Notation
-from wingspan.data.table.schema import Schema
-from wingspan.errors import DataError, counted, listing
+from wingspan.data.table.schema import Column, TableSchema
+from wingspan.errors import DataError, counted, listing, warn
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from wingspan.data.draft import Draft
+    from wingspan.graph import Graph
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -42,7 +46,7 @@ class Layout:
 def lay_out(table: Table, keys: Sequence[str], times: Floats | None) -> Layout:
     """Rows that agree on `keys` are one recording, unless its clock starts again."""
     key = np.zeros(len(table), np.intp)
-    for name in filter(table.columns.__contains__, ["file"] * table.joined + list(keys)):
+    for name in filter(table.columns.__contains__, ["file", *keys] if table.joined else keys):
         codes, texts = table.levels(name)
         _, first, key = np.unique(key * len(texts) + codes, return_index=True, return_inverse=True)
         key = np.argsort(np.argsort(first))[key]  # In the order in which they first appear.
@@ -70,8 +74,8 @@ def _is_disordered(times: Floats) -> bool:
 
 
 @dataclass(frozen=True)
-class SeriesSchema:
-    channels: Schema  # Columns of numbers.
+class SeriesSchema(TemporalSchema):
+    channels: TableSchema  # Columns of numbers.
     targets: Sequence[str]
     keys: Sequence[str]  # The columns that tell recordings apart.
     clock: str | None
@@ -79,8 +83,18 @@ class SeriesSchema:
     sampling: Sampling | None
     fill: Sequence[float]  # For a channel that has not yet had a value.
     per_sample: bool  # Or else each recording is one example.
-    window: int
-    horizon: int  # How many samples ahead the target lies; 0 unless forecasting.
+    horizon: Annotated[int, Meta(ge=0)]  # How many samples ahead the target lies, in a forecast.
+    kind: Literal["series"] = field(default="series", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if len(self.fill) != len(self.names) or len(self.fed_back) > len(self.names):
+            raise ValueError("its channels do not agree with each other")
+
+    @classmethod
+    def learn(cls, found: Collection, brief: Brief) -> Learned:
+        from wingspan.data.series.infer import learn_series
+
+        return learn_series(found, brief)
 
     @property
     def names(self) -> list[str]:
@@ -88,18 +102,45 @@ class SeriesSchema:
 
     @property
     def fed_back(self) -> list[int]:
-        """In a forecast, the channel that holds each target's present value."""
         return [self.names.index(name) for name in self.targets] if self.horizon else []
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+    @property
+    def labels_each_sample(self) -> bool:
+        return self.per_sample
 
-    @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        sampling = saved["sampling"] and Sampling(**saved["sampling"])
-        return cls(
-            **{**saved, "channels": Schema.from_json(saved["channels"]), "sampling": sampling}
-        )
+    @property
+    def input_columns(self) -> Sequence[Column]:
+        return self.channels.columns
+
+    @property
+    def frame_description(self) -> list[str]:
+        return self.names
+
+    @property
+    def baseline_rule(self) -> str:
+        return "same as now" if self.horizon else "constant"
+
+    def baseline(self, x: Batch) -> Floats | None:
+        assert isinstance(x, Timeline)
+        return x.frames[x.last][:, self.fed_back].astype(np.float64) if self.horizon else None
+
+    def separation(self, is_grouped: bool) -> float:
+        """No window or forecast may reach across a split. Ungrouped, time counts in samples."""
+        if not is_grouped:
+            return self.window - 1 + self.horizon
+        return self.horizon * self.sampling.period if self.sampling else 0
+
+    def preview(self, x: Batch, row: int) -> Preview:
+        assert isinstance(x, Timeline)
+        return Preview(traces=x.spread(row, 200))
+
+    def add_inputs(self, draft: "Draft") -> dict[str, str]:
+        from wingspan.data.series.export import add_samples
+
+        return {"x": add_samples(draft, self)}
+
+    def add_frame(self, graph: "Graph") -> str:
+        return graph.op("Unsqueeze", graph.input("frame", np.float32, [None]), [0])
 
     def describe(self) -> list[tuple[str, str]]:
         use = f"{counted(len(self.fill), 'channel')}, a window of {counted(self.window, 'sample')}"
@@ -108,20 +149,18 @@ class SeriesSchema:
         use += ", a label per " + ("sample" if self.per_sample else "recording")
         return [("series", use), *self.channels.describe()]
 
-    def blank(self) -> Timeline:
-        return clips(np.array([self.fill], np.float32), np.ones(1, np.intp))
+    def blank(self) -> Inputs:
+        return {"x": clips(np.array([self.fill], np.float32), np.ones(1, np.intp))}
 
     def read(self, data: Any, request: Request) -> Iterator[Examples]:
         notation = Notation(request.options, self.channels.habits)
         data = with_index(data, [*self.keys, self.clock])
-        found = collect(
-            part_to_read(data, request), "series", request.options, self.channels.expected
-        )
+        found = collect_new(data, self.kind, request, self.channels.expected)
         table = found.labelled_as(self.targets)
         if found.items is None:
             table = self.align(table, self.channels.may_use_positions(data, request.options))
         found = self.arrange(replace(found, table=table), notation, request.scoring)
-        yield Examples(found.items, found.table, notation, self.persistence(found.items))
+        yield Examples({"x": found.items}, found.table, notation)
 
     def align(self, table: Table, may_use_positions: bool) -> Table:
         if not table.named and len(table.columns) == len(self.fill) and not self.clock:
@@ -148,10 +187,6 @@ class SeriesSchema:
         values = np.column_stack([parsed[name] for name in self.names])
         return values, notation.times(table, self.clock, self.clock_is_date) if self.clock else None
 
-    def persistence(self, x: Timeline) -> Floats | None:
-        """In a forecast, the prediction "same as now"."""
-        return x.frames[x.last][:, self.fed_back].astype(np.float64) if self.horizon else None
-
     def arrange(
         self, found: Collection, notation: Notation, scoring: bool, layout: Layout | None = None
     ) -> Collection:
@@ -168,7 +203,7 @@ class SeriesSchema:
         frames, starts = self._filled(values, breaks), np.flatnonzero(breaks)
         if not self.per_sample:
             if self.keys and not any(map(table.find, self.keys)) and not table.joined:
-                log.warning(f"{table.source} lacks {listing(self.keys)}, so it is one recording.")
+                warn(f"{table.source} lacks {listing(self.keys)}, so it is one recording.")
             x = clips(frames, np.bincount(layout.recording), starts)
             return replace(found, table=table.take(self._label_rows(table, layout)), items=x)
 

@@ -31,6 +31,16 @@ class Timeline:
         return replace(self, first=self.first[rows], last=self.last[rows])
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of examples, and then the shape of one frame."""
+        return (len(self), *self.frames.shape[1:])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = self.frames.dtype
+        return dtype
+
+    @property
     def size(self) -> int:
         return int(self.frames.size)
 
@@ -59,6 +69,11 @@ class Timeline:
         """Some frames from all over each example, enough to tell it from any but a copy."""
         for places in np.linspace(self.first, self.last, 16, axis=1).astype(np.intp):
             yield self.frames[places]
+
+    def spread(self, row: int, count: int) -> np.ndarray:
+        """Return up to `count` evenly spaced frames of one example."""
+        places = np.linspace(self.first[row], self.last[row], count).round().astype(np.intp)
+        return np.asarray(self.frames[np.unique(places)])
 
     def windows(self, ends: Index, length: int) -> np.ndarray:
         """The frames that lead up to each of `ends`. Before a segment, its first frame repeats."""

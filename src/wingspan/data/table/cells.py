@@ -5,7 +5,7 @@ import os
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,18 @@ IN_MEMORY = "the data"  # The source of a table that comes from no file.
 
 # Columns that are added to the rows of recordings: which one each is in, and its place in time.
 RECORDING, POSITION = "(recording)", "(position)"
+
+
+class ReadingKeywords(TypedDict, total=False):
+    """The fields of `ReadOptions`, as the keywords of a call that reads data."""
+
+    encoding: str | None
+    separator: str | None
+    header: bool | None
+    decimal: str | None
+    date_order: str | None
+    sheet: str | None
+    skip_unreadable: bool
 
 
 @dataclass(frozen=True)
@@ -60,7 +72,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of trimmed text (a gap is ""), numbers or timestamps (a gap is null)."""
+    """Columns of trimmed text (missing values are ""), numbers or timestamps (they are null)."""
 
     source: str
     columns: Mapping[str, pa.Array]

@@ -18,6 +18,7 @@ import chardet
 from wingspan.data.table.cells import cell_text
 from wingspan.data.table.numbers import is_number
 from wingspan.errors import DataError
+from wingspan.process_state import shared
 
 Row = tuple[int, list[str]]
 
@@ -81,7 +82,8 @@ def choose_separator(lines: Iterable[str]) -> str:
     sample = list(islice((line[:_BLOCK] for line in lines if line.strip()), 200))
     shapes = {}
     for separator in "\t;|,":
-        widths = Counter(len(cells) for cells in _reader(sample, separator) if len(cells) > 1)
+        with _long_cells():
+            widths = Counter(len(cells) for cells in _reader(sample, separator) if len(cells) > 1)
         shapes[separator] = max(((rows, width) for width, rows in widths.items()), default=(0, 0))
     other = max("\t;|", key=shapes.__getitem__)
     (rows, width), (comma_rows, comma_width) = shapes[other], shapes[","]
@@ -100,22 +102,33 @@ def separated_rows(
     if separator == " ":
         lines = (line.strip(" \r\n") + "\n" for line in lines)
     number, cells, reader, line = 0, [""], _reader(chain(lines, [_END]), separator), 0
-    try:
-        # A quote that is never closed swallows the rest of the file, and this mark with it.
-        for number, cells in enumerate(reader, 1):
-            if cells and cells[-1].endswith(_END):
-                break
-            if reader.line_num > line + 1 and not trust_quotes and _holds_rows(cells, separator):
-                raise DataError(
-                    f'{source}, row {number}: a quote (") joins the next lines into one cell, but '
-                    "they look like rows. Remove it or, if it is meant, pass --separator."
-                )
-            line = reader.line_num
-            yield number, cells
-    except csv.Error as error:
-        raise DataError(f"{source}, row {number + 1}: {error}. Look for a stray quote.") from error
+    # A quote that is never closed swallows the rest of the file, and this mark with it.
+    for number, (cells, last_line) in enumerate(_cut_rows(reader, source), 1):
+        if cells and cells[-1].endswith(_END):
+            break
+        if last_line > line + 1 and not trust_quotes and _holds_rows(cells, separator):
+            raise DataError(
+                f'{source}, row {number}: a quote (") joins the next lines into one cell, but '
+                "they look like rows. Remove it or, if it is meant, pass --separator."
+            )
+        line = last_line
+        yield number, cells
     if cells != [_END]:
         raise DataError(f'{source}, row {number}: a quote (") is never closed. Close or remove it.')
+
+
+def _cut_rows(reader: Any, source: str) -> Iterator[tuple[list[str], int]]:
+    """Yield each row's cells and the line on which it ends."""
+    while True:
+        try:
+            with _long_cells():
+                rows = [(cells, reader.line_num) for cells in islice(reader, 256)]
+        except csv.Error as error:
+            where = f"{source}, line {reader.line_num}"
+            raise DataError(f"{where}: {error}. Look for a stray quote.") from error
+        if not rows:
+            return
+        yield from rows
 
 
 def _holds_rows(cells: list[str], separator: str) -> bool:
@@ -127,16 +140,25 @@ def _holds_rows(cells: list[str], separator: str) -> bool:
 
 
 def cut_line(line: str, separator: str) -> list[str]:
-    cells = (
-        next(_reader([line.strip(" ")], separator))
-        if '"' in line or separator == " "
-        else line.split(separator)
-    )
+    cells = line.split(separator)
+    if '"' in line or separator == " ":
+        with _long_cells():
+            cells = next(_reader([line.strip(" ")], separator))
     return [cell.strip() for cell in cells]
 
 
+@shared
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    """Raise the csv module's limit on a cell, which holds for the whole process."""
+    usual = csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    try:
+        yield
+    finally:
+        csv.field_size_limit(usual)
+
+
 def _reader(lines: Iterable[str], separator: str) -> Any:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 

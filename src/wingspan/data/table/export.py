@@ -1,4 +1,4 @@
-"""`Schema.encode` as a graph: from one input for each column to the schema's matrix."""
+"""`TableSchema.encode` as a graph: from one input for each column to the schema's matrix."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -8,16 +8,16 @@ import numpy as np
 from wingspan.data.draft import Draft
 from wingspan.data.table.dates import DAY
 from wingspan.data.table.export_text import add_lookup, add_text, add_trimmed
-from wingspan.data.table.numbers import GAPS
-from wingspan.data.table.schema import Column, Schema
+from wingspan.data.table.numbers import MISSING
+from wingspan.data.table.schema import Column, TableSchema
 from wingspan.errors import listing
 from wingspan.graph import Graph
 
 _INPUTS = {
-    "number": (np.float64, "A number; NaN for a gap"),
-    "category": (object, "A category; empty for a gap"),
-    "date": (np.float64, "Seconds since 1970-01-01 00:00; NaN for a gap"),
-    "text": (object, "Free text; empty for a gap"),
+    "number": (np.float64, "A number; NaN for a missing value"),
+    "category": (object, "A category; empty for a missing value"),
+    "date": (np.float64, "Seconds since 1970-01-01 00:00; NaN for a missing value"),
+    "text": (object, "Free text; empty for a missing value"),
 }
 _NOTES = {
     "category": "A category matches as in training, or in lower, upper or title case, with or "
@@ -26,11 +26,12 @@ _NOTES = {
     "text": "Text is cut into words by ONNX Runtime's own operator, com.microsoft.Tokenizer, which "
     "other runtimes may lack: {}.",
 }
+_FARTHEST_DATE = 1e12  # In seconds from 1970, which is some 30,000 years.
 # The calendar repeats after 400 years. These are the days on which its months start, from 1970.
 _MONTH_STARTS = np.arange(4801).astype("M8[M]").astype("M8[D]").astype(np.int64)
 
 
-def add_table(draft: Draft, schema: Schema) -> str:
+def add_table(draft: Draft, schema: TableSchema) -> str:
     graph, cells = draft.graph, add_columns(draft, schema, "batch")
     categories = [column.name for column in schema.columns if column.type == "category"]
     if categories:  # Trimmed together, which takes fewer nodes.
@@ -50,7 +51,7 @@ def add_table(draft: Draft, schema: Schema) -> str:
     return graph.op("Concat", *features, axis=1)
 
 
-def add_columns(draft: Draft, schema: Schema, axis: str) -> dict[str, str]:
+def add_columns(draft: Draft, schema: TableSchema, axis: str) -> dict[str, str]:
     """Add the inputs, in the training table's order, and return each in the shape (rows, 1)."""
     place = {name: position for position, name in enumerate(schema.layout)}
     columns, cells = sorted(schema.columns, key=lambda column: place[column.name]), {}
@@ -73,7 +74,7 @@ def add_columns(draft: Draft, schema: Schema, axis: str) -> dict[str, str]:
 def _spellings(column: Column) -> dict[str, float]:
     """The codes that `predict` gives to the usual ways of writing each level, and a gap."""
     texts = {"NaN", "NaT"}
-    for level in [*column.levels, *GAPS]:
+    for level in [*column.levels, *MISSING]:
         for text in (level, unicodedata.normalize("NFD", level)):
             texts |= {text, text.lower(), text.upper(), text.title(), text.capitalize()}
         if level.removeprefix("-").isdecimal():  # As a program that took it for a number has it.
@@ -83,8 +84,10 @@ def _spellings(column: Column) -> dict[str, float]:
 
 
 def _add_date_parts(graph: Graph, seconds: str, parts: Sequence[str]) -> list[str]:
-    gap = graph.op("IsNaN", seconds)
-    known = graph.op("Where", gap, 0.0, seconds)
+    # NumPy turns NaT into the least 64-bit integer, which is still far out after a change of unit.
+    missing = graph.op("Not", graph.op("Less", graph.op("Abs", seconds), _FARTHEST_DATE))
+    known = graph.op("Where", missing, 0.0, seconds)
+    seconds = graph.op("Where", missing, np.nan, seconds)
 
     def whole(unit: float) -> str:
         return graph.cast(graph.op("Floor", graph.op("Div", known, unit)), np.int64)
@@ -109,6 +112,6 @@ def _add_date_parts(graph: Graph, seconds: str, parts: Sequence[str]) -> list[st
     return [
         graph.op("Div", seconds, float(DAY))
         if part == "trend"
-        else graph.op("Where", gap, seconds, graph.cast(counts[part], np.float64))
+        else graph.op("Where", missing, seconds, graph.cast(counts[part], np.float64))
         for part in parts
     ]

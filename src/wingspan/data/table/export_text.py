@@ -1,4 +1,4 @@
-"""Strings in a graph: trimming, looking up, and `data/text.py`'s n-grams."""
+"""Strings in a graph: trimming, looking up, and `text.py`'s n-grams."""
 
 from collections.abc import Mapping
 from itertools import chain

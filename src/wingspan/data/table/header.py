@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from wingspan.data.table.cells import CHUNK_CELLS, Table, column_names, fold
 from wingspan.data.table.delimited import Row
-from wingspan.data.table.numbers import GAPS, is_number
+from wingspan.data.table.numbers import MISSING, is_number
 from wingspan.errors import DataError, counted, shorten
 
 log = logging.getLogger(__name__)
@@ -152,8 +152,8 @@ def _is_header(rows: list[list[str]], headless: bool = False) -> bool | None:
 
 
 def _sign(cell: str, column: Sequence[str]) -> str | None:
-    below = [value for value in column if value.lower() not in GAPS]
-    if cell.lower() in GAPS or not below:
+    below = [value for value in column if value.lower() not in MISSING]
+    if cell.lower() in MISSING or not below:
         return None
     if sum(map(_is_figure, below)) > 0.8 * len(below):
         return "figure" if _is_figure(cell) else "names figures"
@@ -177,7 +177,7 @@ def _without_totals(body: Iterator[Row], source: str) -> Iterator[Row]:
     rows = [[cell.strip() for cell in cells] for _, cells in tail]
     for i, row in enumerate(tail):
         footer = [
-            [cell for cell in cells if cell.lower() not in GAPS] or [""] for cells in rows[i:]
+            [cell for cell in cells if cell.lower() not in MISSING] or [""] for cells in rows[i:]
         ]
         word, *figures = footer[0]
         # "Mean" and "average" are also ordinary values, so their row must have a blank too.

@@ -12,11 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wingspan.arrays import Floats
+from wingspan.data.collection import Collection
+from wingspan.data.examples import Brief, Examples
+from wingspan.data.schema import Learned
 from wingspan.data.table.cells import Table, cell_text
-from wingspan.data.table.dates import PARTS
+from wingspan.data.table.dates import DAY, PARTS
 from wingspan.data.table.notation import Notation, Reading
-from wingspan.data.table.numbers import GAPS, common_unit, find_gaps
-from wingspan.data.table.schema import Column, Schema, canonical
+from wingspan.data.table.numbers import MISSING, common_unit, find_missing
+from wingspan.data.table.schema import Column, TableSchema, canonical
 from wingspan.data.table.text import learn_ngrams, words_per_cell
 from wingspan.errors import DataError, OptionError, shorten
 
@@ -32,13 +35,31 @@ _ID_NAME = re.compile(
 )
 
 
+def learn_table(found: Collection, brief: Brief) -> Learned:
+    """Columns with a role are no features, but for calendar dates, which carry season and trend."""
+    table, roles, layout, withheld = found.table, brief.roles, brief.layout, dict(brief.withheld)
+    if roles.group:
+        withheld[roles.group] = "names the groups"
+    if roles.time:
+        dates = brief.notation.dates(table, roles.time)
+        seconds = dates.values[dates.best()[0]]
+        if roles.time == "(time)" or not (np.abs(seconds) > DAY).mean() > 0.9:
+            withheld[roles.time] = "orders the rows"
+    if found.labels:  # The arrays beside `x` in a file only describe its rows.
+        layout = [name for name in layout if name.startswith("column")]
+        withheld |= dict.fromkeys(table.columns.keys() - {*layout, *brief.targets}, "not in x")
+    schema, x = infer_schema(table, brief.notation, brief.targets, withheld, brief.types)
+    examples = Examples({"x": x}, table, brief.notation)
+    return Learned(replace(schema, layout=layout), examples, roles)
+
+
 def infer_schema(
     table: Table,
     notation: Notation,
     targets: Sequence[str],
     withheld: Mapping[str, str],
     types: Mapping[str, str],
-) -> tuple[Schema, Floats]:
+) -> tuple[TableSchema, Floats]:
     """The schema and the matrix. `withheld` gives the reason why a column is not to be used."""
     names = [name for name in table.columns if name not in withheld and name not in targets]
     typed = {name: _type(table, name, notation, types.get(name)) for name in names}
@@ -71,7 +92,7 @@ def infer_schema(
 
     # Ordered by content, so that neither the names nor the order of columns change the model.
     used.sort(key=fingerprint)
-    schema = Schema(
+    schema = TableSchema(
         used, left_out, list(table.columns), targets, table.named, notation.habits(table)
     )
     return schema, schema.encode(table, parsed)[0]
@@ -82,7 +103,7 @@ def sample_texts(table: Table, name: str) -> list[str]:
     column = table.columns[name]
     if not pa.types.is_large_string(column.type):
         return []
-    present = np.flatnonzero(~find_gaps(column))
+    present = np.flatnonzero(~find_missing(column))
     return list(column.take(present[:: max(1, len(present) // _SAMPLE)]).to_pylist())
 
 
@@ -141,7 +162,7 @@ def _has_strays(table: Table, name: str, reading: Reading) -> bool:
         return True
     distinct = np.unique(values[~np.isnan(values)])
     varied = len(distinct) > 10 or (distinct % 1 != 0).any()
-    few = hopeless.sum() <= max(1, 0.1 * (~reading.gaps).sum())
+    few = hopeless.sum() <= max(1, 0.1 * (~reading.missing).sum())
     one_word = len(pc.unique(table.columns[name].filter(hopeless))) == 1
     if not (varied and (few or one_word)):
         return False
@@ -165,9 +186,9 @@ def _complete(column: Column, table: Table, values: Floats | None) -> Column:
         for text, count in zip(texts, np.bincount(index).tolist(), strict=True):
             counts[canonical(text)] += count
         # A value that one row alone holds teaches nothing, and may be a name or an address.
-        shared = [level for level, count in counts.items() if count > 1 or level.lower() in GAPS]
+        shared = [level for level, count in counts.items() if count > 1 or level.lower() in MISSING]
         common = sorted(shared, key=lambda level: (-counts[level], level))[:MAX_LEVELS]
-        return replace(column, levels=sorted(common, key=lambda t: (t.lower() not in GAPS, t)))
+        return replace(column, levels=sorted(common, key=lambda t: (t.lower() not in MISSING, t)))
     if column.type == "date":
         return replace(
             column, parts=[name for name, part in PARTS.items() if _varies(part(values))]
@@ -180,7 +201,7 @@ def _as_free_text(table: Table, name: str) -> Column | None:
     sample = pa.array(sample_texts(table, name), pa.large_string())
     if len(sample) < 10 or _ID_NAME.search(name):
         return None
-    filled = table.columns[name].filter(~find_gaps(table.columns[name]))
+    filled = table.columns[name].filter(~find_missing(table.columns[name]))
     distinct = pc.count_distinct(filled).as_py()
     # Each phrase counts once, since a stock reply such as "ok" may fill most rows.
     sample = pc.unique(sample)
@@ -199,16 +220,18 @@ def _as_free_text(table: Table, name: str) -> Column | None:
 
 def reasons_for(left_out: Mapping[str, str]) -> str:
     shown = [f"{shorten(name)!r} ({reason})" for name, reason in left_out.items()]
-    return ", ".join(shown[:8]) + f" and {len(shown) - 8:,} more" * (len(shown) > 8)
+    return ", ".join(shown[:8]) + (f" and {len(shown) - 8:,} more" if len(shown) > 8 else "")
 
 
 def _varies(values: Floats) -> bool:
-    gaps = np.isnan(values)
-    return bool(gaps.any() != gaps.all() or (not gaps.any() and values.min() < values.max()))
+    missing = np.isnan(values)
+    return bool(
+        missing.any() != missing.all() or (not missing.any() and values.min() < values.max())
+    )
 
 
 def _useless(column: Column, table: Table, values: Floats | None, forced: bool) -> str | None:
-    filled = table.columns[column.name].filter(~find_gaps(table.columns[column.name]))
+    filled = table.columns[column.name].filter(~find_missing(table.columns[column.name]))
     distinct = pc.count_distinct(filled).as_py()
     if not len(filled) or (len(filled) == 1 and len(table) >= 20):
         return "empty but for one row" if len(filled) else "empty"

@@ -25,10 +25,10 @@ T = TypeVar("T")
 _BLOCK = 2**16
 
 
-def feed(
+def arriving_rows(
     source: Path | str, options: ReadOptions, expected: Expected, needed: Sequence[str]
 ) -> Iterator[Table]:
-    """Whatever rows have arrived, as one table. `source` is a file, a URL, or `-`.
+    """Yield the rows that have arrived, as a table. `source` is a file, a URL, or `-`.
 
     `needed` are the columns by which its header is known.
     """

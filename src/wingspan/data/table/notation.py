@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from wingspan.arrays import Floats
 from wingspan.data.table.cells import ReadOptions, Table
 from wingspan.data.table.dates import read_dates
-from wingspan.data.table.numbers import find_gaps, read_numbers
+from wingspan.data.table.numbers import find_missing, read_numbers
 
 _UNREADABLE = {
     "decimal": "is not a number. Correct it, or leave the cell blank.",
@@ -46,10 +46,10 @@ class Reading:
 
     matter: str  # "decimal" or "date_order"
     values: Mapping[str, Floats]
-    gaps: NDArray[np.bool_]
+    missing: NDArray[np.bool_]
 
     def unread(self, convention: str) -> NDArray[np.bool_]:
-        return np.asarray(np.isnan(self.values[convention]) & ~self.gaps)
+        return np.asarray(np.isnan(self.values[convention]) & ~self.missing)
 
     def best(self) -> list[str]:
         """The conventions that read the most cells."""
@@ -57,7 +57,7 @@ class Reading:
         return [name for name, count in failures.items() if count == min(failures.values())]
 
     def share_read(self) -> float:
-        return float(1 - self.unread(self.best()[0]).sum() / max(1, (~self.gaps).sum()))
+        return float(1 - self.unread(self.best()[0]).sum() / max(1, (~self.missing).sum()))
 
 
 class Notation:
@@ -74,12 +74,12 @@ class Notation:
         values = read_numbers(column, unit)
         if (given := self._given["decimal"]) and given in values:
             values = {given: values[given]}
-        return Reading("decimal", values, find_gaps(column))
+        return Reading("decimal", values, find_missing(column))
 
     def dates(self, table: Table, name: str, serials: bool = False) -> Reading:
         column, given = table.columns[name], self._given["date_order"]
         values = read_dates(column, (given,) if given else ("dmy", "mdy", "ymd"), serials)
-        return Reading("date_order", values, find_gaps(column))
+        return Reading("date_order", values, find_missing(column))
 
     def is_date(self, table: Table, name: str) -> bool:
         return self.dates(table, name).share_read() >= self.numbers(table, name).share_read()
@@ -92,9 +92,9 @@ class Notation:
         """A column of dates, as seconds, or of numbers."""
         is_date = self.is_date(table, name) if is_date is None else is_date
         reading = self.dates(table, name) if is_date else self.numbers(table, name)
-        if reading.gaps.any():
+        if reading.missing.any():
             raise table.fault(
-                name, int(reading.gaps.argmax()), "is no time, and each row needs one."
+                name, int(reading.missing.argmax()), "is no time, and each row needs one."
             )
         return self.settle(table, {name: reading})[name]
 
@@ -141,7 +141,7 @@ class Notation:
         if reading.matter == "date_order":
             choice = self._evident("date_order") or self._training.date_order
         else:
-            choice = self._decimal(table, table.columns[name].filter(~reading.gaps))
+            choice = self._decimal(table, table.columns[name].filter(~reading.missing))
         if choice is None or choice not in reading.best():
             raise table.fault(name, position, _AMBIGUOUS[reading.matter])
         return choice

@@ -13,7 +13,7 @@ from wingspan.arrays import Floats
 LARGEST = 1e150  # A value whose square would overflow is as unusable as an infinite one.
 
 # What stands for "no value" among numbers or dates, in lower case.
-GAPS = frozenset(
+MISSING = frozenset(
     {"", "?", ".", "-", "--", "\u2013", "\u2014", "\\n", "<na>", "n.a.", "n/a", "na", "nan", "nat"}
     | {"none", "null", "#div/0!", "#n/a", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 )
@@ -38,12 +38,12 @@ def is_number(text: str) -> bool:
     return _EITHER.match(text) is not None
 
 
-def find_gaps(column: pa.Array) -> NDArray[np.bool_]:
+def find_missing(column: pa.Array) -> NDArray[np.bool_]:
     if pa.types.is_large_string(column.type):
-        gaps = pc.is_in(pc.ascii_lower(column), pa.array(GAPS, column.type))
+        missing = pc.is_in(pc.ascii_lower(column), pa.array(MISSING, column.type))
     else:
-        gaps = pc.is_null(column, nan_is_null=True)
-    return np.asarray(gaps)
+        missing = pc.is_null(column, nan_is_null=True)
+    return np.asarray(missing)
 
 
 def common_unit(texts: list[str]) -> str:
@@ -82,7 +82,7 @@ def read_numbers(column: pa.Array, unit: str = "") -> dict[str, Floats]:
 def _read_plain(column: pa.Array) -> dict[str, Floats] | None:
     """The quick way, for whole numbers and for decimals that cannot be thousands."""
     plain = pc.match_substring_regex(column, _PLAIN)
-    if not find_gaps(column.filter(pc.invert(plain))).all():
+    if not find_missing(column.filter(pc.invert(plain))).all():
         return None
     values = _floats(pc.if_else(plain, column, None))
     dotted = pc.and_(plain, pc.match_substring(column, "."))

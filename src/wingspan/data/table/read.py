@@ -131,12 +131,12 @@ def part_chunks(
     pairs = (name.partition("=") for name in path.relative_to(folder).parts[:-1])
     given = {unquote(name): unquote(value) for name, mark, value in pairs if name and mark}
     if top is not None:
-        expected = Expected(list(top.columns) * top.named, not top.named, top.encoding)
+        expected = Expected(list(top.columns) if top.named else [], not top.named, top.encoding)
     chunks = parquet_chunks(path, groups) if groups else _file_chunks(path, options, expected)
     for chunk in chunks:
         added = {
             name: pa.repeat(
-                pa.scalar(text * (text != _NO_PARTITION), pa.large_string()), len(chunk)
+                pa.scalar("" if text == _NO_PARTITION else text, pa.large_string()), len(chunk)
             )
             for name, text in given.items()
             if not chunk.find(name)

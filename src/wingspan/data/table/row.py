@@ -1,7 +1,7 @@
 """One row of plain Python values as a schema's matrix, without the cost of building a table.
 
 This decides nothing. Whatever needs a message, or could be read in two ways, is left to
-`Schema.read`, which gives the same numbers for the rest.
+`TableSchema.read`, which gives the same numbers for the rest.
 """
 
 import re
@@ -15,15 +15,15 @@ import pyarrow as pa
 
 from wingspan.arrays import Floats
 from wingspan.data.table.dates import PARTS
-from wingspan.data.table.numbers import GAPS, LARGEST
-from wingspan.data.table.schema import Column, Schema
+from wingspan.data.table.numbers import LARGEST, MISSING
+from wingspan.data.table.schema import Column, TableSchema
 
 _ISO = re.compile(r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?Z?)?")
 
 Features = Sequence[float] | Floats | None
 
 
-def encode_row(schema: Schema, data: Any) -> Floats | None:
+def encode_row(schema: TableSchema, data: Any) -> Floats | None:
     """None unless `data` is one row whose every cell is plain."""
     cells, features = _cells(schema, data), list[float]()
     for column in schema.columns:
@@ -32,16 +32,16 @@ def encode_row(schema: Schema, data: Any) -> Floats | None:
         value = cells[column.name]
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
             value = value.item()
-        is_gap = value is None or value is pd.NA or value is pd.NaT
-        is_gap = is_gap or (isinstance(value, float) and value != value)
-        found = _READERS[column.type](column, "" if is_gap else value)
+        is_missing = value is None or value is pd.NA or value is pd.NaT
+        is_missing = is_missing or (isinstance(value, float) and value != value)
+        found = _READERS[column.type](column, "" if is_missing else value)
         if found is None:
             return None
         features.extend(found)
     return np.array([features], np.float64)
 
 
-def _cells(schema: Schema, data: Any) -> Mapping[Any, Any]:
+def _cells(schema: TableSchema, data: Any) -> Mapping[Any, Any]:
     if isinstance(data, list) and len(data) == 1 and isinstance(data[0], dict):
         data = data[0]
     if isinstance(data, dict):  # Unless it holds columns.
@@ -69,7 +69,7 @@ def _category(column: Column, value: Any) -> Features:
         return None
     text = str(value).strip()
     code = column.code(text)
-    return [code] if code == code or text.lower() in GAPS else None
+    return [code] if code == code or text.lower() in MISSING else None
 
 
 def _date(column: Column, value: Any) -> Features:

@@ -1,36 +1,38 @@
 """What a model expects of a table, and how its columns become a matrix of numbers.
 
 A number stays a number, a category becomes its position in a list of levels, and a date becomes
-several parts. Free text becomes its length and slots that hold the codes of its n-grams. A gap,
-an unknown level or an empty slot is NaN. Codes are only names: fills, scales and which levels or
-n-grams matter are learned by each candidate, inside its fold.
+several parts. Free text becomes its length and slots that hold the codes of its n-grams. A missing
+value, an unknown level or an empty slot is NaN. Codes are only names: fills, scales and which
+levels or n-grams matter are learned by each candidate, inside its fold.
 """
 
-import logging
 import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Meta
 
-from wingspan.arrays import Floats
-from wingspan.data.collection import Part, collect, part_to_read
-from wingspan.data.schema import Examples, Request
+from wingspan.arrays import Floats, Inputs
+from wingspan.data.collection import Collection, Part, collect_new
+from wingspan.data.examples import Brief, Examples, Request
+from wingspan.data.schema import Learned, Schema
 from wingspan.data.table.cells import IN_MEMORY, ReadOptions, Table, fold
 from wingspan.data.table.dates import CYCLES, PARTS
 from wingspan.data.table.header import Expected
 from wingspan.data.table.notation import Habits, Notation
-from wingspan.data.table.numbers import GAPS, find_gaps
+from wingspan.data.table.numbers import MISSING, find_missing
 from wingspan.data.table.read import read_chunks
-from wingspan.data.table.text import encode_texts
-from wingspan.errors import DataError, counted, listing
+from wingspan.data.table.text import MAX_SLOTS, encode_texts
+from wingspan.errors import DataError, counted, listing, warn
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from wingspan.data.draft import Draft
 
 ColumnType = Literal["number", "category", "date", "text"]
 
@@ -49,10 +51,10 @@ def canonical(text: str) -> str:
 
 
 def _loose(text: str) -> str:
-    """What is left of a level after other programs have had their way with it."""
+    """Return a level without its case and leading zeros, which other programs may change."""
     return (
         ""
-        if text.lower() in GAPS
+        if text.lower() in MISSING
         else (text.lstrip("0") if text.isdecimal() else fold(text)) or "0"
     )
 
@@ -61,13 +63,17 @@ def _loose(text: str) -> str:
 class Column:
     name: str
     type: ColumnType
-    unit: str = ""  # Of a number.
-    levels: Sequence[str] = ()  # Of a category; or the n-grams of a text.
-    parts: Sequence[str] = ()  # Of a date.
-    slots: int = 0  # Of a text.
+    unit: str = ""  # The unit or currency that a number is written with.
+    levels: Sequence[str] = ()  # A category's levels, or a text's n-grams.
+    parts: Sequence[str] = ()  # The calendar parts that are taken from a date.
+    slots: Annotated[int, Meta(ge=0, le=MAX_SLOTS)] = 0  # How many n-grams a text may hold.
+
+    def __post_init__(self) -> None:
+        if not PARTS.keys() >= set(self.parts):
+            raise ValueError(f"{self.name!r} has an unknown part of a date")
 
     @property
-    def kinds(self) -> list[str]:
+    def feature_types(self) -> list[str]:
         """For each feature that the column gives: number, category, cycle (as months) or text."""
         if self.type == "text":
             return ["number", *["text"] * self.slots]
@@ -108,32 +114,48 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Schema:
+class TableSchema(Schema):
+    """The columns that a model expects of a table. Its one input is their matrix."""
+
     columns: Sequence[Column]  # In the order of the matrix.
     left_out: Mapping[str, str]  # Column to reason.
     layout: Sequence[str]  # Every column of the training table, in its order.
     targets: Sequence[str]
     named: bool
     habits: Habits
-
-    @property
-    def kinds(self) -> list[str]:
-        return [kind for column in self.columns for kind in column.kinds]
+    kind: Literal["table"] = field(default="table", kw_only=True)
 
     @property
     def expected(self) -> Expected:
         return Expected(self.layout, not self.named, self.habits.encoding)
 
-    def blank(self) -> Floats:
-        return np.full((1, len(self.kinds)), np.nan)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+    @property
+    def input_columns(self) -> Sequence[Column]:
+        return self.columns
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        columns = [Column(**column) for column in saved["columns"]]
-        return cls(**{**saved, "columns": columns, "habits": Habits(**saved["habits"])})
+    def learn(cls, found: Collection, brief: Brief) -> Learned:
+        from wingspan.data.table.infer import learn_table
+
+        return learn_table(found, brief)
+
+    def blank(self) -> Inputs:
+        return {"x": np.full((1, len(self.feature_types)), np.nan)}
+
+    def encode_one(self, data: object) -> Inputs | None:
+        from wingspan.data.table.row import encode_row
+
+        return None if (x := encode_row(self, data)) is None else {"x": x}
+
+    @property
+    def batch_rows(self) -> int:
+        """A linear model spreads each text over thousands of columns."""
+        return 64 if any(column.slots for column in self.columns) else 1024
+
+    def add_inputs(self, draft: "Draft") -> dict[str, str]:
+        from wingspan.data.table.export import add_table
+
+        return {"x": add_table(draft, self)}
 
     def describe(self) -> list[tuple[str, str]]:
         uses = {name: f"left out: {reason}" for name, reason in self.left_out.items()}
@@ -151,12 +173,12 @@ class Schema:
         for table, parsed in self._pieces(data, request, notation):
             x, unknown = self.encode(table, parsed)
             for name in unknown.keys() - warned:
-                log.warning(
+                warn(
                     f"Column {name!r} has values that training saw once or never, read as unknown: "
                     f"{listing(unknown[name], 3)}."
                 )
             warned.update(unknown)
-            yield Examples(x, table, notation)
+            yield Examples({"x": x}, table, notation)
 
     def encode(
         self, table: Table, parsed: Mapping[str, Floats]
@@ -178,7 +200,7 @@ class Schema:
     def _pieces(
         self, data: Any, request: Request, notation: Notation
     ) -> Iterator[tuple[Table, dict[str, Floats]]]:
-        size = 1 + _MOST_CELLS // len(self.kinds)
+        size = 1 + _MOST_CELLS // len(self.feature_types)
         for table in self._tables(data, request):
             parsed = self.parse(table, notation)
             for start in range(0, len(table), size):
@@ -189,7 +211,7 @@ class Schema:
     def _tables(self, data: Any, request: Request) -> Iterator[Table]:
         is_file = isinstance(data, str | os.PathLike)
         if isinstance(data, Part) or (is_file and str(data).lower().endswith((".npz", ".npy"))):
-            found = collect(part_to_read(data, request), "table", request.options, Expected())
+            found = collect_new(data, self.kind, request, Expected())
             whole = found.labelled_as(self.targets)
             inputs = {
                 name: column for name, column in whole.columns.items() if name.startswith("column")
@@ -241,7 +263,7 @@ class Schema:
         """The training names of columns that only have positions."""
         inputs = [name for name in self.layout if name not in self.targets]
         width = len(table.columns)
-        if width == len(self.layout) + 1 and find_gaps([*table.columns.values()][-1]).all():
+        if width == len(self.layout) + 1 and find_missing([*table.columns.values()][-1]).all():
             width -= 1  # A separator at the end of each row.
         # In an array, a column too many is as likely to be an id as the target.
         may_have_target = table.source != IN_MEMORY
@@ -249,7 +271,6 @@ class Schema:
             raise DataError(
                 f"{table.source} has {counted(width, 'column')}, matched by position, where the "
                 f"model expects {len(inputs)}"
-                + f", or {len(self.layout)} with the target" * may_have_target
-                + "."
+                + (f", or {len(self.layout)} with the target." if may_have_target else ".")
             )
         return inputs if width == len(inputs) else self.layout

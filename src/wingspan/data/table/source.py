@@ -1,6 +1,6 @@
 """A table on disk, measured without reading it and cut into pieces that can be read apart."""
 
-import os
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,12 +35,20 @@ def measure(path: Path) -> list[Stretch]:
         return _row_groups(path)
     with open_bytes(path) as stream:
         head = stream.read(_HEAD)
-        # Of a gzip file, this is how many of its own bytes the head took.
-        taken = os.lseek(stream.fileno(), 0, os.SEEK_CUR) if hasattr(stream, "mtime") else len(head)
-    factor = path.stat().st_size / max(taken, 1)
+    expansion = _gzip_expansion(path) if path.suffix.lower() == ".gz" else 1
+    factor = expansion * path.stat().st_size / max(len(head), 1)
     rows = max(head.count(b"\n"), head.count(b"\r"), 1)
     cells = max(rows + max(map(head.count, b",;\t|")), len(head) / _CELL_BYTES)
     return [Stretch(path, rows * factor, cells * factor)]
+
+
+def _gzip_expansion(path: Path) -> float:
+    """Return how many bytes of text each byte at the start of a gzip file unpacks to."""
+    with path.open("rb") as stream:
+        packed, unpacker = stream.read(_HEAD), zlib.decompressobj(zlib.MAX_WBITS | 16)
+    size = len(unpacker.decompress(packed, _HEAD))
+    unread = unpacker.unused_data if unpacker.eof else unpacker.unconsumed_tail
+    return max(1, size / max(len(packed) - len(unread), 1))
 
 
 def _row_groups(path: Path) -> list[Stretch]:

@@ -91,13 +91,13 @@ def encode_texts(texts: pa.Array, known: pa.Array, slots: int) -> Floats:
     return encoded
 
 
-def text_spans(kinds: Sequence[str]) -> list[slice]:
+def text_spans(feature_types: Sequence[str]) -> list[slice]:
     """Where each text column's slots are among a schema's features.
 
     >>> text_spans(["number", "text", "text", "number", "text"])
     [slice(1, 3, None), slice(4, 5, None)]
     """
-    edges = np.diff([kind == "text" for kind in kinds], prepend=False, append=False)
+    edges = np.diff([kind == "text" for kind in feature_types], prepend=False, append=False)
     return [slice(*span) for span in np.flatnonzero(edges).reshape(-1, 2).tolist()]
 
 

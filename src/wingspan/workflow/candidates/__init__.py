@@ -1,24 +1,70 @@
-"""The learners that `fit` can try. Each family has a module with `NAMES` and `plan`."""
+"""The encoders and the learners that `fit` can use. A new one is one entry in a list here."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pkgutil import resolve_name
 
 from wingspan.errors import OptionError, unknown
-from wingspan.workflow.candidates import dense, linear, networks, temporal, trees
-from wingspan.workflow.candidates.base import Candidate, Context
+from wingspan.features.encoder import Encoding
+from wingspan.workflow.candidates.base import Candidate, Context, Family, Racing
+from wingspan.workflow.candidates.networks import is_transfer
 from wingspan.workflow.candidates.screened import screened
 
-_FAMILIES = (linear, trees, dense, networks, temporal)
+_FAMILIES = [
+    "linear:FAMILY",
+    "trees:FAMILY",
+    "dense:FAMILY",
+    "networks:FOR_TABLES",
+    "networks:FOR_PIXELS",
+    "temporal:FAMILY",
+]
+# Each of these functions returns the encoders that it offers for a problem, which may be none.
+_ENCODERS = [
+    "networks:plan_encoders",
+]
+
+FAMILIES: list[Family] = [resolve_name(f"{__name__}.{name}") for name in _FAMILIES]
+ENCODERS: list[Callable[[Context], list[Encoding]]] = [
+    resolve_name(f"{__name__}.{name}") for name in _ENCODERS
+]
+
+_TURNS_FOR_FEATURES = 4  # Later candidates suit a table's own columns, and not an encoder's.
 
 
-def choose_candidates(context: Context) -> list[Candidate]:
-    name, problem = context.options.model, context.problem
-    candidates = [candidate for family in _FAMILIES for candidate in family.plan(context)]
-    if name == "auto" and problem.kind == "table":
+def choose_encoders(context: Context) -> list[Encoding]:
+    asked = context.options.model
+    names = ["auto", *dict.fromkeys(name for family in FAMILIES for name in family.names)]
+    if asked not in names and not is_transfer(asked):
+        raise unknown("--model", asked, names)
+    return [encoding for plan in ENCODERS for encoding in plan(context)]
+
+
+def choose_candidates(context: Context, may_be_empty: bool = False) -> list[Candidate]:
+    asked, problem = context.options.model, context.problem
+    families = [family for family in FAMILIES if family.serves(problem)]
+    candidates = [candidate for family in families for candidate in family.plan(context)]
+    if asked != "auto":
+        candidates = [replace(candidate, racing=Racing()) for candidate in candidates]
+    elif problem.kind.form == "matrix":
         candidates += screened(problem, candidates)
-    if candidates:
-        return sorted(candidates, key=lambda candidate: candidate.turn)
-    names = ["auto", *dict.fromkeys(name for family in _FAMILIES for name in family.NAMES)]
-    if name not in names:
-        raise unknown("--model", name, names)
-    raise OptionError(
-        f"--model {name} does not do {problem.target.task} on {problem.kind} data. "
-        "Choose another, or check --task and --kind."
-    )
+    else:
+        candidates = _for_features(candidates)
+    if not candidates and not may_be_empty:
+        raise OptionError(
+            f"--model {asked} does not do {problem.task.name} on {problem.kind.name} data. "
+            "Choose another, or check --task and --kind."
+        )
+    return sorted(candidates, key=lambda candidate: candidate.racing.turn)
+
+
+def _for_features(candidates: list[Candidate]) -> list[Candidate]:
+    """Thin out the portfolio where the matrix is only an encoder's features.
+
+    A linear learner is then hard to beat, so one runs every fold, and the rest are not tuned.
+    """
+    early = [each for each in candidates if each.racing.turn <= _TURNS_FOR_FEATURES]
+    linear = sorted((each for each in early if not each.complexity), key=lambda c: c.racing.turn)
+    others = (each for each in early if each.complexity)
+    return linear[:1] + [
+        replace(c, racing=replace(c.racing, stays=False, variants=None)) for c in others
+    ]

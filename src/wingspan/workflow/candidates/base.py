@@ -3,48 +3,98 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
+import onnx
 
-from wingspan.arrays import Index
+from wingspan.arrays import Batch, Floats, Index, Labels
+from wingspan.data.kinds import Form
 from wingspan.data.store import subset
 from wingspan.data.table.text import text_spans
 from wingspan.evaluation.splits import Fold, make_folds
-from wingspan.features.quantile_bins import Ranks
-from wingspan.features.text_scores import Digest
+from wingspan.features.quantile_bins import QuantileBins
+from wingspan.features.text_scores import TextScores
 from wingspan.launch import place
+from wingspan.tasks import Task
 from wingspan.workflow.options import Options
-from wingspan.workflow.problem import Problem
-from wingspan.workflow.search.budget import Clock
+from wingspan.workflow.problem import Keep, Problem
+from wingspan.workflow.search.budget import Budget
 
-Steps = list[Any]  # Transformers, then a learner. Each has `to_onnx`.
+if TYPE_CHECKING:
+    from wingspan.streaming import Program
+
+T = TypeVar("T")
+
+Settings = Mapping[str, Any]  # Parameters of a learner, by name.
 
 TOLERANCE = 2e-3  # Networks compute in single precision, and ONNX Runtime sums in another order.
 
 
+class Transformer(Protocol):
+    """A scikit-learn transformer that gives its fitted self as a graph."""
+
+    def fit_transform(self, X: Batch, y: Labels, /) -> Batch: ...
+    def transform(self, X: Batch, /) -> Batch: ...
+    def to_onnx(self) -> onnx.ModelProto: ...
+
+
+class Learner(Protocol):
+    """A scikit-learn estimator that gives its fitted self as a graph. See `wingspan.graph`."""
+
+    @property
+    def fit(self) -> Callable[..., object]: ...
+    def get_params(self) -> dict[str, object]: ...
+    def set_params(self, **settings: object) -> Self: ...
+    def to_onnx(self) -> onnx.ModelProto: ...
+
+
+@runtime_checkable
+class WatchingLearner(Protocol):
+    """A learner that is fitted with several validation sets to `watch`, and can stop by each."""
+
+    early_stopping: bool
+
+    def stopped_by(self, watched: int) -> Learner: ...
+
+
+@runtime_checkable
+class StreamingLearner(Protocol):
+    def to_program(self) -> "Program": ...
+
+
+class Pipeline(NamedTuple):
+    transformers: Sequence[Transformer]
+    learner: Learner
+
+
 @dataclass(frozen=True)
 class Context:
-    """What is known when the candidates are drawn up."""
+    """What is known when the encoders and the candidates are drawn up."""
 
     problem: Problem
     options: Options
-    clock: Clock
+    budget: Budget
     test_rows: int  # They are predicted after the final fit, within the budget.
     # Gives a measured figure that the plan depends on. A resumed run gets the first run's.
     remember: Callable[[str, Callable[[], float]], float]
-    # Likewise for a costly array.
-    keep: Callable[[str, Callable[[], Any]], Any] = lambda _, compute: compute()
+    keep: Keep = lambda _, compute: compute()
+    _made: dict[str, Any] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:
         """What was left of the budget when planning began."""
-        return self.remember("seconds", lambda: self.clock.left)
+        return self.remember("seconds", lambda: self.budget.left)
 
     @property
     def cores(self) -> float:
-        """Of all ranks together."""
+        """The cores of all ranks together."""
         return self.remember("cores", lambda: self.options.cores * place().ranks)
+
+    def once(self, key: str, make: Callable[[], T]) -> T:
+        """Make something that the plans of encoders and of candidates share."""
+        made: T = self._made[key] if key in self._made else self._made.setdefault(key, make())
+        return made
 
 
 @dataclass(frozen=True)
@@ -56,39 +106,42 @@ class Setup:
     rows: Index  # Its training rows.
     seconds: float
     jobs: int
-    checkpoint: Path | None = None  # Where a long fit may keep its progress, and find it again.
-    # Validation rows whose loss may be recorded for the report, and must steer nothing.
-    monitored: Index = field(default_factory=lambda: np.arange(0))
-    kinds: Sequence[str] = ()  # Of a table's features, as the first step gets them.
+    checkpoint: Path | None  # Where a long fit may keep its progress, and find it again.
+    monitored: Index  # Validation rows whose loss may be recorded, and must steer nothing.
+    feature_types: Sequence[str]  # Those of the matrix, as the first step gets it.
+
+    @property
+    def task(self) -> Task:
+        return self.problem.task
 
     @property
     def seed(self) -> int:
         """It differs between folds, so that their learners differ more and average better."""
         return (self.options.seed + int(self.rows.sum())) % 2**31
 
-    def monitor(self) -> tuple[Any, ...] | None:
-        """The monitored rows, as a network takes them."""
+    def monitor(self) -> tuple[Any, Labels, Floats | None] | None:
+        """Return the monitored rows, as a network takes them."""
         problem, rows = self.problem, self.monitored
         weights = problem.weights_of(rows)
         return (subset(problem.x, rows), problem.y[rows], weights) if len(rows) else None
 
-    def digested(self) -> tuple[Steps, list[str]]:
-        """The step that turns any free text into a few numbers, and the kinds after it."""
-        kinds = list(self.kinds)
-        if "text" not in kinds:
-            return [], kinds
-        digest = Digest(kinds, self.problem.outputs, folds=self.split(5))
-        return [digest], digest.kinds_out
+    def text_steps(self) -> tuple[list[Transformer], list[str]]:
+        """Return a step that turns any free text into a few numbers, and the types after it."""
+        types = list(self.feature_types)
+        if "text" not in types:
+            return [], types
+        scores = TextScores(types, self.task, folds=self.split(5))
+        return [scores], scores.feature_types_out
 
-    def ranks(self, kinds: Sequence[str], **settings: Any) -> Ranks:
-        """A step for the numbers among `kinds`, but for flags, which have nothing to bend."""
-        few = self.problem.x[self.rows[:: 1 + len(self.rows) // 2000]]
-        own = few.T if list(kinds) == self.problem.kinds else ()
+    def quantile_bins(self, types: Sequence[str], **settings: Any) -> QuantileBins:
+        """Return a step that bins the numbers, except those that have only two values."""
+        few = self.problem.matrix[self.rows[:: 1 + len(self.rows) // 2000]]
+        own = few.T if list(types) == self.problem.feature_types else ()
         flags = [j for j, values in enumerate(own) if len(np.unique(values)) < 3]
-        return Ranks(kinds, skip=flags, **settings)
+        return QuantileBins(types, skip=flags, **settings)
 
     def split(self, count: int) -> list[Fold]:
-        """Folds within the training rows, under the split rule. There may be none."""
+        """Return folds within the training rows, under the split rule. There may be none."""
         problem, seed = self.problem, self.options.seed + 1
         return make_folds(
             problem.dependence.take(self.rows), problem.strata(self.rows), count, seed
@@ -100,50 +153,94 @@ class Setup:
         return self.split(5)[: 5 if len(self.rows) < 500 else 3 if len(self.rows) < 5_000 else 1]
 
 
-def _nothing(_: Any) -> dict[str, Any]:
+def _nothing(_: object) -> Settings:
     return {}
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """For a table, its functions must be importable, so that it can be sent to a worker."""
+class Refit:
+    """How a final fit on all rows takes over what the folds' learners chose."""
 
-    name: str
-    build: Callable[[Setup], Steps]
-    # From what the folds' learners chose to the final fit's settings, so it need not choose again.
-    # With None there is no final fit: the first fold's learner is the model.
-    carry: Callable[[Sequence[Mapping[str, Any]]], Mapping[str, Any]] | None = _nothing
-    chosen: Callable[[Any], Mapping[str, Any]] = _nothing  # What a learner chose, as JSON.
-    warm: Callable[[Any], Mapping[str, Any]] = _nothing  # More settings, from the first learner.
-    # A first step that learns nothing from the data, and so is run once for all folds.
-    fixed: Any = None
-    # A JSON description and safetensors weights from the fitted steps, for later fine-tuning.
-    checkpoint: Callable[[Steps], tuple[Mapping[str, Any], bytes]] | None = None
-    share: float = 1  # Its claim on the budget.
+    chosen: Callable[..., Settings] = _nothing  # From a fitted learner to its choices, as JSON.
+    carry: Callable[[Sequence[Settings]], Settings] = _nothing  # From those to the final settings.
+    warm: Callable[..., Settings] | None = None  # From the first fold's learner to more settings.
+    cost: float = 1.2  # How many times as long as one fold it takes.
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How a candidate that takes its turn spends the budget."""
+
+    share: float = 1  # Its claim on the budget, beside the other candidates'.
     fold_share: float = 0.4  # The part of its time that one fold's fit may take.
-    folds: int = 5  # At most.
-    parallel: bool = True  # Whether its folds may run side by side, in threads.
-    reserve: float = 0  # Seconds for exporting, checking and saving it, and scoring test rows.
-    tolerance: float = 1e-6  # Between its graph and itself.
-    complexity: int = 3  # 0 is linear, 1 linear in fixed features, 2 trees, 3 a network.
+    folds: int = 5  # The most folds that it runs.
+    reserve: float = 0  # The seconds for exporting, checking and saving it, and scoring test rows.
+    prepare: Callable[[], object] | None = None  # The work that all of its folds share.
     is_network: bool = False  # Whether torch trains it, so that ranks can share the work.
-    memorises: bool = False  # Whether it fits its own rows closely by design, as a forest does.
-    refit_cost: float = 1.2  # Of the final fit, in fits of a fold.
-    paced: bool = True  # Whether it keeps to its seconds. If not, it may get fewer rows.
-    most_rows: int | None = None  # Past this, its inputs would not fit in memory.
-    watches: bool = False  # Whether its learner has `watch` and `stopped_by`, as boosted trees do.
-    # The rest are for a race.
+
+
+@dataclass(frozen=True)
+class Racing:
+    """How a candidate takes part in a race."""
+
     turn: int = 0  # The earliest are tried first, and the latest only if time allows.
-    after: str | None = None  # A like candidate. If that one proves slow, this is not tried.
+    after: str | None = None  # A similar candidate. If that one proves slow, this is not tried.
     bagged: bool = False  # Whether its folds' learners are averaged, in place of a final fit.
     stays: bool = False  # Whether it runs every fold even if it is losing.
-    variants: Callable[[Mapping[str, Any]], list["Candidate"]] | None = None  # Given its choices.
+    variants: Callable[[Settings], list["Candidate"]] | None = None  # From its choices to others.
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The functions of a cheap candidate must be importable, so that it can be sent to a worker."""
+
+    name: str
+    build: Callable[[Setup], Pipeline]
+    form: Form = "matrix"  # What it reads: the problem's matrix, or else its input `x`.
+    refit: Refit | None = Refit()  # With None, the first fold's learner is the model.
+    timing: Timing = Timing()
+    racing: Racing = Racing()
+    complexity: int = 3  # 0 is linear, 1 linear in fixed features, 2 trees, and 3 a network.
+    tolerance: float = 1e-6  # How far its graph may differ from it.
+    memorises: bool = False  # Whether it fits its own rows closely by design, as a forest does.
+    paced: bool = True  # Whether it plans for its seconds. If not, it may get fewer rows.
+    most_rows: int | None = None  # Past this, its inputs would not fit in memory.
+    watches: bool = False  # Whether its learner is a `WatchingLearner`.
+    pretrained: str | None = None  # The name of any pretrained weights that it starts from.
+    weights: Callable[..., tuple[Settings, bytes]] | None = None  # Its weights, for fine-tuning.
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether its folds are quick enough to run side by side, in a race against others."""
+        return self.form == "matrix"
+
+    def input(self, problem: Problem) -> Batch:
+        return problem.matrix if self.form == "matrix" else problem.x
+
+
+@dataclass(frozen=True)
+class Family:
+    """Related learners, and the forms of input and the tasks that they serve."""
+
+    names: Sequence[str]  # What `--model` calls them.
+    plan: Callable[[Context], list[Candidate]]  # It returns those that the options ask for.
+    forms: Sequence[Form] = ("matrix",)
+    tasks: Sequence[str] = ("classification", "regression")
+
+    def serves(self, problem: Problem) -> bool:
+        has_input = problem.kind.form in self.forms or (
+            "matrix" in self.forms and problem.has_matrix
+        )
+        return has_input and problem.task.learned_as in self.tasks
 
 
 def dense_width(problem: Problem, levels: int) -> int:
-    """About how many columns a table has once its categories are spread and its text digested."""
-    few, width = problem.x[:: 1 + len(problem.y) // 2000], 40 * len(text_spans(problem.kinds))
-    for kind, values in zip(problem.kinds, few.T, strict=True):
+    """Estimate the width of the matrix once categories are one-hot and text is scored."""
+    few, width = (
+        problem.matrix[:: 1 + len(problem.y) // 2000],
+        40 * len(text_spans(problem.feature_types)),
+    )
+    for kind, values in zip(problem.feature_types, few.T, strict=True):
         if kind != "text":
             width += 1 if kind == "number" else min(levels, len(np.unique(values)))
     return width

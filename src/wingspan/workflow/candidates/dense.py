@@ -1,8 +1,6 @@
 """The small NumPy perceptron as a candidate."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,16 +10,17 @@ from wingspan.workflow.candidates.base import (
     TOLERANCE,
     Candidate,
     Context,
+    Family,
+    Pipeline,
+    Racing,
+    Settings,
     Setup,
-    Steps,
     dense_width,
 )
 
-NAMES = ("dense",)
-
-_LEVELS = 40  # Of each category.
-_MOST_CELLS = 30_000_000  # Of its inputs.
-_STEP_ROWS = 200_000  # That a run sees in all, unless that is too few or too many passes.
+_LEVELS = 40  # The most levels of each category that get a column.
+_MOST_CELLS = 30_000_000  # The largest design matrix that it is given.
+_STEP_ROWS = 200_000  # The rows that a run sees in all, unless that is too few or too many passes.
 
 _PLAIN = {"width": 192, "depth": 3, "dropout": 0.1, "learning_rate": 0.015}
 _BINNED = {"width": 128, "depth": 2, "weight_decay": 0.2, "learning_rate": 0.015}
@@ -29,35 +28,36 @@ _BINNED = {"width": 128, "depth": 2, "weight_decay": 0.2, "learning_rate": 0.015
 
 def plan(context: Context) -> list[Candidate]:
     problem, asked = context.problem, context.options.model
-    if problem.kind != "table" or asked not in ("auto", "dense"):
+    if asked not in ("auto", "dense"):
         return []
-    width, numbers = dense_width(problem, _LEVELS), problem.kinds.count("number")
+    width, numbers = dense_width(problem, _LEVELS), problem.feature_types.count("number")
     plain = _candidate("dense", _PLAIN, 0, 1, width, turn=4)
     if asked == "dense":
         return [plain]
     # Ramps let it follow sharp turns in a number, as trees do.
     pieces = int(min(32, len(problem.y) // 200, 2000 // max(numbers, 1)))
     binned = _candidate("dense, binned", _BINNED, pieces, 1, width + numbers * pieces, turn=5)
-    return [plain] * (len(problem.y) >= 200) + [binned] * (pieces >= 4 and numbers > 0)
+    if len(problem.y) < 200:
+        return []
+    return [plain, binned] if pieces >= 4 and numbers else [plain]
 
 
 def _candidate(
-    name: str, settings: Mapping[str, Any], pieces: int, length: int, width: int, turn: int = 0
+    name: str, settings: Settings, pieces: int, length: int, width: int, turn: int = 0
 ) -> Candidate:
+    variants = partial(_variants, name.partition(" (")[0], settings, pieces, length, width)
     return Candidate(
         name,
         partial(_build, settings, pieces, length),
         tolerance=TOLERANCE,
         most_rows=max(1000, _MOST_CELLS // width),
         watches=True,
-        turn=turn,
-        bagged=True,
-        variants=partial(_variants, name.partition(" (")[0], settings, pieces, length, width),
+        racing=Racing(turn, bagged=True, variants=variants),
     )
 
 
 def _variants(
-    stem: str, settings: Mapping[str, Any], pieces: int, length: int, width: int, _: Any
+    stem: str, settings: Settings, pieces: int, length: int, width: int, _: Settings
 ) -> list[Candidate]:
     rate = settings["learning_rate"]
     return [
@@ -72,12 +72,12 @@ def _variants(
     ]
 
 
-def _build(settings: Mapping[str, Any], pieces: int, length: int, setup: Setup) -> Steps:
-    (steps, kinds), rows = setup.digested(), len(setup.rows)
+def _build(settings: Settings, pieces: int, length: int, setup: Setup) -> Pipeline:
+    (steps, feature_types), rows = setup.text_steps(), len(setup.rows)
     if pieces:
-        steps.append(setup.ranks(kinds, pieces=pieces, append=True))
-        kinds = steps[-1].kinds_out
-    learner = DenseClassifier if setup.problem.y.ndim == 1 else DenseRegressor
+        steps.append(bins := setup.quantile_bins(feature_types, pieces=pieces, append=True))
+        feature_types = bins.feature_types_out
+    learner = setup.task.pick(DenseClassifier, DenseRegressor)
     network = learner(
         epochs=length * int(np.clip(_STEP_ROWS / rows, 8, 40)),
         batch_size=int(np.clip(rows // 40, 32, 256)),
@@ -86,4 +86,7 @@ def _build(settings: Mapping[str, Any], pieces: int, length: int, setup: Setup) 
         random_state=setup.seed,
         **settings,
     )
-    return [*steps, Design(kinds, _LEVELS), network]
+    return Pipeline([*steps, Design(feature_types, _LEVELS)], network)
+
+
+FAMILY = Family(("dense",), plan)

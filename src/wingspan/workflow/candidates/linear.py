@@ -1,6 +1,6 @@
 """Linear models as candidates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,17 @@ import numpy as np
 from wingspan import linear
 from wingspan.errors import OptionError
 from wingspan.features.design import Design
-from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps, dense_width
+from wingspan.workflow.candidates.base import (
+    Candidate,
+    Context,
+    Family,
+    Pipeline,
+    Racing,
+    Refit,
+    Settings,
+    Setup,
+    dense_width,
+)
 from wingspan.workflow.problem import Problem
 
 _LOGISTIC = [1e3, 1e2, 10, 1, 0.1, 0.01]
@@ -30,11 +40,11 @@ _CALIBRATED = {"probability": True}  # A saved model gives probabilities.
 @dataclass(frozen=True)
 class _Recipe:
     learner: type
-    candidates: Sequence[float] = ()  # Of the setting that is chosen on folds.
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    candidates: Sequence[float] = ()  # The values that are tried for the `tuned` setting.
+    settings: Settings = field(default_factory=dict)
     tuned: str = "alpha"
-    levels: int = 500  # Of each category.
-    ranks: Mapping[str, Any] | None = None  # Settings of `Ranks`, if numbers pass through it.
+    levels: int = 500  # The most levels of each category that get a column.
+    bins: Settings | None = None  # Settings of `QuantileBins`, if numbers pass through it.
 
     @property
     def is_dense(self) -> bool:
@@ -53,14 +63,14 @@ _RECIPES = {
         "gaussian": _Recipe(linear.GaussianClassifier, _SHRINKAGE, tuned="shrinkage"),
         "threshold": _Recipe(linear.ThresholdClassifier),
         "piecewise": _Recipe(linear.PiecewiseClassifier, [100, 10, 1, 0.1]),
-        "additive": _Recipe(linear.LogisticClassifier, _LOGISTIC[1:-1], ranks=_RAMPS),
+        "additive": _Recipe(linear.LogisticClassifier, _LOGISTIC[1:-1], bins=_RAMPS),
         "polynomial": _Recipe(linear.BasisClassifier, _LOGISTIC[:-1], levels=12),
         "radial-basis": _Recipe(linear.BasisClassifier, [1, 0.1, 0.01, 1e-3], {"basis": "radial"}),
     },
     "regression": {
         "least-squares": _Recipe(linear.LeastSquaresRegressor, _SQUARES),
         "piecewise": _Recipe(linear.PiecewiseRegressor, [100, 10, 1, 0.1, 1e-3]),
-        "additive": _Recipe(linear.LeastSquaresRegressor, _SQUARES, ranks=_RAMPS),
+        "additive": _Recipe(linear.LeastSquaresRegressor, _SQUARES, bins=_RAMPS),
         "polynomial": _Recipe(linear.BasisRegressor, _SQUARES, levels=12),
         "radial-basis": _Recipe(linear.BasisRegressor, _SQUARES[5:], {"basis": "radial"}),
     },
@@ -69,52 +79,62 @@ _PLAIN = {"classification": "logistic", "regression": "least-squares"}
 _CURVED = ("piecewise", "additive", "polynomial", "radial-basis")
 _MOST_WORK = 1e10  # Rows times the square of the weights, for a feature map to be worth trying.
 
-NAMES = tuple(_RECIPES["classification"])
-
 
 def plan(context: Context) -> list[Candidate]:
     problem, options = context.problem, context.options
-    if problem.kind != "table":
-        return []
     if options.model == "auto":
         return _portfolio(problem)
-    recipe = _RECIPES[problem.target.task].get(options.model)
+    recipe = _RECIPES[problem.task.learned_as].get(options.model)
     if recipe is None:
         return []
     if "probability" in recipe.settings and options.set.get("probability", True) is not True:
         raise OptionError("--set probability: a saved model always gives probabilities.")
-    return [_candidate(options.model, recipe)]
+    return [_candidate(options.model, recipe, Racing())]
 
 
 def _portfolio(problem: Problem) -> list[Candidate]:
-    recipes, plain = _RECIPES[problem.target.task], _PLAIN[problem.target.task]
-    found = [_candidate(plain, recipes[plain], turn=1, stays=True)]
-    rows, numbers = len(problem.y), problem.kinds.count("number")
+    recipes, plain = _RECIPES[problem.task.learned_as], _PLAIN[problem.task.learned_as]
+    found = [_candidate(plain, recipes[plain], Racing(1, stays=True))]
+    rows, numbers = len(problem.y), problem.feature_types.count("number")
     width = dense_width(problem, 12)
-    sets = 1 if problem.y.ndim > 1 else problem.outputs - 1  # Of weights, fitted together.
+    sets = problem.task.pick(problem.task.outputs - 1, 1)  # The sets of weights in one fit.
     centres = int(np.clip(rows // 4, 50, 400))
     radial = replace(recipes["radial-basis"], settings={"basis": "radial", "n_centres": centres})
     for name, recipe, turn, features in [
-        ("additive", recipes["additive"], 7, (width + 12 * numbers) * bool(numbers)),
-        ("radial-basis", replace(radial, ranks={}), 9, centres),
-        ("polynomial", replace(recipes["polynomial"], ranks={}), 13, width**2 // 2 * (width <= 30)),
+        ("additive", recipes["additive"], 7, width + 12 * numbers if numbers else 0),
+        ("radial-basis", replace(radial, bins={}), 9, centres),
+        (
+            "polynomial",
+            replace(recipes["polynomial"], bins={}),
+            13,
+            width**2 // 2 if width <= 30 else 0,
+        ),
     ]:
         if 0 < rows * (features * sets) ** 2 <= _MOST_WORK:
-            found.append(_candidate(name, recipe, turn=turn))
-    if problem.y.ndim == 1 and problem.outputs * width**2 <= 2e6 and "text" not in problem.kinds:
+            found.append(_candidate(name, recipe, Racing(turn)))
+    if (
+        "gaussian" in recipes
+        and problem.task.outputs * width**2 <= 2e6
+        and "text" not in problem.feature_types
+    ):
         gaussian = replace(recipes["gaussian"], settings={"covariance": "per-class"}, levels=12)
-        found.append(replace(_candidate("gaussian", gaussian, turn=11), complexity=1))
+        found.append(replace(_candidate("gaussian", gaussian, Racing(11)), complexity=1))
     return found
 
 
-def _candidate(name: str, recipe: _Recipe, **more: Any) -> Candidate:
-    build, chosen = partial(_build, recipe), partial(_chosen, recipe)
+def _candidate(name: str, recipe: _Recipe, racing: Racing) -> Candidate:
+    refit = Refit(partial(_chosen, recipe), _carry)
     return Candidate(
-        name, build, _carry, chosen, complexity=int(name in _CURVED), paced=False, **more
+        name,
+        partial(_build, recipe),
+        refit=refit,
+        racing=racing,
+        complexity=int(name in _CURVED),
+        paced=False,
     )
 
 
-def _build(recipe: _Recipe, setup: Setup) -> Steps:
+def _build(recipe: _Recipe, setup: Setup) -> Pipeline:
     learner = recipe.learner(**recipe.settings)
     known = learner.get_params()
     offered: dict[str, Any] = {"n_jobs": setup.jobs, "random_state": setup.options.seed}
@@ -124,19 +144,24 @@ def _build(recipe: _Recipe, setup: Setup) -> Steps:
             # Rows that cannot be split get the learner's own penalty, or a little shrinkage.
             offered[recipe.tuned] = list(recipe.candidates) if folds else known[recipe.tuned] or 0.1
     learner.set_params(**{name: value for name, value in offered.items() if name in known})
-    steps, kinds = setup.digested() if recipe.is_dense else ([], list(setup.kinds))
-    if recipe.ranks is not None:
-        steps.append(setup.ranks(kinds, **recipe.ranks))
-        kinds = steps[-1].kinds_out
-    return [*steps, Design(kinds, recipe.levels), learner]
+    steps, feature_types = (
+        setup.text_steps() if recipe.is_dense else ([], list(setup.feature_types))
+    )
+    if recipe.bins is not None:
+        steps.append(bins := setup.quantile_bins(feature_types, **recipe.bins))
+        feature_types = bins.feature_types_out
+    return Pipeline([*steps, Design(feature_types, recipe.levels)], learner)
 
 
-def _chosen(recipe: _Recipe, learner: Any) -> dict[str, float]:
+def _chosen(recipe: _Recipe, learner: object) -> dict[str, float]:
     return {recipe.tuned: float(getattr(learner, f"{recipe.tuned}_"))} if recipe.candidates else {}
 
 
-def _carry(chosen: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The median of each choice."""
+def _carry(chosen: Sequence[Settings]) -> dict[str, Any]:
+    """Take the median of each choice."""
     return {
         name: sorted(each[name] for each in chosen)[(len(chosen) - 1) // 2] for name in chosen[0]
     }
+
+
+FAMILY = Family(tuple(_RECIPES["classification"]), plan)

@@ -1,37 +1,45 @@
 """How a network spends the budget of `fit`. Importing this needs the `torch` extra."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from wingspan.nets import NetClassifier, NetRegressor
-from wingspan.nets.isolation import choose_device
 from wingspan.nets.defaults import table_epochs
-from wingspan.tasks.labels import Classes
-from wingspan.workflow.candidates.base import TOLERANCE, Candidate, Context, Setup, Steps
+from wingspan.nets.isolation import choose_device
+from wingspan.workflow.candidates.base import (
+    TOLERANCE,
+    Candidate,
+    Context,
+    Pipeline,
+    Refit,
+    Settings,
+    Setup,
+    Timing,
+)
 
-LAYOUTS = {"table": "NC", "image": "NHWC", "volume": "NDHWC"}
+Net = NetClassifier | NetRegressor
+
+_LAYOUTS = {2: "NC", 4: "NHWC", 5: "NDHWC"}  # By the number of axes.
 
 _MANY_ROWS = 20_000  # From here, the rows held out for the score are not worth a second fit.
 
 
 def for_table() -> Candidate:
-    return Candidate("mlp", _build_mlp, reserve=0.5, is_network=True, tolerance=TOLERANCE)
+    return Candidate(
+        "mlp", _build_mlp, timing=Timing(reserve=0.5, is_network=True), tolerance=TOLERANCE
+    )
 
 
-def _build_mlp(setup: Setup) -> Steps:
-    net, (steps, kinds) = _network(setup, "mlp"), setup.digested()
-    return [
-        *steps,
-        net.set_params(
-            categorical=[i for i, kind in enumerate(kinds) if kind == "category"],
-            early_stopping=net.cv is not None and len(setup.rows) >= 50,
-            epochs=table_epochs(len(setup.rows)),
-        ),
-    ]
+def _build_mlp(setup: Setup) -> Pipeline:
+    net, (steps, feature_types) = _network(setup, "mlp"), setup.text_steps()
+    net.set_params(
+        categorical=[i for i, kind in enumerate(feature_types) if kind == "category"],
+        early_stopping=net.cv is not None and len(setup.rows) >= 50,
+        epochs=table_epochs(len(setup.rows)),
+    )
+    return Pipeline(steps, net)
 
 
 def from_scratch(context: Context, name: str, **settings: Any) -> Candidate:
@@ -48,48 +56,44 @@ def from_scratch(context: Context, name: str, **settings: Any) -> Candidate:
 
 
 def trained(
-    context: Context, name: str, settings: Mapping[str, Any], reserve: float, share: float = 1
+    context: Context, name: str, settings: Settings, reserve: float, share: float = 1
 ) -> Candidate:
-    """A network for images or volumes, trained until its epochs or its time run out."""
-    target, once = context.problem.target, len(context.problem.y) >= _MANY_ROWS
+    """Return a network for images or volumes, trained until its epochs or its time run out."""
+    task, once = context.problem.task, len(context.problem.y) >= _MANY_ROWS
 
-    def build(setup: Setup) -> Steps:
+    def build(setup: Setup) -> Pipeline:
         net = _network(setup, "auto").set_params(early_stopping=False, **settings)
         net.set_params(monitor=setup.monitor())
-        if once and isinstance(target, Classes) and (fold := setup.split(50)[:1]):
-            # Smoothing gains accuracy, and a few held-out rows calibrate its doubt away.
+        if once and task.class_names and (fold := setup.split(50)[:1]):
+            # Smoothing gains accuracy, and a few held-out rows set the temperature that undoes it.
             net.set_params(label_smoothing=0.1, early_stopping=True, cv=fold)
-        return [net]
+        return Pipeline([], net)
 
-    def checkpoint(steps: Steps) -> tuple[Mapping[str, Any], bytes]:
-        weights = steps[-1].get_weights()
-        description = dict(weights.description)
-        if isinstance(target, Classes):  # The learner knows only their codes.
-            description["classes"] = [target.labels[code] for code in description["classes"]]
-        return description, weights.data
+    def weights(net: Net) -> tuple[Settings, bytes]:
+        found = net.get_weights()
+        description = dict(found.description)
+        if task.class_names:  # The learner knows only their codes.
+            description["classes"] = [task.class_names[code] for code in description["classes"]]
+        return description, found.data
 
-    candidate = Candidate(
+    return Candidate(
         name,
         build,
-        warm=_go_on,
-        checkpoint=checkpoint,
-        share=share,
-        fold_share=1 if once else 0.4,
-        folds=1 if once else 5,
-        parallel=False,
-        is_network=True,
-        reserve=reserve,
+        "pixels",
+        refit=None if once else Refit(warm=_go_on),
+        timing=Timing(share, 1 if once else 0.4, 1 if once else 5, reserve, is_network=True),
         tolerance=TOLERANCE,
+        pretrained=name.split()[0] if name.startswith("timm:") else None,
+        weights=weights,
     )
-    return replace(candidate, carry=None) if once else candidate
 
 
-def _network(setup: Setup, architecture: str) -> Any:
+def _network(setup: Setup, architecture: str) -> Net:
     problem, options = setup.problem, setup.options
-    learner = NetClassifier if isinstance(problem.target, Classes) else NetRegressor
+    learner: type[Net] = setup.task.pick(NetClassifier, NetRegressor)
     return learner(
         architecture,
-        layout=LAYOUTS[problem.kind],
+        layout=_LAYOUTS[len(problem.x.shape)],
         cv=setup.split(6 if len(setup.rows) < 10_000 else 10)[:1] or None,
         max_seconds=setup.seconds,
         checkpoint=setup.checkpoint,
@@ -99,9 +103,9 @@ def _network(setup: Setup, architecture: str) -> Any:
     )
 
 
-def _go_on(first: Any) -> dict[str, Any]:
+def _go_on(first: Net) -> dict[str, Any]:
     """A network that ran short of time goes on learning from all rows. Any other starts anew."""
-    if first.history_[-1]["epoch"] > first.epochs - 1:
+    if first.history_[-1]["epoch"] > (first.epochs or 0) - 1:
         return {}
-    afresh = first.start_from is None and not first.blueprint_.is_pretrained
+    afresh = first.start_from is None and not (first.blueprint_ and first.blueprint_.is_pretrained)
     return {"start_from": first.get_weights(), **({"body_rate": 1} if afresh else {})}

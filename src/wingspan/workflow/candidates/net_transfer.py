@@ -8,18 +8,26 @@ import math
 import re
 import timeit
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from wingspan.data.store import subset
 from wingspan.errors import OptionError
+from wingspan.features.encoder import Encoding
 from wingspan.linear import LeastSquaresRegressor, LogisticClassifier
 from wingspan.model import load
 from wingspan.nets import PretrainedFeatures, Weights, pretrained
-from wingspan.tasks.labels import Classes
 from wingspan.workflow.candidates import net_recipes
-from wingspan.workflow.candidates.base import TOLERANCE, Candidate, Context, Setup, Steps
+from wingspan.workflow.candidates.base import (
+    Candidate,
+    Context,
+    Pipeline,
+    Racing,
+    Settings,
+    Setup,
+    Timing,
+)
+from wingspan.workflow.candidates.networks import PixelPlan
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +36,9 @@ TO_TUNE = "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k"  # The best that a CP
 
 _PENALTIES = [1e4, 1e3, 100, 10, 1, 0.1]
 _LEAST_SIDE = 96  # Below this a backbone recognises little.
-_PASSES = 3  # That fine-tuning should have time for. Beyond them, a longer side gains more.
-_TRAINING_COST = 3.2  # Of an example, in predictions.
+_PASSES = 3  # Fine-tuning should have time for these. Beyond them, a longer side gains more.
+_TRAINING_COST = 3.2  # Training on an example takes as long as this many predictions.
+_TRACE_SECONDS = 5  # To export a backbone for the first time on a machine.
 
 
 def suits_a_backbone(context: Context) -> bool:
@@ -44,40 +53,44 @@ def suits_a_backbone(context: Context) -> bool:
     return True
 
 
-def for_photographs(context: Context) -> list[Candidate]:
+def features_only(context: Context) -> PixelPlan:
+    return _Backbone.measure(context, TO_FREEZE).frozen()._replace(candidates=[])
+
+
+def for_photographs(context: Context) -> PixelPlan:
     if not _must_adapt(context):
         backbone = _Backbone.measure(context, TO_FREEZE)
         if backbone.side_to_freeze() >= _LEAST_SIDE or len(context.problem.y) < 1000:
-            return [backbone.frozen()]
-    return [_Backbone.measure(context, TO_TUNE).tuned(TO_TUNE)]
+            return backbone.frozen()
+    return PixelPlan([_Backbone.measure(context, TO_TUNE).tuned(TO_TUNE)])
 
 
-def from_backbone(context: Context, name: str) -> list[Candidate]:
-    """Frozen features, and fine-tuning as well where it has time for a few passes."""
+def from_backbone(context: Context, name: str) -> PixelPlan:
+    """Plan frozen features, and fine-tuning as well where there is time for a few passes."""
     backbone, given = _Backbone.measure(context, name), context.options.set.keys()
     if given:  # The settings tell which of the two learners is meant.
-        return [backbone.frozen() if given <= {"alpha"} else backbone.tuned(name)]
-    if backbone.side_to_tune(0.7) < min(
-        backbone.side, _LEAST_SIDE if _must_adapt(context) else 160
-    ):
-        return [backbone.frozen()]
-    return [backbone.frozen(0.3), backbone.tuned(f"{name} fine-tuned", 0.7)]
+        return backbone.frozen() if given <= {"alpha"} else PixelPlan([backbone.tuned(name)])
+    least = min(backbone.side, _LEAST_SIDE if _must_adapt(context) else 160)
+    if backbone.side_to_tune(0.7) < least:
+        return backbone.frozen()
+    [head], encodings = backbone.frozen(0.3)
+    return PixelPlan([head, backbone.tuned(f"{name} fine-tuned", 0.7)], encodings)
 
 
-def from_model(context: Context, path: str) -> list[Candidate]:
+def from_model(context: Context, path: str) -> PixelPlan:
     content, problem = load(path).content, context.problem
+    kind, names = problem.kind.name, problem.task.class_names
     if content.network is None or content.weights is None:
+        for name in content.pretrained:
+            if name.startswith(pretrained.PREFIX):  # It was frozen, and so is as it was published.
+                return from_backbone(context, name)
         name = content.summary["model"]
-        if name.startswith(pretrained.PREFIX):  # Only a linear head was learned.
-            return from_backbone(context, name)
-        raise OptionError(
-            f"{path} holds {name}, with no network for {problem.kind}s to start from."
-        )
-    if content.kind != problem.kind:
-        raise OptionError(f"{path} is a model of {content.kind}s, not of {problem.kind}s.")
+        raise OptionError(f"{path} holds {name}, with no network for {kind}s to start from.")
+    if content.schema.kind != kind:
+        raise OptionError(f"{path} is a model of {content.schema.kind}s, not of {kind}s.")
     description = dict(content.network)
-    if isinstance(problem.target, Classes) and description.get("classes"):
-        codes = {label: code for code, label in enumerate(problem.target.labels)}
+    if names and description.get("classes"):
+        codes = {label: code for code, label in enumerate(names)}
         description["classes"] = [codes.get(label, -1) for label in description["classes"]]
     weights = Weights(content.weights, description)
     blueprint = weights.blueprint
@@ -85,9 +98,10 @@ def from_model(context: Context, path: str) -> list[Candidate]:
         raise OptionError(f"{path} holds a network that Wingspan cannot rebuild.")
     name = blueprint.architecture
     if not blueprint.is_pretrained:
-        return [net_recipes.from_scratch(context, name, start_from=weights)]
-    reserve = _saving_seconds(name, len(content.weights) // 4) + 0.02 * context.test_rows
-    return [net_recipes.trained(context, name, {"start_from": weights, "epochs": 10}, reserve)]
+        return PixelPlan([net_recipes.from_scratch(context, name, start_from=weights)])
+    reserve = _TRACE_SECONDS + _saving_seconds(len(content.weights) // 4) + 0.02 * context.test_rows
+    settings = {"start_from": weights, "epochs": 10}
+    return PixelPlan([net_recipes.trained(context, name, settings, reserve)])
 
 
 def _must_adapt(context: Context) -> bool:
@@ -95,9 +109,8 @@ def _must_adapt(context: Context) -> bool:
     return max(context.problem.x.shape[1:3]) < 64 and len(context.problem.y) >= 2000
 
 
-def _saving_seconds(name: str, parameters: int) -> float:
-    """Plain Vision Transformers are written out directly. torch's exporter takes the others."""
-    return (1 if name.startswith("timm:vit_") else 9) + parameters / 5e6
+def _saving_seconds(parameters: int) -> float:
+    return 1 + parameters / 5e6
 
 
 @dataclass(frozen=True)
@@ -110,7 +123,7 @@ class _Backbone:
     @classmethod
     def measure(cls, context: Context, name: str) -> "_Backbone":
         pretrained.configuration(name)  # Importing timm is no download, and counts.
-        with context.clock.paused():
+        with context.budget.paused():
             pretrained.download(name)
         features = _features(context, name, None)
         few = subset(context.problem.x, np.arange(4))
@@ -131,48 +144,53 @@ class _Backbone:
     def side_to_tune(self, share: float = 1) -> int:
         return self._side_for(_PASSES * _TRAINING_COST * len(self.context.problem.y) / share)
 
-    def frozen(self, share: float = 1) -> Candidate:
+    def frozen(self, share: float = 1) -> PixelPlan:
+        """Plan the backbone as an encoder, and a linear learner on its features as they are."""
         side, features = self._usable(self.side_to_freeze(share))
+        features.prepare_export()
         log.info(f"Learning from the frozen features of {self.name}, at {side} pixels.")
-        return Candidate(
+        if share == 1:  # Otherwise the fine-tuned network keeps this time free.
+            self.context.budget.set_aside(self._reserve(side, 0))
+        head = Candidate(
             self.name,
             _linear_head,
-            fixed=_KeptFeatures(self.context, features),
-            complexity=1,
-            share=share,
-            reserve=self._reserve(side, 0),
-            tolerance=TOLERANCE,
+            timing=Timing(share=share / 3),
+            racing=Racing(stays=True),
+            complexity=0,
+            paced=False,
         )
+        return PixelPlan([head], (Encoding(self.name, "x", features),))
 
     def tuned(self, label: str, share: float = 1) -> Candidate:
         least = math.ceil(_LEAST_SIDE / self._step) * self._step  # Fewer passes do less harm.
-        side, _ = self._usable(max(self.side_to_tune(share), least))
+        side, features = self._usable(max(self.side_to_tune(share), least))
+        features.prepare_export()  # So that Ctrl-C need not wait for it.
         side = self.context.options.set.get("image_size", side)
         log.info(f"Fine-tuning {self.name}, at {side} pixels.")
         settings = {"architecture": self.name, "image_size": side, "epochs": 10}
         rows = len(self.context.problem.y)
         reserve = self._reserve(
-            side if isinstance(side, int) else self.side, rows // 20 * (rows >= 20_000)
+            side if isinstance(side, int) else self.side, rows // 20 if rows >= 20_000 else 0
         )
         return net_recipes.trained(self.context, label, settings, reserve, share)
 
     @property
     def _step(self) -> int:
-        """Of which a side should be a multiple."""
+        """The number of pixels of which a side should be a multiple."""
         patch = re.search(r"patch(\d+)", self.name)
         return int(patch[1]) if patch else 32
 
     def _side_for(self, predictions: float) -> int:
-        """The longest side, in whole patches, at which that many and the test rows fit in time."""
+        """Find the longest side at which there is time for that many and for the test rows."""
         context = self.context  # Loading the backbone took some of the time.
-        left = context.remember(f"left for {self.name}", lambda: context.clock.left)
+        left = context.remember(f"left for {self.name}", lambda: context.budget.left)
         left = max(left - self._reserve(0, 0), 0)
         room = left / (self.seconds * (predictions + self.context.test_rows))
         step = self._step
         return self.side if room >= 1 else step * round(self.side * math.sqrt(room) / step - 0.25)
 
     def _usable(self, side: int) -> tuple[int, PretrainedFeatures]:
-        """That side or, where the backbone needs more, the nearest at which it runs."""
+        """Return that side or, where the backbone needs more, the nearest at which it runs."""
         side = max(side, math.ceil(64 / self._step) * self._step)
         if side < self.side:
             try:
@@ -184,21 +202,7 @@ class _Backbone:
     def _reserve(self, side: int, rows: int) -> float:
         parameters = sum(weight.numel() for weight in self.features.network_.parameters())
         each = self.seconds * (side / self.side) ** 2
-        return _saving_seconds(self.name, parameters) + each * (self.context.test_rows + rows)
-
-
-@dataclass(frozen=True)
-class _KeptFeatures:
-    """The features of all examples, which a resumed run need not compute again."""
-
-    context: Context
-    features: PretrainedFeatures
-
-    def transform(self, x: Any) -> Any:
-        return self.context.keep("features", lambda: self.features.transform(x))
-
-    def to_onnx(self) -> Any:
-        return self.features.to_onnx()
+        return _saving_seconds(parameters) + each * (self.context.test_rows + rows)
 
 
 def _features(context: Context, name: str, side: int | None) -> PretrainedFeatures:
@@ -208,8 +212,7 @@ def _features(context: Context, name: str, side: int | None) -> PretrainedFeatur
     ).fit(context.problem.x)
 
 
-def _linear_head(setup: Setup) -> Steps:
-    classifies, folds = isinstance(setup.problem.target, Classes), setup.folds
-    learner: Any = LogisticClassifier if classifies else LeastSquaresRegressor
-    choice = {"alpha": _PENALTIES, "cv": folds} if folds else {"alpha": 10.0}
-    return [learner(**choice, n_jobs=setup.jobs)]
+def _linear_head(setup: Setup) -> Pipeline:
+    folds, learner = setup.folds, setup.task.pick(LogisticClassifier, LeastSquaresRegressor)
+    choice: Settings = {"alpha": _PENALTIES, "cv": folds} if folds else {"alpha": 10.0}
+    return Pipeline([], learner(**choice, n_jobs=setup.jobs))

@@ -1,37 +1,68 @@
-"""Neural networks as candidates.
+"""Neural networks as candidates, and pretrained backbones as encoders.
 
 Every fit imports this module, so torch is imported only once a network is wanted.
 """
 
 import logging
+from typing import NamedTuple
 
-from wingspan.workflow.candidates.base import Candidate, Context
+from wingspan.features.encoder import Encoding
+from wingspan.workflow.candidates.base import Candidate, Context, Family
 
 log = logging.getLogger(__name__)
 
-NAMES = ("mlp", "cnn", "lenet", "alexnet", "vgg", "resnet", "inception", "vit", "timm:NAME")
+_NAMES = ("mlp", "cnn", "lenet", "alexnet", "vgg", "resnet", "inception", "vit", "timm:NAME")
 
 
-def plan(context: Context) -> list[Candidate]:
-    kind, asked = context.problem.kind, context.options.model
-    is_transfer = asked.startswith("timm:") or asked.lower().endswith(".wing")
-    if kind == "table" and asked == "mlp":
-        from wingspan.workflow.candidates.net_recipes import for_table
+class PixelPlan(NamedTuple):
+    """The candidates for images or volumes, and a frozen backbone if any learner is to use one."""
 
-        return [for_table()]
-    if kind not in ("image", "volume") or not (is_transfer or asked in ("auto", *NAMES)):
-        return []
+    candidates: list[Candidate]
+    encodings: tuple[Encoding, ...] = ()
+
+
+def is_transfer(model: str) -> bool:
+    return model.startswith("timm:") or model.lower().endswith(".wing")
+
+
+def plan_encoders(context: Context) -> list[Encoding]:
+    return list(_plan_once(context).encodings) if context.problem.kind.form == "pixels" else []
+
+
+def _plan_once(context: Context) -> PixelPlan:
+    return context.once("pixels", lambda: _plan_pixels(context))
+
+
+def _plan_pixels(context: Context) -> PixelPlan:
+    asked, (*sides, channels) = context.options.model, context.problem.x.shape[1:]
+    is_table_learner = asked not in ("auto", *_NAMES) and not is_transfer(asked)
+    if is_table_learner and (len(sides) != 2 or channels not in (1, 3) or min(sides) < 32):
+        return PixelPlan([])  # No backbone can give it features.
 
     from wingspan.nets import DownloadError
     from wingspan.workflow.candidates import net_recipes, net_transfer
 
     if asked.startswith("timm:"):
         return net_transfer.from_backbone(context, asked)
-    if is_transfer:
+    if is_transfer(asked):
         return net_transfer.from_model(context, asked)
+    if is_table_learner:
+        return net_transfer.features_only(context)
     if asked == "auto" and net_transfer.suits_a_backbone(context):
         try:
             return net_transfer.for_photographs(context)
         except DownloadError as error:
             log.warning(f"{error} Carrying on without a pretrained backbone.")
-    return [net_recipes.from_scratch(context, "cnn" if asked == "auto" else asked)]
+    return PixelPlan([net_recipes.from_scratch(context, "cnn" if asked == "auto" else asked)])
+
+
+def _plan_table(context: Context) -> list[Candidate]:
+    if context.options.model != "mlp" or context.problem.kind.form != "matrix":
+        return []
+    from wingspan.workflow.candidates.net_recipes import for_table
+
+    return [for_table()]
+
+
+FOR_TABLES = Family(("mlp",), _plan_table)
+FOR_PIXELS = Family(_NAMES, lambda context: _plan_once(context).candidates, forms=("pixels",))

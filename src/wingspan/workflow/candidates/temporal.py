@@ -4,21 +4,29 @@ import logging
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from wingspan.data.media.video import VideoSchema
-from wingspan.data.series.schema import SeriesSchema
+from wingspan.data.series.temporal import TemporalSchema
+from wingspan.data.series.timeline import Timeline
 from wingspan.errors import MissingExtraError
 from wingspan.evaluation.splits import Fold
 from wingspan.linear import LeastSquaresRegressor, LogisticClassifier
-from wingspan.tasks.labels import Classes
 from wingspan.temporal.baseline import WindowStatistics
-from wingspan.workflow.candidates.base import Candidate, Context, Setup, Steps
+from wingspan.workflow.candidates.base import (
+    Candidate,
+    Context,
+    Family,
+    Pipeline,
+    Settings,
+    Setup,
+    Timing,
+)
 from wingspan.workflow.problem import Problem
 
 log = logging.getLogger(__name__)
 
-NAMES = ("statistics", "tcn", "transformer", "gru")
+if TYPE_CHECKING:
+    from wingspan.temporal.network import FrameFeatures, TemporalNet
 
 _BACKBONE = "timm:mobilenetv3_large_100.ra_in1k"
 _WITH_CNN = "+cnn"
@@ -29,16 +37,14 @@ _SERIES_FRAMES = 1000  # For each second of the budget, that leave time for all 
 
 def plan(context: Context) -> list[Candidate]:
     problem, asked = context.problem, context.options.model
-    if not isinstance(problem.schema, SeriesSchema | VideoSchema):
-        return []
+    timing = Timing(share=0.5)
     baseline = Candidate(
-        "statistics", _statistics, share=0.5, parallel=False, tolerance=1e-4, complexity=1
+        "statistics", _statistics, "timeline", timing=timing, tolerance=1e-4, complexity=1
     )
-    linear = "logistic" if isinstance(problem.target, Classes) else "least-squares"
-    if asked in ("statistics", linear):
+    if asked in ("statistics", problem.task.pick("logistic", "least-squares")):
         return [baseline]
-    names = ["cnn"] if problem.kind == "video" else ["tcn", "transformer", "gru"]
-    is_backbone = problem.kind == "video" and asked.startswith("timm:")
+    names = ["cnn"] if _has_pictures(problem) else ["tcn", "transformer", "gru"]
+    is_backbone = _has_pictures(problem) and asked.startswith("timm:")
     if asked not in ("auto", *names) and not is_backbone:
         return []
     if not find_spec("torch"):
@@ -57,8 +63,8 @@ def plan(context: Context) -> list[Candidate]:
 def _affordable(context: Context, names: list[str]) -> list[Candidate]:
     from wingspan.nets.pretrained import DownloadError
 
-    frames, seconds = len(context.problem.x.frames), context.seconds
-    if context.problem.kind == "series":
+    frames, seconds = len(_timeline(context.problem).frames), context.seconds
+    if not _has_pictures(context.problem):
         if frames > _SERIES_FRAMES * seconds:
             log.info(f"Left out for want of time: {', '.join(names[1:])}.")
             return [_network(names[0])]
@@ -75,22 +81,32 @@ def _affordable(context: Context, names: list[str]) -> list[Candidate]:
 
 def _timed(context: Context, candidates: list[Candidate]) -> list[Candidate]:
     """Leave time for compiling and testing, and about half of the rest for the final fit."""
-    x = context.problem.x
+    x = _timeline(context.problem)
     test_frames = context.test_rows * len(x.frames) / len(x)
-    per_frame = 5e-3 if context.problem.kind == "video" else 5e-5
-    return [
-        replace(each, reserve=each.reserve + per_frame * test_frames, parallel=False)
-        for each in candidates
-    ]
+    per_frame = 5e-3 if _has_pictures(context.problem) else 5e-5
+    return [_reserving(each, each.timing.reserve + per_frame * test_frames) for each in candidates]
 
 
-def _network(name: str, encoder: Any = None) -> Candidate:
+def _reserving(candidate: Candidate, seconds: float) -> Candidate:
+    return replace(candidate, timing=replace(candidate.timing, reserve=seconds))
+
+
+def _timeline(problem: Problem) -> Timeline:
+    assert isinstance(problem.x, Timeline)
+    return problem.x
+
+
+def _has_pictures(problem: Problem) -> bool:
+    """Whether each frame is a picture, and not a row of channels."""
+    return len(problem.x.shape) > 2
+
+
+def _network(name: str, encoder: "FrameFeatures | None" = None) -> Candidate:
     import wingspan.temporal.network  # noqa: F401  Its import is no fold's time.
 
     build = partial(_build_network, name, encoder)
-    return Candidate(
-        name, build, share=3, fold_share=0.42, reserve=4, is_network=True, tolerance=1e-3
-    )
+    timing = Timing(share=3, fold_share=0.42, reserve=4, is_network=True)
+    return Candidate(name, build, "timeline", timing=timing, tolerance=1e-3)
 
 
 def _pretrained(context: Context, name: str) -> Candidate:
@@ -98,35 +114,42 @@ def _pretrained(context: Context, name: str) -> Candidate:
     from wingspan.nets.pretrained import download
     from wingspan.temporal.network import FrameFeatures
 
-    with context.clock.paused():
+    with context.budget.paused():
         download(plain := name.removesuffix(_WITH_CNN))
     options = context.options
-    side = max(_BACKBONE_SIDE, *context.problem.x.frames.shape[1:]) // 16 * 16
+    side = max(_BACKBONE_SIDE, *_timeline(context.problem).frames.shape[1:]) // 16 * 16
     backbone = PretrainedFeatures(
         plain, image_size=side, layout="NHWC", device=options.device, n_jobs=options.cores
     )
-    encoder = FrameFeatures(backbone.fit(context.problem.x.frames), context.keep)
-    candidate = replace(_network("tcn", encoder), name=name, fixed=encoder, reserve=15)
+    encoder = FrameFeatures(backbone.fit(_timeline(context.problem).frames), context.keep)
+    candidate = _network("tcn", encoder)
+    timing = replace(
+        candidate.timing, reserve=15, prepare=partial(encoder.transform, _timeline(context.problem))
+    )
+    candidate = replace(candidate, name=name, timing=timing, pretrained=plain)
     return candidate if name == plain else replace(candidate, build=partial(_build_pair, encoder))
 
 
-def _build_pair(encoder: Any, setup: Setup) -> Steps:
+def _build_pair(encoder: "FrameFeatures", setup: Setup) -> Pipeline:
     from wingspan.temporal.pair import Pair
 
-    [head], [cnn] = _build_network("tcn", encoder, setup), _build_network("cnn", None, setup)
+    head, cnn = _temporal_net("tcn", encoder, setup), _temporal_net("cnn", None, setup)
     if path := setup.checkpoint:
         cnn.set_params(checkpoint=path.with_stem(f"{path.stem}-cnn"))
-    return [Pair(head, cnn, setup.seconds)]
+    return Pipeline([], Pair(head, cnn, setup.seconds))
 
 
-def _build_network(name: str, encoder: Any, setup: Setup) -> Steps:
+def _build_network(name: str, encoder: "FrameFeatures | None", setup: Setup) -> Pipeline:
+    return Pipeline([], _temporal_net(name, encoder, setup))
+
+
+def _temporal_net(name: str, encoder: "FrameFeatures | None", setup: Setup) -> "TemporalNet":
     from wingspan.temporal.network import TemporalNet
 
-    target = setup.problem.target
-    network = TemporalNet(
+    return TemporalNet(
         name,
         **_timing(setup.problem),
-        n_classes=len(target.labels) if isinstance(target, Classes) else 0,
+        n_classes=len(setup.task.class_names),
         encoder=encoder,
         monitor=setup.monitor(),
         checkpoint=setup.checkpoint,
@@ -135,26 +158,27 @@ def _build_network(name: str, encoder: Any, setup: Setup) -> Steps:
         n_jobs=setup.jobs,
         random_state=setup.options.seed,
     )
-    return [network]
 
 
-def _statistics(setup: Setup) -> Steps:
-    def make(folds: list[Fold]) -> Any:
-        classify = isinstance(setup.problem.target, Classes)
-        learner: Any = LogisticClassifier if classify else LeastSquaresRegressor
-        choice = {"alpha": [1e4, 300, 30, 3], "cv": folds} if folds else {}
+def _statistics(setup: Setup) -> Pipeline:
+    def make(folds: list[Fold]) -> LogisticClassifier | LeastSquaresRegressor:
+        learner = setup.task.pick(LogisticClassifier, LeastSquaresRegressor)
+        choice: Settings = {"alpha": [1e4, 300, 30, 3], "cv": folds} if folds else {}
         return learner(**choice, n_jobs=setup.jobs)
 
-    return [WindowStatistics(make, **_timing(setup.problem), cv=setup.folds[:2])]
+    return Pipeline([], WindowStatistics(make, **_timing(setup.problem), cv=setup.folds[:2]))
 
 
 def _timing(problem: Problem) -> dict[str, Any]:
     schema = problem.schema
-    assert isinstance(schema, SeriesSchema | VideoSchema)
+    assert isinstance(schema, TemporalSchema)
     # A class lasts, so some 32 answers a window are enough. A quantity needs the latest sample.
-    lasts = isinstance(problem.target, Classes) or problem.x.has_clips
+    lasts = problem.task.class_names or _timeline(problem).has_clips
     return {
         "window": schema.window,
         "stride": max(1, schema.window // 32) if lasts else 1,
-        "fed_back": schema.fed_back if isinstance(schema, SeriesSchema) else [],
+        "fed_back": schema.fed_back,
     }
+
+
+FAMILY = Family(("statistics", "tcn", "transformer", "gru"), plan, forms=("timeline",))

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from wingspan.arrays import Floats
+from wingspan.data.roles import Roles
 from wingspan.data.table.cells import Table
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.schema import canonical
 from wingspan.evaluation.copies import Hashes, row_hashes
-from wingspan.evaluation.roles import Roles
 from wingspan.evaluation.splits import Fold, make_folds
 from wingspan.workflow.chunked.survey import Sample
 from wingspan.workflow.problem import Problem
@@ -40,12 +40,12 @@ class Holdout:
         """The rule, and the folds of the sample under it. Only rows drawn at random are scored."""
         sample, roles, dependence = problem.table, problem.roles, problem.dependence
         assert isinstance(sample, Sample)
-        is_distinct = len(np.unique(row_hashes(problem.x))) == len(sample)
+        is_distinct = len(np.unique(row_hashes(problem.matrix))) == len(sample)
         is_date = bool(roles.time and notation.is_date(sample, roles.time))
         rule = cls(roles, is_distinct or dependence.groups is not None, is_date)
 
         drawn = np.flatnonzero(sample.draws < rate)
-        keys = rule._keys(sample, problem.x, sample.draws)
+        keys = rule._keys(sample, problem.matrix, sample.draws)
         folds = make_folds(dependence.take(drawn), problem.strata(drawn), count, seed)
         folds = folds if roles.group and len(np.unique(keys)) < _MANY_GROUPS else folds[:1]
         times = np.zeros(len(sample)) if dependence.times is None else dependence.times

@@ -1,55 +1,50 @@
 """A table that is too large to hold, and its part in a run."""
 
 import logging
+import time
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from wingspan.data.kinds import TABLE
+from wingspan.data.table.cells import concatenate
 from wingspan.data.table.notation import Notation
-from wingspan.data.table.schema import Schema
+from wingspan.data.table.schema import TableSchema
+from wingspan.data.table.source import Source
+from wingspan.errors import OptionError, counted
+from wingspan.evaluation.findings import Finding
 from wingspan.linear.chunks import FIXED
+from wingspan.tasks import TASKS, infer_task
 from wingspan.workflow.candidates.base import Candidate
 from wingspan.workflow.chunked.holdout import Holdout
-from wingspan.workflow.chunked.passes import start_passes
-from wingspan.workflow.chunked.planning import SUMMED, is_summed
-from wingspan.workflow.chunked.store import Encoder, Store
+from wingspan.workflow.chunked.passes import check_stop, start_passes
+from wingspan.workflow.chunked.store import BlockReader, Store
 from wingspan.workflow.chunked.summing import Summing
-from wingspan.workflow.chunked.survey import Survey
-from wingspan.workflow.options import Options
-from wingspan.workflow.problem import Problem
+from wingspan.workflow.chunked.survey import Seen, Survey
+from wingspan.workflow.dataset import Dataset
+from wingspan.workflow.options import Options, Progress
+from wingspan.workflow.problem import Problem, prepare
 from wingspan.workflow.search.jobs import Job, job_key
-from wingspan.workflow.search.scheduler import Lab, Progress
-from wingspan.workflow.select.leaderboard import Outcome
+from wingspan.workflow.search.scheduler import Scheduler
+from wingspan.workflow.select.leaderboard import Contender
+from wingspan.workflow.sizing import SUMMED, is_summed
 
 log = logging.getLogger(__name__)
 
 
-class Large:
-    """A table of which `problem` is a sample."""
+@dataclass(kw_only=True)
+class LargeTable(Dataset):
+    """A table of which the problem is a sample."""
 
-    def __init__(
-        self, survey: Survey, rows: int, problem: Problem, options: Options, seconds: float
-    ) -> None:
-        assert isinstance(problem.schema, Schema)
-        self._rows, self._options = rows, options
-        # Rows outside the sample are known to be unchanged only by these.
-        found = ((each.path, each.path.stat()) for each in survey.source.stretches)
-        self.stamps = [f"{path} {stat.st_size} {stat.st_mtime_ns}" for path, stat in found]
-        # The default budget is for the search, and one that is given is for the whole run.
-        self.unbudgeted = 0.0 if options.budget else seconds
-        # Where the table can well spare them, half of the sample's rows give a closer score.
-        has_spare = is_summed(options) and survey.rate < 0.1 and problem.roles.time is None
-        count = 2 if has_spare and problem.roles.group is None else 5
-        notation = Notation(options.reading, problem.schema.habits)
-        holdout, self.folds = Holdout.plan(problem, survey.rate, count, options.seed, notation)
-        self._encoder = Encoder(survey.source, problem.schema, problem.target, holdout)
+    rows: int
+    reader: BlockReader
 
-    def learn(self, lab: Lab, candidates: list[Candidate], progress: Progress) -> list[Candidate]:
+    def fit_on_all_rows(self, scheduler: Scheduler, candidates: list[Candidate]) -> list[Candidate]:
         """Run every fit of the linear learner, so that the search finds them done."""
-        options, is_race = self._options, lab.study.is_race
-        names = SUMMED[:2] if is_race else SUMMED * is_summed(options)
+        options, is_search = scheduler.runner.options, len(candidates) > 1
+        names = SUMMED[:2] if is_search else SUMMED if is_summed(options) else ()
         own = next((candidate for candidate in candidates if candidate.name in names), None)
         if own is None:
             log.warning(
@@ -59,27 +54,95 @@ class Large:
             return candidates
         log.info(f"Then {own.name} goes on to all rows, in chunks.")
         folder = options.output_file and options.output_file.parent
-        workers, summed = lab.workers, replace(own, parallel=False, paced=True)
+        workers, summed = scheduler.workers, replace(own, paced=True)
         with (
-            start_passes(Store(self._encoder, folder), options) as passes,
-            nullcontext() if options.budget else lab.clock.paused(),
+            start_passes(Store(self.reader, folder), options) as passes,
+            nullcontext() if options.budget else scheduler.budget.paused(),
         ):
-            trial = lab.enrol(summed)
-            lab.workers = Summing(lab, trial, passes, self._encoder, progress)
+            trial = scheduler.enrol(summed)
+            scheduler.workers = Summing(scheduler, trial, passes, self.reader, is_search)
             try:
-                lab.run(Job(summed, fold, np.inf, options.cores) for fold in range(len(self.folds)))
-                if not trial.failure and not lab.clock.stop.is_set():
-                    lab.run([Job(summed, None, np.inf, options.cores, carried=trial.carried())])
+                job = Job(summed, None, np.inf, options.cores, exports=True)
+                scheduler.run(replace(job, fold=fold) for fold in range(len(self.folds)))
+                if not trial.failure and not scheduler.budget.stop.is_set():
+                    scheduler.run([replace(job, carried=trial.carried())])
             finally:
-                lab.workers = workers
+                scheduler.workers = workers
         if trial.failure:  # Such as a bad cell, which the sample's other learners would not meet.
             raise trial.failure
-        return [replace(own, carry=None) if each is own else each for each in candidates]
+        return [replace(own, refit=None) if each is own else each for each in candidates]
 
-    def describe(self, lab: Lab, outcome: Outcome) -> dict[str, Any]:
-        """For the summary."""
-        trials, size = outcome.winner.trials, len(lab.study.problem.y)
-        finals = [lab.result(job_key(trial.name, None)) for trial in trials]
+    def describe(self, scheduler: Scheduler, winner: Contender) -> dict[str, Any]:
+        trials, size = winner.trials, len(self.problem.y)
+        finals = [scheduler.result(job_key(trial.name, None)) for trial in trials]
         results = [*filter(None, finals), *(result for trial in trials for result in trial.fits)]
         rows = max(size, *(result.rows for result in results))
-        return {"rows": rows, "sample": {"rows": size, "of": self._rows}}
+        return {"rows": rows, "sample": {"rows": size, "of": self.rows}}
+
+
+def read_large_table(
+    source: Source, rate: float, options: Options, progress: Progress
+) -> LargeTable:
+    """Pass over the table once, to draw the share `rate` of its rows."""
+    started, roles = time.monotonic(), {}
+    for role in ("group", "time", "weight"):
+        if isinstance(given := getattr(options, role), str | int):
+            roles[role] = source.top.pick(given, f"--{role}")
+        elif given is not None:
+            raise OptionError(
+                f"{source.root} is read in chunks, so `{role}` must name one of its columns."
+            )
+    targets = [source.top.pick(name, "--target") for name in options.target]
+    survey = Survey(source, rate, targets[0], roles.get("weight"))
+    with start_passes(survey, options) as passes:
+        seen = survey.nothing
+        for part in passes.run(_look, source.pieces, lambda _: progress(0, "reading")):
+            seen = survey.merge(seen, part)
+    problem = _sample_problem(survey, seen, options)
+    log.info(
+        f"{source.root} has {counted(seen.rows, 'row')}, too many to hold at once. "
+        "Its columns, findings and scores come from a sample of them."
+    )
+
+    schema = problem.schema
+    assert isinstance(schema, TableSchema)
+    # Where the table can well spare them, half of the sample's rows give a closer score.
+    has_spare = (
+        is_summed(options) and rate < 0.1 and not (problem.roles.time or problem.roles.group)
+    )
+    notation = Notation(options.reading, schema.habits)
+    holdout, folds = Holdout.plan(problem, rate, 2 if has_spare else 5, options.seed, notation)
+    found = ((each.path, each.path.stat()) for each in source.stretches)
+    return LargeTable(
+        problem,
+        folds,
+        stamps=[f"{path} {stat.st_size} {stat.st_mtime_ns}" for path, stat in found],
+        # The default budget is for the search, and one that is given is for the whole run.
+        unbudgeted=0 if options.budget else time.monotonic() - started,
+        rows=seen.rows,
+        reader=BlockReader(source, schema, problem.task, holdout),
+    )
+
+
+def _look(survey: Survey, piece: range) -> Seen:
+    seen = survey.nothing
+    for index in piece:
+        for part in survey.look(index):
+            check_stop()
+            seen = survey.merge(seen, part)
+    return seen
+
+
+def _sample_problem(survey: Survey, seen: Seen, options: Options) -> Problem:
+    name, stated = survey.target, options.stated_task
+    drawn = concatenate([replace(each, columns={name: each.columns[name]}) for each in seen.drawn])
+    task = TASKS[stated] if stated else infer_task(drawn, [name], Notation(options.reading))
+    sample = survey.sample(seen, is_quantity=task.pick(False, True))
+    problem = prepare(sample, replace(options, kind=TABLE.name), from_file=True)
+    return replace(problem, findings=[_sampled(each) for each in problem.findings])
+
+
+def _sampled(finding: Finding) -> Finding:
+    """A sample holds every row of a rare class. Other counts are the sample's own."""
+    is_exact = finding["code"] in ("rare-class", "similar-labels")
+    return finding if is_exact else {**finding, "message": f"In the sample: {finding['message']}"}

@@ -13,10 +13,10 @@ import numpy as np
 from wingspan.arrays import Floats
 from wingspan.data.table.cells import Table
 from wingspan.data.table.notation import Notation
-from wingspan.data.table.schema import Schema
+from wingspan.data.table.schema import TableSchema
 from wingspan.data.table.source import Source
 from wingspan.errors import DataError, WingspanError, listing
-from wingspan.tasks.labels import Classes, Target, code_labels, labelled
+from wingspan.tasks import Task
 from wingspan.workflow.chunked.holdout import Holdout
 from wingspan.workflow.chunked.passes import check_stop
 
@@ -33,21 +33,20 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Encoder:
+class BlockReader:
     source: Source
-    schema: Schema
-    target: Target
+    schema: TableSchema
+    task: Task
     holdout: Holdout
 
     def blocks(self, piece: range) -> Iterator[Block]:
         """The rows that have a label and some weight."""
-        target = self.target
-        outputs = len(target.labels if isinstance(target, Classes) else target.columns)
-        size = 1 + _BLOCK_CELLS // (len(self.schema.kinds) + outputs)
+        task = self.task
+        size = 1 + _BLOCK_CELLS // (len(self.schema.feature_types) + task.outputs)
         for index in piece:
             notation = Notation(self.source.options, self.schema.habits)
             for chunk, draws in self.source.read(index):
-                rows = np.flatnonzero(labelled(chunk, target.columns, target.task))
+                rows = np.flatnonzero(task.labelled(chunk, task.columns))
                 weight = self.holdout.roles.written_weights(_take(chunk, rows), notation)
                 rows, weight = rows[weight > 0], weight[weight > 0]
                 for run in (slice(start, start + size) for start in range(0, len(rows), size)):
@@ -57,9 +56,7 @@ class Encoder:
                     yield Block(x, self._answers(table, notation), weight[run], trains)
 
     def _answers(self, table: Table, notation: Notation) -> np.ndarray:
-        if not isinstance(self.target, Classes):
-            return self.target.read(table, notation)
-        codes, new = code_labels(self.target, table, {})
+        codes, new = self.task.read(table, notation, {})
         if new:
             raise DataError(f"{table.source} has changed during the fit: {listing(new)} is new.")
         return codes
@@ -75,15 +72,15 @@ class Store:
     A copy that is sent to a worker starts empty, in that worker's temporary folder.
     """
 
-    def __init__(self, encoder: Encoder, folder: Path | None = None) -> None:
-        self._encoder, self._folder = encoder, folder or tempfile.gettempdir()
+    def __init__(self, reader: BlockReader, folder: Path | None = None) -> None:
+        self._reader, self._folder = reader, folder or tempfile.gettempdir()
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._lock = threading.Lock()
         self._places: dict[range, list[list[_Place]]] = {}
         weakref.finalize(self, self._file.close)
 
-    def __reduce__(self) -> tuple[type["Store"], tuple[Encoder]]:
-        return Store, (self._encoder,)
+    def __reduce__(self) -> tuple[type["Store"], tuple[BlockReader]]:
+        return Store, (self._reader,)
 
     def blocks(self, piece: range) -> Iterator[Block]:
         if piece in self._places:
@@ -93,7 +90,7 @@ class Store:
                 yield Block(x.astype(np.float64, copy=False), *rest)
             return
         written = []
-        for block in self._encoder.blocks(piece):
+        for block in self._reader.blocks(piece):
             check_stop()
             written.append(self._write([_narrow(block.x), *block[1:]]))
             yield block
@@ -123,7 +120,7 @@ class Store:
 
 
 def _narrow(x: Floats) -> np.ndarray:
-    """In single precision, if that loses nothing."""
+    """Return the matrix in single precision, if that loses nothing."""
     with np.errstate(over="ignore"):
         single = x.astype(np.float32)
     return single if ((single == x) | np.isnan(single)).all() else x

@@ -2,25 +2,26 @@
 
 import logging
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
 
-from wingspan.arrays import Floats, Index
+from wingspan.arrays import Batch, Floats, Index
 from wingspan.features.design import Design
 from wingspan.linear import chunks
-from wingspan.workflow.candidates.base import Candidate, Setup, Steps
+from wingspan.linear._base import LinearEstimator
+from wingspan.workflow.candidates.base import Pipeline, Setup, Transformer
 from wingspan.workflow.chunked.passes import Passes, StoppedError
 from wingspan.workflow.chunked.scales import Census, WholeDesign
-from wingspan.workflow.chunked.store import Block, Encoder, Store
-from wingspan.workflow.search.fold_runner import Study
+from wingspan.workflow.chunked.store import Block, BlockReader, Store
+from wingspan.workflow.search.fold_runner import FoldRunner
 from wingspan.workflow.search.jobs import Job, Result
-from wingspan.workflow.search.scheduler import Lab, Progress
-from wingspan.workflow.search.training import Fitted, Trainer
+from wingspan.workflow.search.scheduler import Scheduler
+from wingspan.workflow.search.training import Fitted
 from wingspan.workflow.search.trials import Trial
 
 log = logging.getLogger(__name__)
@@ -33,30 +34,37 @@ class _TooWideError(Exception):
 
 
 class Summing:
-    """As `Workers`: one fit at a time, whose passes have all the workers."""
+    """Workers that run one fit at a time, and give each of its passes all the cores."""
 
     slots = cores = 1
-    is_local = False
+    is_local = is_threaded = False
 
     def __init__(
-        self, lab: Lab, trial: Trial, passes: Passes[Store], encoder: Encoder, progress: Progress
+        self,
+        scheduler: Scheduler,
+        trial: Trial,
+        passes: Passes[Store],
+        reader: BlockReader,
+        is_search: bool,
     ) -> None:
-        self._lab, self._trial, self._passes, self._progress = lab, trial, passes, progress
-        self._pieces, self._numbers = encoder.source.pieces, count(1)
-        self._census = Census.of(encoder.schema, lab.study.problem.x)
-        # Only a budget that was given binds here. Half of it is left for other candidates.
-        spare = max(0, lab.clock.left / 2) * lab.study.is_race
-        self._spare = spare if lab.study.options.budget else -np.inf
+        self._scheduler, self._trial, self._passes = scheduler, trial, passes
+        self._pieces, self._numbers = reader.source.pieces, count(1)
+        self._census = Census.of(reader.schema, scheduler.runner.problem.matrix)
+        # Only a budget that was given binds here. Half of it is left for any other candidates.
+        spare = max(0, scheduler.budget.left / 2) if is_search else 0
+        self._spare = spare if scheduler.runner.options.budget else -np.inf
 
     def run(self, job: Job) -> Result:
-        study, fit = self._lab.study, -1 if job.fold is None else job.fold
-        job = replace(job, cores=study.options.cores)
+        runner, fit = self._scheduler.runner, -1 if job.fold is None else job.fold
+        job = replace(job, cores=runner.options.cores)
         try:
             tally, everything = self._tallies[fit], self._tallies[-1]
             rows = _Rows(self._total, int(tally[0]), fit, everything[0] / everything[1])
             build = partial(_build, job.candidate.build, self._census, tally)
-            own = _Trainer(study.problem, replace(job.candidate, build=build), study.options, rows)
-            result = _Study(study.problem, study.options, study.folds, own=own).perform(job)
+            summed = replace(job, candidate=replace(job.candidate, build=build))
+            result = _SummingRunner(runner.problem, runner.options, runner.folds, rows).perform(
+                summed
+            )
         except StoppedError:
             return self._short_of_all(job, "The budget")
         except _TooWideError:
@@ -65,10 +73,10 @@ class Summing:
 
     def _short_of_all(self, job: Job, cause: str) -> Result:
         """The model that is saved must have learned from no fewer rows than the one scored."""
-        study = self._lab.study
-        scored = [result for result in self._trial.fits if result.rows > len(study.problem.y)]
-        result = scored[0] if job.fold is None and scored else study.perform(job)
-        if job.fold is None and not self._lab.clock.stop.is_set():
+        runner = self._scheduler.runner
+        scored = [result for result in self._trial.fits if result.rows > len(runner.problem.y)]
+        result = scored[0] if job.fold is None and scored else runner.perform(job)
+        if job.fold is None and not self._scheduler.budget.stop.is_set():
             log.warning(
                 f"{cause} let {self._trial.name} learn from only {result.rows:,} of the rows."
             )
@@ -79,12 +87,12 @@ class Summing:
         return self._total(self._census.tally)
 
     def _total(self, statistic: Callable[[Block], T]) -> T:
-        step, clock = f"{self._trial.name}, pass {next(self._numbers)}", self._lab.clock
+        step, budget = f"{self._trial.name}, pass {next(self._numbers)}", self._scheduler.budget
 
         def tick(share: float) -> None:
-            if clock.stop.is_set() or clock.left < self._spare:
+            if budget.stop.is_set() or budget.left < self._spare:
                 raise StoppedError
-            self._progress(0.95 * share, step)
+            self._scheduler.progress(0.95 * share, step)
 
         total: T = _sum(self._passes.run(partial(_total_of, statistic), self._pieces, tick))
         return total
@@ -100,11 +108,13 @@ def _sum(parts: Iterable[Any]) -> Any:
     return None if (first := next(present, None)) is None else reduce(operator.add, present, first)
 
 
-def _build(build: Callable[[Setup], Steps], census: Census, tally: Floats, setup: Setup) -> Steps:
-    first, *rest = build(setup)
+def _build(
+    build: Callable[[Setup], Pipeline], census: Census, tally: Floats, setup: Setup
+) -> Pipeline:
+    (first, *rest), learner = build(setup)
     if isinstance(first, Design):
-        first = WholeDesign(first.kinds, first.max_levels, census, tally)
-    return [first, *rest]
+        first = WholeDesign(first.feature_types, first.max_levels, census, tally)
+    return Pipeline([first, *rest], learner)
 
 
 @dataclass(frozen=True)
@@ -115,7 +125,7 @@ class _Rows:
     count: int
     fit: int
     unit: float  # Scales the weights to a mean of one.
-    transformers: Sequence[Any] = ()
+    transformers: Sequence[Transformer] = ()
 
     def total(self, statistic: Callable[[chunks.Chunk], T]) -> T:
         total: T = self.add_up(partial(_apply, statistic, self.transformers, self.fit, self.unit))
@@ -124,7 +134,7 @@ class _Rows:
 
 def _apply(
     statistic: Callable[[chunks.Chunk], T],
-    transformers: Sequence[Any],
+    transformers: Sequence[Transformer],
     fit: int,
     unit: float,
     block: Block,
@@ -135,30 +145,25 @@ def _apply(
     return statistic(chunks.Chunk(_transformed(block.x, transformers), block.y, weight))
 
 
-def _transformed(x: Floats, transformers: Sequence[Any]) -> Any:
+def _transformed(x: Batch, transformers: Sequence[Transformer]) -> Any:
     return reduce(lambda x, step: step.transform(x), transformers, x)
 
 
 @dataclass(frozen=True)
-class _Trainer(Trainer):
+class _SummingRunner(FoldRunner):
     rows: _Rows
 
-    def fit(
-        self, setup: Setup, carried: Mapping[str, Any], watched: Sequence[Index] = ()
-    ) -> Fitted:
-        fitted, problem, own = super().fit(setup, carried, watched), self.problem, setup.rows
-        if chunks.is_too_wide(fitted.learner):
+    def fit(self, job: Job, setup: Setup, watched: Sequence[Index] = ()) -> Fitted:
+        fitted, problem, own = super().fit(job, setup, watched), self.problem, setup.rows
+        transformers, learner = fitted.pipeline
+        assert isinstance(learner, LinearEstimator)
+        if chunks.is_too_wide(learner):
             raise _TooWideError
-        transformers = fitted.steps[:-1]
         weight = np.ones(len(own)) if problem.weights is None else problem.weights[own]
-        sample = chunks.Chunk(_transformed(problem.x[own], transformers), problem.y[own], weight)
-        chunks.refit(fitted.learner, sample, replace(self.rows, transformers=transformers))
+        x = _transformed(problem.matrix[own], transformers)
+        chunks.refit(
+            learner,
+            chunks.Chunk(x, problem.y[own], weight),
+            replace(self.rows, transformers=transformers),
+        )
         return fitted
-
-
-@dataclass(frozen=True)
-class _Study(Study):
-    own: Trainer = field(kw_only=True)
-
-    def trainer(self, candidate: Candidate) -> Trainer:
-        return self.own

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from wingspan.arrays import Floats
 from wingspan.data.table.cells import Table, concatenate
-from wingspan.data.table.numbers import read_numbers
+from wingspan.data.table.numbers import find_missing, read_numbers
 from wingspan.data.table.source import Source
-from wingspan.tasks.labels import MAX_CLASSES, labelled
+from wingspan.tasks.class_labels import MAX_CLASSES
 
 _DRAW = "(draw)"
 _MOST_LEVELS = 1000  # A column with more is known from the random rows alone.
@@ -54,10 +54,10 @@ class Survey:
 
     @property
     def nothing(self) -> Seen:
-        return Seen(0, [], [], frozenset(self.source.top.columns if self.rate < 1 else ()))
+        return Seen(0, [], [], frozenset(self.source.top.columns))
 
     def look(self, index: int) -> Iterator[Seen]:
-        """At each chunk of a stretch. `merge` then thins out its `firsts`."""
+        """Look at each chunk of a stretch. `merge` then thins out its `firsts`."""
         for chunk, draws in self.source.read(index):
             chunk = replace(chunk, columns={**chunk.columns, _DRAW: pa.array(draws)})
             drawn, useful = chunk.take(np.flatnonzero(draws < self.rate)), self._useful(chunk)
@@ -87,8 +87,8 @@ class Survey:
     def _useful(self, table: Table) -> NDArray[np.bool_]:
         """The rows that will be learned from, as far as is known yet."""
         column = table.columns[self.target]
-        task = "classification" if pa.types.is_large_string(column.type) else "regression"
-        useful = labelled(table, [self.target], task)
+        is_text = pa.types.is_large_string(column.type)  # Among classes, `NA` is a label.
+        useful = np.array(pc.not_equal(column, "")) if is_text else ~find_missing(column)
         if self.weight:
             for values in read_numbers(table.columns[self.weight]).values():
                 useful &= values != 0

@@ -7,26 +7,32 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from numba.core import event
 
 log = logging.getLogger(__name__)
 
 
-class Clock:
+class Budget:
+    """The seconds that a run has left. An interrupt sets `stop`, and then none are."""
+
     def __init__(self, seconds: float, started: float) -> None:
         self.stop = threading.Event()
         self._deadline, self._lock = started + seconds, threading.Lock()
         self._pauses, self._paused_at, self._is_abrupt = 0, 0.0, False
+        self.reserved = 0.0
 
     @property
     def left(self) -> float:
         now = self._paused_at if self._pauses else time.monotonic()
-        return -math.inf if self.stop.is_set() else self._deadline - now
+        return -math.inf if self.stop.is_set() else self._deadline - now - self.reserved
+
+    def set_aside(self, seconds: float) -> None:
+        """Keep some time out of the search's reach, for the work that follows it."""
+        self.reserved += seconds
 
     def limit(self, seconds: float) -> None:
-        """Leave no more than this."""
+        """Leave no more than these seconds."""
         self._deadline -= max(0, self.left - seconds)
 
     def pause(self, change: int) -> None:
@@ -38,7 +44,7 @@ class Clock:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """For work outside the budget: downloads, and passes over a large table."""
+        """Stop the clock, for downloads and for passes over a large table."""
         self.pause(1)
         try:
             yield
@@ -47,13 +53,15 @@ class Clock:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Here a first Ctrl-C sets `stop`, and compiling on first use is outside the budget."""
-        is_ours = (
-            threading.current_thread() is threading.main_thread()
-            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        )
-        if is_ours:
-            signal.signal(signal.SIGINT, self._interrupt)
+        """Within this block a first interrupt sets `stop`, and compiling is outside the budget.
+
+        It takes over each signal that would raise `KeyboardInterrupt`, and leaves the others.
+        """
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = signal.valid_signals() if is_main else ()
+        ours = [each for each in numbers if signal.getsignal(each) is signal.default_int_handler]
+        for number in ours:
+            signal.signal(number, self._interrupt)
         try:
             with event.install_listener("numba:compile", _Compiling(self)):
                 yield
@@ -61,19 +69,19 @@ class Clock:
             self.stop.set()  # Fits in other threads must not outlive the run.
             raise
         finally:
-            if is_ours:
-                signal.signal(signal.SIGINT, signal.default_int_handler)
+            for number in ours:
+                signal.signal(number, signal.default_int_handler)
 
     @contextmanager
     def abruptly(self) -> Iterator[None]:
-        """For work that is of no use unfinished, and so gets its `KeyboardInterrupt` at once."""
+        """Let Ctrl-C raise at once, during work that is of no use unfinished."""
         self._is_abrupt = True
         try:
             yield
         finally:
             self._is_abrupt = False
 
-    def _interrupt(self, *_: Any) -> None:
+    def _interrupt(self, *_: object) -> None:
         is_second = self.stop.is_set()
         self.stop.set()
         if is_second or self._is_abrupt:
@@ -82,11 +90,11 @@ class Clock:
 
 
 class _Compiling(event.Listener):
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
 
-    def on_start(self, _: Any) -> None:
-        self._clock.pause(1)
+    def on_start(self, _: object) -> None:
+        self._budget.pause(1)
 
-    def on_end(self, _: Any) -> None:
-        self._clock.pause(-1)
+    def on_end(self, _: object) -> None:
+        self._budget.pause(-1)

@@ -27,7 +27,7 @@ _ATTEMPTS = 3
 
 @contextmanager
 def connect(address: str) -> Iterator[Any]:
-    """A client of the scheduler at `address`, which has at least one worker."""
+    """Give a client of the scheduler at `address`, which has at least one worker."""
     try:
         from distributed import Client
     except ImportError as error:
@@ -86,7 +86,7 @@ class Cluster(Generic[S]):
         self._is_closed = True
 
     def run(self, function: Callable[[S, T], R], item: T, place: Hashable = None) -> R:
-        """`function(shared, item)`, from any thread. Tasks with one `place` keep to one worker."""
+        """Call `function(shared, item)` on a worker. Tasks with one `place` keep to one worker."""
         faults: list[Exception] = []
         while worker := self._choose(place):
             try:
@@ -111,10 +111,12 @@ class Cluster(Generic[S]):
             return function(self._shared, item)
 
     def _workers(self) -> dict[str, int]:
-        """Each one's threads. There are none without a scheduler."""
+        """Return the threads of each worker that takes tasks. One short of memory pauses."""
         try:
-            return dict(self._client.nthreads()) if self._client.status == "running" else {}
-        except (OSError, RuntimeError, AttributeError, CancelledError):
+            is_up = self._client.status == "running"
+            workers = self._client.scheduler_info(n_workers=-1)["workers"] if is_up else {}
+            return {name: w["nthreads"] for name, w in workers.items() if w["status"] == "running"}
+        except (OSError, RuntimeError, AttributeError, KeyError, CancelledError):
             return {}
 
     def _choose(self, place: Hashable) -> str | None:
@@ -147,9 +149,14 @@ class Cluster(Generic[S]):
         )
         ended = threading.Event()
         future.add_done_callback(lambda _: ended.set())
-        while not ended.wait(0.5):  # Dask would wait for ever for a worker that has left.
-            if self._is_closed or worker not in self._workers():
-                raise ConnectionError(f"the worker {worker} has left")
+        # Dask would wait for ever for a worker that has left, or that stays paused.
+        last_seen = time.monotonic()
+        while not ended.wait(0.5):
+            last_seen = time.monotonic() if worker in self._workers() else last_seen
+            if self._is_closed or time.monotonic() > last_seen + PATIENCE / 2:
+                with suppress(OSError, RuntimeError, CancelledError):
+                    future.cancel()
+                raise ConnectionError(f"the worker {worker} has left or is paused")
         return future.result()
 
 

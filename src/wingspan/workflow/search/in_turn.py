@@ -5,59 +5,64 @@ import time
 from collections.abc import Sequence
 
 from wingspan.workflow.search.jobs import Job
-from wingspan.workflow.search.scheduler import Lab
+from wingspan.workflow.search.scheduler import Scheduler
 from wingspan.workflow.search.trials import Trial
 
 log = logging.getLogger(__name__)
 
 
-def in_turn(lab: Lab, trials: Sequence[Trial]) -> None:
+_OVERRUN = 0.05  # The share of the budget that is kept for fits that end late.
+
+
+def in_turn(scheduler: Scheduler, trials: Sequence[Trial]) -> None:
     """The first candidate always gets a fold. Time to finish the winner is left over."""
+    scheduler.budget.set_aside(_OVERRUN * scheduler.seconds)
     for i, trial in enumerate(trials):
         candidate = trial.candidate
-        needs = [t.candidate.reserve + t.refit_seconds for t in trials[:i] if t.depth]
-        left = lab.clock.left - max([candidate.reserve, *needs])
+        needs = [t.candidate.timing.reserve + t.refit_seconds for t in trials[:i] if t.depth]
+        left = scheduler.budget.left - max([candidate.timing.reserve, *needs])
         if any(later.results for later in trials[i + 1 :]):  # An earlier run was past it.
             continue
-        if lab.has_model and left <= 0:
-            if not trial.depth and not lab.clock.stop.is_set():
+        if scheduler.has_model and left <= 0:
+            if not trial.depth and not scheduler.budget.stop.is_set():
                 log.warning(f"The budget left no time for {trial.name}.")
             continue
-        share = candidate.share / sum(each.candidate.share for each in trials[i:])
+        share = candidate.timing.share / sum(each.candidate.timing.share for each in trials[i:])
         end = time.monotonic() + (max(left, 1) + trial.seconds) * share - trial.seconds
-        if _prepare(lab, trial):
-            _cross_validate(lab, trial, end)
+        if _prepare(scheduler, trial):
+            _cross_validate(scheduler, trial, end)
 
 
-def _prepare(lab: Lab, trial: Trial) -> bool:
-    """Run the candidate's fixed step."""
+def _prepare(scheduler: Scheduler, trial: Trial) -> bool:
+    """Do the work that all of the candidate's folds share."""
     try:
-        with lab.clock.abruptly():
-            _ = lab.study.trainer(trial.candidate).x
+        with scheduler.budget.abruptly():
+            if prepare := trial.candidate.timing.prepare:
+                prepare()
     except KeyboardInterrupt:
-        if not lab.has_model:
+        if not scheduler.has_model:
             raise
         return False
     except Exception as error:  # noqa: BLE001  It is shown, and raised if no candidate is left.
-        lab.fail(trial, error)
+        scheduler.fail(trial, error)
         return False
     return True
 
 
-def _cross_validate(lab: Lab, trial: Trial, end: float) -> None:
-    candidate, workers = trial.candidate, lab.workers
-    folds = range(min(candidate.folds, len(lab.study.folds)))
-    width = min(workers.slots, len(folds)) if candidate.parallel else 1
-    limit = candidate.fold_share * max(end - time.monotonic() + trial.seconds, 1)
+def _cross_validate(scheduler: Scheduler, trial: Trial, end: float) -> None:
+    candidate, workers = trial.candidate, scheduler.workers
+    folds = range(min(candidate.timing.folds, len(scheduler.runner.folds)))
+    width = min(workers.slots, len(folds)) if candidate.is_cheap else 1
+    limit = candidate.timing.fold_share * max(end - time.monotonic() + trial.seconds, 1)
 
     def pick() -> Job | None:
-        fold = next((fold for fold in folds if lab.is_new(trial, fold)), None)
-        if fold is None or not lab.has_room_for(candidate):
+        fold = next((fold for fold in folds if scheduler.is_new(trial, fold)), None)
+        if fold is None or not scheduler.has_room_for(candidate):
             return None
         # Fewer folds only widen the interval, while a fit cut short makes a worse model.
-        left = min(end - time.monotonic(), lab.clock.left)
+        left = min(end - time.monotonic(), scheduler.budget.left)
         if trial.fits and trial.fit_seconds + trial.refit_seconds > left:
             return None
         return Job(candidate, fold, limit, workers.cores // width)
 
-    lab.drive(pick)
+    scheduler.drive(pick)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from wingspan.arrays import Floats
-from wingspan.workflow.candidates.base import Candidate
-from wingspan.workflow.search.training import Fitted
+from wingspan.workflow.candidates.base import Candidate, Pipeline
+from wingspan.workflow.search.training import Export
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,10 @@ class Job:
     fold: int | None  # None for the final fit, on all rows.
     seconds: float
     cores: int = 1
-    share: float = 1  # Of the fold's training rows.
+    share: float = 1  # The share of the fold's training rows that it learns from.
     carried: Mapping[str, Any] = field(default_factory=dict)
     checkpoint: Path | None = None  # Where a network keeps its progress.
+    exports: bool = False  # Whether its graph is known to be needed.
 
     @property
     def key(self) -> str:
@@ -32,13 +33,12 @@ def job_key(name: str, fold: int | None, share: float = 1) -> str:
 
 @dataclass(frozen=True)
 class Result:
-    predicted: Floats  # For the fold's validation rows.
-    probed: Floats  # Of a table: for the problem's `probe` rows, to check the graph by.
-    rows: int  # That it learned from.
-    seconds: float
-    row_seconds: float = 0  # To predict one.
-    training_loss: float | None = None  # Log loss or mean squared error, on some of its own rows.
+    predicted: Floats  # The outputs for the fold's validation rows.
+    rows: int  # How many rows it learned from.
+    seconds: float  # This is zero only if its rows could teach nothing, and it has no model.
+    row_seconds: float = 0  # The time to predict one row.
+    training_loss: float | None = None  # The task's mean loss on some of its own rows.
     chosen: Mapping[str, Any] = field(default_factory=dict)
     history: Sequence[Mapping[str, float]] = ()
-    graph: bytes = b""  # Of a table. Other graphs take long to make, so only the winner's is.
-    fitted: Fitted | None = None  # In place of the graph. It is never stored or sent.
+    export: Export | None = None  # This is made only once it is needed.
+    pipeline: Pipeline | None = None  # This is kept until then, but never written to disk.

@@ -5,13 +5,14 @@ import json
 import logging
 import secrets
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 import wingspan
 from wingspan import files
@@ -19,35 +20,65 @@ from wingspan.data.series.timeline import Timeline
 from wingspan.errors import ModelFileError, OptionError
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
-from wingspan.workflow.search.budget import Clock
+from wingspan.workflow.search.budget import Budget
 from wingspan.workflow.search.jobs import Result
+from wingspan.workflow.search.training import Export
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FORMAT, _RUN = "wingspan-progress", "wingspan-run.json"
+_FORMAT, _RUN, _LOCK = "wingspan-progress", "wingspan-run.json", "wingspan.lock"
 _KINDS = ("fit", "epochs", "npy")
-_ARRAYS = ("predicted", "probed")
+_NOT_FACTS = ("predicted", "export", "pipeline")
 _FREE = {"jobs", "device"}  # A run may go on with other hardware.
 
 
-class Journal:
-    """Without a folder, it keeps nothing."""
+class ProgressStore:
+    """The folder of one run's finished fits. Without a folder, it keeps nothing."""
 
-    def __init__(self, folder: Path | None, clock: Clock) -> None:
-        self.folder, self._clock = folder, clock
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self._budget: Budget | None = None  # It is known once the run has begun.
         self._run: dict[str, Any] = {"plans": {}}
 
     @classmethod
-    def open(cls, problem: Problem, options: Options, clock: Clock, stamps: list[str]) -> "Journal":
+    @contextmanager
+    def claim(cls, options: Options) -> Iterator["ProgressStore"]:
+        """Lock the output against other runs. Progress outlives only a run that is cut short."""
         output = options.output_file
-        journal = cls(output and output.with_name(output.name + files.PROGRESS), clock)
-        if journal.folder is None:
-            return journal
-        if journal.folder.is_file():
-            raise OptionError(f"{journal.folder} is a file, where progress is kept. Move it away.")
-        for path in filter(None, [output, options.report_file]):
+        store = cls(output and output.with_name(output.name + files.PROGRESS))
+        if (folder := store.folder) is None:
+            yield store
+            return
+        if folder.is_file():
+            raise OptionError(f"{folder} is a file, where progress is kept. Move it away.")
+        lock, is_done = FileLock(folder / _LOCK), False
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise OptionError(
+                f"Another fit is writing {output}. Wait for it, or name another output."
+            ) from None
+        try:
+            yield store
+            is_done = not (store._budget and store._budget.stop.is_set())
+        finally:
+            if store._budget and (is_done or {p.name for p in folder.iterdir()} <= {_RUN, _LOCK}):
+                store._forget()
+            with suppress(OSError):  # On Windows, releasing the lock removes its file.
+                (folder / _LOCK).unlink()
+            lock.release()
+            with suppress(OSError):  # It still holds progress.
+                folder.rmdir()
+
+    def begin(
+        self, problem: Problem, options: Options, budget: Budget, stamps: Sequence[str]
+    ) -> None:
+        """Go on from an earlier run if that is asked for, and otherwise start afresh."""
+        if self.folder is None:
+            return
+        for path in options.outputs:
             files.remove_drafts(path)
         settings = {name: value for name, value in options.to_json().items() if name not in _FREE}
         run = {
@@ -55,27 +86,15 @@ class Journal:
             "data": [fingerprint(problem), *stamps],
             "options": settings,
         }
-        if options.resume and (journal.folder / _RUN).exists():
-            journal._go_on(run)
+        if options.resume and (self.folder / _RUN).exists():
+            self._go_on(run, budget)
         else:
             if options.resume:
                 log.info("There is no unfinished run to resume, so this one starts afresh.")
-            journal._forget()
-            journal.folder.mkdir(exist_ok=True)
-            journal._run |= run | {"id": secrets.token_hex(8)}  # No stray file is taken for ours.
-            journal.note_time()
-        return journal
-
-    @contextmanager
-    def kept_if_useful(self) -> Iterator[None]:
-        """Forget a run that ends well, or that ends with nothing to go on from."""
-        is_done = False
-        try:
-            yield
-            is_done = not self._clock.stop.is_set()
-        finally:
-            if self.folder and (is_done or len(list(self.folder.iterdir())) == 1):
-                self._forget()
+            self._forget()
+            self._run |= run | {"id": secrets.token_hex(8)}  # No stray file is taken for ours.
+        self._budget = budget
+        self.note_time()
 
     def _forget(self) -> None:
         """Remove our own files, and nothing else. The list of the run goes first."""
@@ -87,17 +106,15 @@ class Journal:
         ):
             for path in self.folder.glob(pattern):
                 path.unlink()
-        if self.folder.is_dir() and not any(self.folder.iterdir()):
-            self.folder.rmdir()
 
     def note_time(self) -> None:
-        if self.folder is not None and not self._clock.stop.is_set():
-            self._run["left"] = self._clock.left
+        if self.folder is not None and self._budget and not self._budget.stop.is_set():
+            self._run["left"] = self._budget.left + self._budget.reserved
             with files.atomic_write(self.folder / _RUN) as stream:
                 stream.write(json.dumps(self._run).encode())
 
     def remember(self, name: str, measure: Callable[[], T]) -> T:
-        """A figure that the plan depends on. A resumed run gets the first run's."""
+        """Measure a figure that the plan depends on. A resumed run gets the first run's."""
         if name not in self._run["plans"]:
             self._run["plans"][name] = measure()
             self.note_time()
@@ -105,7 +122,7 @@ class Journal:
         return figure
 
     def keep(self, name: str, compute: Callable[[], Any]) -> Any:
-        """A costly array. A resumed run gets the first run's, if that fitted in memory."""
+        """Compute a costly array. A resumed run gets the first run's, if that fitted in memory."""
         path = self.place(name, ".npy")
         if path and path.exists():
             return np.load(path)
@@ -122,15 +139,16 @@ class Journal:
 
     def write(self, key: str, result: Result) -> None:
         if path := self.place(key, ".fit"):
-            facts = {
-                k: v for k, v in vars(result).items() if k not in (*_ARRAYS, "graph", "fitted")
-            }
-            parts = {name: getattr(result, name).tobytes() for name in _ARRAYS}
+            facts = {name: value for name, value in vars(result).items() if name not in _NOT_FACTS}
+            parts = {"predicted": result.predicted.tobytes()}
+            # A network is restored from its own checkpoint.
+            if (export := result.export) and export.graph and not export.weights:
+                parts |= {"probed": export.probed.tobytes(), "graph": export.graph}
             manifest = {
                 "facts": json.dumps(facts, default=np.generic.item),
                 "width": result.predicted.shape[1],
             }
-            files.write_archive(path, _FORMAT, 1, manifest, parts | {"graph": result.graph})
+            files.write_archive(path, _FORMAT, 1, manifest, parts)
 
     def read(self, key: str) -> Result | None:
         path = self.place(key, ".fit")
@@ -141,12 +159,14 @@ class Journal:
         except ModelFileError:
             log.warning(f"What was kept of {key} is damaged, so it is fitted again.")
             return None
-        predicted, probed = (
-            np.frombuffer(parts[n]).reshape(-1, manifest["width"]) for n in _ARRAYS
-        )
-        return Result(predicted, probed, graph=parts["graph"], **json.loads(manifest["facts"]))
+        arrays = {
+            name: np.frombuffer(parts[name]).reshape(-1, manifest["width"])
+            for name in parts.keys() - {"graph"}
+        }
+        export = Export(arrays["probed"], parts["graph"]) if "graph" in parts else None
+        return Result(arrays["predicted"], export=export, **json.loads(manifest["facts"]))
 
-    def _go_on(self, run: dict[str, Any]) -> None:
+    def _go_on(self, run: dict[str, Any], budget: Budget) -> None:
         assert self.folder is not None
         try:
             self._run = json.loads((self.folder / _RUN).read_bytes())
@@ -160,21 +180,28 @@ class Journal:
             if before.get(name) != value
         ]
         for name, what in [("version", "Wingspan's version"), ("data", "the data")]:
-            changed = changed or [f"{what} has changed"] * (before.get(name) != run[name])
+            if not changed and before.get(name) != run[name]:
+                changed.append(f"{what} has changed")
         if changed:
             raise OptionError(
                 f"--resume cannot go on, because {'; '.join(changed)}. "
                 "Repeat the first command, or leave out --resume to start afresh."
             )
-        self._clock.limit(left)
-        log.info(f"Resuming, with {max(self._clock.left, 0):.0f} s of the budget left.")
+        budget.limit(left)
+        log.info(f"Resuming, with {max(budget.left, 0):.0f} s of the budget left.")
 
 
 def fingerprint(problem: Problem) -> int:
-    x, dependence = problem.x, problem.dependence
-    arrays = [x.frames, x.starts, x.first, x.last] if isinstance(x, Timeline) else [x]
-    arrays += [problem.y, problem.weights, dependence.groups, dependence.times]
-    meaning = [problem.schema.to_json(), asdict(problem.target)]
+    """Return a checksum of everything that the fits depend on."""
+    arrays: list[Any] = [
+        problem.y,
+        problem.weights,
+        problem.dependence.groups,
+        problem.dependence.times,
+    ]
+    for x in problem.inputs.values():
+        arrays += [x.frames, x.starts, x.first, x.last] if isinstance(x, Timeline) else [x]
+    meaning = [asdict(problem.schema), asdict(problem.task)]
     check = zlib.crc32(json.dumps(meaning, sort_keys=True).encode())
     for array in arrays:
         step = 0 if array is None else 1 + len(array) * 2**22 // max(array.size, 1)

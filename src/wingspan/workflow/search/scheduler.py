@@ -8,29 +8,36 @@ from dataclasses import replace
 
 from wingspan import pacing
 from wingspan.workflow.candidates.base import Candidate
-from wingspan.workflow.search.budget import Clock
-from wingspan.workflow.search.fold_runner import Study
+from wingspan.workflow.options import Progress
+from wingspan.workflow.search.budget import Budget
+from wingspan.workflow.search.fold_runner import FoldRunner
 from wingspan.workflow.search.jobs import Job, Result, job_key
-from wingspan.workflow.search.resume import Journal
+from wingspan.workflow.search.resume import ProgressStore
+from wingspan.workflow.search.training import Export, Fitted
 from wingspan.workflow.search.trials import Trial, reason
 from wingspan.workflow.search.workers import Workers
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[float, str], None]  # The share that is done, and the present step.
-
-_GRACE = 1.0  # Seconds past the deadline, before a job is given up.
+_GRACE = 0.7  # Seconds past the deadline, before a job is given up.
 
 
-class Lab:
+class Scheduler:
+    """Hands jobs to the workers, gives up those that overrun, and records each trial's results."""
+
     def __init__(
-        self, study: Study, workers: Workers, clock: Clock, journal: Journal, progress: Progress
+        self,
+        runner: FoldRunner,
+        workers: Workers,
+        budget: Budget,
+        store: ProgressStore,
+        progress: Progress,
     ) -> None:
-        self.study, self.workers, self.clock = study, workers, clock
+        self.runner, self.workers, self.budget = runner, workers, budget
         self.trials: dict[str, Trial] = {}
-        self._journal, self._progress, self.seconds = journal, progress, max(clock.left, 1)
+        self._store, self.progress, self.seconds = store, progress, max(budget.left, 1)
         self._results: dict[str, Result | None] = {}  # None once a job has ended without one.
-        self._running: dict[str, Job] = {}
+        self._running: dict[str, tuple[Job, threading.Event]] = {}  # An event abandons its job.
         self._ended: queue.SimpleQueue[tuple[Job, Result | Exception]] = queue.SimpleQueue()
 
     @property
@@ -38,27 +45,27 @@ class Lab:
         return any(trial.depth and trial.fits for trial in self.trials.values())
 
     def enrol(self, candidate: Candidate) -> Trial:
-        """A trial, with the folds that an earlier run finished."""
+        """Start a trial, with the folds that an earlier run finished."""
         trial = self.trials[candidate.name] = Trial(candidate)
-        for fold in range(len(self.study.folds)):
+        for fold in range(len(self.runner.folds)):
             if result := self.result(job_key(candidate.name, fold)):
                 trial.results[fold] = result
         return trial
 
     def result(self, key: str) -> Result | None:
-        if key not in self._results and (stored := self._journal.read(key)):
+        if key not in self._results and (stored := self._store.read(key)):
             self._results[key] = stored
         return self._results.get(key)
 
     def is_running(self, trial: Trial) -> bool:
-        return any(job.candidate is trial.candidate for job in self._running.values())
+        return any(job.candidate is trial.candidate for job, _ in self._running.values())
 
     def is_new(self, trial: Trial, fold: int | None) -> bool:
         key = job_key(trial.name, fold)
         return not trial.failure and key not in self._results and key not in self._running
 
     def has_room_for(self, candidate: Candidate) -> bool:
-        return candidate.parallel or not self._running
+        return candidate.is_cheap or not self._running
 
     def drive(
         self, pick: Callable[[], Job | None], until: Callable[[], bool] = lambda: False
@@ -72,7 +79,7 @@ class Lab:
             self._wait()
 
     def run(self, jobs: Iterable[Job]) -> None:
-        """Run those that have not been, whatever the time."""
+        """Run those of the jobs that have no result yet, however late it is."""
         waiting = [job for job in jobs if not self.result(job.key)]
 
         def pick() -> Job | None:
@@ -81,9 +88,45 @@ class Lab:
 
         self.drive(pick)
 
-    def again(self, job: Job) -> Result:
-        """A finished job's learner. A network takes it from its checkpoint, with no training."""
-        return self.workers.run(self._placed(job))
+    def fitted(self, trial: Trial, job: Job) -> Fitted:
+        """Return a finished job's learner. If it was not kept, it is fitted or restored again."""
+        result = self._results[job.key]
+        assert result is not None
+        if result.pipeline is None:
+            result = replace(result, pipeline=self.workers.run(self._placed(job)).pipeline)
+            self._record(trial, job, result)
+        assert result.pipeline is not None
+        return Fitted(self.runner.problem, trial.candidate, result.pipeline)
+
+    def export(self, trial: Trial, job: Job) -> Export:
+        """Return a finished job's graph, which is made the first time that it is needed."""
+        result = self._results[job.key]
+        assert result is not None
+        if result.export is not None:
+            return result.export
+        export = self.fitted(trial, job).export()
+        result = replace(
+            result,
+            export=export,
+            pipeline=None if export.graph and trial.candidate.is_cheap else result.pipeline,
+        )
+        self._record(trial, job, result)
+        if not self.budget.stop.is_set():
+            self._store.write(job.key, result)
+        return export
+
+    def fold_job(self, trial: Trial, fold: int) -> Job:
+        """Return a job that repeats a finished fold."""
+        seconds = max(2 * trial.results[fold].seconds, self.seconds / 4)
+        return Job(trial.candidate, fold, seconds, self.workers.cores)
+
+    def drop(self, trial: Trial) -> None:
+        """Take a loser out of the running, and free its learners."""
+        trial.is_dropped = True
+        for fold in trial.fitted_folds:
+            self._record(
+                trial, self.fold_job(trial, fold), replace(trial.results[fold], pipeline=None)
+            )
 
     def fail(self, trial: Trial, error: Exception) -> None:
         if not trial.failure and len(self.trials) > 1:
@@ -91,20 +134,20 @@ class Lab:
         trial.failure = trial.failure or error
 
     def _placed(self, job: Job) -> Job:
-        place = self._journal.place(job.key, ".epochs") if self.workers.is_local else None
+        place = self._store.place(job.key, ".epochs") if self.workers.is_local else None
         return replace(job, checkpoint=place, cores=job.cores if self.workers.is_local else 1)
 
     def _start(self, job: Job) -> None:
-        job = self._running[job.key] = self._placed(job)
-        self._progress(min(0.95, 1 - self.clock.left / self.seconds), job.key)
-        if job.candidate.parallel:
-            threading.Thread(target=self._work, args=[job], daemon=True).start()
+        job, abandoned = self._running[job.key] = self._placed(job), threading.Event()
+        self.progress(min(0.95, 1 - self.budget.left / self.seconds), job.key)
+        if job.candidate.is_cheap and self.workers.is_threaded:
+            threading.Thread(target=self._work, args=[job, abandoned], daemon=True).start()
         else:
-            self._work(job)
+            self._work(job, abandoned)
 
-    def _work(self, job: Job) -> None:
+    def _work(self, job: Job, abandoned: threading.Event) -> None:
         try:
-            with pacing.stopped_by(self.clock.stop):
+            with pacing.stopped_by(self.budget.stop), pacing.stopped_by(abandoned):
                 result = self.workers.run(job)
         except Exception as error:  # noqa: BLE001  It is shown, and raised if no candidate is left.
             self._ended.put((job, error))
@@ -118,31 +161,36 @@ class Lab:
             try:
                 return self._take(*self._ended.get(timeout=0.05))
             except queue.Empty:
-                patience -= 0.05 * (self.clock.left < 0 and self.has_model and self._may_give_up())
+                if self.budget.left < 0 and self.has_model and self._may_give_up():
+                    patience -= 0.05
         self._results |= dict.fromkeys(self._running)
+        for _, abandoned in self._running.values():
+            abandoned.set()
         self._running.clear()
         return None
 
     def _may_give_up(self) -> bool:
-        """The final fit of a named learner is what was asked for."""
-        is_final = any(job.fold is None for job in self._running.values())
-        return self.clock.stop.is_set() or not (is_final and len(self.trials) == 1)
+        """The final fit of a named learner is never given up, since it is what was asked for."""
+        is_final = any(job.fold is None for job, _ in self._running.values())
+        return self.budget.stop.is_set() or not (is_final and len(self.trials) == 1)
+
+    def _record(self, trial: Trial, job: Job, result: Result) -> None:
+        self._results[job.key] = result
+        if job.fold is not None and job.share == 1:
+            trial.results[job.fold] = result
 
     def _take(self, job: Job, result: Result | Exception) -> None:
         if self._running.pop(job.key, None) is None:
             return
-        trial, is_scored = self.trials[job.candidate.name], job.fold is not None and job.share == 1
+        trial = self.trials[job.candidate.name]
         self._results[job.key] = None
         if isinstance(result, Exception):
             if job.share == 1:
                 self.fail(trial, result)
             return
-        if not self.clock.stop.is_set():
-            self._journal.write(job.key, result)
-            self._journal.note_time()
+        if not self.budget.stop.is_set():
+            self._store.write(job.key, result)
+            self._store.note_time()
         elif job.fold != 0 and trial.fits:  # It was cut short, and there is better.
             return
-        self._results[job.key] = result
-        if is_scored:
-            assert job.fold is not None
-            trial.results[job.fold] = result
+        self._record(trial, job, result)

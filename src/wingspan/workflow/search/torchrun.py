@@ -7,17 +7,20 @@ rank 0, as it calls for them, and are given the finished model.
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from wingspan.errors import OptionError, WingspanError
+from wingspan.launch import place
 from wingspan.model import Model
-from wingspan.workflow.candidates import choose_candidates
+from wingspan.workflow.candidates import choose_candidates, choose_encoders
 from wingspan.workflow.candidates.base import Candidate, Context
-from wingspan.workflow.search.budget import Clock
-from wingspan.workflow.search.fold_runner import Study
+from wingspan.workflow.options import Options
+from wingspan.workflow.problem import Problem
+from wingspan.workflow.search.budget import Budget
+from wingspan.workflow.search.fold_runner import FoldRunner
 from wingspan.workflow.search.jobs import Job, Result
 from wingspan.workflow.search.resume import fingerprint
+from wingspan.workflow.search.workers import Processes, Remember, Workers
 
 log = logging.getLogger(__name__)
 
@@ -26,50 +29,56 @@ T = TypeVar("T")
 _FAILED = "failed"
 
 
-class Team:
-    """At rank 0, these are the run's `Workers`."""
+def processes(options: Options) -> Processes:
+    return Torchrun(options) if place().ranks > 1 else Processes()
 
-    slots, is_local = 1, True
 
-    def __init__(self, study: Study) -> None:
+class Torchrun(Processes):
+    """The ranks of a run. At rank 0 they are also its `Workers`."""
+
+    # A fit in a thread could be given up while the other ranks are still in it.
+    slots, is_local, is_threaded = 1, True, False
+
+    def __init__(self, options: Options) -> None:
         from wingspan.nets.distributed import RankGroup
 
-        if study.options.scheduler:
+        if options.scheduler:
             raise OptionError("Use either torchrun or --scheduler, not both.")
-        self.cores, self._study, self._ranks = study.options.cores, study, RankGroup()
-        self.leads = self._ranks.rank == 0
-        self._is_in_step = True
+        self.cores, self._ranks, self._is_in_step = options.cores, RankGroup(), True
 
     @contextmanager
-    def leading(self) -> Iterator[None]:
+    def leading(self, problem: Problem, test_rows: int) -> Iterator[None]:
         """The others must not be left waiting for a run that has failed."""
         try:
-            self._tell("data", fingerprint(self._study.problem))
+            self._tell("data", (fingerprint(problem), test_rows))
             yield
         except Exception as error:
             if self._is_in_step:
                 self._tell(_FAILED, str(error))
             raise
 
-    def plan(self, context: Context) -> list[Candidate]:
-        def remember(name: str, measure: Callable[[], float]) -> float:
-            return self._tell(name, context.remember(name, measure))
+    def agreeing(self, remember: Remember) -> Remember:
+        def tell(name: str, measure: Callable[[], float]) -> float:
+            return self._tell(name, remember(name, measure))
 
-        candidates = choose_candidates(replace(context, remember=remember))
-        if not any(candidate.is_network for candidate in candidates):
+        return tell
+
+    @contextmanager
+    def workers(self, runner: FoldRunner, candidates: Sequence[Candidate]) -> Iterator[Workers]:
+        if not any(candidate.timing.is_network for candidate in candidates):
             log.warning("No network is to be trained, so rank 0 does all the work.")
-        # A fit in a thread could be given up while the other ranks are still in it.
-        return [replace(each, parallel=False) for each in candidates]
+        self._runner = runner
+        yield self
 
     def run(self, job: Job) -> Result:
-        if not job.candidate.is_network:
-            return self._study.perform(job)
+        if not job.candidate.timing.is_network:
+            return self._runner.perform(job)
         if not self._is_in_step:
             raise WingspanError("The ranks are out of step, after an earlier failure.")
         self._tell("job", vars(job) | {"candidate": job.candidate.name, "checkpoint": None})
         try:
             with self._ranks.together():
-                return self._study.perform(job)
+                return self._runner.perform(job)
         except Exception as error:
             self._is_in_step = isinstance(error, WingspanError)  # Every rank raises ours alike.
             raise
@@ -78,19 +87,20 @@ class Team:
         if self._is_in_step:
             self._tell("job", model)
 
-    def follow(self, clock: Clock, test_rows: int) -> Model:
-        """The whole run, at any rank but 0."""
-        study = self._study
-        if self._hear("data") != fingerprint(study.problem):
+    def follow(self, runner: FoldRunner, budget: Budget) -> Model:
+        """Take part in the whole run, at any rank but 0."""
+        self._runner, (checksum, test_rows) = runner, self._hear("data")
+        if checksum != fingerprint(runner.problem):
             raise OptionError(
                 f"Rank {self._ranks.rank} has read other data than rank 0. Give every rank the "
                 "whole of the same data; each takes its part of every batch."
             )
         context = Context(
-            study.problem, study.options, clock, test_rows, lambda name, _: self._hear(name)
+            runner.problem, runner.options, budget, test_rows, lambda name, _: self._hear(name)
         )
-        candidates = choose_candidates(context)
-        with clock.running():  # On Ctrl-C, rank 0 decides when to stop.
+        choose_encoders(context)  # Only rank 0 runs them, but choosing them takes measurements.
+        candidates = choose_candidates(context, may_be_empty=True)
+        with budget.running():  # On Ctrl-C, rank 0 decides when to stop.
             while not isinstance(order := self._hear("job"), Model):
                 self._train(candidates, order)
         return order
@@ -100,7 +110,7 @@ class Team:
         order.update(candidate=candidate, cores=self.cores)
         try:
             with self._ranks.together():
-                self._study.train(Job(**order))
+                self._runner.train(Job(**order))
         except WingspanError as error:
             log.debug(f"Rank 0 reports this: {error}")
 

@@ -1,5 +1,6 @@
 """A candidate's results so far."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import count, takewhile
 from typing import Any
@@ -14,7 +15,7 @@ class Trial:
     candidate: Candidate
     results: dict[int, Result] = field(default_factory=dict)  # By fold.
     failure: BaseException | None = None
-    is_dropped: bool = False  # As a loser, before its last fold.
+    is_dropped: bool = False  # Whether it was dropped as a loser, before its last fold.
 
     @property
     def name(self) -> str:
@@ -28,7 +29,11 @@ class Trial:
     @property
     def fits(self) -> list[Result]:
         """The results that hold a model: a fold that met only one class has none."""
-        return [result for _, result in sorted(self.results.items()) if result.seconds]
+        return [self.results[fold] for fold in self.fitted_folds]
+
+    @property
+    def fitted_folds(self) -> list[int]:
+        return [fold for fold, result in sorted(self.results.items()) if result.seconds]
 
     @property
     def seconds(self) -> float:
@@ -36,22 +41,28 @@ class Trial:
 
     @property
     def fit_seconds(self) -> float:
-        """Of its slowest fold."""
+        """The time that its slowest fold took."""
         return max((result.seconds for result in self.fits), default=0)
 
     @property
     def refit_seconds(self) -> float:
-        return self.candidate.refit_cost * self.fit_seconds if self.candidate.carry else 0
+        return self.candidate.refit.cost * self.fit_seconds if self.candidate.refit else 0
 
     def variants(self) -> list[Candidate]:
-        """Candidates with settings near those that its first fold chose."""
-        vary = self.candidate.variants
+        """Return candidates with settings near those that its first fold chose."""
+        vary = self.candidate.racing.variants
         return vary(self.fits[0].chosen) if vary else []
 
     def carried(self) -> dict[str, Any]:
-        """The settings that its folds chose, so that another fit need not choose again."""
-        carry, chosen = self.candidate.carry, [result.chosen for result in self.fits]
-        return dict(carry(chosen)) if carry and chosen else {}
+        """Return the settings that its folds chose, so that another fit need not choose again."""
+        refit, chosen = self.candidate.refit, [result.chosen for result in self.fits]
+        return dict(refit.carry(chosen)) if refit and chosen else {}
+
+
+def raced(trials: Iterable[Trial]) -> list[Trial]:
+    """Return the trials that are cheap enough to race and to blend, if there are several."""
+    cheap = [trial for trial in trials if trial.candidate.is_cheap]
+    return cheap if len(cheap) > 1 else []
 
 
 def reason(error: BaseException) -> str:

@@ -1,68 +1,95 @@
 """Where jobs run: in this process, or on a Dask cluster."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Protocol
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from wingspan.data.kinds import Kind
 from wingspan.errors import OptionError
-from wingspan.workflow.search.cluster import Cluster, join
-from wingspan.workflow.search.fold_runner import Study
+from wingspan.model import Model
+from wingspan.process_state import single_threaded_blas
+from wingspan.workflow.candidates.base import Candidate
+from wingspan.workflow.problem import Problem
+from wingspan.workflow.search.cluster import Cluster, connect, join
+from wingspan.workflow.search.fold_runner import FoldRunner
 from wingspan.workflow.search.jobs import Job, Result
 
 _CELLS_AT_ONCE = 20_000_000  # Each fit copies its rows, and a large one keeps all cores busy.
 
+Remember = Callable[[str, Callable[[], float]], float]
+
 
 class Workers(Protocol):
-    slots: int  # Jobs at a time.
+    slots: int  # How many jobs run at a time.
     cores: int
-    is_local: bool
+    is_local: bool  # Whether jobs can write checkpoints to this machine's disk.
+    is_threaded: bool  # Whether cheap jobs are started in threads, and so can be given up.
 
     def run(self, job: Job) -> Result:
-        """Called from several threads at once."""
+        """Carry out a job. Several threads may call this at once."""
 
 
-@contextmanager
-def start_workers(study: Study) -> Iterator[Workers]:
-    if study.options.scheduler:
-        require_table(study.problem.kind)
-        with join(study.options.scheduler, study.portable(), _Local(study).slots) as cluster:
-            yield _Remote(cluster)
-        return
-    # Fits side by side would only be slowed by threads of their own.
-    with threadpool_limits(1 if study.is_race else None, "blas"):
-        yield _Local(study)
+class Processes:
+    """The processes that share a run. By default there is only this one."""
+
+    @contextmanager
+    def leading(self, problem: Problem, test_rows: int) -> Iterator[None]:
+        yield
+
+    def agreeing(self, remember: Remember) -> Remember:
+        """Make every process plan with the figures that this one measures."""
+        return remember
+
+    @contextmanager
+    def workers(self, runner: FoldRunner, candidates: Sequence[Candidate]) -> Iterator[Workers]:
+        local = _Local(runner)
+        if address := runner.options.scheduler:
+            check_cluster(None, runner.problem.kind)
+            with join(address, runner.portable(), local.slots) as cluster:
+                yield _Remote(cluster)
+            return
+        # Fits side by side would only be slowed by threads of their own.
+        is_race = len(candidates) > 1 and all(each.is_cheap for each in candidates)
+        with single_threaded_blas() if is_race else nullcontext():
+            yield local
+
+    def hand_out(self, model: Model) -> None:
+        """Give the finished model to the other processes."""
 
 
-def require_table(kind: str) -> None:
-    """Other kinds have one costly fit, rather than many that could run side by side."""
-    if kind != "table":
+def check_cluster(address: str | None, kind: Kind) -> None:
+    """Only tables have many cheap fits to spread. A given address must answer."""
+    if kind.form != "matrix":
         raise OptionError(
-            f"--scheduler spreads fits on tables, and this is {kind} data. Leave it out or, to "
-            "train a network on several machines, start `torchrun -m wingspan fit ...` on each. "
+            f"--scheduler spreads fits on tables, and this is {kind.name} data. Leave it out or, "
+            "to train a network on several machines, start `torchrun -m wingspan fit ...` on each. "
             "If a folder holds the parts of one table, pass --kind table."
         )
+    with connect(address) if address else nullcontext():
+        pass
 
 
 class _Local:
-    is_local = True
+    is_local = is_threaded = True
 
-    def __init__(self, study: Study) -> None:
-        self.cores, self._study = study.options.cores, study
-        self.slots = int(np.clip(_CELLS_AT_ONCE // study.problem.x.size, 1, self.cores))
+    def __init__(self, runner: FoldRunner) -> None:
+        problem, self.cores, self._runner = runner.problem, runner.options.cores, runner
+        cells = (problem.matrix if problem.has_matrix else problem.x).size
+        cells = max(cells, len(problem.y) * problem.task.outputs // 4)
+        self.slots = int(np.clip(_CELLS_AT_ONCE // cells, 1, self.cores))
 
     def run(self, job: Job) -> Result:
-        return self._study.perform(job)
+        return self._runner.perform(job)
 
 
 class _Remote:
-    is_local = False
+    is_local, is_threaded = False, True
 
-    def __init__(self, cluster: Cluster[Study]) -> None:
+    def __init__(self, cluster: Cluster[FoldRunner]) -> None:
         self.slots = self.cores = cluster.slots
         self._cluster = cluster
 
     def run(self, job: Job) -> Result:
-        return self._cluster.run(Study.perform, job)
+        return self._cluster.run(FoldRunner.perform, job)

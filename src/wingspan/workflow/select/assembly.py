@@ -3,20 +3,21 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+import onnx
 
-from wingspan.arrays import Floats
-from wingspan.data.series.timeline import Timeline
+from wingspan.arrays import Batch, Floats
 from wingspan.errors import WingspanError
+from wingspan.graph import Graph
 from wingspan.model import Model
 from wingspan.model.content import Content
-from wingspan.workflow.candidates.base import Candidate
+from wingspan.runtime import open_session
+from wingspan.workflow.candidates.base import TOLERANCE
 from wingspan.workflow.problem import Problem
-from wingspan.workflow.search.jobs import Job, Result, job_key
-from wingspan.workflow.search.scheduler import Lab
-from wingspan.workflow.search.training import Fitted
+from wingspan.workflow.search.jobs import Job
+from wingspan.workflow.search.scheduler import Scheduler
+from wingspan.workflow.search.training import Export
 from wingspan.workflow.search.trials import Trial
 from wingspan.workflow.select.ensemble import Blend
 from wingspan.workflow.select.leaderboard import Contender
@@ -24,137 +25,151 @@ from wingspan.workflow.select.leaderboard import Contender
 log = logging.getLogger(__name__)
 
 
-def finish(lab: Lab, winner: Contender, content: Content) -> Model | None:
-    """None if one of its candidates failed, which that one's trial then records."""
+def finish(scheduler: Scheduler, winner: Contender, content: Content) -> Model | None:
+    """Build the model, or return None if a member fails, which that member's trial then records."""
     try:
-        if lab.study.problem.kind == "table":
-            return _join(lab, winner, content)
-        return _freeze(_final_fit(lab, winner.trials[0]), content)
+        return _assemble(scheduler, winner, content)
     except OSError:  # Such as a full disk, which is no fault of the candidate.
         raise
     except Exception as error:  # noqa: BLE001  It is shown, and raised if no candidate is left.
-        lab.fail(next((t for t in winner.trials if t.failure), winner.trials[0]), error)
+        scheduler.fail(next((t for t in winner.trials if t.failure), winner.trials[0]), error)
         return None
 
 
-def first_fold_model(lab: Lab, winner: Contender, content: Content) -> Callable[[Any], Floats]:
-    """The winner as it was without the first fold's validation rows, which can so test it.
+def first_fold_model(scheduler: Scheduler, winner: Contender) -> Callable[[Batch], Floats]:
+    """Return the winner as it was without the first fold's validation rows, to test on them."""
 
-    It takes inputs that have been through the candidate's fixed step.
-    """
-    if lab.study.problem.kind != "table":
-        return _first_fit(lab, winner.trials[0]).apply
-    graph, _ = _blend(lab.study.problem, winner, [trial.fits[:1] for trial in winner.trials])
-    return Model(replace(content, graph=graph)).run
+    def member(trial: Trial) -> Callable[[Batch], Floats]:
+        export = trial.results[0].export
+        if export and export.graph and trial.results[0].pipeline is None:
+            return _session(export.graph, scheduler.workers.cores)
+        return scheduler.fitted(trial, scheduler.fold_job(trial, 0)).apply
 
-
-def _refit(lab: Lab, trial: Trial, cores: int, warm: Any = None) -> Job:
-    # A refit that was cut short would not be the model that was scored.
-    seconds = max(lab.clock.left - trial.candidate.reserve, trial.fit_seconds, 1)
-    return Job(trial.candidate, None, seconds, cores, carried={**trial.carried(), **(warm or {})})
+    members, blend = list(map(member, winner.trials)), winner.blend
+    return members[0] if blend is None else lambda x: blend.apply(np.array([m(x) for m in members]))
 
 
-def _needs_refit(lab: Lab, trial: Trial) -> bool:
-    """Where it does not, the learners of its folds are averaged."""
-    if lab.study.bags(trial.candidate) or lab.clock.stop.is_set():
-        return not trial.fits
-    return len(lab.trials) == 1 or trial.refit_seconds < max(lab.clock.left, 0) + 1
+def _assemble(scheduler: Scheduler, winner: Contender, content: Content) -> Model:
+    problem, cores = scheduler.runner.problem, scheduler.runner.options.cores
+    due = [trial for trial in winner.trials if _needs_refit(scheduler, trial)]
+    refits = {trial: _refit(scheduler, trial, len(due)) for trial in due}
+    scheduler.run(refits.values())
+    members = [_exports(scheduler, trial, refits.get(trial)) for trial in winner.trials]
+    head, candidate = _blend(problem, winner, members), winner.trials[0].candidate
 
+    graph, pretrained = head.graph, dict(head.pretrained)
+    is_encoded = bool(problem.encodings) and candidate.form == "matrix"
+    if is_encoded:
+        graph = _with_encoders(problem, head.graph)
+        pretrained |= {each.name: each.encoder.licence for each in problem.encodings}
+    content = replace(content, graph=graph, program=head.program, pretrained=pretrained)
+    model = Model(replace(content, network=head.network, weights=head.weights), cores)
 
-def _join(lab: Lab, winner: Contender, content: Content) -> Model:
-    problem = lab.study.problem
-    due = [trial for trial in winner.trials if _needs_refit(lab, trial)]
-    cores = max(1, lab.workers.cores // max(1, len(due)))
-    lab.run(_refit(lab, trial, cores) for trial in due)
-    members = []
-    for trial in winner.trials:
-        if trial.failure:
-            raise trial.failure
-        final = lab.result(job_key(trial.name, None))
-        if final and final.rows < len(problem.y):
-            log.warning(f"The budget let {trial.name} learn from only {final.rows:,} of the rows.")
-        # In time order, the first fold is the one that learned from the latest rows.
-        members.append(
-            [final] if final else trial.fits[: None if problem.dependence.times is None else 1]
-        )
-    graph, expected = _blend(problem, winner, members)
-    model = Model(replace(content, graph=graph))
-    if _gap(model, problem, expected) > max(trial.candidate.tolerance for trial in winner.trials):
-        for trial, results in zip(winner.trials, members, strict=True):
-            for result in results:  # The culprit raises.
-                try:
-                    _check(
-                        Model(replace(content, graph=result.graph)),
-                        problem,
-                        result.probed,
-                        trial.candidate,
-                    )
-                except WingspanError as error:
-                    lab.fail(trial, error)
-                    raise
+    x = candidate.input(problem)[problem.probe]
+    got = _session(head.graph, cores)(x) if is_encoded else model.run({"x": x})
+    if _difference(problem, got, head.probed) > max(t.candidate.tolerance for t in winner.trials):
+        for trial, exports in zip(winner.trials, members, strict=True):
+            for export in exports:  # Find the member that is to blame.
+                own = got if export is head else _session(export.graph, cores)(x)
+                if (gap := _difference(problem, own, export.probed)) > trial.candidate.tolerance:
+                    scheduler.fail(trial, error := _mismatch(trial.name, gap))
+                    raise error
     return model
 
 
-def _blend(
-    problem: Problem, winner: Contender, members: Sequence[Sequence[Result]]
-) -> tuple[bytes, Floats]:
-    """One graph of all, and what it should give for the probe rows."""
-    results = [result for member in members for result in member]
-    if winner.blend is None and len(results) == 1:
-        return results[0].graph, results[0].probed
-    blend = winner.blend or Blend(np.ones(1), problem.constant(slice(None)), problem.y.ndim == 1)
-    counts = list(map(len, members))
-    blend = replace(blend, weights=np.repeat(blend.weights / counts, counts))
-    graph = blend.graph([result.graph for result in results], problem.x.shape[1])
-    return graph, blend.apply(np.array([result.probed for result in results]))
+def _needs_refit(scheduler: Scheduler, trial: Trial) -> bool:
+    """Whether it gets a final fit on all rows. Otherwise the learners of its folds are used."""
+    candidate, budget = trial.candidate, scheduler.budget
+    if scheduler.result(Job(candidate, None, 0).key):
+        return True
+    if not candidate.refit or scheduler.runner.bags(candidate) or budget.stop.is_set():
+        return not trial.fits
+    is_alone = len(scheduler.trials) == 1 or not candidate.is_cheap
+    return is_alone or trial.refit_seconds < max(budget.left, 0) + 1
 
 
-def _first_fit(lab: Lab, trial: Trial) -> Fitted:
-    fold, result = next((k, each) for k, each in sorted(trial.results.items()) if each.seconds)
-    if result.fitted is None:
-        job = Job(trial.candidate, fold, result.seconds, lab.workers.cores)
-        result = trial.results[fold] = replace(result, fitted=lab.again(job).fitted)
-    assert result.fitted
-    return result.fitted
+def _refit(scheduler: Scheduler, trial: Trial, beside: int) -> Job:
+    candidate, carried = trial.candidate, trial.carried()
+    if candidate.refit and candidate.refit.warm and trial.fits:
+        first = scheduler.fitted(trial, scheduler.fold_job(trial, trial.fitted_folds[0]))
+        carried |= candidate.refit.warm(first.pipeline.learner)
+    # A refit that was cut short would not be the model that was scored.
+    seconds = max(
+        scheduler.budget.left - candidate.timing.reserve,
+        1.5 * trial.fit_seconds if candidate.is_cheap else trial.fit_seconds,
+        1,
+    )
+    cores = max(1, scheduler.workers.cores // beside)
+    return Job(candidate, None, seconds, cores, carried=carried, exports=candidate.is_cheap)
 
 
-def _final_fit(lab: Lab, trial: Trial) -> Fitted:
-    first = _first_fit(lab, trial) if trial.fits else None
-    if first and (not trial.candidate.carry or lab.clock.stop.is_set()):
-        return first
-    job = _refit(lab, trial, lab.workers.cores, first and trial.candidate.warm(first.learner))
-    lab.run([job])
+def _exports(scheduler: Scheduler, trial: Trial, refit: Job | None) -> list[Export]:
+    """Return the graphs whose mean stands for one member."""
     if trial.failure:
         raise trial.failure
-    result = lab.result(job.key)
-    fitted = (result.fitted or lab.again(job).fitted) if result else first
-    assert fitted
-    return fitted
-
-
-def _freeze(fitted: Fitted, content: Content) -> Model:
-    problem, candidate = fitted.trainer.problem, fitted.trainer.candidate
-    if isinstance(problem.x, Timeline):
-        model = Model(replace(content, program=fitted.learner.to_program()))
+    if refit and (final := scheduler.result(refit.key)):
+        if final.rows < len(scheduler.runner.problem.y):
+            log.warning(f"The budget let {trial.name} learn from only {final.rows:,} of the rows.")
+        jobs = [refit]
     else:
-        network, weights = (
-            candidate.checkpoint(fitted.steps) if candidate.checkpoint else (None, None)
-        )
-        model = Model(replace(content, graph=fitted.graph(), network=network, weights=weights))
-    _check(model, problem, fitted.predict(problem.probe), candidate)
-    return model
+        # The first fold is the most telling, and in time order it learned from the latest rows.
+        folds = trial.fitted_folds[: None if scheduler.runner.bags(trial.candidate) else 1]
+        jobs = [scheduler.fold_job(trial, fold) for fold in folds]
+    try:
+        return [scheduler.export(trial, job) for job in jobs]
+    except WingspanError as error:
+        scheduler.fail(trial, error)
+        raise
 
 
-def _check(model: Model, problem: Problem, expected: Floats, candidate: Candidate) -> None:
-    if (gap := _gap(model, problem, expected)) > candidate.tolerance:
-        raise WingspanError(
-            f"The ONNX form of {candidate.name} differs from the fitted learner by {gap:.2g}, "
-            "so it cannot be saved. Please report this, and choose another --model."
-        )
+def _blend(problem: Problem, winner: Contender, members: Sequence[Sequence[Export]]) -> Export:
+    exports = [export for member in members for export in member]
+    if winner.blend is None and len(exports) == 1:
+        return exports[0]
+    blend = winner.blend or Blend(np.ones(1), problem.constant(slice(None)), problem.task)
+    counts = list(map(len, members))
+    blend = replace(blend, weights=np.repeat(blend.weights / counts, counts))
+    graph = blend.graph([export.graph for export in exports], problem.matrix.shape[1])
+    return Export(blend.apply(np.array([export.probed for export in exports])), graph)
 
 
-def _gap(model: Model, problem: Problem, expected: Floats) -> float:
-    got = model.run(problem.x[problem.probe])
-    scale = 1 if model.classes is not None else np.std(problem.y, axis=0)
+def _with_encoders(problem: Problem, head: bytes) -> bytes:
+    """Put each encoder, once, in front of the graph that reads the matrix."""
+    graph, is_matrix = Graph(), problem.kind.form == "matrix"
+    used = {each.input for each in problem.encodings} | ({"x"} if is_matrix else set())
+    inputs = {
+        name: graph.input(name, x.dtype, ["batch", *x.shape[1:]])
+        for name, x in problem.inputs.items()
+        if name in used
+    }
+    parts = [inputs["x"]] if is_matrix else []
+    for title, name, encoder in problem.encodings:
+        exported, x = encoder.to_onnx(), problem.inputs[name][problem.probe]
+        # Trees may turn a rounding error into a jump, so features are checked by themselves.
+        got, expected = _session(exported.SerializeToString(), 0)(x), encoder.transform(x)
+        if not (gap := np.abs(got - expected).max() / (np.abs(expected).max() or 1)) <= TOLERANCE:
+            raise _mismatch(title, gap)
+        parts += graph.inline(exported, inputs[name])
+    [y] = graph.inline(onnx.load_from_string(head), graph.op("Concat", *parts, axis=1))
+    graph.output("y", y, np.float64, ["batch", problem.task.outputs])
+    return bytes(graph.model().SerializeToString())
+
+
+def _session(graph: bytes, threads: int) -> Callable[[Batch], Floats]:
+    session = open_session(graph, threads)
+    return lambda x: np.concatenate(
+        [session.run(["y"], {"x": x[i : i + 256]})[0] for i in range(0, len(x), 256)]
+    )
+
+
+def _difference(problem: Problem, got: Floats, expected: Floats) -> float:
     rounding = 4e-7 * np.abs(expected)  # Single precision, on a target far from zero.
-    return float(np.nan_to_num(np.max((np.abs(got - expected) - rounding) / scale), nan=np.inf))
+    excess = (np.abs(got - expected) - rounding) / problem.task.scale(problem.y)
+    return float(np.nan_to_num(np.max(excess), nan=np.inf))
+
+
+def _mismatch(name: str, gap: float) -> WingspanError:
+    return WingspanError(
+        f"The ONNX form of {name} differs from the fitted learner by {gap:.2g}, "
+        "so it cannot be saved. Please report this, and choose another --model."
+    )

@@ -8,14 +8,14 @@ import numpy as np
 
 from wingspan.arrays import Floats, Index
 from wingspan.errors import DataError
-from wingspan.evaluation.intervals import Bootstrap, Statistic
-from wingspan.evaluation.metrics import LOSSES, Scorer
+from wingspan.evaluation.intervals import Bootstrap
+from wingspan.evaluation.metrics import Scorer
 from wingspan.evaluation.selection import Predictions, corrected, is_ahead, losses
-from wingspan.tasks.labels import Classes
-from wingspan.workflow.search.fold_runner import Study
-from wingspan.workflow.search.trials import Trial
+from wingspan.tasks import is_loss
+from wingspan.tasks.base import Statistic
+from wingspan.workflow.search.fold_runner import FoldRunner
+from wingspan.workflow.search.trials import Trial, raced
 from wingspan.workflow.select.ensemble import Blend, OutOfFold
-from wingspan.workflow.select.thresholds import Decider
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Contender:
     name: str
     trials: Sequence[Trial]
     depth: int
-    predicted: Floats  # For the validation rows of the first `depth` folds.
+    predicted: Floats  # Its outputs for the validation rows of the first `depth` folds.
     blend: Blend | None = None
 
     @property
@@ -42,23 +42,24 @@ class Outcome:
     metrics: dict[str, dict[str, float]]  # The winner's, corrected for the choice.
     has_signal: bool  # Whether it beats the baseline beyond noise.
     folds: int
-    rows: Index  # That it was scored on.
+    rows: Index  # The rows that it was scored on.
     predicted: Floats
-    said: Index | None
+    decided: Index | None
     baseline: Floats
     scorer: Scorer
 
 
-def rank(study: Study, trials: Sequence[Trial], metric: str, decider: Decider) -> Outcome:
+def rank(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome:
     """Compare on the folds that all ran. Those that ran more go on, if the best is one."""
     singles = [_single(trial) for trial in trials if trial.depth]
     if not singles:
         raise next(trial.failure for trial in trials if trial.failure)
     field = [each for each in singles if not each.trials[0].is_dropped] or singles
-    if study.is_race:
-        field = [*field, *_blended(study, [each.trials[0] for each in field])]
+    cheap = raced(trials)
+    if members := [each.trials[0] for each in field if each.trials[0] in cheap]:
+        field = [*field, *_blended(runner, members)]
     everyone = dict.fromkeys([*field, *singles])
-    boards = {n: _Board(study, n, metric, decider) for n in {each.depth for each in everyone}}
+    boards = {n: _Board(runner, n, metric) for n in {each.depth for each in everyone}}
     while True:
         board = boards[min(each.depth for each in field)]
         field = board.order(field)
@@ -73,14 +74,14 @@ def rank(study: Study, trials: Sequence[Trial], metric: str, decider: Decider) -
         )
 
     simpler = board.simpler(field)
-    if simpler and study.options.simplest:
+    if simpler and runner.options.simplest:
         field, simpler = [each for each in field if each.complexity <= simpler.complexity], None
     entries = {}
     for each in everyone:
         shared = boards[min(each.depth, board.depth)]
         if shared.defines(each):
             entries[each] = shared.entry(each, shared.ease(field[0], board))
-    first, sign = entries.pop(field[0]), 1 if metric in LOSSES else -1
+    first, sign = entries.pop(field[0]), 1 if is_loss(metric) else -1
     leaderboard = [first, *sorted(entries.values(), key=lambda entry: sign * entry["score"])]
     return board.outcome(field, leaderboard, entries[simpler] if simpler else None)
 
@@ -90,13 +91,13 @@ def _single(trial: Trial) -> Contender:
     return Contender(trial.name, [trial], trial.depth, predicted)
 
 
-def _blended(study: Study, trials: Sequence[Trial]) -> list[Contender]:
-    """The ensemble, on as many folds as all of its members ran."""
+def _blended(runner: FoldRunner, trials: Sequence[Trial]) -> list[Contender]:
+    """Return the ensemble, on as many folds as all of its members ran."""
     if not all(trial.fits for trial in trials):
         return []
     while True:
         depth = min(trial.depth for trial in trials)
-        seen = OutOfFold.of(study, trials, depth)
+        seen = OutOfFold.of(runner, trials, depth)
         blend = seen.learn()
         used = np.flatnonzero(blend.weights) if blend.weights.any() else np.arange(1)
         members = [trials[i] for i in used.tolist()]
@@ -121,21 +122,20 @@ def _beats_chance(metrics: Mapping[str, Mapping[str, float]], y: np.ndarray) -> 
 class _Board:
     """Scores on the validation rows of the first `depth` folds."""
 
-    def __init__(self, study: Study, depth: int, metric: str, decider: Decider) -> None:
-        problem, self.depth = study.problem, depth
-        self._study, self._metric, self._decider = study, metric, decider
-        self._folds = study.folds[:depth]
+    def __init__(self, runner: FoldRunner, depth: int, metric: str) -> None:
+        problem, self.depth = runner.problem, depth
+        self._runner, self._metric = runner, metric
+        self._folds = runner.folds[:depth]
         rows = self._rows = np.concatenate([valid for _, valid in self._folds])
         weights = problem.weights_of(rows)
-        positive = problem.target.positive if isinstance(problem.target, Classes) else None
         bootstrap = Bootstrap(problem.dependence.take(rows).units(), weights)
         folds = np.repeat(np.arange(depth), [len(valid) for _, valid in self._folds])
-        self._scorer = Scorer(problem.y[rows], bootstrap, positive, decider.costs, folds)
+        self._scorer = Scorer(problem.task, problem.y[rows], bootstrap, folds)
         self._baseline = np.vstack([problem.baseline(train, valid) for train, valid in self._folds])
         self._losses: dict[Contender, Floats] = {}
 
     def order(self, field: Sequence[Contender]) -> list[Contender]:
-        """The best first. A tie goes to the simpler."""
+        """Sort with the best first. A tie goes to the simpler."""
         return sorted(field, key=lambda each: (self._loss(each)[0], each.complexity))
 
     def defines(self, contender: Contender) -> bool:
@@ -145,20 +145,20 @@ class _Board:
     def ease(self, winner: Contender, whole: "_Board") -> float:
         """How much easier these folds were for the winner than all of its folds."""
         here, there = (
-            board._loss(winner)[0] + (self._metric not in LOSSES) for board in (self, whole)
+            board._loss(winner)[0] + (not is_loss(self._metric)) for board in (self, whole)
         )
         return float(np.clip(there / here, 0.5, 2)) if min(here, there) > 1e-9 else 1
 
     def entry(self, contender: Contender, ease: float) -> dict[str, Any]:
         """Its distance from a perfect score is scaled by `ease`, so that all entries compare."""
-        statistics = self._scorer.statistics(*self._answers(contender), self._metric == "roc_auc")
+        statistics = self._scorer.statistics(*self._answers(contender), [self._metric])
         estimate = self._scorer.estimates(statistics)[self._metric]
-        perfect, least = float(self._metric not in LOSSES), -np.inf if self._metric == "r2" else 0
+        perfect, least = float(not is_loss(self._metric)), statistics[self._metric].low
         value, low, high = (
             each if ease == 1 else max(least, perfect + ease * (each - perfect))
             for each in (estimate["value"], estimate["low"], estimate["high"])
         )
-        bags = self._study.bags
+        bags = self._runner.bags
         row_seconds = sum(
             result.row_seconds
             for trial in contender.trials
@@ -175,7 +175,7 @@ class _Board:
         }
 
     def simpler(self, field: Sequence[Contender]) -> Contender | None:
-        """The simplest that the best is not ahead of. `field` is in order."""
+        """Find the simplest that the best is not ahead of. `field` is in order."""
         best = field[0]
         for each in sorted(field, key=lambda each: each.complexity):
             if each.complexity >= best.complexity:
@@ -185,7 +185,10 @@ class _Board:
         return None
 
     def outcome(
-        self, field: Sequence[Contender], leaderboard: list[dict[str, Any]], simpler: Any
+        self,
+        field: Sequence[Contender],
+        leaderboard: list[dict[str, Any]],
+        simpler: dict[str, Any] | None,
     ) -> Outcome:
         scorer, answers = self._scorer, [self._answers(each) for each in field]
         if len(field) > 1:
@@ -195,14 +198,13 @@ class _Board:
             statistics, judge = scorer.statistics(*answers[0]), scorer
         metrics = scorer.beside(scorer.estimates(statistics), self._baseline)
         # A model may know much and still say the commonest class every time.
-        proper = "log_loss" if scorer.y.ndim == 1 else "rmse"
         has_signal = _beats_chance(metrics, scorer.y) or any(
             is_ahead(
                 scorer,
-                statistics[name].values * (1 if name in LOSSES else -1),
+                statistics[name].values * (1 if is_loss(name) else -1),
                 losses(judge, (self._baseline, None), name),
             )
-            for name in {self._metric, proper}
+            for name in {self._metric, scorer.task.default_metric}
         )
         return Outcome(
             field[0],
@@ -219,8 +221,17 @@ class _Board:
 
     def _answers(self, contender: Contender) -> Predictions:
         predicted = contender.predicted[: len(self._rows)]
-        is_class = self._scorer.y.ndim == 1
-        return predicted, self._decider.out_of_fold(self._folds, predicted) if is_class else None
+        problem, rows = self._runner.problem, self._rows
+        decided = problem.task.decide(predicted)
+        if decided is None or not problem.task.is_tuned:
+            return predicted, decided
+        # A tuned threshold is judged on each fold as its training rows alone would set it.
+        for train, valid in self._folds:
+            known, judged = np.isin(rows, train), np.isin(rows, valid)
+            y, weights = problem.y[rows[known]], problem.weights_of(rows[known])
+            task = problem.task.calibrated(y, predicted[known], weights)
+            decided[judged] = np.asarray(task.decide(predicted[judged]))
+        return predicted, decided
 
     def _loss(self, contender: Contender) -> Floats:
         if contender not in self._losses:

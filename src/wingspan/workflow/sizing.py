@@ -6,9 +6,9 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from wingspan.data.collection import SUFFIXES, parts_of
+from wingspan.data.collection import parts_of
+from wingspan.data.kinds import KINDS, TABLE
 from wingspan.data.table.header import Expected
 from wingspan.data.table.read import (
     MAX_TABLE_BYTES,
@@ -21,7 +21,6 @@ from wingspan.data.table.source import Source, Stretch, measure
 from wingspan.errors import OptionError, counted, listing
 from wingspan.linear.chunks import can_refit
 from wingspan.workflow.candidates import dense, linear, trees
-from wingspan.workflow.chunked.survey import Survey
 from wingspan.workflow.options import Options
 
 log = logging.getLogger(__name__)
@@ -32,11 +31,10 @@ SAMPLE_CELLS, SAMPLE_ROWS = 5_000_000, 250_000
 
 _CELL_BYTES = 40  # What a fit in memory needs, with the table, its matrix and a fold's copies.
 _OWN_BYTES = 600 * 2**20  # Of the libraries.
-_MEDIA = (*SUFFIXES["image"], *SUFFIXES["volume"], *SUFFIXES["video"], ".npz")
+_MEDIA = (*(end for kind in KINDS.values() if kind.is_media for end in kind.suffixes), ".npz")
 _WHOLE = (*WORKBOOK, *_MEDIA)
-_PART = re.compile(
-    r"part[-._]\d.*\.parquet|part-\d.*\.csv(\.gz)?"
-)  # As Spark, Dask and Arrow name them.
+# Spark, Dask and Arrow give the parts of a table such names.
+_PART = re.compile(r"part[-._]\d.*\.parquet|part-\d.*\.csv(\.gz)?")
 
 
 def is_summed(options: Options) -> bool:
@@ -44,9 +42,9 @@ def is_summed(options: Options) -> bool:
     return options.model in SUMMED and can_refit(options.set)
 
 
-def plan_survey(data: Any, options: Options) -> Survey | None:
-    """None for data that is read in the ordinary way."""
-    is_table = options.stated_kind == "table" or not (options.stated_kind or options.window)
+def measure_table(data: object, options: Options) -> tuple[Source, float] | None:
+    """Return a large or many-part table's files, and the share of its rows that can be held."""
+    is_table = options.stated_kind == TABLE.name or not (options.stated_kind or options.window)
     if not (isinstance(data, str | os.PathLike) and is_table and options.target):
         return None
     root = train.path if (train := parts_of(data).get("train")) else Path(data)
@@ -62,22 +60,13 @@ def plan_survey(data: Any, options: Options) -> Survey | None:
         )
     if root.is_dir():
         names = listing((str(path.relative_to(root)) for path in files), 3)
-        hint = " --kind series reads them as recordings." * (options.model == "auto")
+        hint = " --kind series reads them as recordings." if options.model == "auto" else ""
         log.info(f"Reading {counted(len(files), 'file')} as one table: {names}.{hint}")
 
     expected = Expected(options.target_names)
     top = folder_heading(root, files, options.reading, expected)
     source = Source(root.absolute(), stretches, options.reading, top, options.seed)
-    roles = {}
-    for role in ("group", "time", "weight"):
-        if isinstance(given := getattr(options, role), str | int):
-            roles[role] = top.pick(given, f"--{role}")
-        elif given is not None and rate < 1:
-            raise OptionError(
-                f"{root} is read in chunks, so `{role}` must name one of its columns."
-            )
-    targets = [top.pick(name, "--target") for name in options.target]
-    return Survey(source, rate, targets[0], roles.get("weight"))
+    return source, rate
 
 
 def _files(root: Path, options: Options) -> list[Path]:
@@ -93,13 +82,13 @@ def _files(root: Path, options: Options) -> list[Path]:
 
 
 def _takes_only_tables(options: Options) -> bool:
-    return options.model in (*linear.NAMES, *trees.NAMES, *dense.NAMES, "mlp")
+    return options.model in (*linear.FAMILY.names, *trees.FAMILY.names, *dense.FAMILY.names, "mlp")
 
 
 def _is_one_table(files: Sequence[Path], options: Options) -> bool:
-    """Otherwise the files of a folder are recordings."""
+    """Whether the files of a folder are parts of one table, and not recordings."""
     are_parts = options.model == "auto" and all(_PART.fullmatch(path.name) for path in files)
-    return options.kind == "table" or _takes_only_tables(options) or are_parts
+    return options.kind == TABLE.name or _takes_only_tables(options) or are_parts
 
 
 def _rate(stretches: Sequence[Stretch], options: Options) -> float:

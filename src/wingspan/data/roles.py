@@ -1,18 +1,13 @@
 """Columns that describe rows rather than predict them: group, time and weight."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
 
 from wingspan.arrays import Floats
-from wingspan.data.table.cells import POSITION, Table
+from wingspan.data.table.cells import Table
 from wingspan.data.table.notation import Notation
-from wingspan.data.table.schema import canonical
 from wingspan.errors import DataError
-from wingspan.evaluation.dependence import Dependence, dense
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -21,20 +16,8 @@ class Roles:
     time: str | None = None
     weight: str | None = None
 
-    def dependence(self, table: Table, notation: Notation) -> Dependence:
-        groups = times = None
-        if self.group:
-            index, texts = table.levels(self.group)
-            groups = dense(np.array([canonical(text) for text in texts], dtype=object))[index]
-            if "" in texts:
-                log.info(f"Rows with a blank {self.group!r} count as one group.")
-        if self.time:
-            times = notation.times(table, self.time)
-        order = np.asarray(table.columns[POSITION]) if POSITION in table.columns else None
-        return Dependence(len(table), groups, times, order)
-
     def weights(self, table: Table, notation: Notation) -> Floats | None:
-        """Scaled to a mean of one, so that their unit does not act as a penalty."""
+        """Return the weights with a mean of one, so that their unit does not act as a penalty."""
         if not self.weight:
             return None
         values = self.written_weights(table, notation)
