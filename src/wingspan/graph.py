@@ -18,7 +18,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
-from wingspan.process_state import shared
+from wingspan.process_state import kept_warning_filters, shared
 
 IR_VERSION = 10
 OPSETS = {"": 21, "ai.onnx.ml": 5, "com.microsoft": 1}
@@ -70,7 +70,7 @@ def quietly() -> Iterator[None]:
     try:
         for logger in loggers:
             logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
+        with kept_warning_filters(), warnings.catch_warnings(action="ignore"):
             yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):

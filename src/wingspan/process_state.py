@@ -1,6 +1,8 @@
 """Changing a setting of the whole process for a while, safely across threads."""
 
+import os
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, wraps
@@ -18,6 +20,13 @@ def shared(setting: Setting) -> Setting:
     Otherwise a block that starts second would save the changed value, and restore that for good.
     """
     lock, applied, users = threading.RLock(), ExitStack(), 0
+
+    def renew_lock() -> None:
+        nonlocal lock
+        lock = threading.RLock()  # The thread that held it does not exist in a forked child.
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=renew_lock)
 
     @contextmanager
     @wraps(setting)
@@ -40,6 +49,7 @@ def shared(setting: Setting) -> Setting:
 
 @cache
 def _blas() -> "ThreadpoolController":
+    import scipy.linalg  # noqa: F401  It may bring a BLAS library of its own.
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")  # The search outlasts a small fit.
@@ -50,3 +60,9 @@ def single_threaded_blas() -> AbstractContextManager[object]:
     """Keep BLAS to one thread, while threads of our own use the cores."""
     limit: AbstractContextManager[object] = _blas().limit(limits=1)
     return limit
+
+
+@shared
+def kept_warning_filters() -> AbstractContextManager[object]:
+    """Restore the warning filters, which scikit-learn's checks can leave changed across threads."""
+    return warnings.catch_warnings()

@@ -14,7 +14,7 @@ from wingspan.arrays import Floats
 from wingspan.graph import Graph
 from wingspan.tasks import Task
 
-_ROWS = 4000  # That the pairs are chosen on.
+_ROWS, _CELLS = 4000, 1_000_000  # The pairs are chosen on no more than these.
 _MOST_COLUMNS, _MOST_PAIRS = 10, 20
 _LEAST_VALUES = 25
 _SUM, _DIFFERENCE, _RATIO = 1, -1, 0  # The factor on the second column.
@@ -42,7 +42,8 @@ class Pairs(TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Floats, y: np.ndarray) -> Self:
-        rows = np.random.default_rng(self.random_state).permutation(len(X))[:_ROWS]
+        rows = np.random.default_rng(self.random_state).permutation(len(X))
+        rows = rows[: min(_ROWS, max(200, _CELLS // X.shape[1]))]
         X, y = X[rows], y[rows]
         columns = measurements(X, self.feature_types)
         if len(columns) > _MOST_COLUMNS:

@@ -14,6 +14,7 @@ from wingspan.files import StrPath
 from wingspan.launch import place
 from wingspan.model import Model
 from wingspan.model.content import Content
+from wingspan.process_state import kept_warning_filters
 from wingspan.runtime import RUNTIME_VERSION
 from wingspan.workflow import curves
 from wingspan.workflow.candidates import choose_candidates, choose_encoders
@@ -124,7 +125,8 @@ def fit(
         data, keywords["target"] = (data, target), None
     options = Options.from_keywords(keywords)
     run = _follow if place().rank else _fit
-    return run(data, options, progress or (lambda share, step: None), started or monotonic())
+    with kept_warning_filters():
+        return run(data, options, progress or (lambda share, step: None), started or monotonic())
 
 
 def _fit(data: Data, options: Options, progress: Progress, started: float) -> Model:

@@ -101,6 +101,8 @@ class Options:
                 raise OptionError(
                     f"--{name} is a whole number from {least} to {most:,}, not {value}."
                 )
+        if not re.fullmatch(r"auto|(cpu|cuda)(:\d+)?", str(self.device)):
+            raise OptionError(f"--device is auto, cpu, cuda or cuda:N, not {self.device!r}.")
         if self.set and self.model == "auto":
             raise OptionError("--set passes a setting to one learner. Name it with --model.")
         if self.resume and not self.output_file:

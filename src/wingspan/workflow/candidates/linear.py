@@ -77,6 +77,7 @@ _RECIPES = {
 }
 _PLAIN = {"classification": "logistic", "regression": "least-squares"}
 _CURVED = ("piecewise", "additive", "polynomial", "radial-basis")
+_MANY_CLASSES = 100
 _MOST_WORK = 1e10  # Rows times the square of the weights, for a feature map to be worth trying.
 
 
@@ -119,6 +120,9 @@ def _portfolio(problem: Problem) -> list[Candidate]:
     ):
         gaussian = replace(recipes["gaussian"], settings={"covariance": "per-class"}, levels=12)
         found.append(replace(_candidate("gaussian", gaussian, Racing(11)), complexity=1))
+    if len(problem.task.class_names) > _MANY_CLASSES and "text" not in problem.feature_types:
+        shared = _candidate("gaussian, shared covariance", recipes["gaussian"], Racing(0))
+        found.append(shared)  # It needs one pass, however many classes there are.
     return found
 
 

@@ -3,10 +3,8 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from wingspan.nets import NetClassifier, NetRegressor
-from wingspan.nets.defaults import table_epochs
+from wingspan.nets.defaults import budgeted_epochs, table_epochs
 from wingspan.nets.isolation import choose_device
 from wingspan.workflow.candidates.base import (
     TOLERANCE,
@@ -50,7 +48,7 @@ def from_scratch(context: Context, name: str, **settings: Any) -> Candidate:
     if name == "cnn" and not settings:
         passes = context.seconds / (3 * seconds * rows)
         settings["width"] = 64 if cuda else 16 if passes < 1 else 32
-    epochs = int(np.clip(10_000 / rows, 40, 100))
+    epochs = budgeted_epochs(rows, is_pretrained=False)
     reserve = 0.5 + seconds * (context.test_rows + rows / 10)
     return trained(context, name, {"architecture": name, "epochs": epochs, **settings}, reserve)
 

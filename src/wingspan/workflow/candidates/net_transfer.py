@@ -17,6 +17,7 @@ from wingspan.features.encoder import Encoding
 from wingspan.linear import LeastSquaresRegressor, LogisticClassifier
 from wingspan.model import load
 from wingspan.nets import PretrainedFeatures, Weights, pretrained
+from wingspan.nets.defaults import budgeted_epochs
 from wingspan.workflow.candidates import net_recipes
 from wingspan.workflow.candidates.base import (
     Candidate,
@@ -35,6 +36,7 @@ TO_FREEZE = "timm:vit_small_patch14_dinov2.lvd142m"  # The best features for the
 TO_TUNE = "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k"  # The best that a CPU can train.
 
 _PENALTIES = [1e4, 1e3, 100, 10, 1, 0.1]
+_EPOCHS = budgeted_epochs(1, is_pretrained=True)
 _LEAST_SIDE = 96  # Below this a backbone recognises little.
 _PASSES = 3  # Fine-tuning should have time for these. Beyond them, a longer side gains more.
 _TRAINING_COST = 3.2  # Training on an example takes as long as this many predictions.
@@ -100,7 +102,7 @@ def from_model(context: Context, path: str) -> PixelPlan:
     if not blueprint.is_pretrained:
         return PixelPlan([net_recipes.from_scratch(context, name, start_from=weights)])
     reserve = _TRACE_SECONDS + _saving_seconds(len(content.weights) // 4) + 0.02 * context.test_rows
-    settings = {"start_from": weights, "epochs": 10}
+    settings = {"start_from": weights, "epochs": _EPOCHS}
     return PixelPlan([net_recipes.trained(context, name, settings, reserve)])
 
 
@@ -167,7 +169,7 @@ class _Backbone:
         features.prepare_export()  # So that Ctrl-C need not wait for it.
         side = self.context.options.set.get("image_size", side)
         log.info(f"Fine-tuning {self.name}, at {side} pixels.")
-        settings = {"architecture": self.name, "image_size": side, "epochs": 10}
+        settings = {"architecture": self.name, "image_size": side, "epochs": _EPOCHS}
         rows = len(self.context.problem.y)
         reserve = self._reserve(
             side if isinstance(side, int) else self.side, rows // 20 if rows >= 20_000 else 0

@@ -166,7 +166,12 @@ def _statistics(setup: Setup) -> Pipeline:
         choice: Settings = {"alpha": [1e4, 300, 30, 3], "cv": folds} if folds else {}
         return learner(**choice, n_jobs=setup.jobs)
 
-    return Pipeline([], WindowStatistics(make, **_timing(setup.problem), cv=setup.folds[:2]))
+    return Pipeline(
+        [],
+        WindowStatistics(
+            make, **_timing(setup.problem), cv=setup.folds[:2], max_seconds=setup.seconds
+        ),
+    )
 
 
 def _timing(problem: Problem) -> dict[str, Any]:

@@ -1,13 +1,22 @@
 """Boosted trees and forests as candidates."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from wingspan.errors import WingspanError
 from wingspan.features.pairs import Pairs, measurements
+from wingspan.trees import (
+    ForestClassifier,
+    ForestRegressor,
+    TreesClassifier,
+    TreesRegressor,
+    boosting,
+)
 from wingspan.workflow.candidates.base import (
     Candidate,
     Context,
@@ -18,11 +27,11 @@ from wingspan.workflow.candidates.base import (
     Settings,
     Setup,
     Transformer,
+    dense_width,
 )
 from wingspan.workflow.problem import Problem
 
-if TYPE_CHECKING:
-    from wingspan.trees import ForestClassifier, ForestRegressor, TreesClassifier, TreesRegressor
+log = logging.getLogger(__name__)
 
 _PAIRS = "pairs"  # A setting of the candidate, not of its learner.
 _SHORT = {
@@ -49,7 +58,20 @@ def plan(context: Context) -> list[Candidate]:
     if _has_pairs(problem):
         portfolio.append(_boosted("trees, pairs", {_PAIRS: True}, Racing(4)))
         portfolio.append(_forest("forest, pairs", {_PAIRS: True}, Racing(5, after="forest")))
-    return portfolio
+    return portfolio if _can_boost(context) else [each for each in portfolio if not each.watches]
+
+
+def _can_boost(context: Context) -> bool:
+    try:
+        boosting.require_lightgbm()
+    except WingspanError as error:
+        log.warning(f"The search goes on without boosted trees. {error}")
+        return False
+    problem = context.problem
+    classes = len(problem.task.class_names)
+    seconds = boosting.round_seconds(len(problem.y) * dense_width(problem, 1), classes, 1)
+    budget = context.options.budget or problem.kind.budget
+    return not boosting.are_rounds_too_slow(seconds, classes, budget / 10)
 
 
 def _other_settings(problem: Problem) -> dict[str, dict[str, Any]]:
@@ -112,9 +134,6 @@ def _variants(stem: str, settings: Settings, chosen: Settings) -> list[Candidate
 
 
 def _build(settings: Settings, setup: Setup) -> Pipeline:
-    # Loaded only when it is used: on macOS, LightGBM and torch can crash in one process.
-    from wingspan.trees import TreesClassifier, TreesRegressor
-
     problem, folds, (steps, feature_types, own) = (
         setup.problem,
         setup.folds,
@@ -139,8 +158,6 @@ def _build(settings: Settings, setup: Setup) -> Pipeline:
 
 
 def _build_forest(settings: Settings, setup: Setup) -> Pipeline:
-    from wingspan.trees import ForestClassifier, ForestRegressor
-
     steps, _, own = _first_steps(settings, setup)
     learner = setup.task.pick(ForestClassifier, ForestRegressor)
     return Pipeline(steps, learner(max_seconds=setup.seconds, random_state=setup.seed, **own))
@@ -154,7 +171,7 @@ def _first_steps(settings: Settings, setup: Setup) -> tuple[list[Transformer], l
     return steps, feature_types, own
 
 
-def _chosen_forest(forest: "ForestClassifier | ForestRegressor") -> dict[str, Any]:
+def _chosen_forest(forest: ForestClassifier | ForestRegressor) -> dict[str, Any]:
     smoothing = {"smoothing": forest.smoothing_} if hasattr(forest, "smoothing_") else {}
     return {"n_estimators": len(forest.trees_), **smoothing}
 
@@ -164,7 +181,7 @@ def _carry_forest(chosen: Sequence[Settings]) -> dict[str, Any]:
     return {**chosen[0], "n_estimators": 2 * chosen[0]["n_estimators"], "max_leaves": 300_000}
 
 
-def _chosen(trees: "TreesClassifier | TreesRegressor") -> dict[str, Any]:
+def _chosen(trees: TreesClassifier | TreesRegressor) -> dict[str, Any]:
     kept = {name: trees.params_[name] for name in ("learning_rate", "num_leaves")}
     return kept | {"rounds": trees.n_estimators_}
 
