@@ -32,7 +32,7 @@ from wingspan.nets.network import ScaledNetwork
 from wingspan.nets.optimisers import Factory
 from wingspan.nets.scaling import TableScaler
 from wingspan.nets.signature import sign
-from wingspan.nets.trainer import Run, TrainingLoop
+from wingspan.nets.trainer import Attempt, TrainingLoop
 from wingspan.pacing import is_stopped, time_limit
 
 MaybeArray = ArrayLike | None
@@ -157,7 +157,7 @@ class NetEstimator(BaseEstimator):
     def _training_data(self, x: RowReader, labels: Encoded, fold: Fold) -> TrainingData:
         raise NotImplementedError
 
-    def _conclude(self, network: ScaledNetwork, data: TrainingData, run: Run) -> None:
+    def _conclude(self, network: ScaledNetwork, data: TrainingData, run: Attempt) -> None:
         """Learn what only the trained network can tell."""
         raise NotImplementedError
 
@@ -195,7 +195,7 @@ class NetEstimator(BaseEstimator):
 
     def _train(
         self, builder: NetworkBuilder, data: TrainingData, given: Mapping[str, Any], start: float
-    ) -> tuple[ScaledNetwork, Run]:
+    ) -> tuple[ScaledNetwork, Attempt]:
         """Train each restart, and return the best."""
         device, monitor = choose_device(self.device), self._monitored(data)
         network = builder.build(0)

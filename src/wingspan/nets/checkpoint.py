@@ -98,5 +98,5 @@ def _restore(value: Any, file: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if "tensor" in value:
-        return file.get_tensor(value["tensor"]).clone()  # It would keep the file mapped.
+        return file.get_tensor(value["tensor"]).clone()  # A view would keep the file mapped.
     return {key: _restore(item, file) for key, item in value["items"]}

@@ -80,10 +80,8 @@ class RankGroup(SingleProcess):
         return box[0]
 
     def forward(self, network: ScaledNetwork) -> Forward:
-        # Batch statistics are taken over all ranks, so the buffers are the same everywhere.
         # A static graph may have parameters that no step uses, such as an empty embedding.
-        options: dict[str, Any] = {"forward_sync_buffers": False, "static_graph": True}
-        module = DistributedDataParallel(network.module, **options)
+        module = DistributedDataParallel(network.module, static_graph=True)
         shared = ScaledNetwork(network.scaler, module, network.resize)
 
         def run(x: Tensor) -> tuple[Tensor, slice, float]:

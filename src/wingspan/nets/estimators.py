@@ -23,7 +23,7 @@ from wingspan.nets.base import Encoded, MaybeArray, NetEstimator
 from wingspan.nets.inputs import Inputs, RowReader
 from wingspan.nets.losses import TrainingData, WeightedLabels, check_weights
 from wingspan.nets.network import ScaledNetwork, joined
-from wingspan.nets.trainer import Run
+from wingspan.nets.trainer import Attempt
 
 UNLABELLED = -1  # This marks a time step that has no class label.
 
@@ -112,7 +112,7 @@ class NetClassifier(ClassifierMixin, NetEstimator):
         weighted = WeightedLabels.of(*labels, fold[0])
         return TrainingData(x, weighted, *fold, loss, losses.cross_entropy, shapes)
 
-    def _conclude(self, network: ScaledNetwork, data: TrainingData, run: Run) -> None:
+    def _conclude(self, network: ScaledNetwork, data: TrainingData, run: Attempt) -> None:
         self.n_scores_ = network.scores(data.x, data.train[:1]).shape[-1]
         if self.blueprint_ is not None and run.validated is not None:
             rows, scores = run.validated
@@ -193,7 +193,7 @@ class NetRegressor(RegressorMixin, NetEstimator):
         standard = (y - self.target_mean_) / np.where(self.target_scale_, self.target_scale_, 1)
         return np.where(weights, standard, 0), weights
 
-    def _conclude(self, network: ScaledNetwork, data: TrainingData, run: Run) -> None:
+    def _conclude(self, network: ScaledNetwork, data: TrainingData, run: Attempt) -> None:
         if run.validated is None:
             sample = data.train[:: math.ceil(len(data.train) / _NOISE_ROWS)]
             rows, scores = joined(network.scores_in_time(data.x, sample))

@@ -68,7 +68,7 @@ class RowReader:
 
 def check_examples(estimator: BaseEstimator, X: Inputs, reset: bool) -> RowReader:
     """Check X, and with `reset`, note its shape on the estimator. Only a table may hold NaN."""
-    x: Any = X  # It is told by its attributes, whatever its class.
+    x: Any = X  # Arrays, frames and stores are told apart by their attributes.
     allows_nan = get_tags(estimator).input_tags.allow_nan and len(getattr(x, "shape", "NC")) == 2
     if isinstance(x, Tensor):
         x = x.detach().cpu()

@@ -39,7 +39,8 @@ def sign(settings: Mapping[str, object], network: ScaledNetwork, data: TrainingD
         if not seconds_left() and not may_resume:
             return None
     fixed = {name: value for name, value in settings.items() if name not in _FREE}
-    if isinstance(module := fixed["architecture"], torch.jit.ScriptModule):  # It hides its content.
+    # A scripted module keeps its weights and code out of its attributes.
+    if isinstance(module := fixed["architecture"], torch.jit.ScriptModule):
         fixed["architecture"] = module.state_dict(), module.code
     batch, outputs = network.scaler(data.x.take(data.train[:8])), []
     for name, trials in [("schedule", np.linspace(0.01, 0.99, 12).tolist()), ("augment", [batch])]:

@@ -105,7 +105,7 @@ class Stepper:
         except (InterruptedError, RuntimeError) as error:
             self._randomness.states = states  # The step can be taken again from the same state.
             self.network.load_state_dict(buffers, strict=False)
-            if "saved tensor hooks" in str(error):  # A module that uses `torch.func` forbids them.
+            if "saved tensor hooks" in str(error):  # `torch.func` forbids such hooks.
                 return self._step(rows, rate, augments)
             if isinstance(error, RuntimeError):
                 raise

@@ -38,18 +38,18 @@ class DivergenceError(WingspanError):
 
 
 @dataclass
-class Run:
-    """A run records the progress of an attempt, as plain data for a checkpoint to hold."""
+class Attempt:
+    """This records the progress of training at one rate, as plain data for a checkpoint to hold."""
 
     rate: float
     retries: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int = 0
     loss: float = math.inf  # The kept weights had this loss in validation, or else in training.
-    validated: tuple[Tensor, Tensor] | None = None  # They gave these rows these scores.
-    best: dict[str, Tensor] | None = None  # These are the weights themselves.
+    validated: tuple[Tensor, Tensor] | None = None  # It has their validation rows and scores.
+    best: dict[str, Tensor] | None = None  # These are the best epoch's weights.
     is_stopped: bool = False
-    losses: list[float] = field(default_factory=list)  # The present epoch has had these.
+    losses: list[float] = field(default_factory=list)  # It lists this epoch's batch losses.
     ceiling: float = math.inf  # A loss above it has diverged.
     latest: dict[str, float] = field(default_factory=lambda: {"learning_rate": 0, "seconds": 0})
     points: list[dict[str, float]] = field(default_factory=list)  # They hold the monitored loss.
@@ -76,12 +76,12 @@ class TrainingLoop:
         # Batches of nearly equal size leave no last one with a single row.
         self._batches = min(math.ceil(rows / size), max(1, rows // min(2, size)))
 
-    def train(self, rate: float) -> Run:
+    def train(self, rate: float) -> Attempt:
         """Train from where the checkpoint left off, and keep the best weights."""
-        run, midway = Run(rate), None
+        run, midway = Attempt(rate), None
         if saved := self.checkpoint.sections.get(self._section):
             self.network.load_state_dict(saved["weights"])
-            run, midway = Run(**saved["run"]), saved["midway"]
+            run, midway = Attempt(**saved["run"]), saved["midway"]
             if midway is None:
                 return run
         while True:
@@ -97,7 +97,7 @@ class TrainingLoop:
             message = f"The loss diverged at a learning rate of {run.rate:g}."
             warnings.warn(f"{message} Trying {run.rate / 10:g}.", ConvergenceWarning, stacklevel=2)
             self.network.load_state_dict(self._initial)
-            run, midway = Run(run.rate / 10, run.retries + 1), None
+            run, midway = Attempt(run.rate / 10, run.retries + 1), None
         if not run.is_stopped:
             self._save(run, None)
         return run
@@ -127,7 +127,9 @@ class TrainingLoop:
         best = min(curve[len(curve) // 5 :], key=lambda point: point[1], default=(1e-6, 0))
         return best[0] / 10, curve
 
-    def _attempt(self, run: Run, midway: dict[str, Any] | None, show: Callable[..., None]) -> bool:
+    def _attempt(
+        self, run: Attempt, midway: dict[str, Any] | None, show: Callable[..., None]
+    ) -> bool:
         """Train until the plan or the time ends, and return False if the loss diverged."""
         plan, data, start = self.plan, self.data, time.monotonic() - run.latest["seconds"]
         # Predicting a row costs about 0.4 of training on it.
@@ -170,11 +172,11 @@ class TrainingLoop:
         has_loss = run.loss < math.inf or not run.history
         return self._ranks.agree(has_loss and all(each.isfinite().all() for each in results))
 
-    def _save(self, run: Run, midway: dict[str, object] | None) -> None:
+    def _save(self, run: Attempt, midway: dict[str, object] | None) -> None:
         section = {"run": vars(run), "weights": self.network.state_dict(), "midway": midway}
         self.checkpoint.save(self._section, section)
 
-    def _note_step(self, run: Run, pace: Pace, loss: float) -> None:
+    def _note_step(self, run: Attempt, pace: Pace, loss: float) -> None:
         if run.ceiling == math.inf:
             run.ceiling = _EXPLODED * max(loss, 1) * self._batches
         run.losses.append(loss)
@@ -182,7 +184,7 @@ class TrainingLoop:
         if pace.reached * _POINTS >= len(run.points) + 1:
             self._note_point(run, pace)
 
-    def _close_epoch(self, run: Run) -> None:
+    def _close_epoch(self, run: Attempt) -> None:
         if not run.losses:
             return
         data, epoch = self.data, len(run.history) + 1
@@ -199,7 +201,7 @@ class TrainingLoop:
         run.history.append(record | run.latest)
         run.losses = []
 
-    def _note_point(self, run: Run, pace: Pace) -> None:
+    def _note_point(self, run: Attempt, pace: Pace) -> None:
         """Score the same few monitored rows. The first point shows how many can be afforded."""
         data, (total, steps) = self.monitor, run.recent
         if data is None or not steps:
