@@ -34,6 +34,7 @@ from wingspan.nets.scaling import TableScaler
 from wingspan.nets.signature import sign
 from wingspan.nets.trainer import Attempt, TrainingLoop
 from wingspan.pacing import is_stopped, time_limit
+from wingspan.process_state import kept_warning_filters
 
 MaybeArray = ArrayLike | None
 Encoded = tuple[np.ndarray, np.ndarray]  # These are labels as numbers, and their weights.
@@ -174,11 +175,11 @@ class NetEstimator(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31))
         seed = given["random_state"] = distributed.present().agree(seed)
         rng = np.random.default_rng(seed)
-        x = check_examples(self, X, reset=True)
         if y is None:
             raise DataError("This estimator requires y to be passed, but the target y is None.")
         y = y.detach().cpu().numpy() if isinstance(y, Tensor) else y
-        with threads(self.n_jobs), time_limit(self.max_seconds):
+        with threads(self.n_jobs), time_limit(self.max_seconds), kept_warning_filters():
+            x = check_examples(self, X, reset=True)
             builder = NetworkBuilder(x, given, seed)
             labels = self._encode(y, sample_weight, builder.per_step)
             check_consistent_length(range(len(x)), labels[0])

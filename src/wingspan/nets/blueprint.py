@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from wingspan.errors import DataError, ModelFileError, OptionError
 from wingspan.nets import pretrained
 from wingspan.nets.architectures import ARCHITECTURES
-from wingspan.nets.isolation import undoing_side_effects
 from wingspan.nets.network import ScaledNetwork
 from wingspan.nets.scaling import Resize, TableScaler
 from wingspan.pacing import check_graph_size
@@ -102,7 +101,7 @@ def check_size(module: nn.Module, copies: int = 1) -> None:
 
 def build_checked(make: Callable[[], nn.Module], copies: int = 1) -> nn.Module:
     """Build a module, after a dry run that allocates nothing has shown that it can be saved."""
-    with undoing_side_effects(), torch.device("meta"):
+    with torch.device("meta"):
         check_size(make(), copies)
     return make()
 

@@ -21,7 +21,7 @@ from wingspan.files import atomic_write
 from wingspan.graph import OPSETS, Graph, quietly
 from wingspan.nets.blueprint import Blueprint
 from wingspan.nets.emit import emit, emit_scaling
-from wingspan.nets.isolation import Randomness, undoing_side_effects
+from wingspan.nets.isolation import Randomness, kept_start_method
 from wingspan.nets.network import ScaledNetwork
 from wingspan.nets.signature import digest
 
@@ -89,13 +89,12 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
     return dict(module.named_buffers()) | module.state_dict()
 
 
-@undoing_side_effects()
 def _trace(module: nn.Module, example: Tensor, with_weights: bool) -> onnx.ModelProto:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     settings = {"opset_version": OPSETS[""], "optimize": False, "verbose": False}
     batch = ({0: torch.export.Dim.DYNAMIC},)
-    with Randomness(0), quietly():
+    with Randomness(0), quietly(), kept_start_method():
         try:
             program = torch.onnx.export(module, (example,), dynamic_shapes=batch, **settings)  # type: ignore[arg-type]
         except torch.onnx.OnnxExporterError as error:

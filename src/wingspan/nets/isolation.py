@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import re
 import threading
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,15 +13,15 @@ from joblib import cpu_count
 
 from wingspan.errors import OptionError
 from wingspan.launch import has_lost_openmp_threads
+from wingspan.process_state import shared
 
 # Up to this many rows are predicted on the CPU. An export is checked on so few, and a GPU's TF32
 # arithmetic would differ from the graph's by more than the check allows.
 FEW_ROWS = 256
 
 _generators, _settings = threading.RLock(), threading.RLock()
-if hasattr(
-    os, "register_at_fork"
-):  # A fork waits for the locks, so that its child finds them free.
+# A fork waits for the locks, so that its child finds them free.
+if hasattr(os, "register_at_fork"):
     for lock in (_settings, _generators):
         free = lock.release
         os.register_at_fork(before=lock.acquire, after_in_parent=free, after_in_child=free)
@@ -83,20 +82,15 @@ def _set_own_threads(count: int) -> None:
         other.submit(torch.set_num_threads, default).result()
 
 
+@shared
 @contextmanager
-def undoing_side_effects() -> Iterator[None]:
-    """Undo what torch's lazy imports and its exporter do to the interpreter's settings.
-
-    SymPy adds a warning filter, and tqdm fixes the start method of `multiprocessing`.
-    """
-    filters, start_method = list(warnings.filters), multiprocessing.get_start_method(True)
+def kept_start_method() -> Iterator[None]:
+    """Leave the start method of `multiprocessing` open, which torch's exporter fixes via tqdm."""
+    is_open = multiprocessing.get_start_method(allow_none=True) is None
     try:
         yield
     finally:
-        for added in [each for each in warnings.filters if each not in filters]:
-            if added[2].__module__.startswith("sympy"):
-                warnings.filters.remove(added)  # type: ignore[attr-defined]
-        if start_method is None:
+        if is_open:
             multiprocessing.set_start_method(None, force=True)
 
 

@@ -13,7 +13,6 @@ from torch import Tensor, nn, optim
 
 from wingspan.errors import OptionError
 from wingspan.nets.architectures.perceptron import Embeddings
-from wingspan.nets.isolation import undoing_side_effects
 
 Factory = Callable[..., optim.Optimizer]
 
@@ -98,7 +97,6 @@ class Descent:
     decay: Mapping[str, float]
     rate_factors: Mapping[str, float]
 
-    @undoing_side_effects()
     def start(self, module: nn.Module, rate: float) -> list[optim.Optimizer]:
         """Make the optimisers. Each group of parameters carries a `factor` on the rate."""
         weights = dict(module.named_parameters())

@@ -4,7 +4,6 @@ timm is imported where it is used, because that takes seconds and other networks
 """
 
 import difflib
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from torch import nn
 from wingspan.errors import DataError, MissingExtraError, OptionError, WingspanError
 from wingspan.nets.architectures.layers import Net, Shape
 from wingspan.nets.scaling import GridScaler
+from wingspan.process_state import shared
 
 if TYPE_CHECKING:
     from timm.models import PretrainedCfg
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 PREFIX = "timm:"
 
 _USUAL_SIDE = 224
-
-_hub_lock = threading.Lock()
 
 
 class DownloadError(WingspanError):
@@ -72,6 +70,7 @@ def download(name: str) -> str:
         ) from error
 
 
+@shared
 @contextmanager
 def _without_telemetry() -> Iterator[None]:
     """Turn the hub's telemetry off, and put the caller's own settings back afterwards.
@@ -81,13 +80,12 @@ def _without_telemetry() -> Iterator[None]:
     """
     from huggingface_hub import constants
 
-    with _hub_lock:
-        before = constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET
-        constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_XET = True
-        try:
-            yield
-        finally:
-            constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET = before
+    before = constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET
+    constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_XET = True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET = before
 
 
 def input_shape(name: str, shape: Shape, side: int | None) -> tuple[int, ...]:
