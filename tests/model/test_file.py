@@ -1,6 +1,8 @@
 import json
 import os
 import zipfile
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -110,3 +112,26 @@ def test_a_failed_save_leaves_the_earlier_file(classifier, saved, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*m\.wing"):
         classifier.save(saved)
     assert [path.read_bytes() for path in saved.parent.iterdir()] == [b"earlier"]
+
+
+def places(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(min(len(value), 1)):
+            yield from places(value[key], (*path, key))
+
+
+@pytest.mark.parametrize("name", ["v1-logistic", "v1-image", "v1-series", "v1-video"])
+def test_an_edited_manifest_is_refused_or_harmless(name, tmp_path, cli):
+    path, rng = tmp_path / "m.wing", np.random.default_rng(0)
+    wingspan.load(SAVED / f"{name}.wing").save(path)
+    whole = path.read_bytes()
+    every = list(places(json.loads(zipfile.ZipFile(path).read("manifest.json"))))[1:]
+    new = SAVED / wingspan.load(path).summary["kind"] / "new.csv"
+    for i in rng.choice(len(every), int(os.environ.get("MANIFEST_EDITS", 15))):
+        *parents, last = every[i]
+        odd = [None, "x", -1, 0, 10**12, 0.5, [], {}, [[]], True][rng.integers(10)]
+        path.write_bytes(whole)
+        rewrite(path, lambda m, _: reduce(getitem, parents, m).__setitem__(last, odd))  # noqa: B023
+        for command in (f"predict m.wing {new}", "inspect m.wing", "export m.wing -o m.onnx"):
+            assert cli(command)[0] in (0, 2), (every[i], odd)

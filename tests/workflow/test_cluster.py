@@ -113,3 +113,26 @@ def test_a_mistake_ends_every_rank_with_its_message(tmp_path):
     assert run.returncode
     assert "Error: epochs must be" in run.stderr
     assert "wingspan/workflow" not in run.stderr
+
+
+def test_no_task_waits_for_a_paused_worker(client, make_shop):
+    def pause(dask_worker, is_paused):
+        from distributed.core import Status
+
+        dask_worker.memory_manager.memory_pause_fraction = False  # Or it would soon go on.
+        dask_worker.status = Status.paused if is_paused else Status.running
+
+    client.wait_for_workers(2)
+    victim, steps = next(iter(executed(client))), []
+
+    def progress(share, step):
+        steps.append(step)
+        if len(steps) == 3:
+            client.run(pause, is_paused=True, workers=[victim])
+
+    options = SEARCH | {"model": "logistic", "scheduler": client.scheduler.address}
+    try:
+        model = wingspan.fit(make_shop(80), progress=progress, **options)
+    finally:
+        client.run(pause, is_paused=False, workers=[victim])
+    assert (model.summary["split"]["folds"], model.summary["failures"]) == (5, {})

@@ -20,7 +20,7 @@ _MOST_SCORES = 12
 
 
 @dataclass(frozen=True)
-class _Summary:
+class _ColumnModel:
     """What was learned of one text column."""
 
     span: slice
@@ -66,7 +66,7 @@ class TextScores(TransformerMixin, BaseEstimator):
             vectors = tfidf.vectors(X[:, span])
             coefficients = np.pad(_ridge(vectors, targets), [(0, 1), (0, 0)]).astype(np.float32)
             flagged = _most_telling(vectors.sign(), targets)[: self.flags]
-            self.summaries_.append(_Summary(span, tfidf, coefficients, flagged))
+            self.summaries_.append(_ColumnModel(span, tfidf, coefficients, flagged))
         return self
 
     def transform(self, X: Floats) -> Floats:

@@ -168,7 +168,7 @@ class Refit:
 
 
 @dataclass(frozen=True)
-class Timing:
+class TimeShare:
     """How a candidate that takes its turn spends the budget."""
 
     share: float = 1  # Its claim on the budget, beside the other candidates'.
@@ -198,7 +198,7 @@ class Candidate:
     build: Callable[[Setup], Pipeline]
     form: Form = "matrix"  # What it reads: the problem's matrix, or else its input `x`.
     refit: Refit | None = Refit()  # With None, the first fold's learner is the model.
-    timing: Timing = Timing()
+    timing: TimeShare = TimeShare()
     racing: Racing = Racing()
     complexity: int = 3  # 0 is linear, 1 linear in fixed features, 2 trees, and 3 a network.
     tolerance: float = 1e-6  # How far its graph may differ from it.

@@ -14,7 +14,7 @@ from wingspan.workflow.candidates.base import (
     Refit,
     Settings,
     Setup,
-    Timing,
+    TimeShare,
 )
 
 Net = NetClassifier | NetRegressor
@@ -26,7 +26,7 @@ _MANY_ROWS = 20_000  # From here, the rows held out for the score are not worth 
 
 def for_table() -> Candidate:
     return Candidate(
-        "mlp", _build_mlp, timing=Timing(reserve=0.5, is_network=True), tolerance=TOLERANCE
+        "mlp", _build_mlp, timing=TimeShare(reserve=0.5, is_network=True), tolerance=TOLERANCE
     )
 
 
@@ -79,7 +79,7 @@ def trained(
         build,
         "pixels",
         refit=None if once else Refit(warm=_go_on),
-        timing=Timing(share, 1 if once else 0.4, 1 if once else 5, reserve, is_network=True),
+        timing=TimeShare(share, 1 if once else 0.4, 1 if once else 5, reserve, is_network=True),
         tolerance=TOLERANCE,
         pretrained=name.split()[0] if name.startswith("timm:") else None,
         weights=weights,

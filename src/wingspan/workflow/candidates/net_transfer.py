@@ -26,7 +26,7 @@ from wingspan.workflow.candidates.base import (
     Racing,
     Settings,
     Setup,
-    Timing,
+    TimeShare,
 )
 from wingspan.workflow.candidates.networks import PixelPlan
 
@@ -156,7 +156,7 @@ class _Backbone:
         head = Candidate(
             self.name,
             _linear_head,
-            timing=Timing(share=share / 3),
+            timing=TimeShare(share=share / 3),
             racing=Racing(stays=True),
             complexity=0,
             paced=False,

@@ -19,7 +19,7 @@ from wingspan.workflow.candidates.base import (
     Pipeline,
     Settings,
     Setup,
-    Timing,
+    TimeShare,
 )
 from wingspan.workflow.problem import Problem
 
@@ -37,7 +37,7 @@ _SERIES_FRAMES = 1000  # For each second of the budget, that leave time for all 
 
 def plan(context: Context) -> list[Candidate]:
     problem, asked = context.problem, context.options.model
-    timing = Timing(share=0.5)
+    timing = TimeShare(share=0.5)
     baseline = Candidate(
         "statistics", _statistics, "timeline", timing=timing, tolerance=1e-4, complexity=1
     )
@@ -105,7 +105,7 @@ def _network(name: str, encoder: "FrameFeatures | None" = None) -> Candidate:
     import wingspan.temporal.network  # noqa: F401  Its import is no fold's time.
 
     build = partial(_build_network, name, encoder)
-    timing = Timing(share=3, fold_share=0.42, reserve=4, is_network=True)
+    timing = TimeShare(share=3, fold_share=0.42, reserve=4, is_network=True)
     return Candidate(name, build, "timeline", timing=timing, tolerance=1e-3)
 
 

@@ -59,7 +59,7 @@ class Summing:
         job = replace(job, cores=runner.options.cores)
         try:
             tally, everything = self._tallies[fit], self._tallies[-1]
-            rows = _Rows(self._total, int(tally[0]), fit, everything[0] / everything[1])
+            rows = _TrainingRows(self._total, int(tally[0]), fit, everything[0] / everything[1])
             build = partial(_build, job.candidate.build, self._census, tally)
             summed = replace(job, candidate=replace(job.candidate, build=build))
             result = _SummingRunner(runner.problem, runner.options, runner.folds, rows).perform(
@@ -118,7 +118,7 @@ def _build(
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _TrainingRows:
     """The training rows of one fit, as its learner takes them."""
 
     add_up: Callable[[Callable[[Block], Any]], Any]
@@ -151,7 +151,7 @@ def _transformed(x: Batch, transformers: Sequence[Transformer]) -> Any:
 
 @dataclass(frozen=True)
 class _SummingRunner(FoldRunner):
-    rows: _Rows
+    rows: _TrainingRows
 
     def fit(self, job: Job, setup: Setup, watched: Sequence[Index] = ()) -> Fitted:
         fitted, problem, own = super().fit(job, setup, watched), self.problem, setup.rows
