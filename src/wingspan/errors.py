@@ -17,6 +17,10 @@ class DataError(WingspanError):
     """Data that cannot be read, or does not fit the model."""
 
 
+class DriftError(DataError):
+    """Data that lies so far from the training data that predictions for it are refused."""
+
+
 class OptionError(WingspanError):
     """An option that is unknown, out of range or at odds with another."""
 

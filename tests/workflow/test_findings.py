@@ -13,7 +13,7 @@ from wingspan.workflow.problem import prepare
 
 def problem(data, **options):
     target = None if isinstance(data, tuple) else "y"
-    return prepare(data, Options.from_keywords({"target": target, **options}))
+    return prepare(data, Options.from_keywords({"target": target, "split": "random", **options}))
 
 
 def found(data, **options):

@@ -55,7 +55,7 @@ def test_groups_remove_the_leak_of_a_memorised_subject():
     frame = pd.DataFrame(rng.normal(size=(60, 4))[subject] + rng.normal(0, 0.01, (600, 4)))
     frame = frame.add_prefix("x").assign(subject=subject, y=rng.permutation(60)[subject] % 2)
     options = {"model": "trees", "metric": "accuracy", "set": {"n_estimators": 100}}
-    assert fit(frame, "y", drop="subject", **options).summary["score"] > 0.9
+    assert fit(frame, "y", drop="subject", split="random", **options).summary["score"] > 0.9
     honest = fit(frame, "y", group="subject", **options)
     assert honest.summary["interval"][0] < 0.5 < honest.summary["interval"][1] + 0.05
     assert len(honest.predict(frame.drop(columns=["subject", "y"]))) == 600

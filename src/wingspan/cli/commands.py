@@ -75,6 +75,13 @@ def fit(
     metric: Annotated[
         str | None, Option(metavar="NAME", help="What to choose by; log_loss or rmse by default.")
     ] = None,
+    split: Annotated[
+        str,
+        Option(
+            metavar="auto|random",
+            help="auto splits by time, order or group where a random split would flatter.",
+        ),
+    ] = "auto",
     group: Annotated[str | None, _column("Never split rows that share this value.")] = None,
     time: Annotated[str | None, _column("Always validate on later rows than trained on.")] = None,
     weight: Annotated[str | None, _column("Weights for training and scoring.")] = None,
@@ -168,6 +175,9 @@ def predict(
     keep: Annotated[
         list[str] | None, _column("Copy this column to the output. Repeatable.")
     ] = None,
+    allow_drift: Annotated[
+        bool, Option("--allow-drift", help="Predict even far from the training data.")
+    ] = False,
     encoding: p.Encoding = None,
     separator: p.Separator = None,
     header: p.Header = None,
@@ -179,7 +189,9 @@ def predict(
     """Write a prediction for each example, as CSV."""
     loaded = _load(model, data, output)
     with p.rereadable(data, output) as path:
-        loaded.write_predictions(path, output or sys.stdout, keep or (), **_reading(context))
+        loaded.write_predictions(
+            path, output or sys.stdout, keep or (), allow_drift=allow_drift, **_reading(context)
+        )
     sys.stdout.flush()
 
 
@@ -190,6 +202,9 @@ def evaluate(
     data: p.DataPath,
     report: Annotated[
         Path | None, Option(metavar="OUT.html", help="Also write a report of these scores.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, _column("Also score each value or range of this column. Repeatable.")
     ] = None,
     relabel: p.Relabel = None,
     encoding: p.Encoding = None,
@@ -207,8 +222,33 @@ def evaluate(
     loaded, pairs = _load(model, data, report, "--report"), p.pairs(relabel, "--relabel")
     evaluate = partial(wingspan.report.evaluate, loaded, to=report) if report else loaded.evaluate
     with p.rereadable(data, report) as path:
-        scores = evaluate(path, relabel=pairs, **_reading(context))
+        scores = evaluate(path, by=by or (), relabel=pairs, **_reading(context))
     _show(scores, as_json, display.scores)
+
+
+@app.command()
+def check(
+    context: Context,
+    model: p.ModelPath,
+    data: p.DataPath,
+    encoding: p.Encoding = None,
+    separator: p.Separator = None,
+    header: p.Header = None,
+    decimal: p.Decimal = None,
+    date_order: p.DateOrder = None,
+    sheet: p.Sheet = None,
+    skip_unreadable: p.Skip = False,
+    as_json: p.Json = False,
+) -> None:
+    """Compare new data with the training data, and exit with 1 if it has drifted."""
+    from wingspan.cli import display
+
+    loaded = _load(model, data, None)
+    with p.rereadable(data) as path:
+        result = loaded.check(path, **_reading(context))
+    _show(result, as_json, display.drift)
+    if result["findings"]:
+        raise Exit(1)
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from typing import Any
 
 from rich import box
@@ -12,6 +13,7 @@ from rich.table import Table
 
 from wingspan.errors import counted
 from wingspan.launch import place
+from wingspan.model import wording
 from wingspan.model.wording import figure
 
 Result = Mapping[str, Any]
@@ -54,9 +56,8 @@ def summary(result: Result) -> None:
     _metrics(result)
     if "test" in result:
         _line("")
-        scores(result["test"])
-    elif mark:
-        _line(f"\n{_DOUBT}")
+        _test_scores(result["test"])
+    _verdict(result)
 
 
 def _choice(result: Result) -> Iterator[str]:
@@ -76,10 +77,46 @@ def _choice(result: Result) -> Iterator[str]:
 
 
 def scores(result: Result) -> None:
+    _test_scores(result)
+    for column, segments in groupby(result.get("segments", ()), lambda each: each["column"]):
+        _segments(column, list(segments), result["metric"])
+    if "segments" in result:
+        _line("\n" + wording.worst_words(result["segments"], result))
+    _verdict(result)
+
+
+def drift(result: Result) -> None:
+    rows, findings = counted(result["rows"], "row"), result["findings"]
+    if not findings:
+        _line(f"No drift was found in {rows}.")
+        return
+    count = counted(len(findings), "input")
+    _line(f"Drift was found in {count}, over {rows}. The model relies most on the first.\n")
+    for number, finding in enumerate(findings, 1):
+        _line(f"{number}. {finding['message']}")
+
+
+def _test_scores(result: Result) -> None:
     _line(f"Scores on {counted(result['rows'], 'test row')}:")
     _metrics(result)
+
+
+def _verdict(result: Result) -> None:
+    _line("\n" + "\n".join([wording.verdict(result), *wording.account(result)]))
     if _mark(result):
         _line(f"\n{_DOUBT}")
+
+
+def _segments(column: str, segments: Sequence[Result], metric: str) -> None:
+    rows = []
+    for each in segments:
+        cells = ["undefined", "", ""]
+        if m := each["metrics"].get(metric):
+            cells = [figure(m["value"]), _range(m["low"], m["high"]), figure(m["baseline"])]
+        rows.append(
+            [each["value"], f"{each['rows']:,}", *cells, "worse" if each["is_worse"] else ""]
+        )
+    _table([column, "rows", metric, "95% interval", "baseline", ""], rows)
 
 
 def _mark(result: Result) -> str:

@@ -12,6 +12,7 @@ from wingspan.tasks.base import Statistic
 
 _Z = 1.959964
 _RESAMPLES = 2000
+_LEAST_UNITS, _UNITS_OF_A_PART = 4, 100
 
 
 class Estimate(TypedDict):
@@ -39,6 +40,19 @@ class Bootstrap:
         other = copy.copy(self)
         other._draws = np.vstack([self._draws[0], self._draws[1:] == 0])
         return other
+
+    def one_by_one(self, parts: Index) -> Self:
+        """Return resamples that each hold one of these parts of the rows, and nothing else."""
+        other, count = copy.copy(self), int(parts.max()) + 1
+        other._units, other._count = parts, count
+        other._draws = np.vstack([np.ones(count), np.eye(count)])
+        return other
+
+    def of_rows(self, rows: Index) -> "Bootstrap":
+        """Resample some of the rows: by unit, or singly if they lie in too few units to tell."""
+        units = np.unique(self._units[rows], return_inverse=True)[1]
+        units = units if units.max() + 1 >= _LEAST_UNITS else np.arange(len(rows))
+        return Bootstrap(units % _UNITS_OF_A_PART, self.weights[rows])
 
     def sums(self, values: np.ndarray | float, by: Index | None = None, width: int = 1) -> Floats:
         """Weighted sums for each value of `by`, of shape (1 + resamples, width).

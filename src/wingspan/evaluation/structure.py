@@ -24,49 +24,66 @@ _THING = re.compile(
 _CATEGORY = re.compile(
     r"(.* )?(category|cat|type|class|label|status|level|grade|country|state|region|province|county"
     r"|city|district|neighbou?rhood|zip|zipcode|postcode|occupation|job|industry|language|genre"
+    r"|title|role|position|department|division"
     rf"|brand|colou?r|gender|age|year|month|week|weekday|day|hour)( {_KEY})?"
 )
 _CLOCK = re.compile(
     r"(.* )?(time|timestamp|datetime|date|epoch|ts|year|week|day|period|step|\w+ed at)( m?s)?"
 )
+_ITEM = re.compile(
+    r"(item|product|sku|movie|film|title|book|isbn|song|track|artist|article|ad|game|joke|recipe"
+    rf"|video|question|business|restaurant|hotel|asin) ?{_KEY}?"
+)
+_CALENDAR = re.compile(r"(.* )?(yr|month|mnth|quarter|season|hour|hr|minute|second)s?|t")
+_COUNTER = re.compile(r"|id|index|idx|row|instant|no|nr|unnamed|(row|record|order) id")
+_STAMP = re.compile(r"(.* )?(timestamp|datetime|date|epoch|ts|\w+ed at)( m?s)?")
+_YEAR = re.compile(r"(.* )?(year|yr)")
+_OF_NAMES = ("number", "category")  # The types of column that can name something.
 _BIRTH = re.compile(r"birth|born|\bdob\b")
 
-_MOST_CELLS = 3_000_000  # Of the columns that are tried as identifiers.
+_MOST_CELLS = 3_000_000  # The most that are searched for identifiers.
 _SURE = 4  # Standard errors. A normal variable exceeds it 3 times in 100,000.
 
 
-def find_identifier(
+def find_identifiers(
     columns: Sequence[Variable],
     inputs: Sequence[Variable],
     task: Task,
     y: Labels,
     copies: Index | None,
-) -> Variable | None:
-    """The column that most plainly names the person or thing behind several rows.
+) -> list[Variable]:
+    """Find the columns that name the person or thing behind several rows, the plainest first.
 
     Rows of an ordinary category have similar targets too. So a column needs either the name of an
     identifier, or many values whose rows are much alike in the other inputs as well.
     """
     candidates = [column for column in columns if _may_identify(column)]
-    candidates.sort(key=lambda column: not _is_named(column))
-    best, scores = None, (False, 0.0)
+    candidates.sort(key=lambda column: not is_named(column))
+    found = []
     for column in candidates[: min(30, 1 + _MOST_CELLS // len(y))]:
         others = [other for other in inputs[:: 1 + len(inputs) // 60] if other is not column]
-        score = _resemblance(column, others, task, y, copies, has_inputs=bool(inputs))
-        if score and (_is_named(column), score) > scores:
-            best, scores = column, (_is_named(column), score)
-    return best
+        if score := _resemblance(column, others, task, y, copies, has_inputs=bool(inputs)):
+            found.append((is_named(column), score, column))
+    return [column for *_, column in sorted(found, key=lambda each: each[:2], reverse=True)]
 
 
-def groups_of(identifier: Variable) -> Index:
-    """A row without an identifier is its own group."""
-    values = identifier.at(slice(None))
+def owners_of_recordings(columns: Sequence[Variable], recordings: Index) -> list[Variable]:
+    """Find the columns that name the person behind several whole recordings."""
+    count, found = len(np.unique(recordings)), []
+    for column in filter(names_people, columns):
+        owners = dense(column.values)
+        is_whole = len(np.unique(recordings * (owners.max() + 1) + owners)) == count
+        if is_whole and 3 <= owners.max() + 1 < count:
+            found.append(column)
+    return found
+
+
+def groups_of(values: Floats) -> Index:
+    """Number the groups of an identifier's values. A row without one is its own group."""
     return np.where(np.isnan(values), len(values) + np.arange(len(values)), dense(values))
 
 
-def groups(identifier: Variable | None) -> list[Finding]:
-    if identifier is None:
-        return []
+def groups(identifier: Variable) -> Finding:
     values = identifier.at(slice(None))
     values = values[~np.isnan(values)]
     message = (
@@ -74,11 +91,11 @@ def groups(identifier: Variable | None) -> list[Finding]:
         f"{len(np.unique(values)):,} values. The split puts related rows on both sides, so "
         f"the score is too good for new ones. Pass {options('--group', [identifier.name])}."
     )
-    return [finding("groups", [identifier.name], message)]
+    return finding("groups", [identifier.name], message)
 
 
 def time_order(columns: Sequence[Variable], has_groups: bool) -> list[Finding]:
-    """A date that the rows follow, or a number that does so and is named like a time."""
+    """Report a date that the rows follow, or a number that does so and is named like a time."""
     clocks = [column for column in columns if _orders_rows(column, has_groups)]
     if not clocks:
         return []
@@ -92,23 +109,60 @@ def time_order(columns: Sequence[Variable], has_groups: bool) -> list[Finding]:
 
 
 def _words(name: str) -> str:
-    """
+    """Split a column's name into words.
+
     >>> _words("PatientID"), _words("time_s")
     ('patient id', 'time s')
     """
     return " ".join(_WORD.findall(name)).lower()
 
 
-def _is_named(column: Variable) -> bool:
+def is_named(column: Variable) -> bool:
+    """Say whether a column is named like an identifier."""
     words = _words(column.name)
     return bool(_PERSON.fullmatch(words) or _THING.fullmatch(words))
 
 
+def names_people(column: Variable) -> bool:
+    return column.type in _OF_NAMES and bool(_PERSON.fullmatch(_words(column.name)))
+
+
+def names_items(column: Variable) -> bool:
+    return column.type in _OF_NAMES and bool(_ITEM.fullmatch(_words(column.name)))
+
+
+def is_clock(column: Variable) -> bool:
+    """Say whether a column may hold the time at which each row was observed."""
+    words = _words(column.name)
+    if column.type not in ("date", "number") or _BIRTH.search(words):
+        return False
+    if column.type == "number" and not _CLOCK.fullmatch(words):
+        return False
+    # A time of day has no date, and a day of the month starts afresh.
+    if np.nanmax(np.abs(column.values), initial=0) <= (31 if words == "day" else 1):
+        return False
+    # A number such as `wait_time` or `model_year` is a measurement, unless the rows follow it.
+    is_plain = column.type == "date" or " " not in words or bool(_STAMP.fullmatch(words))
+    return is_plain or _orders_rows(column, has_groups=False)
+
+
+def tells_time(column: Variable) -> bool:
+    """Say whether rows that are sorted by this column are probably in the order of time."""
+    words = _words(column.name)
+    return any(each.fullmatch(words) for each in (_CLOCK, _CALENDAR, _COUNTER))
+
+
+def takes_new_values(name: str) -> bool:
+    """Say whether a column is named like an identifier or a time, whose values move on."""
+    words = _words(name)
+    return any(each.fullmatch(words) for each in (_PERSON, _THING, _ITEM, _STAMP, _YEAR))
+
+
 def _may_identify(column: Variable) -> bool:
-    if column.type not in ("number", "category") or _CATEGORY.fullmatch(_words(column.name)):
+    if column.type not in _OF_NAMES or _CATEGORY.fullmatch(_words(column.name)):
         return False
     some = column.values[:: 1 + len(column.values) // 500]
-    return not (some % 1 > 0).any() and (_is_named(column) or len(np.unique(some)) >= 15)
+    return not (some % 1 > 0).any() and (is_named(column) or len(np.unique(some)) >= 15)
 
 
 def _resemblance(
@@ -119,42 +173,42 @@ def _resemblance(
     copies: Index | None,
     has_inputs: bool,
 ) -> float:
-    """How alike rows with one value are, as a correlation; 0 if too little for an identifier."""
-    values, is_named = column.at(slice(None)), _is_named(column)
+    """Return the correlation between rows with one value, or 0 if it is too weak to matter."""
+    values, has_name = column.at(slice(None)), is_named(column)
     a, b = neighbours(values)
     same = values[a] == values[b]
     levels = int(np.sum(~same)) + 1
     # A handful of values under such a name as `plan_id` or `device` is an ordinary category.
-    may_be_few = _PERSON.fullmatch(_words(column.name)) or (is_named and not has_inputs)
-    if levels < (5 if may_be_few else 15) or same.sum() < (0.1 if is_named else 0.45) * len(y):
+    may_be_few = _PERSON.fullmatch(_words(column.name)) or (has_name and not has_inputs)
+    if levels < (5 if may_be_few else 15) or same.sum() < (0.1 if has_name else 0.45) * len(y):
         return 0
-    if is_named and not has_inputs:  # Beside images or clips, such a column has no other use.
+    if has_name and not has_inputs:  # Beside images or clips, such a column has no other use.
         return 1
-    within = same if is_named or copies is None else same & (copies[a] != copies[b])
+    within = same if has_name or copies is None else same & (copies[a] != copies[b])
     if within.sum() < _SURE**2:
         return 0
     rows = _some(a[within], b[within], 2000)
     target = _correlation(ranks(task.as_numbers(y[rows], 20)), len(rows))
-    if len(others) < 2 or (target < 0.1 and not is_named):
-        return target if target >= (0.1 if is_named else np.inf if has_inputs else 0.5) else 0
-    rows = _some(a[within], b[within], 2000 if is_named else 150)
+    if len(others) < 2 or (target < 0.1 and not has_name):
+        return target if target >= (0.1 if has_name else np.inf if has_inputs else 0.5) else 0
+    rows = _some(a[within], b[within], 2000 if has_name else 150)
     # Rows are alike where a measurement is equal, but just as much where it is nearly equal.
-    is_measure = column.type == "number" and not is_named
+    is_measure = column.type == "number" and not has_name
     beside = _some(a[~same], b[~same], 150) if is_measure else rows[:0]
     inputs = _correlation(_input_scores(others, np.append(rows, beside), task.strata(y)), len(rows))
-    if is_named:
+    if has_name:
         return max(target, inputs) if max(target, inputs) >= 0.1 else 0
     return inputs if inputs >= 0.4 else 0
 
 
 def _some(a: Index, b: Index, most: int) -> Index:
-    """The first rows of up to `most` pairs, and then their second rows."""
+    """Return the first rows of up to `most` pairs, and then their second rows."""
     step = 1 + len(a) // most
     return np.append(a[::step], b[::step])
 
 
 def _input_scores(inputs: Sequence[Variable], rows: Index, y: Index | None) -> Floats:
-    """Rank, less what the class explains: rows of one class are alike without being related."""
+    """Rank the inputs and remove the class means, since rows of a class are alike in any case."""
     scores = ranks(np.column_stack([column.values[rows] for column in inputs]))
     if y is None:
         return scores
@@ -165,7 +219,7 @@ def _input_scores(inputs: Sequence[Variable], rows: Index, y: Index | None) -> F
 
 
 def _correlation(scores: Floats, count: int) -> float:
-    """Within pairs in the first `count` rows, above that in the rest; 0 if it may be luck."""
+    """Return how much more the pairs in the first `count` rows correlate, or 0 if by luck."""
     scores = scores[:, scores.any(axis=0)]
     if not scores.size:
         return 0

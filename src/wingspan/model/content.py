@@ -11,6 +11,7 @@ from wingspan import files
 from wingspan.data.kinds import KINDS
 from wingspan.data.roles import Roles
 from wingspan.data.schema import Schema
+from wingspan.evaluation.profile import Profile
 from wingspan.model.manifest import Manifest, Summary, migrated
 from wingspan.tasks import TASKS, Task
 
@@ -35,6 +36,7 @@ class Content:
     pretrained: Mapping[str, str | None] = field(default_factory=dict)  # Weights' licences.
     network: Mapping[str, Any] | None = None  # This describes `weights`.
     weights: bytes | None = None  # Safetensors, for fine-tuning.
+    profile: Profile | None = None  # Files of versions 1 and 2 have none.
     version: int = VERSION  # The format version of the file that it was read from.
 
 
@@ -53,8 +55,12 @@ def write(content: Content, path: files.StrPath) -> None:
         dict(content.pretrained),
         dict(content.network) if content.network else None,
         program,
+        content.profile,
     )
-    plain = msgspec.structs.asdict(manifest) | {"roles": asdict(content.roles)}
+    plain = msgspec.structs.asdict(manifest) | {
+        "roles": asdict(content.roles),
+        "profile": content.profile and asdict(content.profile),
+    }
     parts |= {_WEIGHTS: content.weights} if content.weights else {}
     files.write_archive(path, FORMAT, VERSION, plain, parts)
 
@@ -78,5 +84,6 @@ def read(path: files.StrPath) -> Content:
         pretrained=manifest.pretrained,
         network=manifest.network,
         weights=parts[_WEIGHTS] if manifest.network else None,
+        profile=manifest.profile,
         version=int(written["format_version"]),
     )

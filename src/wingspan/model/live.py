@@ -14,7 +14,9 @@ import pandas as pd
 from wingspan import files
 from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import DataError
+from wingspan.evaluation.drift import Limits
 from wingspan.model.content import Content
+from wingspan.model.guard import LiveWatch
 
 Answer = dict[str, Any]
 Answers = Generator[Answer, None, None]
@@ -24,7 +26,8 @@ class Live:
     """Get one from `Model.stream()`, and use it from one thread at a time.
 
     An answer is a dict, as a line of `wingspan stream` is: `index`, `time`, `prediction`, and
-    `proba`, or `low` and `high`.
+    `proba`, or `low` and `high`. While recent frames lie far from the training data, it also has
+    `drift`, the names of the inputs concerned.
     """
 
     def __init__(self, content: Content) -> None:
@@ -33,6 +36,7 @@ class Live:
         self.busy_seconds = 0.0  # Spent in the model so far.
         self.restarts = 0  # These happen at gaps in time, and where a recording begins.
         self._index = 0
+        self._watch = LiveWatch(Limits(content.profile)) if content.profile else None
         self._latest: tuple[Any, Answer] = None, {}
 
     def step(self, frame: Any, time: float | None = None) -> Answer:
@@ -46,6 +50,8 @@ class Live:
     def reset(self) -> None:
         """Forget the past, and count from 0 again."""
         self._index = 0
+        if self._watch:
+            self._watch.reset()
 
     def follow(
         self, source: files.StrPath, annotate: files.StrPath | None = None, **reading: Any
@@ -72,7 +78,10 @@ class Live:
             task = self.content.task
             self._latest = output, task.record(task.decode(output[None].astype(np.float64)))
         self._index += 1
-        return {"index": self._index - 1, "time": time, **self._latest[1]}
+        answer = {"index": self._index - 1, "time": time, **self._latest[1]}
+        if self._watch and self._watch.columns:
+            answer["drift"] = list(self._watch.columns)
+        return answer
 
 
 def seconds(time: Any) -> float:
@@ -88,7 +97,7 @@ def seconds(time: Any) -> float:
 
 
 def segments(answers: Iterable[Answer], live: Live | None = None) -> Iterator[Answer]:
-    """Runs of one label, from the first answer's time to the last's, or else their indices.
+    """Yield each run of one label, with the times or else the indices of its two ends.
 
     Given the `live` run that is making the answers, a gap ends a run too.
 

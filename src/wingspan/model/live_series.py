@@ -25,8 +25,8 @@ from wingspan.model.runner import Runner
 
 log = logging.getLogger(__name__)
 
-_MOST_RECORDINGS = 32  # That are followed at once, where their rows are interleaved.
-_FIRST_CHECK = 8  # Steps from which the sampling rate is judged.
+_MOST_RECORDINGS = 32  # The most that are followed at once, where their rows are interleaved.
+_FIRST_CHECK = 8  # The number of steps from which the sampling rate is judged.
 
 
 @dataclass
@@ -116,6 +116,8 @@ class LiveSeries(Live):
                 self.restarts += 1
         recording.values = np.where(np.isnan(values), recording.values, values)
         output = recording.runner.push(recording.values)
+        if self._watch:
+            self._watch.add(recording.values)
         self.busy_seconds += perf_counter() - start
         return output
 

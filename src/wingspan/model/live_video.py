@@ -17,6 +17,7 @@ from wingspan.data.media.footage import Resampler, open_footage, upright
 from wingspan.data.media.video import VideoSchema
 from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import DataError
+from wingspan.evaluation.profile import picture_measures
 from wingspan.model.annotate import annotated_copy
 from wingspan.model.content import Content
 from wingspan.model.live import Answer, Answers, Live, seconds
@@ -77,12 +78,14 @@ class LiveVideo(Live):
             self.restarts += 1
         for frame in [pixels()] * count if count else ():
             self._held = self._runner.push(frame)
+            if self._watch:
+                self._watch.add(picture_measures(frame))
         self.busy_seconds += perf_counter() - start
         return self._answer(self._held, round(time, 6))
 
 
 def _frames(source: Path | str) -> Any:
-    """The opened footage, and then its frames."""
+    """Yield the opened footage, and then its frames."""
     try:
         with open_footage(source) as footage:
             yield footage

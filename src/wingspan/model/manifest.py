@@ -1,11 +1,12 @@
 """The declared form of a `.wing` file's manifest, against which every file is checked."""
 
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from msgspec import Meta, Struct
 
 from wingspan.data.roles import Roles
 from wingspan.evaluation.findings import Finding
+from wingspan.evaluation.profile import Profile
 
 Count = Annotated[int, Meta(ge=0)]
 
@@ -41,6 +42,24 @@ class _Curve(TypedDict):
 class _SplitRule(TypedDict):
     rule: str
     folds: Count
+    by: NotRequired[Literal["random", "group", "time", "order"]]
+    columns: NotRequired[list[str]]
+    reason: NotRequired[str]  # It is there if `auto` left the random split.
+
+
+class _Gain(TypedDict):
+    metric: str
+    value: float
+    low: float
+    high: float
+    rule: str
+    rule_score: float
+
+
+class _Decision(TypedDict):
+    positive: str | None
+    threshold: float | None
+    cost: NotRequired[_Metric]
 
 
 class _Scores(TypedDict):
@@ -49,6 +68,8 @@ class _Scores(TypedDict):
     metrics: dict[str, _Metric]
     findings: list[Finding]
     confusion: NotRequired[_Confusion | None]
+    gain: NotRequired[_Gain]
+    decision: NotRequired[_Decision]
 
 
 class Summary(_Scores):
@@ -64,6 +85,7 @@ class Summary(_Scores):
     seconds: float
     leaderboard: Annotated[list[_Entry], Meta(min_length=1)]
     split: _SplitRule
+    random_score: NotRequired[float]
     members: NotRequired[dict[str, Annotated[float, Meta(ge=0)]]]
     failures: NotRequired[dict[str, str]]
     training_curve: NotRequired[_Curve | None]
@@ -86,6 +108,7 @@ class Manifest(Struct):
     pretrained: dict[str, str | None]
     network: dict[str, Any] | None
     program: dict[str, Any] | None
+    profile: Profile | None = None
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:

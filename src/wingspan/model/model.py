@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO, Unpack
 
@@ -16,8 +17,10 @@ from wingspan.data.outputs import check_output
 from wingspan.data.series.schema import SeriesSchema
 from wingspan.data.table.cells import ReadingKeywords, ReadOptions, Table
 from wingspan.errors import DataError, ModelFileError, OptionError, collected_warnings
+from wingspan.evaluation.drift import Limits
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.model import content as wing
+from wingspan.model.guard import BatchWatch
 from wingspan.model.live import Live
 from wingspan.model.output import write_predictions
 from wingspan.runtime import GRAPH_ERRORS, open_session
@@ -45,6 +48,9 @@ class Model:
     Wherever a method takes `data`, that is a path, a DataFrame or an array, and `reading` takes
     the options for files: `encoding`, `separator`, `header`, `decimal`, `date_order`, `sheet`,
     `skip_unreadable`.
+
+    A method that predicts raises `DriftError` where most rows lie far from the training data in an
+    input that matters, unless it is given `allow_drift=True`.
     """
 
     def __init__(self, content: wing.Content, threads: int | None = None) -> None:
@@ -103,7 +109,9 @@ class Model:
             "versions": content.versions,
         }
 
-    def infer(self, records: Data, **reading: Unpack[ReadingKeywords]) -> Prediction:
+    def infer(
+        self, records: Data, *, allow_drift: bool = False, **reading: Unpack[ReadingKeywords]
+    ) -> Prediction:
         """Answer for data in memory: labels or values, probabilities, intervals and warnings.
 
         Nothing is ever opened as a path, so the records may come from a stranger. Warnings about
@@ -112,25 +120,31 @@ class Model:
         if isinstance(records, str | os.PathLike):
             raise DataError("`infer` takes records or arrays. To read a file, call `predict`.")
         with collected_warnings() as warnings:
-            parts = list(self._predictions(records, reading, may_open=False))
+            parts = list(self._predictions(records, reading, allow_drift, may_open=False))
         return replace(Prediction.join(parts), warnings=warnings)
 
-    def predict(self, data: Data, **reading: Unpack[ReadingKeywords]) -> NDArray[Any]:
+    def predict(
+        self, data: Data, *, allow_drift: bool = False, **reading: Unpack[ReadingKeywords]
+    ) -> NDArray[Any]:
         """Return a label or value for each example, or a row of values for several targets."""
-        return np.concatenate([part.value for part in self._predictions(data, reading)])
+        return np.concatenate(
+            [part.value for part in self._predictions(data, reading, allow_drift)]
+        )
 
-    def predict_proba(self, data: Data, **reading: Unpack[ReadingKeywords]) -> Floats:
+    def predict_proba(
+        self, data: Data, *, allow_drift: bool = False, **reading: Unpack[ReadingKeywords]
+    ) -> Floats:
         """Return the probabilities, in the shape (examples, classes)."""
-        proba = Prediction.join(list(self._predictions(data, reading))).proba
+        proba = Prediction.join(list(self._predictions(data, reading, allow_drift))).proba
         if proba is None:
             raise OptionError("A regression model has no probabilities. See `predict_interval`.")
         return proba
 
     def predict_interval(
-        self, data: Data, **reading: Unpack[ReadingKeywords]
+        self, data: Data, *, allow_drift: bool = False, **reading: Unpack[ReadingKeywords]
     ) -> tuple[Floats, Floats]:
         """Return the low and high ends of the 90% prediction intervals, shaped like `predict`."""
-        whole = Prediction.join(list(self._predictions(data, reading)))
+        whole = Prediction.join(list(self._predictions(data, reading, allow_drift)))
         if whole.low is None or whole.high is None:
             raise OptionError("A classifier has no prediction intervals. See `predict_proba`.")
         return whole.low, whole.high
@@ -140,6 +154,8 @@ class Model:
         data: Data,
         out: files.StrPath | TextIO,
         keep: Sequence[str] = (),
+        *,
+        allow_drift: bool = False,
         **reading: Unpack[ReadingKeywords],
     ) -> int:
         """Write what `wingspan predict` does, chunk by chunk, and return the number of rows."""
@@ -148,25 +164,41 @@ class Model:
         for path in outputs:
             check_output(path, data, option="The output")
         request = Request(ReadOptions.of(reading), outputs=outputs)
-        return write_predictions(self.content, self._chunks(data, request), out, keep)
+        return write_predictions(self.content, self._chunks(data, request, allow_drift), out, keep)
 
     def evaluate(
         self,
         data: Data,
         y: Data | None = None,
         *,
+        by: str | Sequence[str] = (),
         relabel: Mapping[str, str] | None = None,
         **reading: Unpack[ReadingKeywords],
     ) -> dict[str, Any]:
         """Score the model on labelled data, or on `X` and `y`, as `evaluate --json` does.
 
+        `by` names columns, and each of their segments is scored too.
         `relabel` maps labels in the data to the model's spelling of them.
         """
         from wingspan.model.scoring import evaluate, read_answers  # `predict` needs no SciPy.
 
         request = Request(ReadOptions.of(reading), scoring=True, relabel=relabel or {})
         data = data if y is None else (data, y)
-        return evaluate(self.content, read_answers(self.content, data, request, self.run))
+        return evaluate(self.content, read_answers(self.content, data, request, self.run, by=by))
+
+    def check(self, data: Data, **reading: Unpack[ReadingKeywords]) -> dict[str, Any]:
+        """Compare the inputs with those in training, as `check --json` does. It needs no labels.
+
+        The findings are in the order of how much the model relies on their columns.
+        """
+        if (watch := self._watch()) is None:
+            raise OptionError("This model is too old to hold a profile of its inputs. Refit it.")
+        rows = 0
+        for examples in self.content.schema.read(data, Request(ReadOptions.of(reading))):
+            watch.add(examples.x, examples.table)
+            rows += len(examples.table)
+        drifts = (each for each in watch.drifts() if each.kind != "odd rows")
+        return {"rows": rows, "findings": [each.finding() for each in drifts]}
 
     def save(self, path: files.StrPath) -> None:
         """Write a `.wing` file. If that fails, an earlier file at `path` stays whole."""
@@ -226,23 +258,41 @@ class Model:
             )
         return self.content.program
 
+    @cached_property
+    def _limits(self) -> Limits | None:
+        return Limits(self.content.profile) if self.content.profile else None
+
+    def _watch(self) -> BatchWatch | None:
+        return BatchWatch(self._limits, self.content.schema) if self._limits else None
+
     def _predictions(
-        self, data: Data, reading: ReadingKeywords, may_open: bool = True
+        self, data: Data, reading: ReadingKeywords, allow_drift: bool, may_open: bool = True
     ) -> Iterator[Prediction]:
         if not reading and (inputs := self.content.schema.encode_one(data)):
+            if watch := self._watch():
+                watch.add(inputs["x"])
+                watch.warn()
             return iter([self.content.task.decode(self._run(inputs))])
         request = Request(ReadOptions.of(reading), may_open=may_open)
-        return (prediction for _, prediction in self._chunks(data, request))
+        return (prediction for _, prediction in self._chunks(data, request, allow_drift))
 
-    def _chunks(self, data: Data, request: Request) -> Iterator[tuple[Table, Prediction]]:
+    def _chunks(
+        self, data: Data, request: Request, allow_drift: bool
+    ) -> Iterator[tuple[Table, Prediction]]:
         """Answer for the data in pieces whose size the width of the outputs bounds too."""
-        task = self.content.task
+        task, watch = self.content.task, self._watch()
         for examples in self.content.schema.read(data, request):
+            if watch:
+                watch.add(examples.x, examples.table)
+                if not allow_drift:
+                    watch.refuse_if_grave()
             rows = np.arange(len(examples.table))
             # A sample of a recording needs all those before it, so recordings are not cut.
             count = 1 if self.content.program else -(-len(rows) * task.outputs // _MOST_OUTPUTS)
             for piece in map(examples.take, np.array_split(rows, count)):
                 yield piece.table, task.decode(self._run(piece.inputs))
+        if watch:
+            watch.warn()
 
 
 def load(path: files.StrPath, threads: int | None = None) -> Model:
@@ -270,3 +320,5 @@ def _check(model: Model) -> None:
     if not outputs.shape[1] == len(content.constant) == content.task.outputs:
         raise ValueError("its graph gives other outputs than it lists")
     content.task.decode(outputs)
+    if watch := model._watch():
+        watch.add(content.schema.blank()["x"])

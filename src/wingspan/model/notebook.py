@@ -21,7 +21,9 @@ _TEMPLATE = """\
 </table>
 {% endmacro %}
 <div class="tex2jax_ignore mathjax_ignore" style="max-width:46em;overflow-wrap:anywhere">
-<p><b>{{ w.verdict(s, s.metric) }}</b><br>
+<p><b>{{ w.verdict(s) }}</b><br>
+{{ w.account(s)|join(" ") }}</p>
+<p>
 Wingspan model <code>{{ s.model }}</code>: {{ s.task }} of {{ s.kind }} data,
 from {{ "{:,}".format(s.rows) }} examples split {{ s.split.rule }}.
 {% if s.get("interrupted") %}The search was interrupted.{% endif %}</p>

@@ -1,8 +1,9 @@
 """Scoring a model's outputs against the labels that came with the data."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,20 @@ from wingspan.data.examples import Examples, Request
 from wingspan.data.roles import Roles
 from wingspan.data.table.cells import POSITION, Table, concatenate
 from wingspan.data.table.frames import join, value_columns
+from wingspan.data.table.notation import Notation
 from wingspan.errors import DataError, counted, listing
+from wingspan.evaluation import variables
 from wingspan.evaluation.dependence import Dependence
+from wingspan.evaluation.drift import Limits
 from wingspan.evaluation.findings import Finding, finding, is_doubtful, unlabelled
+from wingspan.evaluation.gain import gain_and_decision
 from wingspan.evaluation.intervals import Bootstrap
 from wingspan.evaluation.metrics import Scorer
+from wingspan.evaluation.segments import segment_scores, segments_of
+from wingspan.evaluation.suspects import Suspect, row_order
 from wingspan.model.content import Content
+from wingspan.model.disagreement import disagreement
+from wingspan.model.guard import BatchWatch
 from wingspan.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -33,7 +42,8 @@ class Answers:
     findings: list[Finding]
     table: Table  # Their labels, roles and files.
     rows: Index  # Their places among all that were read.
-    baseline: Floats | None = None
+    baseline: Floats | None
+    segments: Mapping[str, tuple[Index, list[str]]]  # For each column that was asked for.
 
 
 def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
@@ -43,15 +53,29 @@ def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
         predicted, baseline = (
             np.pad(each, [(0, 0), (0, len(answers.unseen))]) for each in (predicted, baseline)
         )
-    for found in answers.findings:
+    baseline, summary = np.broadcast_to(baseline, predicted.shape), content.summary
+    metrics = scorer.beside(scorer.metrics(predicted), baseline)
+    scores: dict[str, Any] = {
+        "rows": len(predicted),
+        "metric": summary["metric"]
+        if summary["metric"] in metrics
+        else content.task.default_metric,
+        "metrics": metrics,
+        **scorer.details(predicted, unseen=answers.unseen),
+        "baseline_rule": content.schema.baseline_rule,
+    }
+    said = scorer, predicted, scorer.task.decide(predicted), baseline, scores
+    scores |= gain_and_decision(*said, has_costs=bool(content.options.get("cost")))
+    if answers.segments:
+        by_column = (segment_scores(name, parts, *said) for name, parts in answers.segments.items())
+        scores["segments"] = list(chain.from_iterable(by_column))
+
+    findings = [*answers.findings, *disagreement(summary, scores, answers.findings)]
+    for found in findings:
         log.warning(found["message"])
-    metrics = scorer.beside(scorer.metrics(predicted), np.broadcast_to(baseline, predicted.shape))
-    extra = scorer.details(predicted, unseen=answers.unseen)
-    extra["baseline_rule"] = content.schema.baseline_rule
     # Test data with the same columns gives the answer away as the training data did.
-    leaks = [found for found in content.summary["findings"] if is_doubtful([found])]
-    extra |= {"findings": [*leaks, *answers.findings], "doubtful": bool(leaks)}
-    return {"rows": len(predicted), "metrics": metrics, **extra}
+    leaks = [found for found in summary["findings"] if is_doubtful([found])]
+    return scores | {"findings": [*leaks, *findings], "doubtful": bool(leaks)}
 
 
 def read_answers(
@@ -60,20 +84,26 @@ def read_answers(
     request: Request,
     run: Callable[[Inputs], Floats],
     watch: Callable[[Examples], None] = lambda chunk: None,
+    by: str | Sequence[str] = (),
 ) -> Answers:
     """Read labelled data or `(X, y)`, keeping only what `run` makes of the inputs.
 
-    `watch` is shown each chunk before that.
+    `watch` is shown each chunk before that, and `by` names columns to score segments by.
     """
     task, schema = content.task, content.schema
     data, y = data if isinstance(data, tuple) else (data, None)
     wanted = {POSITION, "file", *task.columns, *asdict(content.roles).values()}
+    wanted.update(content.summary.get("split", {}).get("columns", ()))
+    guard = BatchWatch(Limits(content.profile), schema) if content.profile else None
     outputs, baselines, tables = [], [], []
     for chunk in schema.read(data, request):
         watch(chunk)
+        if guard:
+            guard.add(chunk.x)
+        by = [chunk.table.pick(name, "--by") for name in ([by] if isinstance(by, str) else by)]
         outputs.append(run(chunk.inputs))
         baselines.append(schema.baseline(chunk.x))
-        tables.append(_only(chunk.table, wanted))
+        tables.append(_only(chunk.table, {*wanted, *by}))
     table, notation = concatenate(tables), chunk.notation
     if y is not None:
         given = value_columns(y, "y")
@@ -91,12 +121,25 @@ def read_answers(
     baseline = np.concatenate(own)[kept] if own else None
 
     roles = _present(content.roles, table)
-    units = Dependence.of(roles, table, notation).units()
+    units = _as_split(content, Dependence.of(roles, table, notation), table, notation).units()
     y, unseen = task.read(table, notation, request.relabel)
     if unseen:
         findings.append(_unseen(task, table, unseen, int(np.sum(y >= task.outputs))))
+    findings += [each.finding() for each in guard.drifts() if each.is_grave] if guard else []
+    segments = {name: segments_of(table, name, notation) for name in by}
     scorer = Scorer(task, y, Bootstrap(units, roles.weights(table, notation)))
-    return Answers(scorer, predicted, unseen, findings, table, rows, baseline)
+    return Answers(scorer, predicted, unseen, findings, table, rows, baseline, segments)
+
+
+def _as_split(content: Content, own: Dependence, table: Table, notation: Notation) -> Dependence:
+    """Let test rows depend on each other in the way that `auto` found training rows to."""
+    split = content.summary.get("split", {})
+    if "reason" not in split or not set(split["columns"]) <= table.columns.keys():
+        return own
+    if not split["columns"]:
+        return row_order(len(table)).bind(own)
+    column = variables.read(table, split["columns"][0], notation)
+    return Suspect(split["by"], column.name, column.values).bind(own)
 
 
 def _only(table: Table, wanted: set[str]) -> Table:

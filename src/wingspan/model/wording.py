@@ -1,13 +1,15 @@
-"""Scores in plain words, for the report and the notebook."""
+"""Scores in plain words, for the terminal, the report and the notebook."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from wingspan.errors import counted, shorten
 from wingspan.evaluation.findings import is_doubtful
-from wingspan.tasks import TASKS, is_loss
+from wingspan.evaluation.segments import worst_segments
+from wingspan.tasks import is_loss
 
 Scores = Mapping[str, Any]  # A model's summary, or what `evaluate` returns.
-Standing = Literal["doubtful", "better", "unproven", "worse"]
+Standing = Literal["doubtful", "better", "qualified", "unproven", "worse"]
 
 METRIC_NAMES = {
     "accuracy": "Accuracy",
@@ -22,6 +24,8 @@ METRIC_NAMES = {
     "r2": "R²",
 }
 _SHARES = ("accuracy", "balanced_accuracy", "precision", "recall")
+# With one of these findings, a good score may not be the one that new data will give.
+_QUALIFYING = ("groups", "time", "train-test-overlap", "test-disagrees", "drift")
 
 
 def figure(value: float) -> str:
@@ -55,28 +59,133 @@ def baseline_words(scores: Scores) -> str:
     return "repeating the present value" if is_forecast else "giving the same answer every time"
 
 
-def standing(scores: Scores, metric: str) -> Standing:
-    """How the model compares with the baseline."""
+def metric_words(metric: str) -> str:
+    """Name a metric in the middle of a sentence.
+
+    >>> [metric_words(name) for name in ("log_loss", "rmse", "f1", "cost")]
+    ['log loss', 'RMSE', 'F1', 'expected cost a row']
+    """
+    name = "Expected cost a row" if metric == "cost" else METRIC_NAMES.get(metric, metric)
+    return name.lower() if name[1:2].islower() else name
+
+
+def new_data_words(split: Scores) -> str:
+    """Say what kind of new data a split stands for."""
+    columns = split.get("columns") or [""]
+    return {
+        "group": f"new values of {shorten(columns[0])!r}" if columns[0] else "new recordings",
+        "time": f"later values of {shorten(columns[-1])!r}",
+        "order": "later rows",
+    }.get(split.get("by", "random"), "rows like these")
+
+
+def leading(scores: Scores) -> Scores:
+    """Return the scores that the verdict rests on, which are those on test data if it was given."""
+    lead: Scores = scores.get("test", scores)
+    return lead
+
+
+def gain(scores: Scores) -> Scores:
+    """Return the gain over the best trivial rule. An old model has only its baseline."""
+    if "gain" in scores:
+        return dict(scores["gain"])
+    metric = scores.get("metric") or next(m for m in reversed(scores["metrics"]) if is_loss(m))
+    found, sign = scores["metrics"][metric], -1 if is_loss(metric) else 1
+    low, value, high = sorted(
+        sign * (found[k] - found["baseline"]) for k in ("low", "value", "high")
+    )
+    rule = {"rule": baseline_words(scores), "rule_score": found["baseline"]}
+    return {"metric": metric, "value": value, "low": low, "high": high, **rule}
+
+
+def headline(scores: Scores) -> tuple[str, Mapping[str, float]]:
+    """Return the metric of the verdict, and its estimate."""
+    metric = gain(scores)["metric"]
+    return metric, scores["decision"]["cost"] if metric == "cost" else scores["metrics"][metric]
+
+
+def standing(scores: Scores) -> Standing:
+    """Say how the model compares with the best trivial rule, and whether that can be relied on."""
+    lead = leading(scores)
+    found, codes = gain(lead), {f["code"] for f in [*scores["findings"], *lead["findings"]]}
     if is_doubtful(scores["findings"]):
         return "doubtful"
-    if "doubtful" in scores and "leaderboard" in scores:  # `fit` has made a paired comparison.
-        return "unproven" if any(f["code"] == "no-signal" for f in scores["findings"]) else "better"
-    if scores["rows"] < 2:  # Its intervals have no width.
+    if lead["rows"] < 2:  # Its intervals have no width.
         return "unproven"
-    sides = set()
-    for name in {metric, *(task.default_metric for task in TASKS.values())} & scores[
-        "metrics"
-    ].keys():
-        found = scores["metrics"][name]
-        side = (found["low"] > found["baseline"]) - (found["high"] < found["baseline"])
-        sides.add(-side if is_loss(name) else side)
-    return "better" if 1 in sides else "worse" if -1 in sides else "unproven"
+    if found["high"] < 0:
+        return "worse"
+    if found["low"] <= 0 or any(f["code"] == "no-signal" for f in lead["findings"]):
+        return "unproven"
+    return "qualified" if codes.intersection(_QUALIFYING) else "better"
 
 
-def verdict(scores: Scores, metric: str) -> str:
+def verdict(scores: Scores) -> str:
+    rule = gain(leading(scores))["rule"]
     return {
         "doubtful": "Do not rely on these scores yet: the inputs seem to give the answer away.",
-        "better": f"The model does better than {baseline_words(scores)}.",
-        "unproven": f"The model is not shown to do better than {baseline_words(scores)}.",
-        "worse": f"The model does worse than {baseline_words(scores)}.",
-    }[standing(scores, metric)]
+        "better": f"The model does better than {rule}.",
+        "qualified": f"The model does better than {rule}, but read the warnings first.",
+        "unproven": f"The model is not shown to do better than {rule}.",
+        "worse": f"The model does worse than {rule}.",
+    }[standing(scores)]
+
+
+def account(scores: Scores, noun: str = "row") -> list[str]:
+    """Return the sentences that back the verdict, with the score that it rests on first."""
+    lead, split = leading(scores), scores.get("split", {})
+    is_test = lead is not scores or not split
+    held_out = f"For {new_data_words(split).replace('rows', f'{noun}s')}"
+    where = f"On {counted(lead['rows'], f'test {noun}')}" if is_test else held_out
+    sentences = [_score_words(where, lead), _gain_words(lead), *_decision_words(lead)]
+    if lead is not scores:
+        sentences.append(
+            _score_words(f"In validation, {held_out[0].lower()}{held_out[1:]}", scores)
+        )
+    if "random_score" in scores:
+        metric = scores["metric"]
+        sentences.append(
+            f"For {noun}s like these, a random split gives {metric_words(metric)} "
+            f"{score(scores['random_score'], metric)}; --split random fits a model for that use."
+        )
+    return sentences
+
+
+def worst_words(segments: Sequence[Scores], scores: Scores) -> str:
+    """Point to the segments that the model serves worst."""
+    metric, parts = scores["metric"], []
+    for each in worst_segments(segments, scores):
+        value = score(each["metrics"][metric]["value"], metric)
+        parts.append(f"{shorten(each['column'])!r} is {shorten(each['value'])} ({value})")
+    whole = f"{metric_words(metric)} of {score(scores['metrics'][metric]['value'], metric)}"
+    if not parts:
+        return f"No segment is clearly worse than the overall {whole}."
+    return f"Against an overall {whole}, the model does worst where {'; where '.join(parts)}."
+
+
+def _score_words(where: str, scores: Scores) -> str:
+    metric, found = headline(scores)
+    value, low, high = (score(found[key], metric) for key in ("value", "low", "high"))
+    return f"{where}, its {metric_words(metric)} is {value} (95% interval {low} to {high})."
+
+
+def _gain_words(scores: Scores) -> str:
+    found = gain(scores)
+    metric, size = found["metric"], abs(found["value"])
+    amount = f"{100 * size:.1f} points" if metric in _SHARES else figure(size)
+    if (metric == "cost" or is_loss(metric)) and found["rule_score"] > 0:
+        amount = f"{size / found['rule_score']:.0%}"
+    side = "better" if found["value"] >= 0 else "worse"
+    return (
+        f"That is {amount} {side} than the {score(found['rule_score'], metric)} of the best "
+        "trivial rule."
+    )
+
+
+def _decision_words(scores: Scores) -> list[str]:
+    decision = scores.get("decision", {})
+    if decision.get("threshold") is None:
+        return []
+    return [
+        f"It answers {shorten(decision['positive'])!r} where the probability of that is above "
+        f"the threshold of {decision['threshold']:.3g}."
+    ]

@@ -1,8 +1,8 @@
 """The report: one HTML file, with no scripts and no requests. See docs/report.md."""
 
 from wingspan.report.command import fit_command
-from wingspan.report.evidence import Evidence, Probe
+from wingspan.report.evidence import Evidence
 from wingspan.report.page import render
 from wingspan.report.testing import evaluate
 
-__all__ = ["Evidence", "Probe", "evaluate", "fit_command", "render"]
+__all__ = ["Evidence", "evaluate", "fit_command", "render"]

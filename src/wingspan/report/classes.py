@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from wingspan.arrays import Floats
+from wingspan.evaluation.importance import sample
 from wingspan.evaluation.intervals import wilson
 from wingspan.report.charts import BLUE, COLOURS, GREY, Chart, Marks, picture
-from wingspan.report.evidence import Evidence, sample
+from wingspan.report.evidence import Evidence
 
 MOST_IN_GRID = 12  # Classes, in a confusion matrix with numbers.
 _MOST_IN_MAP = 400

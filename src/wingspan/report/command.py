@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+_LISTS = ("target", "drop", "by")  # The options that can be repeated.
 _WORDS = ("true", "false", "null", "none", "nan", "infinity")  # The command reads these as values.
 
 
@@ -44,7 +45,7 @@ def _shell(words: list[str], options: Mapping[str, Any]) -> str:
         elif isinstance(value, Mapping):
             words += [word for item in value.items() for word in (flag, _pair(name, *item))]
         else:
-            values = value if name in ("target", "drop") else [value]
+            values = value if name in _LISTS and not isinstance(value, str) else [value]
             words += [word for each in values for word in (flag, _word(each))]
     if not all(word.isprintable() for word in words):  # They would not survive being copied.
         raise _OnlyInPythonError
@@ -99,7 +100,7 @@ def _literal(name: str, value: Any) -> str:
         value = value.item()
     if isinstance(value, str | os.PathLike):
         return repr(os.fspath(value))
-    if name in ("target", "drop"):
+    if name in _LISTS:
         return "[" + ", ".join(_literal("column", each) for each in value) + "]"
     if name in ("test", "group", "time", "weight") and not isinstance(value, int):
         return name

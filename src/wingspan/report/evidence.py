@@ -1,6 +1,6 @@
 """What a report is drawn from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,20 +9,10 @@ import numpy as np
 from wingspan.arrays import Batch, Floats, Index, Labels
 from wingspan.data.series.timeline import Timeline
 from wingspan.data.table.cells import Table
+from wingspan.evaluation.importance import Importance, Probe, spreads
 from wingspan.model import Model
 from wingspan.model.wording import Scores
 from wingspan.tasks import Task
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A predictor, and rows of a table or of sensor recordings that it did not learn from."""
-
-    predict: Callable[[Batch], Floats]
-    x: Batch
-    y: Labels
-    weights: Floats | None
-    seconds: float  # For all of its predictions.
 
 
 @dataclass(frozen=True)
@@ -39,6 +29,8 @@ class Evidence:
     said: Index | None = None  # The predicted classes, if not those that the model's costs pick.
     weights: Floats | None = None
     probe: Probe | None = None
+    importance: Importance | None = None
+    segments: Sequence[Scores] = ()
     scores: Scores | None = None  # From `evaluate`. Otherwise they are the model's own.
     unseen: Sequence[str] = ()  # Labels that are numbered on after the model's.
 
@@ -88,13 +80,3 @@ class Evidence:
         return np.where(
             self.answers == self.y, 0, 1 - np.log(np.maximum(np.where(known, given, 0), 1e-300))
         )
-
-
-def spreads(task: Task, y: Labels) -> Floats:
-    """Return what to divide errors by, so that a target's unit does not decide how it counts."""
-    return task.scale(y) if len(task.columns) > 1 else np.ones(1)
-
-
-def sample(size: int, most: int) -> Index:
-    """Up to `most` of `size` places, in a random order that is the same every time."""
-    return np.random.default_rng(0).choice(size, min(size, most), replace=False).astype(np.intp)

@@ -10,9 +10,10 @@ from PIL import Image
 from wingspan.data.kinds import KINDS
 from wingspan.data.schema import Preview
 from wingspan.data.table.cells import IN_MEMORY, Table
+from wingspan.evaluation.importance import spreads
 from wingspan.model.wording import figure, percent
 from wingspan.report.charts import picture
-from wingspan.report.evidence import Evidence, spreads
+from wingspan.report.evidence import Evidence
 from wingspan.report.timelines import traces
 
 _MOST = 12

@@ -14,7 +14,6 @@ from wingspan.model import wording
 from wingspan.report import classes, learning, mistakes, quantities, timelines
 from wingspan.report.charts import COLOURS
 from wingspan.report.evidence import Evidence
-from wingspan.report.importance import importance
 from wingspan.report.regions import regions
 from wingspan.tasks import is_loss
 
@@ -67,7 +66,7 @@ def _facts(evidence: Evidence) -> dict[str, Any]:
 
 def _parts(evidence: Evidence) -> dict[str, Any]:
     schema, summary = evidence.model.content.schema, evidence.model.summary
-    parts: dict[str, Any] = dict.fromkeys(["breakdown", "targets", "importance", "stretches"])
+    parts: dict[str, Any] = dict.fromkeys(["breakdown", "targets", "stretches"])
     if evidence.labels:
         found = parts["breakdown"] = classes.breakdown(evidence)
         charts = [classes.roc(evidence, found.scores), classes.calibration(evidence)]
@@ -76,8 +75,7 @@ def _parts(evidence: Evidence) -> dict[str, Any]:
         charts = [*quantities.residual_charts(evidence)]
     parts["charts"] = list(filter(None, [*charts, regions(evidence)]))
 
-    if evidence.probe:
-        parts["importance"] = importance(evidence.probe, schema, evidence.task)
+    parts["importance"] = evidence.importance
     ranked = [effect.name for effect in parts["importance"].effects] if parts["importance"] else []
     names = ranked or [column.name for column in schema.input_columns]
     is_run = schema.labels_each_sample

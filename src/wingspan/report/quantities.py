@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wingspan.evaluation.importance import sample
 from wingspan.report.charts import GREY, Chart, Marks, padded
-from wingspan.report.evidence import Evidence, sample
+from wingspan.report.evidence import Evidence
 
 _MOST_DOTS = 1000
 _MOST_CHARTED = 3  # Targets.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.colors import to_rgba_array
 
+from wingspan.evaluation.importance import pace, sample
 from wingspan.model.wording import figure
 from wingspan.report.charts import COLOURS, Chart, Marks, padded
-from wingspan.report.evidence import Evidence, sample
-from wingspan.report.importance import pace
+from wingspan.report.evidence import Evidence
 
 _SHADES = ("#2463a6", "#63b5e5", "#1b9e77", "#d9c22e", "#e08214", "#c0392b")  # From low to high.
 

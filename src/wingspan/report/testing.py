@@ -1,6 +1,6 @@
 """The report of `evaluate`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -10,10 +10,11 @@ from wingspan.data.examples import Data, Examples, Request
 from wingspan.data.kinds import KINDS
 from wingspan.data.outputs import check_output
 from wingspan.data.table.cells import ReadingKeywords, ReadOptions, Table, concatenate
+from wingspan.evaluation.importance import Probe, importance
 from wingspan.files import StrPath, atomic_write
 from wingspan.model import Model, scoring
 from wingspan.report.command import evaluate_command
-from wingspan.report.evidence import Evidence, Probe
+from wingspan.report.evidence import Evidence
 from wingspan.report.page import render
 
 _MOST_CELLS = 10_000_000  # Of a table, that are kept for the report.
@@ -26,6 +27,7 @@ def evaluate(
     y: Data | None = None,
     *,
     to: StrPath,
+    by: str | Sequence[str] = (),
     relabel: Mapping[str, str] | None = None,
     **reading: Unpack[ReadingKeywords],
 ) -> dict[str, Any]:
@@ -38,21 +40,25 @@ def evaluate(
         data if y is None else (data, y),
         _Kept(KINDS[model.content.schema.kind].form == "matrix"),
     )
-    answers = scoring.read_answers(model.content, data, request, model.run, kept.add)
+    answers = scoring.read_answers(model.content, data, request, model.run, kept.add, by)
     scores = scoring.evaluate(model.content, answers)
     options = {
         name: value for name, value in reading.items() if value != getattr(ReadOptions, name)
     }
+    options |= {name: value for name, value in [("by", by), ("relabel", relabel)] if value}
+    probe = _probe(model, answers, kept)
     evidence = Evidence(
         model,
-        evaluate_command(data, to, options | ({"relabel": relabel} if relabel else {})),
+        evaluate_command(data, to, options),
         answers.scorer.y,
         answers.predicted,
         table=concatenate(kept.tables) if kept.tables else answers.table,
         x=None if kept.is_table else kept.inputs[0],
         rows=answers.rows if kept.tables else None,
         weights=answers.scorer.bootstrap.weights,
-        probe=_probe(model, answers, kept),
+        probe=probe,
+        importance=importance(probe, model.content.schema, model.content.task) if probe else None,
+        segments=scores.get("segments", ()),
         scores=scores,
         unseen=answers.unseen,
     )

@@ -232,6 +232,10 @@ class Task(ABC):
         """Return each row's predicted class, if the task has classes."""
         return None
 
+    def decision_rule(self) -> dict[str, object]:
+        """Describe a threshold or costs that `decide` follows. The result is empty without any."""
+        return {}
+
     @abstractmethod
     def decode(self, outputs: Floats) -> Prediction: ...
 

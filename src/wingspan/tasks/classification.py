@@ -191,6 +191,16 @@ class Classification(Task):
     def decide(self, outputs: Floats) -> Index:
         return decide(outputs, self.costs)
 
+    def decision_rule(self) -> dict[str, object]:
+        if self.costs is None:
+            return {}
+        if (yes := self.positive) is None:
+            return {"positive": None, "threshold": None}
+        costs, no = self.costs, 1 - yes
+        alarm, miss = costs[no][yes] - costs[no][no], costs[yes][no] - costs[yes][yes]
+        threshold = alarm / (alarm + miss) if min(alarm, miss) > 0 else None
+        return {"positive": self.labels[yes], "threshold": threshold}
+
     def decode(self, outputs: Floats) -> Prediction:
         codes = self.decide(outputs)
         return Prediction(self.classes[codes], outputs, codes=codes)

@@ -1,49 +1,92 @@
-"""The findings that are known before any model is fitted."""
+"""What is settled by looking at the data before any model is fitted: the split, and findings."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from wingspan.arrays import Index
-from wingspan.data.table.cells import POSITION
+from wingspan.data.table.cells import POSITION, RECORDING
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.schema import TableSchema
-from wingspan.evaluation import structure, variables
+from wingspan.evaluation import structure, suspects, variables
 from wingspan.evaluation.copies import duplicates
 from wingspan.evaluation.findings import Finding, imbalance, rare_classes, similar_labels
 from wingspan.evaluation.leaks import leaks
+from wingspan.evaluation.variables import Variable
+from wingspan.workflow.options import Options
+from wingspan.workflow.splitting import is_order_unexplained, with_inferred_split
 
 if TYPE_CHECKING:
     from wingspan.workflow.problem import Problem
 
 
-def check(
-    problem: "Problem", copies: Index | None, notation: Notation, metric: str | None
-) -> list[Finding]:
-    """Return the findings, the gravest first."""
-    task, found = problem.task, _of_columns(problem, copies, notation)
+def examined(
+    problem: "Problem", copies: Index | None, notation: Notation, options: Options
+) -> "Problem":
+    """Return the problem with its split chosen and its findings added, the gravest first."""
+    task, roles, table = problem.task, problem.roles, problem.table
+    assert table is not None
+    inputs, spare = _columns(problem, notation)
+    columns, found = inputs + spare, list[Finding]()
+    may_infer = options.split == "auto" and roles.group in (None, RECORDING) and not roles.time
+    if POSITION in table.columns:  # Samples are split by recording or by time, never at random.
+        if may_infer and roles.group:
+            people = structure.owners_of_recordings(spare, np.asarray(table.columns[RECORDING]))
+            problem = with_inferred_split(problem, spare, people, copies)
+    else:
+        identifiers = []
+        if not roles.group:
+            identifiers = structure.find_identifiers(columns, inputs, task, problem.y, copies)
+        if may_infer:
+            problem = with_inferred_split(problem, columns, identifiers, copies)
+        problem = replace(problem, clocks=_clocks(problem, columns))
+        found = _of_columns(problem, inputs, columns, identifiers[:1])
+
     found += duplicates(copies, problem.dependence, "row" if problem.has_matrix else "example")
     if (classes := task.strata(problem.y)) is not None:
-        if metric in (None, "accuracy", "log_loss", "roc_auc"):  # The others weigh rare classes.
+        # The other metrics give rare classes their weight.
+        if options.metric in (None, "accuracy", "log_loss", "roc_auc"):
             found += imbalance(task, classes, problem.weights)
         found += rare_classes(task, classes) + similar_labels(task)
+    return replace(problem, findings=problem.findings + found)
+
+
+def _columns(problem: "Problem", notation: Notation) -> tuple[list[Variable], list[Variable]]:
+    """Return the columns of a table that are inputs, and the columns that nothing uses."""
+    table, schema = problem.table, problem.schema
+    assert table is not None
+    inputs = variables.features(schema, problem.matrix) if isinstance(schema, TableSchema) else []
+    channels = [column.name for column in schema.input_columns]
+    taken = {*problem.task.columns, *vars(problem.roles).values(), *channels, POSITION}
+    spare = [name for name in table.columns if name not in taken]
+    return inputs, variables.unused(table, spare, notation)
+
+
+def _clocks(problem: "Problem", columns: Sequence[Variable]) -> list[suspects.Suspect]:
+    """Return each order of the rows along which an input may trend."""
+    found = suspects.clocks(columns)
+    if problem.dependence.times is not None:
+        found.append(suspects.Suspect("time", None, problem.dependence.times))
+    if is_order_unexplained(problem, []):
+        found.append(suspects.row_order(len(problem.y)))
     return found
 
 
-def _of_columns(problem: "Problem", copies: Index | None, notation: Notation) -> list[Finding]:
-    table, schema, roles = problem.table, problem.schema, problem.roles
-    assert table is not None
-    if POSITION in table.columns:  # Samples are split by recording or by time, never at random.
-        return []
-    inputs = variables.features(schema, problem.matrix) if isinstance(schema, TableSchema) else []
-    channels = [column.name for column in schema.input_columns]
-    taken = {*problem.task.columns, *vars(roles).values(), *channels}
-    spare = [name for name in table.columns if name not in taken]
-    columns = inputs + variables.unused(table, spare, notation)
-
-    identifier, groups = None, problem.dependence.groups
-    if not roles.group:
-        identifier = structure.find_identifier(columns, inputs, problem.task, problem.y, copies)
-    if identifier:
-        groups = structure.groups_of(identifier)
+def _of_columns(
+    problem: "Problem",
+    inputs: Sequence[Variable],
+    columns: Sequence[Variable],
+    identifiers: Sequence[Variable],
+) -> list[Finding]:
+    groups, inferred = problem.dependence.groups, problem.inferred_split
+    for identifier in identifiers:
+        groups = structure.groups_of(identifier.at(slice(None)))
     found = leaks(inputs, problem.task, problem.y, groups) if inputs else []
-    found += structure.groups(identifier)
-    return found + ([] if roles.time else structure.time_order(columns, bool(roles.group)))
+    is_grouped = bool(inferred and inferred.suspect.by == "group")
+    if not is_grouped:
+        found += map(structure.groups, identifiers)
+    if not problem.roles.time and problem.dependence.times is None:
+        found += structure.time_order(columns, bool(problem.roles.group) or is_grouped)
+    return found

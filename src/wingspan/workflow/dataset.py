@@ -25,7 +25,7 @@ from wingspan.workflow.search.scheduler import Scheduler
 from wingspan.workflow.search.workers import check_cluster
 from wingspan.workflow.select.leaderboard import Contender
 from wingspan.workflow.sizing import measure_table
-from wingspan.workflow.summary import split_rule
+from wingspan.workflow.splitting import split_rule
 
 log = logging.getLogger(__name__)
 
@@ -82,10 +82,10 @@ def read_dataset(data: object, options: Options, progress: Progress) -> Dataset:
         chunks = [chunk for i in range(len(source.stretches)) for chunk, _ in source.read(i)]
         table = replace(concatenate(chunks), source=str(source.root))
         problem = prepare(table, replace(options, kind=TABLE.name), from_file=True)
-    return Dataset(problem, _outer_folds(problem, options.seed))
+    return Dataset(problem, outer_folds(problem, options.seed))
 
 
-def _outer_folds(problem: Problem, seed: int) -> list[Fold]:
+def outer_folds(problem: Problem, seed: int) -> list[Fold]:
     """With many rows or outputs only some folds are run, so each holds out a smaller share."""
     rows = len(problem.y)
     excess = rows * problem.task.outputs / _MOST_OUTPUTS

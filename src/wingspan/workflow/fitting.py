@@ -14,6 +14,7 @@ from wingspan.files import StrPath
 from wingspan.launch import place
 from wingspan.model import Model
 from wingspan.model.content import Content
+from wingspan.model.disagreement import DISAGREES
 from wingspan.process_state import kept_warning_filters
 from wingspan.runtime import RUNTIME_VERSION
 from wingspan.workflow import curves
@@ -22,6 +23,8 @@ from wingspan.workflow.candidates.base import Context
 from wingspan.workflow.dataset import read_dataset
 from wingspan.workflow.options import Name, Options, Progress, Role
 from wingspan.workflow.problem import Problem
+from wingspan.workflow.profiling import add_profile
+from wingspan.workflow.random_score import random_score, reserve_for_random_score
 from wingspan.workflow.reporting import check_outputs, write_outputs
 from wingspan.workflow.search.budget import Budget
 from wingspan.workflow.search.fold_runner import FoldRunner
@@ -49,6 +52,7 @@ def fit(
     task: str | None = None,
     kind: str | None = None,
     metric: str | None = None,
+    split: Literal["auto", "random"] = "auto",
     group: Role = None,
     time: Role = None,
     weight: Role = None,
@@ -94,6 +98,8 @@ def fit(
         budget: The seconds to spend. The default is 60 for a table, and otherwise 300.
         task, kind: What is predicted, and the kind of data. Both are inferred by default.
         metric: What to choose by. The default is `log_loss` or `rmse`.
+        split: `auto` splits by a date, by the row order or by an identifier where a random split
+            would flatter the model. `random` never does. `group` and `time` override both.
         group, time, weight: A column, or a value for each example. No group is ever split,
             validation rows are later than training rows, and weights count in fits and scores.
         sequence, window, horizon: The column that tells recordings apart, how many samples an
@@ -150,20 +156,21 @@ def _fit(data: Data, options: Options, progress: Progress, started: float) -> Mo
 
             runner = FoldRunner(problem, options, dataset.folds)
             with ranks.workers(runner, candidates) as workers, budget.running():
+                spare = reserve_for_random_score(problem, budget)
                 scheduler = Scheduler(runner, workers, budget, store, progress)
                 search(scheduler, dataset.fit_on_all_rows(scheduler, candidates), test_rows)
 
                 progress(0.95, "finishing")
                 outcome, model, summary = _choose(scheduler, content)
                 summary |= dataset.describe(scheduler, outcome.winner)
+                probed = add_profile(model, scheduler, outcome.winner)
+                summary |= random_score(scheduler, outcome.winner, summary["metric"], spare)
                 if test is not None:
-                    summary["test"] = model.evaluate(
-                        test, relabel=options.relabel, **vars(options.reading)
-                    )
+                    _add_test_scores(model, summary, test, options)
                 if options.report_file and not budget.stop.is_set():
                     summary["learning_curve"] = curves.learning_curve(scheduler)
                 summary["seconds"] = round(monotonic() - started, 2)
-                write_outputs(model, scheduler, outcome, data)
+                write_outputs(model, scheduler, outcome, probed, data)
     ranks.hand_out(model)
     progress(1, "done")
     return model
@@ -188,15 +195,23 @@ def _choose(scheduler: Scheduler, content: Content) -> tuple[Outcome, Model, dic
     metric = scheduler.runner.options.metric or problem.task.default_metric
     while True:
         outcome = rank(scheduler.runner, trials, metric)
-        summary = summarise(problem, outcome, trials, metric)
+        summary = summarise(problem, scheduler.runner.options, outcome, trials, metric)
         summary["training_curve"] = curves.training_curve(outcome.winner)
         rows = outcome.rows
         task = problem.task.calibrated(problem.y[rows], outcome.predicted, problem.weights_of(rows))
         if model := finish(scheduler, outcome.winner, replace(content, task=task, summary=summary)):
+            if rule := task.decision_rule():  # A tuned threshold is known only now.
+                summary["decision"] = summary.get("decision", {}) | rule
             summary["interrupted"] = scheduler.budget.stop.is_set()
             for finding in summary["findings"][len(problem.findings) :]:
                 log.warning(finding["message"])
             return outcome, model, summary
+
+
+def _add_test_scores(model: Model, summary: dict[str, Any], test: Data, options: Options) -> None:
+    scores = model.evaluate(test, relabel=options.relabel, **vars(options.reading))
+    summary["test"] = scores
+    summary["findings"] += [each for each in scores["findings"] if each["code"] == DISAGREES]
 
 
 def _unfitted(problem: Problem, options: Options) -> Content:

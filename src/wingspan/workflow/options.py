@@ -40,6 +40,7 @@ class Options:
     task: str | None = None
     kind: str | None = None
     metric: str | None = None
+    split: str = "auto"
     group: Role = None
     time: Role = None
     weight: Role = None
@@ -83,6 +84,7 @@ class Options:
         for name, choices in [
             ("task", list(TASKS)),
             ("kind", list(KINDS)),
+            ("split", ["auto", "random"]),
             ("metric", list(dict.fromkeys(m for task in TASKS.values() for m in task.metrics))),
         ]:
             if getattr(self, name) not in (None, *choices):

@@ -24,10 +24,12 @@ from wingspan.errors import DataError, OptionError, counted, listing
 from wingspan.evaluation.copies import bind_copies, copy_groups
 from wingspan.evaluation.dependence import Dependence
 from wingspan.evaluation.findings import Finding, unlabelled
+from wingspan.evaluation.suspects import Suspect
 from wingspan.features.encoder import Encoding
 from wingspan.tasks import TASKS, Goal, Task, infer_task
-from wingspan.workflow.checks import check
+from wingspan.workflow.checks import examined
 from wingspan.workflow.options import Options
+from wingspan.workflow.splitting import InferredSplit
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,8 @@ class Problem:
     table: Table | None = None  # A row for each example, as it was read. Dask workers lack it.
     encodings: Sequence[Encoding] = ()
     joined: Floats | None = None  # The matrix, once encoders have added their features to it.
+    inferred_split: InferredSplit | None = None
+    clocks: Sequence[Suspect] = ()  # The orders of the rows along which an input may trend.
 
     @property
     def kind(self) -> Kind:
@@ -140,7 +144,7 @@ def prepare(data: object, options: Options, from_file: bool = False) -> Problem:
     task, y = task_type.learn(table, targets, notation, goal)
     weights = roles.weights(table, notation)
     problem = Problem(schema, task, roles, examples.inputs, y, weights, dependence, findings, table)
-    return replace(problem, findings=findings + check(problem, copies, notation, options.metric))
+    return examined(problem, copies, notation, options)
 
 
 def _read(data: object, answers: object, options: Options) -> tuple[Collection, Brief]:

@@ -6,16 +6,14 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from wingspan.data.outputs import check_output
 from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import OptionError
 from wingspan.files import atomic_write
 from wingspan.model import Model
 from wingspan.workflow.options import Options
+from wingspan.workflow.profiling import Probed
 from wingspan.workflow.search.scheduler import Scheduler
-from wingspan.workflow.select.assembly import first_fold_model
 from wingspan.workflow.select.leaderboard import Outcome
 
 log = logging.getLogger(__name__)
@@ -32,13 +30,15 @@ def check_outputs(data: object, options: Options) -> None:
             raise OptionError(f"The report would replace the model, {report}. Name another file.")
 
 
-def write_outputs(model: Model, scheduler: Scheduler, outcome: Outcome, data: object) -> None:
+def write_outputs(
+    model: Model, scheduler: Scheduler, outcome: Outcome, probed: Probed, data: object
+) -> None:
     """The report is drafted first, so that a full disk leaves the earlier pair as it was."""
     options = scheduler.runner.options
     output, report, earlier = options.output, options.report_file, options.usual_report
     with ExitStack() as stack:
         if report:
-            page = _report_page(model, scheduler, outcome, data)
+            page = _report_page(model, scheduler, outcome, probed, data)
             draft = stack.enter_context(atomic_write(report))
             draft.write(page)
             draft.flush()
@@ -50,23 +50,13 @@ def write_outputs(model: Model, scheduler: Scheduler, outcome: Outcome, data: ob
         log.info(f"Saved {' and '.join(saved)}.")
 
 
-def _report_page(model: Model, scheduler: Scheduler, outcome: Outcome, data: object) -> bytes:
+def _report_page(
+    model: Model, scheduler: Scheduler, outcome: Outcome, probed: Probed, data: object
+) -> bytes:
     from wingspan import report  # A run without one need not wait for Matplotlib.
 
-    problem, rows, unseen = scheduler.runner.problem, outcome.rows, scheduler.runner.folds[0][1]
+    problem, rows = scheduler.runner.problem, outcome.rows
     assert problem.table
-    probe = None
-    # A first fold that met only one class has no model.
-    has_first = all(trial.results[0].seconds for trial in outcome.winner.trials)
-    is_probed = problem.schema.input_columns and not problem.encodings
-    if has_first and is_probed and not scheduler.budget.stop.is_set():
-        probe = report.Probe(
-            first_fold_model(scheduler, outcome.winner),
-            problem.x[unseen],
-            problem.y[unseen],
-            problem.weights_of(unseen),
-            float(np.clip(scheduler.budget.left + 0.03 * scheduler.seconds, 0.5, 2)),
-        )
     evidence = report.Evidence(
         model,
         repeating(data, scheduler.runner.options),
@@ -77,7 +67,8 @@ def _report_page(model: Model, scheduler: Scheduler, outcome: Outcome, data: obj
         rows=rows,
         said=outcome.decided,
         weights=problem.weights_of(rows),
-        probe=probe,
+        probe=probed.probe,
+        importance=probed.importance,
     )
     return report.render(evidence)
 

@@ -5,14 +5,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from wingspan.data.table.cells import RECORDING
 from wingspan.errors import counted, listing
-from wingspan.evaluation.findings import Finding, finding, is_doubtful
-from wingspan.model.wording import METRIC_NAMES
+from wingspan.evaluation.findings import is_doubtful
+from wingspan.evaluation.gain import gain_and_decision
+from wingspan.evaluation.periods import widened_for_periods
+from wingspan.workflow.diagnosis import no_signal, overfit
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
 from wingspan.workflow.search.trials import Trial, reason
 from wingspan.workflow.select.leaderboard import Outcome
+from wingspan.workflow.splitting import describe_split, split_rule
 
 log = logging.getLogger(__name__)
 
@@ -33,32 +35,29 @@ def announce(problem: Problem, options: Options) -> None:
         )
         log.info(f"Left out {listing(names, 20)}: {why}.{hint}")
     log.info(f"Learning from {counted(len(problem.y), 'row')}, split {split_rule(problem)}.")
+    if problem.inferred_split:
+        log.info(
+            f"A random split would flatter the model, because {problem.inferred_split.reason}. "
+            "If new rows will be mixed in among these, pass --split random."
+        )
     for found in problem.findings:
         log.warning(found["message"])
 
 
-def split_rule(problem: Problem) -> str:
-    roles, dependence = problem.roles, problem.dependence
-    rules = (
-        ["by recording" if roles.group == RECORDING else f"by {roles.group!r}"]
-        if roles.group
-        else []
-    )
-    if dependence.times is not None:
-        rules.append(
-            f"in the order of {roles.time!r}" if roles.time else "in the order of the rows"
-        )
-    if rules:
-        return " and ".join(rules)
-    random = "at random within each class" if problem.task.class_names else "at random"
-    return random + ("" if dependence.groups is None else ", with identical rows kept together")
-
-
 def summarise(
-    problem: Problem, outcome: Outcome, trials: Sequence[Trial], metric: str
+    problem: Problem, options: Options, outcome: Outcome, trials: Sequence[Trial], metric: str
 ) -> dict[str, Any]:
-    winner, score = outcome.winner, outcome.metrics[metric]
-    findings = [*problem.findings, *_no_signal(problem, outcome), *_overfit(problem, outcome)]
+    """Return the summary, but for the parts that need the finished model."""
+    winner, metrics, times = outcome.winner, outcome.metrics, problem.dependence.times
+    answers = outcome.scorer, outcome.predicted, outcome.decided
+    if times is not None:
+        metrics = widened_for_periods(metrics, *answers, times[outcome.rows])
+    score = metrics[metric]
+    findings = [
+        *problem.findings,
+        *no_signal(problem, outcome, options),
+        *overfit(problem, outcome),
+    ]
     weights = [] if winner.blend is None else winner.blend.weights.tolist()
     summary = {
         "task": problem.task.name,
@@ -77,42 +76,8 @@ def summarise(
         "members": {trial.name: w for trial, w in zip(winner.trials, weights, strict=False)},
         "simpler": outcome.simpler and outcome.simpler["model"],
         "failures": {trial.name: reason(trial.failure) for trial in trials if trial.failure},
-        "split": {"rule": split_rule(problem), "folds": outcome.folds, "rows": len(outcome.rows)},
-        "metrics": outcome.metrics,
+        "split": describe_split(problem) | {"folds": outcome.folds, "rows": len(outcome.rows)},
+        "metrics": metrics,
     }
+    summary |= gain_and_decision(*answers, outcome.baseline, summary, bool(options.cost))
     return summary | outcome.scorer.details(outcome.predicted, outcome.decided)
-
-
-def _no_signal(problem: Problem, outcome: Outcome) -> list[Finding]:
-    if outcome.has_signal:
-        return []
-    guess = {"constant": "a constant answer", "same as now": "repeating the present value"}
-    message = (
-        f"The model is not shown to beat {guess[problem.schema.baseline_rule]} for "
-        f"{listing(problem.task.columns)}. Check that the labels belong to their rows, or add "
-        "more telling inputs or more rows."
-    )
-    return [finding("no-signal", problem.task.columns, message)]
-
-
-def _overfit(problem: Problem, outcome: Outcome) -> list[Finding]:
-    """Find a lone learner that beats the baseline by much on its own rows, but not on others."""
-    [trial, *others], task = outcome.winner.trials, problem.task
-    own = trial.results[0].training_loss
-    if others or own is None or trial.candidate.memorises:
-        return []
-    held_out, baseline = (
-        problem.loss(outcome.rows, each) for each in (outcome.predicted, outcome.baseline)
-    )
-    if baseline - own < 0.6 * baseline or baseline - held_out > 0.25 * (baseline - own):
-        return []
-    name, power = (
-        METRIC_NAMES.get(task.default_metric, "loss").replace("Log", "log"),
-        task.loss_power,
-    )
-    message = (
-        f"{trial.name} has learned its training rows by heart: its {name} is {own**power:.3g} on "
-        f"them and {held_out**power:.3g} on held-out rows, against {baseline**power:.3g} for the "
-        "baseline. Add rows, or choose a simpler model or a stronger penalty."
-    )
-    return [finding("overfit", problem.task.columns, message)]

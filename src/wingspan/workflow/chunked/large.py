@@ -18,7 +18,7 @@ from wingspan.evaluation.findings import Finding
 from wingspan.linear.chunks import FIXED
 from wingspan.tasks import TASKS, infer_task
 from wingspan.workflow.candidates.base import Candidate
-from wingspan.workflow.chunked.holdout import Holdout
+from wingspan.workflow.chunked.holdout import Holdout, places
 from wingspan.workflow.chunked.passes import check_stop, start_passes
 from wingspan.workflow.chunked.store import BlockReader, Store
 from wingspan.workflow.chunked.summing import Summing
@@ -30,6 +30,7 @@ from wingspan.workflow.search.jobs import Job, job_key
 from wingspan.workflow.search.scheduler import Scheduler
 from wingspan.workflow.select.leaderboard import Contender
 from wingspan.workflow.sizing import SUMMED, is_summed
+from wingspan.workflow.splitting import describe_split
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,8 @@ def read_large_table(
         seen = survey.nothing
         for part in passes.run(_look, source.pieces, lambda _: progress(0, "reading")):
             seen = survey.merge(seen, part)
-    problem = _sample_problem(survey, seen, options)
+    files = list(dict.fromkeys(str(each.path) for each in source.stretches))
+    problem = _sample_problem(survey, seen, options, files)
     log.info(
         f"{source.root} has {counted(seen.rows, 'row')}, too many to hold at once. "
         "Its columns, findings and scores come from a sample of them."
@@ -107,11 +109,11 @@ def read_large_table(
     schema = problem.schema
     assert isinstance(schema, TableSchema)
     # Where the table can well spare them, half of the sample's rows give a closer score.
-    has_spare = (
-        is_summed(options) and rate < 0.1 and not (problem.roles.time or problem.roles.group)
-    )
+    has_spare = is_summed(options) and rate < 0.1 and describe_split(problem)["by"] == "random"
     notation = Notation(options.reading, schema.habits)
-    holdout, folds = Holdout.plan(problem, rate, 2 if has_spare else 5, options.seed, notation)
+    holdout, folds = Holdout.plan(
+        problem, rate, 2 if has_spare else 5, options.seed, notation, files
+    )
     found = ((each.path, each.path.stat()) for each in source.stretches)
     return LargeTable(
         problem,
@@ -133,11 +135,12 @@ def _look(survey: Survey, piece: range) -> Seen:
     return seen
 
 
-def _sample_problem(survey: Survey, seen: Seen, options: Options) -> Problem:
+def _sample_problem(survey: Survey, seen: Seen, options: Options, files: list[str]) -> Problem:
     name, stated = survey.target, options.stated_task
     drawn = concatenate([replace(each, columns={name: each.columns[name]}) for each in seen.drawn])
     task = TASKS[stated] if stated else infer_task(drawn, [name], Notation(options.reading))
     sample = survey.sample(seen, is_quantity=task.pick(False, True))
+    sample = sample.take(np.argsort(places(sample, files), kind="stable"))
     problem = prepare(sample, replace(options, kind=TABLE.name), from_file=True)
     return replace(problem, findings=[_sampled(each) for each in problem.findings])
 

@@ -10,24 +10,33 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from wingspan.arrays import Batch, Floats, Index
+from wingspan.arrays import Batch, Floats, Index, Labels
 from wingspan.data.schema import Schema
 from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.series.timeline import Timeline
 from wingspan.evaluation.dependence import dense
-from wingspan.report.evidence import Probe, sample, spreads
 from wingspan.tasks import Task
 
-MOST_SHOWN = 15
 _BLOCKS = 40  # More inputs than this are first shuffled in blocks.
 _HALVINGS = 120  # Predictions that are planned for taking the blocks apart.
-_MOST_CELLS = 2_000_000  # Of the inputs or outputs of one prediction.
+_MOST_CELLS = 2_000_000  # The most inputs or outputs of one prediction.
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A predictor, and rows of a table or of sensor recordings that it did not learn from."""
+
+    predict: Callable[[Batch], Floats]
+    x: Batch
+    y: Labels
+    weights: Floats | None
+    seconds: float  # The time that all of its predictions may take.
 
 
 class Effect(NamedTuple):
     name: str
-    rise: float  # Of the log loss or the RMSE.
-    is_clear: bool  # Beyond noise.
+    rise: float  # The rise in the log loss or the RMSE.
+    is_clear: bool  # Whether that rise is beyond noise.
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class Importance:
     effects: list[Effect]  # The largest first.
     inputs: int
     examples: int
-    loss: float  # With nothing shuffled.
+    loss: float  # The loss with nothing shuffled.
 
 
 @dataclass(frozen=True)
@@ -82,7 +91,7 @@ def importance(probe: Probe, schema: Schema, task: Task) -> Importance | None:
     blocks = np.array_split(np.arange(len(columns)), min(len(columns), _BLOCKS))
     waiting = sorted(measured(int(block[0]), int(block[-1]) + 1) for block in blocks)
     effects: list[Effect] = []
-    while waiting and len(effects) < MOST_SHOWN:
+    while waiting and len(effects) < _BLOCKS:
         fall, start, stop, is_clear = heapq.heappop(waiting)
         if stop - start == 1:
             effects.append(Effect(columns[start].name, -fall, is_clear))
@@ -95,8 +104,18 @@ def importance(probe: Probe, schema: Schema, task: Task) -> Importance | None:
     return Importance(effects, len(columns), len(np.unique(batch.rows)), base)
 
 
+def spreads(task: Task, y: Labels) -> Floats:
+    """Return what to divide errors by, so that a target's unit does not decide how it counts."""
+    return task.scale(y) if len(task.columns) > 1 else np.ones(1)
+
+
+def sample(size: int, most: int) -> Index:
+    """Draw up to `most` of `size` places, in a random order that is the same every time."""
+    return np.random.default_rng(0).choice(size, min(size, most), replace=False).astype(np.intp)
+
+
 def pace(probe: Probe, x: Batch) -> tuple[float, int]:
-    """The seconds that predicting `x` takes, and the number of outputs."""
+    """Return the seconds that predicting `x` takes, and the number of outputs."""
     times = []
     for _ in range(2):  # The first may be slowed by setting things up.
         start = time.perf_counter()
@@ -110,7 +129,7 @@ def pace(probe: Probe, x: Batch) -> tuple[float, int]:
 def _measure(
     probe: Probe, task: Task, batch: _Batch
 ) -> tuple[float, Callable[[slice], tuple[float, bool]]]:
-    """The loss, and a function from some features to its rise and whether that is clear."""
+    """Return the loss, and a function that gives its rise for some features."""
     y, units = probe.y[batch.rows], batch.units
     mass = np.ones(len(y)) if probe.weights is None else probe.weights[batch.rows]
     mass = mass / (mass.sum() or 1)
@@ -134,7 +153,7 @@ def _measure(
 
 
 def _rows(x: Floats, count: int) -> _Batch:
-    """Where rows are few, each is shuffled several times."""
+    """Draw rows to shuffle. Where they are few, each is shuffled several times."""
     rows, rng = sample(len(x), count), np.random.default_rng(0)
     repeats = min(20, count // len(rows))
     donors = np.concatenate([rng.permutation(len(rows)) for _ in range(repeats)])
@@ -143,14 +162,14 @@ def _rows(x: Floats, count: int) -> _Batch:
 
 
 def _pieces(x: Timeline, window: int) -> Index:
-    """Numbers the examples that are run together: a recording, or a window's worth of samples."""
+    """Number the examples that are run together: a recording, or a window's worth of samples."""
     if x.has_clips:
         return np.arange(len(x))
     return dense(np.searchsorted(x.starts, x.last, side="right") + x.last // window)
 
 
 def _stretches(x: Timeline, pieces: Index, window: int, count: int) -> _Batch:
-    """Some pieces, each with its past. A channel comes from other pieces, and stays smooth."""
+    """Draw pieces with their pasts. A channel comes from other pieces, and so stays smooth."""
     members = [np.flatnonzero(pieces == k) for k in sample(int(pieces.max()) + 1, count)]
     frames, first, last, starts = [], [], [], [0]
     for rows in members:

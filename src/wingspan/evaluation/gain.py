@@ -1,0 +1,86 @@
+"""What a decision needs: the gain over the best trivial rule, and the expected cost of a row."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wingspan.arrays import Floats, Index
+from wingspan.errors import shorten
+from wingspan.evaluation.metrics import Scorer
+from wingspan.tasks import is_loss
+from wingspan.tasks.base import Statistic
+
+COST = "cost"  # It takes the place of the metric where the user has said what mistakes cost.
+_OF_SCORES = ("log_loss", "roc_auc")  # No choice of class changes these metrics.
+_MOST_CLASSES = 6
+
+
+class _Rule(NamedTuple):
+    words: str
+    outputs: Floats
+    decided: Index | None = None
+
+
+def gain_and_decision(
+    scorer: Scorer,
+    outputs: Floats,
+    decided: Index | None,
+    baseline: Floats,
+    scores: Mapping[str, Any],
+    has_costs: bool,
+) -> dict[str, Any]:
+    """Return the keys `gain` and, if the model has a threshold or costs, `decision`.
+
+    `scores` holds the `metric`, the `metrics` and the `baseline_rule`. A score there may have been
+    corrected for the choice of the model, and the gain is then corrected by as much.
+    """
+    metric = COST if has_costs else scores["metric"]
+    own = _values(scorer, _Rule("", outputs, decided), metric)
+    rules = [
+        (rule.words, _values(scorer, rule, metric))
+        for rule in _trivial_rules(scorer, baseline, metric, scores["baseline_rule"])
+    ]
+    sign = -1 if has_costs or is_loss(metric) else 1
+    words, trivial = max(rules, key=lambda rule: np.nan_to_num(sign * rule[1][0], nan=-np.inf))
+    correction = 0 if has_costs else scores["metrics"][metric]["value"] - own[0]
+    with np.errstate(invalid="ignore"):
+        gain = scorer.bootstrap.estimate(Statistic(sign * (own + correction - trivial), -np.inf))
+    found: dict[str, Any] = {}
+    if gain:
+        found["gain"] = {"metric": metric, **gain, "rule": words, "rule_score": float(trivial[0])}
+    if decision := scorer.task.decision_rule():
+        found["decision"] = decision
+        if has_costs and (cost := scorer.bootstrap.estimate(Statistic(own, -np.inf))):
+            decision[COST] = {**cost, "baseline": float(trivial[0])}
+    return found
+
+
+def _values(scorer: Scorer, rule: _Rule, metric: str) -> Floats:
+    """Return the metric on the data and on each resample."""
+    if metric != COST:
+        found = scorer.statistics(rule.outputs, rule.decided, [metric]).get(metric)
+        return found.values if found else np.full(1, np.nan)
+    decided = scorer.task.decide(rule.outputs) if rule.decided is None else rule.decided
+    costs = np.array(scorer.task.facts()["costs"])
+    # A label that the model never saw is always missed, at the cost of an unlisted mistake.
+    costs = np.pad(costs, [(0, rule.outputs.shape[1] - len(costs)), (0, 0)], constant_values=1)
+    sums = scorer.bootstrap.sums
+    with np.errstate(invalid="ignore"):
+        return np.asarray(sums(costs[scorer.y, decided])[:, 0] / sums(1.0)[:, 0])
+
+
+def _trivial_rules(scorer: Scorer, baseline: Floats, metric: str, rule: str) -> Iterator[_Rule]:
+    y, names = scorer.y, scorer.task.class_names
+    if rule != "constant":
+        yield _Rule("repeating the present value", baseline)
+    elif scorer.task.decide(baseline[:1]) is None:
+        yield _Rule("always answering the average", baseline)
+    elif metric in _OF_SCORES:
+        yield _Rule("always giving each class its usual share", baseline)
+    else:
+        commonest = np.argsort(-np.bincount(y, minlength=len(names))[: len(names)], kind="stable")
+        for k in commonest[: None if metric == COST else _MOST_CLASSES].tolist():
+            yield _Rule(f"always answering {shorten(names[k])!r}", baseline, np.full(len(y), k))
+    if metric == "mae":
+        yield _Rule("always answering the median", np.broadcast_to(np.median(y, axis=0), y.shape))
