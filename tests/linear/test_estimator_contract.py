@@ -212,7 +212,8 @@ def test_each_estimators_own_bad_options_are_named(kind, options):
 @pytest.mark.skipif(
     sys.platform != "linux", reason="The user's cache folder is set in Linux's way."
 )
-def test_compiled_code_is_kept_where_the_package_cannot_be_written(tmp_path):
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_compiled_code_runs_where_the_package_cannot_be_written(tmp_path, has_cache):
     package = tmp_path / "wingspan" / "linear"
     package.mkdir(parents=True)
     for name in ("_compile.py", "_kernels.py", "_types.py"):
@@ -222,6 +223,8 @@ def test_compiled_code_is_kept_where_the_package_cannot_be_written(tmp_path):
     for name in ("pacing.py", "errors.py"):
         shutil.copy(Path(wingspan.__path__[0], name), package.parent)
     (package / "__pycache__").touch()  # Unlike permissions, a file in the way also stops root.
+    if not has_cache:
+        (tmp_path / "cache").touch()
     script = (
         "import numpy as np; from wingspan.linear._kernels import largest_ratio as f;"
         "f(np.ones(1), np.ones(1)); print(len(f.stats.cache_hits))"
@@ -229,4 +232,4 @@ def test_compiled_code_is_kept_where_the_package_cannot_be_written(tmp_path):
     env = {**os.environ, "PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
     env.pop("NUMBA_CACHE_DIR", None)
     hits = [subprocess.check_output([sys.executable, "-c", script], env=env) for _ in range(2)]
-    assert list(map(int, hits)) == [0, 1]
+    assert list(map(int, hits)) == [0, 1 if has_cache else 0]

@@ -51,6 +51,8 @@ def test_zeros_and_values_match_saga(monkeypatch, classes, l1_ratio, max_order):
     x = rng.normal(size=(100, 130))
     y = (2 * x[:, :classes] + rng.gumbel(size=(100, classes))).argmax(axis=1)
     peer = LogisticRegression(C=0.25, l1_ratio=l1_ratio, solver="saga", tol=1e-7, max_iter=5000)
+    if peer.get_params().get("penalty") == "l2":  # Before scikit-learn 1.8, it had to be named.
+        peer.set_params(penalty="elasticnet")
     peer.set_params(random_state=0).fit(x, y)
     model = LogisticClassifier(4, l1_ratio=l1_ratio).fit(x, y)
     np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-3)

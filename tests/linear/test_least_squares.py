@@ -95,7 +95,7 @@ def test_rank_does_not_depend_on_units(rows, unit):
 @pytest.mark.parametrize("shape", [(100, 300), (300, 100)])
 def test_iterative_solver_matches_the_direct_one(monkeypatch, alpha, shape):
     rng = np.random.default_rng(0)
-    x = sparse.random_array(shape, density=0.05, rng=rng, format="csr")
+    x = sparse.random_array(shape, density=0.05, random_state=rng, format="csr")
     y, weight = rng.normal(size=(shape[0], 2)), rng.uniform(0.5, 2, shape[0])
     expected = parameters(LeastSquaresRegressor(alpha).fit(x, y, weight))
     monkeypatch.setattr(_ridge, "MAX_CELLS", 0)

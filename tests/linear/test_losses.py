@@ -6,7 +6,7 @@ from scipy import sparse, special
 
 from wingspan.linear._design import as_design
 from wingspan.linear._hessians import exact_hessian, sketched_hessian
-from wingspan.linear._losses import Classification, make_loss
+from wingspan.linear._losses import LabelledDesign, make_loss
 from wingspan.linear._passes import EXPONENTIAL, LOGISTIC, SQUARED_HINGE
 from wingspan.linear._threads import start_threads
 
@@ -21,7 +21,7 @@ def loss(request):
     design = as_design(sparse.csr_array(x) if is_sparse else x)
     with start_threads(1) as threads:
         labels, weight = rng.integers(classes, size=103), rng.random(103)
-        yield make_loss(Classification(design, labels, weight, classes, threads), kind)
+        yield make_loss(LabelledDesign(design, labels, weight, classes, threads), kind)
 
 
 def differences(function, params):
@@ -93,7 +93,7 @@ def test_sampled_pairs_of_classes_estimate_the_hessian():
     design = as_design(rng.normal(size=(rows, 3)))
     with start_threads(2) as threads:
         loss = make_loss(
-            Classification(design, rng.integers(12, size=rows), rng.random(rows), 12, threads)
+            LabelledDesign(design, rng.integers(12, size=rows), rng.random(rows), 12, threads)
         )
         point = loss.evaluate(rng.normal(size=(4, 12)), 0)
         exact = exact_hessian(loss, point)

@@ -4,8 +4,9 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
 from wingspan.features.pairs import Pairs
-from wingspan.features.quantile_bins import Ranks
+from wingspan.features.quantile_bins import QuantileBins
 from wingspan.runtime import open_session
+from wingspan.tasks.regression import Regression
 from wingspan.trees import ForestClassifier, ForestRegressor
 
 
@@ -52,18 +53,21 @@ def test_scikit_learn_checks(learner):
 def test_the_pair_behind_the_target_is_found_among_many(pair):
     x, (a, b, factor) = np.random.default_rng(0).uniform(1, 9, (1500, 14)), pair
     y = x[:, a] - x[:, b] if factor else x[:, a] / x[:, b]
-    pairs = Pairs(["number"] * 14).fit(x, y[:, None])
+    task = Regression(columns=["y"], units=[""], margin=[0])
+    pairs = Pairs(["number"] * 14, task).fit(x, y[:, None])
     assert ({a, b}, factor) in [({i, j}, f) for i, j, f in pairs.pairs_[:3].tolist()]
     x[:3, a], x[:2, b] = [0, np.nan, -4], 0
     np.testing.assert_array_equal(run(pairs, x), pairs.transform(x))
 
 
 @pytest.mark.parametrize("append", [False, True])
-def test_ranks_keep_the_order_and_their_graph_agrees(append):
+def test_quantile_bins_keep_the_order_and_their_graph_agrees(append):
     x = np.exp(3 * np.random.default_rng(0).normal(size=(500, 2)))
     x[::7, 0], x[:, 1] = np.nan, x[:, 1].round() % 4
-    ranks = Ranks(["number", "category"], append=append).fit(x)
+    ranks = QuantileBins(["number", "category"], append=append).fit(x)
     ranked = ranks.transform(x)
     np.testing.assert_allclose(run(ranks, x), ranked, rtol=1e-12)
     np.testing.assert_array_equal(ranked[:, 1], x[:, 1])
-    np.testing.assert_array_equal(ranked[:, 0].argsort(stable=True), x[:, 0].argsort(stable=True))
+    in_order = ranked[x[:, 0].argsort(), 0][: np.isfinite(x[:, 0]).sum()]
+    assert (np.diff(in_order) >= 0).all()
+    assert len(np.unique(in_order)) > 0.98 * len(in_order)  # Only the extremes may tie.

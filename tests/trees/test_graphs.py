@@ -112,3 +112,11 @@ def test_a_graph_over_two_gibibytes_is_refused_before_training(model):
     x = np.random.default_rng(0).normal(size=(300, 2))
     with pytest.raises(OptionError, match="2 GiB"):
         model.set_params(n_estimators=10**8).fit(x, x[:, 0])
+
+
+def test_a_split_on_a_few_categories_is_exported():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.normal(size=400), rng.integers(8, size=400)])
+    model = small(TreesRegressor, categorical=[1]).fit(x, x[:, 0] + x[:, 1] % 3)
+    assert "membership_values" in ensemble(model)
+    assert_the_graph_agrees(model, np.vstack([x, [0, np.nan], [0, 99]]))

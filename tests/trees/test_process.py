@@ -4,13 +4,17 @@ import os
 import subprocess
 import sys
 import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 
 from wingspan import pacing
 from wingspan.dense import DenseRegressor
 from wingspan.errors import OptionError
+from wingspan.linear import LeastSquaresRegressor
 from wingspan.trees import ForestRegressor, TreesClassifier, TreesRegressor
 
 DATA = """
@@ -83,3 +87,38 @@ def test_rounds_that_many_classes_would_make_too_slow_are_refused():
     x, y = np.random.default_rng(0).normal(size=(20_000, 20)), np.arange(20_000) % 2000
     with pytest.raises(OptionError, match="2,000 classes"):
         TreesClassifier(max_seconds=10, n_jobs=1).fit(x, y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ForestRegressor(n_estimators=1),
+        TreesRegressor(n_estimators=1),
+        DenseRegressor(width=4, epochs=1),
+        LeastSquaresRegressor(),
+    ],
+)
+def test_overlapping_fits_leave_the_warning_filters_alone(model):
+    """scikit-learn swaps the filters while it converts X, and here the first in is first out."""
+    x = np.random.default_rng(0).normal(size=(50, 2))
+    first_is_in, second_is_in, first_is_out = (threading.Event() for _ in range(3))
+
+    class Slow:
+        def __init__(self, arrived, may_leave):
+            self.arrived, self.may_leave = arrived, may_leave
+
+        def __array__(self, *_, **__):
+            self.arrived.set()
+            assert self.may_leave.wait(30)
+            return x
+
+    clone(model).fit(x, x[:, 0])  # Importing a library may add filters of its own.
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(clone(model).fit, Slow(first_is_in, second_is_in), x[:, 0])
+        assert first_is_in.wait(30)
+        second = pool.submit(clone(model).fit, Slow(second_is_in, first_is_out), x[:, 0])
+        first.result()
+        first_is_out.set()
+        second.result()
+    assert warnings.filters == before

@@ -21,6 +21,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from wingspan.dense.layers import FlatAdamW, Layers, Singles
 from wingspan.graph import Graph
 from wingspan.pacing import Pace, check_graph_size
+from wingspan.process_state import kept_warning_filters
 
 Input: TypeAlias = ArrayLike | sparse.csr_array
 Watched = Sequence[tuple[Input, ArrayLike, ArrayLike | None]]  # Inputs, targets and weights.
@@ -83,7 +84,9 @@ class _Dense(BaseEstimator):
     def fit(
         self, X: Input, y: ArrayLike, sample_weight: ArrayLike | None = None, watch: Watched = ()
     ) -> Self:
-        deadline, X = time.monotonic() + (self.max_seconds or math.inf), self._problem(X, y)
+        deadline = time.monotonic() + (self.max_seconds or math.inf)
+        with kept_warning_filters():
+            X = self._problem(X, y)
         counts = self.width, self.depth + 1, self.epochs, self.batch_size
         if min(counts) < 1 or not (0 <= self.dropout < 1 and self.learning_rate > 0):
             raise ValueError("Sizes and the learning rate must be above 0, and dropout below 1.")
@@ -157,7 +160,8 @@ class _Dense(BaseEstimator):
 
     def _scores(self, X: Input) -> np.ndarray:
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **_ACCEPTED)
+        with kept_warning_filters():
+            X = validate_data(self, X, reset=False, **_ACCEPTED)
         # In double precision, a row's answer does not depend on its batch.
         return self.layers_.forward(_inputs(X).astype(np.float64))[-1]
 

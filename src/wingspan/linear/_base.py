@@ -23,6 +23,7 @@ from wingspan.linear._design import TrainingSet, as_design, blocks, dense
 from wingspan.linear._threads import Threads, start_threads
 from wingspan.linear._types import Floats, Fold, Input, Matrix, RowValues
 from wingspan.pacing import checkpoint, interruptible, time_limit, time_share
+from wingspan.process_state import kept_warning_filters
 
 ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 NEVER = 1000.0  # A score this far below another has a probability of exactly zero.
@@ -54,7 +55,7 @@ class LinearEstimator(BaseEstimator, ABC):
         """Fit the model. `groups` keeps related rows on one side of every split of `cv`."""
         _check.between("max_seconds", self.max_seconds or 0, 0, np.inf, ends=True)
         own = start_threads(self.n_jobs) if hasattr(self, "n_jobs") else nullcontext(Threads())
-        with time_limit(self.max_seconds), own as threads:
+        with time_limit(self.max_seconds), kept_warning_filters(), own as threads:
             x, y, weight = self._training_data(X, y, sample_weight)
             self.column_units_ = _column_units(x, _SMALLEST if self._is_unpenalised() else 0.0)
             self._fit(TrainingSet(as_design(self._rescaled(x)), y, weight, threads, groups))
@@ -103,7 +104,8 @@ class LinearEstimator(BaseEstimator, ABC):
 
     def _checked(self, X: Input) -> Matrix:
         check_is_fitted(self)
-        return self._rescaled(validate_data(self, X, reset=False, **ACCEPTED))
+        with kept_warning_filters():
+            return self._rescaled(validate_data(self, X, reset=False, **ACCEPTED))
 
     def _choose(
         self, values: Floats, folds: list[Fold], path: FoldPath, threads: Threads, cost: float = 0

@@ -26,6 +26,7 @@ from wingspan.linear._least_squares import LeastSquaresRegressor
 from wingspan.linear._logistic import LogisticClassifier
 from wingspan.linear._types import CrossValidation, Floats, Ints, Matrix, Seed
 from wingspan.pacing import is_out_of_time
+from wingspan.process_state import kept_warning_filters
 
 _MAX_TERMS = 50_000
 _MAX_CELLS = 2**28  # Dense mapped training data may take 2 GB.
@@ -76,7 +77,8 @@ class _BasisModel(LinearEstimator):
         return Nystroem(gamma=gamma, n_components=len(centres), random_state=0).fit(centres)
 
     def _scores(self, x: Matrix) -> Floats:
-        return self.model_._scores(self.map_.transform(x.astype(np.float64, copy=False)))
+        with kept_warning_filters():
+            return self.model_._scores(self.map_.transform(x.astype(np.float64, copy=False)))
 
     def _score_graph(self, graph: Graph, x: str) -> str:
         build = _radial_graph if isinstance(self.map_, Nystroem) else _polynomial_graph

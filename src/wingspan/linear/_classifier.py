@@ -22,7 +22,7 @@ from wingspan.linear._base import ACCEPTED, Checked, LinearEstimator, make_folds
 from wingspan.linear._calibration import HeldOut, ScoreCalibration, calibrate, sample
 from wingspan.linear._costs import affordable_cost
 from wingspan.linear._design import TrainingSet, blocks
-from wingspan.linear._losses import Classification
+from wingspan.linear._losses import LabelledDesign
 from wingspan.linear._multiclass import Subproblem, votes, votes_graph
 from wingspan.linear._newton import Solution
 from wingspan.linear._threads import Threads
@@ -85,7 +85,7 @@ class LinearClassifier(ScoringClassifier):
         """Return the penalties to try."""
 
     @abstractmethod
-    def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
+    def _solve(self, task: LabelledDesign, alphas: Sequence[float]) -> Iterator[Solution]:
         """Solve for each penalty; they descend. Raise if X has NaN or infinity."""
 
     @abstractmethod
@@ -105,10 +105,10 @@ class LinearClassifier(ScoringClassifier):
         if self.multi_class == "ovo" or not data.weight.all():
             assert_all_finite(design.x, input_name="X")  # Some rows may never reach a solver.
         _check.size(design.n_features, _multiclass.count_outputs(self.multi_class, self._n_outputs))
-        task = Classification(design, data.y, data.weight, self._n_outputs, data.threads)
+        task = LabelledDesign(design, data.y, data.weight, self._n_outputs, data.threads)
         self._search(task, alphas, data.groups)
 
-    def _search(self, task: Classification, alphas: Floats, groups: ArrayLike | None) -> None:
+    def _search(self, task: LabelledDesign, alphas: Floats, groups: ArrayLike | None) -> None:
         """Choose a penalty, and fit with it."""
         is_choice = len(alphas) > 1 and _FEWEST_PASSES * task.pass_cost < affordable_cost()
         folds = self._folds(task, groups) if is_choice or self.probability else []
@@ -117,12 +117,12 @@ class LinearClassifier(ScoringClassifier):
         held_out = self._held_out_scores(task, folds)
         self._adopt(task, *self._solve_parts(task, None), held_out)
 
-    def _folds(self, task: Classification, groups: ArrayLike | None) -> list[Fold]:
+    def _folds(self, task: LabelledDesign, groups: ArrayLike | None) -> list[Fold]:
         is_uncalibrated = isinstance(self.cv, list) and not self.cv and self.probability
         return [] if is_uncalibrated else make_folds(self, task.labels, task.weight, groups)
 
     def _adopt(
-        self, task: Classification, params: Floats, solutions: list[Solution], held_out: HeldOut
+        self, task: LabelledDesign, params: Floats, solutions: list[Solution], held_out: HeldOut
     ) -> None:
         self.n_iter_ = max(solution.n_iter for solution in solutions)
         self.converged_ = all(solution.converged for solution in solutions)
@@ -138,7 +138,7 @@ class LinearClassifier(ScoringClassifier):
             slope, offsets = calibrate(held_out, task.labels, task.weight)
             self.calibration_ = ScoreCalibration(slope / unit, offsets)
 
-    def _conclude(self, task: Classification, solutions: Sequence[Solution]) -> None:
+    def _conclude(self, task: LabelledDesign, solutions: Sequence[Solution]) -> None:
         """Report on the final fit, given each part's solution."""
         if not all(solution.converged or solution.is_interrupted for solution in solutions):
             self._warn(f"after {self.n_iter_} iterations")
@@ -147,11 +147,11 @@ class LinearClassifier(ScoringClassifier):
         message = f"{type(self).__name__} had not converged {when}. {self._remedy()}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
-    def _parts(self, task: Classification, rows: Ints | None = None) -> list[Subproblem]:
+    def _parts(self, task: LabelledDesign, rows: Ints | None = None) -> list[Subproblem]:
         return list(_multiclass.parts(self.multi_class, task.met(rows)))
 
     def _solve_parts(
-        self, task: Classification, rows: Ints | None
+        self, task: LabelledDesign, rows: Ints | None
     ) -> tuple[Floats, list[Solution]]:
         """Return all parameters at `alpha_`, and each subproblem's own solution."""
         parts, solutions = self._parts(task, rows), []
@@ -168,7 +168,7 @@ class LinearClassifier(ScoringClassifier):
         return np.hstack(columns), solutions
 
     def _validate(
-        self, task: Classification, fold: Fold, alphas: Floats, threads: Threads
+        self, task: LabelledDesign, fold: Fold, alphas: Floats, threads: Threads
     ) -> Iterator[tuple[float, float]]:
         """Score one fold. It starts afresh, since another fold's answer has seen these rows."""
         (train, valid), whole = fold, replace(task, threads=threads)
@@ -188,14 +188,14 @@ class LinearClassifier(ScoringClassifier):
                 if part is parts[-1]:
                     yield totals[i], mass
 
-    def _total_loss(self, task: Classification, params: Floats) -> float:
+    def _total_loss(self, task: LabelledDesign, params: Floats) -> float:
         params, total = np.asarray(params, order=task.design.order), 0.0
         for run in blocks(0, task.design.n_rows, task.outputs):
             scores = task.design.scores_at(run, params)
             total += float(task.weight[run] @ self._loss(scores, task.labels[run]))
         return total
 
-    def _held_out_scores(self, task: Classification, folds: Sequence[Fold]) -> HeldOut:
+    def _held_out_scores(self, task: LabelledDesign, folds: Sequence[Fold]) -> HeldOut:
         """Score each fold's validation rows by a model that never saw them, for calibration."""
         held_out = []
         with time_share(0.5), interruptible():
@@ -210,7 +210,7 @@ class LinearClassifier(ScoringClassifier):
                     held_out.append((np.where(met, scores / unit, -np.inf), valid))
         return held_out
 
-    def _spread(self, task: Classification, params: Floats, rows: Ints) -> float:
+    def _spread(self, task: LabelledDesign, params: Floats, rows: Ints) -> float:
         """Return the typical difference between a row's scores, which no outlier decides."""
         scores = self._combine(task.design.scores_at(sample(rows, params.shape[1]), params))
         sizes = scores[:, task.met(rows)].std(axis=1)

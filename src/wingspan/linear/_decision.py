@@ -18,6 +18,7 @@ from wingspan.linear import _check
 from wingspan.linear._base import make_folds
 from wingspan.linear._logistic import LogisticClassifier
 from wingspan.linear._types import CrossValidation, Floats, Input, RowValues
+from wingspan.process_state import kept_warning_filters
 from wingspan.tasks.decisions import Costs, best_threshold, decide, threshold_costs
 
 
@@ -84,7 +85,8 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if self.threshold is not None:
             positive = self._positive()
             if self.threshold == "auto":
-                self.threshold_ = self._tune(X, column_or_1d(y), extras, groups)
+                with kept_warning_filters():
+                    self.threshold_ = self._tune(X, column_or_1d(y), extras, groups)
             else:
                 _check.between("threshold, unless it is 'auto',", self.threshold, 0, 1)
                 self.threshold_ = float(self.threshold)

@@ -17,7 +17,7 @@ from wingspan.linear._cholesky import Cholesky
 from wingspan.linear._costs import MAX_CELLS, factor_cost, gram_cost
 from wingspan.linear._design import DesignMatrix
 from wingspan.linear._hessians import newton_step, pairwise_hessian, penalised
-from wingspan.linear._losses import Classification, from_leads, leads
+from wingspan.linear._losses import LabelledDesign, from_leads, leads
 from wingspan.linear._newton import ROUNDING, Solution
 from wingspan.linear._threads import total
 from wingspan.linear._types import Floats
@@ -29,7 +29,7 @@ _FEASIBLE = 1e-4  # The steps must have removed all but this share of the first 
 _WORTHWHILE_SWEEPS = 200  # Coordinate ascent goes first if interior points cost this many sweeps.
 
 
-def minimise(task: Classification, alpha: float, tol: float, max_iter: int) -> Solution:
+def minimise(task: LabelledDesign, alpha: float, tol: float, max_iter: int) -> Solution:
     """Use interior points where a factor is cheap. Otherwise try coordinate ascent first."""
     design = task.design
     assert_all_finite(design.x, input_name="X")
@@ -55,7 +55,7 @@ def minimise(task: Classification, alpha: float, tol: float, max_iter: int) -> S
 class _Leads:
     """Apply the linear map `A` from parameters to the leads that carry weight."""
 
-    def __init__(self, task: Classification, alpha: float) -> None:
+    def __init__(self, task: LabelledDesign, alpha: float) -> None:
         self._task, self._alpha, design = task, alpha, task.design
         table = np.repeat(task.weight[:, None], task.outputs, axis=1)
         if task.outputs > 1:
@@ -120,7 +120,7 @@ class _Leads:
 
 
 def _interior_point(
-    task: Classification, best: Solution, alpha: float, tol: float, max_iter: int
+    task: LabelledDesign, best: Solution, alpha: float, tol: float, max_iter: int
 ) -> None:
     """Run Mehrotra's predictor and corrector on `lead + shortfall - excess = 1`."""
     # What coordinate ascent reached is kept until this method does better.
@@ -164,7 +164,7 @@ def _interior_point(
 
 
 def _coordinate_ascent(
-    task: Classification, solution: Solution, alpha: float, tol: float, max_iter: int
+    task: LabelledDesign, solution: Solution, alpha: float, tol: float, max_iter: int
 ) -> None:
     """Run dual coordinate ascent. The intercept is the multiplier of an augmented Lagrangian.
 

@@ -9,7 +9,7 @@ from wingspan.errors import OptionError
 from wingspan.linear import _hessians
 from wingspan.linear._costs import MAX_CELLS, can_decompose
 from wingspan.linear._hessians import exact_hessian, exact_newton_step, penalised, without_shared
-from wingspan.linear._losses import Classification, Loss, Point, leads, make_loss
+from wingspan.linear._losses import LabelledDesign, Loss, Point, leads, make_loss
 from wingspan.linear._multiclass import Subproblem
 from wingspan.linear._newton import line_search
 from wingspan.linear._types import Floats, Ints
@@ -103,7 +103,7 @@ def _scaled_eigenvectors(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return size, values, vectors
 
 
-def part_errors(part: Subproblem, whole: Classification, params: Floats, alpha: float) -> Floats:
+def part_errors(part: Subproblem, whole: LabelledDesign, params: Floats, alpha: float) -> Floats:
     """Return a subproblem's standard errors, which are infinite for a class with no weight."""
     errors = np.full((len(params), 1 if len(part.present) == 2 else len(part.present)), np.inf)
     if part.solvable:

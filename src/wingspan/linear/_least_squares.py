@@ -13,7 +13,7 @@ from wingspan.linear._classifier import LinearClassifier
 from wingspan.linear._costs import can_decompose
 from wingspan.linear._design import TrainingSet, blocks
 from wingspan.linear._leave_one_out import leave_one_out
-from wingspan.linear._losses import Classification
+from wingspan.linear._losses import LabelledDesign
 from wingspan.linear._multiclass import Subproblem, parts
 from wingspan.linear._newton import Solution
 from wingspan.linear._threads import Threads
@@ -90,14 +90,14 @@ class LeastSquaresClassifier(LinearClassifier):
     def _check_options(self) -> Floats:
         return _check.candidates("alpha", self.alpha)
 
-    def _parts(self, task: Classification, rows: Ints | None = None) -> list[Subproblem]:
+    def _parts(self, task: LabelledDesign, rows: Ints | None = None) -> list[Subproblem]:
         found = super()._parts(task, rows)
         if self.multi_class != "ovr" or task.n_classes == 2:
             return found
         # One factor then serves every class.
         return list(parts("joint", np.array([part.present[1] for part in found])))
 
-    def _search(self, task: Classification, alphas: Floats, groups: ArrayLike | None) -> None:
+    def _search(self, task: LabelledDesign, alphas: Floats, groups: ArrayLike | None) -> None:
         (part, *others), solve = self._parts(task), None
         if not others and self.cv is None:
             solve = _choose_by_leaving_one_out(self, _regression(part.task(task), groups), alphas)
@@ -107,7 +107,7 @@ class LeastSquaresClassifier(LinearClassifier):
         held_out = self._held_out_scores(task, self._folds(task, None) if self.probability else [])
         return self._adopt(task, part.widen(solution.params), [solution], held_out)
 
-    def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
+    def _solve(self, task: LabelledDesign, alphas: Sequence[float]) -> Iterator[Solution]:
         solve = _ridge.solver(_regression(task), min(alphas)).solve
         return (Solution(solve(alpha), converged=not is_out_of_time()) for alpha in alphas)
 
@@ -121,7 +121,7 @@ def class_targets(labels: Ints, outputs: int) -> Floats:
     return np.where(own, np.float32(1), np.float32(-1))
 
 
-def _regression(task: Classification, groups: ArrayLike | None = None) -> TrainingSet:
+def _regression(task: LabelledDesign, groups: ArrayLike | None = None) -> TrainingSet:
     targets = class_targets(task.labels, task.outputs)
     return TrainingSet(task.design, targets, task.weight, task.threads, groups)
 

@@ -13,7 +13,7 @@ from wingspan.errors import OptionError
 from wingspan.graph import Graph
 from wingspan.linear import _check, _inference, _lasso, _newton, _textbook
 from wingspan.linear._classifier import LinearClassifier
-from wingspan.linear._losses import Classification, leads, make_loss
+from wingspan.linear._losses import LabelledDesign, leads, make_loss
 from wingspan.linear._multiclass import contests, lead_graph
 from wingspan.linear._newton import Solution
 from wingspan.linear._types import Floats, Ints, Seed
@@ -84,7 +84,7 @@ class LogisticClassifier(LinearClassifier):
             raise OptionError("standard_errors need l1_ratio=0: an L1 penalty has no curvature.")
         return _check.candidates("alpha", self.alpha)
 
-    def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
+    def _solve(self, task: LabelledDesign, alphas: Sequence[float]) -> Iterator[Solution]:
         loss, limits = make_loss(task), (self.tol, self.max_iter)
         if self.l1_ratio:
             return _lasso.minimise(loss, alphas, self.l1_ratio, *limits)
@@ -104,7 +104,7 @@ class LogisticClassifier(LinearClassifier):
             return "Standardise the columns, raise max_iter or tol, or use solver='auto'."
         return super()._remedy()
 
-    def _conclude(self, task: Classification, solutions: Sequence[Solution]) -> None:
+    def _conclude(self, task: LabelledDesign, solutions: Sequence[Solution]) -> None:
         pairs = list(zip(self._parts(task), solutions, strict=True))
         self.separable_ = False
         for part, solution in pairs if self.alpha_ == 0 else ():

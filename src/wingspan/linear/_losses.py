@@ -19,7 +19,7 @@ from wingspan.linear._types import Floats, Ints
 
 
 @dataclass(frozen=True)
-class Classification:
+class LabelledDesign:
     """Hold a classification problem. Labels count from 0, and every class has some weight."""
 
     design: DesignMatrix
@@ -49,7 +49,7 @@ class Classification:
             return self.totals > 0
         return np.bincount(self.labels[rows], minlength=self.n_classes) > 0
 
-    def take(self, rows: Ints) -> "Classification":
+    def take(self, rows: Ints) -> "LabelledDesign":
         design = self.design.take(rows, self.threads)
         return replace(self, design=design, labels=self.labels[rows], weight=self.weight[rows])
 
@@ -79,7 +79,7 @@ class Point:
 class Loss(ABC):
     """A loss is bound to its data. `kind` is one of the constants of `_passes`."""
 
-    def __init__(self, task: Classification, kind: int) -> None:
+    def __init__(self, task: LabelledDesign, kind: int) -> None:
         self.task, self.kind = task, kind
         self.design, self.outputs, self.threads = task.design, task.outputs, task.threads
         self.labels = frozen(task.labels.astype(np.int32, copy=False))
@@ -204,7 +204,7 @@ def from_leads(values: Floats, labels: Ints) -> Floats:
     return result
 
 
-def make_loss(task: Classification, kind: int = _passes.LOGISTIC) -> Loss:
+def make_loss(task: LabelledDesign, kind: int = _passes.LOGISTIC) -> Loss:
     if task.n_classes == 2:
         return BinaryLoss(task, kind)
     return SoftmaxLoss(task, kind) if kind == _passes.LOGISTIC else PairwiseLoss(task, kind)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from wingspan.errors import OptionError
 from wingspan.linear import _check, _hinge, _newton, _passes
 from wingspan.linear._classifier import LinearClassifier
-from wingspan.linear._losses import Classification, leads, make_loss
+from wingspan.linear._losses import LabelledDesign, leads, make_loss
 from wingspan.linear._newton import Solution
 from wingspan.linear._types import Floats, Ints
 
@@ -60,7 +60,7 @@ class MarginClassifier(LinearClassifier):
             raise OptionError("The hinge loss needs alpha above 0, or the margin has no width.")
         return alphas
 
-    def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
+    def _solve(self, task: LabelledDesign, alphas: Sequence[float]) -> Iterator[Solution]:
         if self.loss == "hinge":
             return (_hinge.minimise(task, alpha, self.tol, self.max_iter) for alpha in alphas)
         loss = make_loss(task, _SMOOTH[self.loss])

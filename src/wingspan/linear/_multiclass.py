@@ -11,7 +11,7 @@ from wingspan.errors import OptionError
 from wingspan.graph import Graph
 from wingspan.linear._base import NEVER
 from wingspan.linear._check import renumber
-from wingspan.linear._losses import Classification
+from wingspan.linear._losses import LabelledDesign
 from wingspan.linear._types import Floats, Ints
 
 _MOST_PAIRED = 500  # One versus one needs a model for each pair of at most this many classes.
@@ -28,7 +28,7 @@ class Subproblem:
     def solvable(self) -> bool:
         return bool(self.present.sum() >= 2)
 
-    def task(self, whole: Classification, rows: Ints | None = None) -> Classification:
+    def task(self, whole: LabelledDesign, rows: Ints | None = None) -> LabelledDesign:
         """Return the problem on `rows`, less the classes that it leaves out or has never met."""
         if rows is None and self.present.all() and len(self.present) == whole.n_classes:
             return whole

@@ -14,7 +14,7 @@ from sklearn.utils import assert_all_finite, check_random_state
 from wingspan.linear import _check, _sweeps
 from wingspan.linear._classifier import LinearClassifier
 from wingspan.linear._design import blocks, dense, frozen
-from wingspan.linear._losses import Classification, leads
+from wingspan.linear._losses import LabelledDesign, leads
 from wingspan.linear._newton import Solution
 from wingspan.linear._types import Floats, Ints, Seed
 from wingspan.pacing import interruptible
@@ -67,14 +67,14 @@ class Perceptron(LinearClassifier):
             _check.count("n_iter_no_change", self.n_iter_no_change)
         return np.zeros(1)
 
-    def _solve(self, task: Classification, alphas: Sequence[float]) -> Iterator[Solution]:
+    def _solve(self, task: LabelledDesign, alphas: Sequence[float]) -> Iterator[Solution]:
         assert_all_finite(task.design.x, input_name="X")
         solution = self._train(task, np.zeros((task.outputs, task.design.n_features + 1)))
         if _copies_a_row(task, solution.params):
             solution = self._train(task, _nearest_mean(task))
         yield solution
 
-    def _train(self, task: Classification, params: Floats) -> Solution:
+    def _train(self, task: LabelledDesign, params: Floats) -> Solution:
         design, generator = task.design, check_random_state(self.random_state)
         order, known = np.flatnonzero(task.weight), (frozen(task.labels), frozen(task.weight))
         lag = np.zeros_like(params if self.keep == "average" else params[:0])
@@ -98,7 +98,7 @@ class Perceptron(LinearClassifier):
             solution.params = (params - lag / max(seen, 1)).T
         return solution
 
-    def _conclude(self, task: Classification, solutions: Sequence[Solution]) -> None:
+    def _conclude(self, task: LabelledDesign, solutions: Sequence[Solution]) -> None:
         self.n_iter_ = len(self.loss_history_)  # Unlike an objective, mistakes have no start.
         super()._conclude(task, solutions)
 
@@ -120,7 +120,7 @@ class Perceptron(LinearClassifier):
         )
 
 
-def _copies_a_row(task: Classification, params: Floats) -> bool:
+def _copies_a_row(task: LabelledDesign, params: Floats) -> bool:
     """Say whether some output's parameters are a multiple of one row of `[X 1]`."""
     lengths, squares = np.square(params).sum(axis=0), task.design.row_squares() + 1
     with interruptible():
@@ -131,7 +131,7 @@ def _copies_a_row(task: Classification, params: Floats) -> bool:
     return False
 
 
-def _nearest_mean(task: Classification) -> Floats:
+def _nearest_mean(task: LabelledDesign) -> Floats:
     """Return the parameters, a row for each output, that choose the class of the nearest mean."""
     shares = task.weight / task.totals.clip(1e-300)[task.labels]
     means = dense(sparse.csr_array((shares, (task.labels, np.arange(len(shares))))) @ task.design.x)

@@ -11,50 +11,20 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from joblib import cpu_count
-from threadpoolctl import ThreadpoolController
 
 from wingspan.errors import OptionError
 from wingspan.linear._types import Floats
 from wingspan.pacing import stopped_by
+from wingspan.process_state import single_threaded_blas
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _MIN_SHARE = 250_000  # A thread must be given this many multiply-adds to repay waking it.
 _cores = cache(cpu_count)  # Unlike `os.cpu_count`, this respects a container's quota.
-
-
-@cache
-def _blas() -> Any:
-    # Finding the loaded libraries takes longer than a small fit.
-    return ThreadpoolController().select(user_api="blas")
-
-
-class _SerialBlas:
-    """The limit is process-wide, so of overlapping fits the first sets it and the last lifts it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limit: Any = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit = _blas().limit(limits=1)
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.restore_original_limits()
-
-
-_SERIAL_BLAS = _SerialBlas()
 
 
 class Threads:
@@ -101,7 +71,7 @@ def start_threads(n_jobs: int | None) -> Iterator[Threads]:
         raise OptionError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
     count = n_jobs if n_jobs and n_jobs > 0 else max(1, _cores() + 1 + (n_jobs or -1))
     threads, ended = Threads(count), threading.Event()
-    with _SERIAL_BLAS, stopped_by(ended):
+    with single_threaded_blas(), stopped_by(ended):
         try:
             yield threads
         finally:  # After Ctrl-C, the other threads must not finish their work first.

@@ -20,7 +20,7 @@ from wingspan.linear._gaussian import GaussianClassifier, Scatter
 from wingspan.linear._hessians import hessian
 from wingspan.linear._least_squares import class_targets
 from wingspan.linear._logistic import LogisticClassifier
-from wingspan.linear._losses import Classification, Loss, Point, make_loss
+from wingspan.linear._losses import LabelledDesign, Loss, Point, make_loss
 from wingspan.linear._ridge import Tall
 from wingspan.linear._sums import Sums, joined
 from wingspan.linear._threads import Threads, start_threads
@@ -116,7 +116,7 @@ def _refit_logistic(
 
 def _loss(part: TrainingSet, params: Floats) -> Loss:
     classes = max(2, params.shape[1])
-    return make_loss(Classification(part.design, part.y, part.weight, classes, part.threads))
+    return make_loss(LabelledDesign(part.design, part.y, part.weight, classes, part.threads))
 
 
 def _derivatives(part: TrainingSet, request: tuple[Floats, float]) -> Floats:

@@ -4,11 +4,12 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from wingspan.graph import Graph
+from wingspan.process_state import kept_warning_filters
 
 FEWEST_ROWS = 3  # A leaf or a bin of fewer rows would give away their values.
 _ACCEPTED = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
@@ -24,7 +25,8 @@ class TreeModel(BaseEstimator):
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        return np.asarray(validate_data(self, X, reset=False, **_ACCEPTED))
+        with kept_warning_filters():
+            return np.asarray(validate_data(self, X, reset=False, **_ACCEPTED))
 
     def _output_graph(self, graph: Graph, x: str) -> str:
         """Add the nodes that compute `predict_proba`, or a regressor's `predict`, from `x`."""
@@ -42,8 +44,9 @@ class TreeModel(BaseEstimator):
 class TreeClassification(ClassifierMixin, TreeModel):
     def _encode(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """Check the training data, and return X and the coded targets."""
-        x, labels = validate_data(self, X, y, **_ACCEPTED)
-        check_classification_targets(labels)
+        with kept_warning_filters():
+            x, labels = validate_data(self, X, y, **_ACCEPTED)
+            check_classification_targets(labels)
         self.classes_ = np.unique(labels)
         self.n_outputs_ = len(self.classes_)
         if self.n_outputs_ < 2:
@@ -62,7 +65,8 @@ class TreeRegression(MultiOutputMixin, RegressorMixin, TreeModel):
     """Trees learn standardised targets, since they split in single precision or with tolerances."""
 
     def _encode(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        x, values = validate_data(self, X, y, multi_output=True, **_ACCEPTED)
+        with kept_warning_filters():
+            x, values = validate_data(self, X, y, multi_output=True, **_ACCEPTED)
         targets = np.asarray(values, np.float64).reshape(len(x), -1)
         self.flat_, self.n_outputs_ = values.ndim == 1, targets.shape[1]
         unit = np.abs(targets).max(axis=0).clip(1e-300)  # Their squares might overflow or vanish.
@@ -87,6 +91,6 @@ class TreeRegression(MultiOutputMixin, RegressorMixin, TreeModel):
 
 def row_weights(sample_weight: ArrayLike | None, rows: int) -> np.ndarray:
     weights = np.ones(rows) * (1 if sample_weight is None else np.asarray(sample_weight))
-    if weights.shape != (rows,) or weights.min() < 0 or not weights.any():
+    if weights.shape != (rows,) or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
         raise ValueError(f"sample_weight must be {rows} weights of zero or more, and not all zero.")
-    return np.asarray(check_array(weights, ensure_2d=False, input_name="sample_weight"))
+    return weights

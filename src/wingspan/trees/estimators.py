@@ -18,6 +18,7 @@ from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, check
 from wingspan.errors import OptionError
 from wingspan.graph import Graph
 from wingspan.pacing import check_graph_size, has_passed
+from wingspan.process_state import kept_warning_filters
 from wingspan.trees import base, boosting
 from wingspan.trees.base import FEWEST_ROWS, TreeClassification, TreeModel, TreeRegression
 from wingspan.trees.boosting import Boosted, Folds, WeightedRows, in_new_thread
@@ -187,7 +188,10 @@ class _Trees(TreeModel):
 
     def _folds(self, X: np.ndarray, y: np.ndarray, groups: ArrayLike | None) -> list[Split]:
         if self.cv is not None:
-            return list(check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, groups))
+            with kept_warning_filters():
+                return list(
+                    check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, groups)
+                )
         count = min(5, len(X) if groups is None else len(np.unique(groups)))
         if count < 2:
             raise ValueError("Early stopping needs more than one sample, and more than one group.")

@@ -15,6 +15,7 @@ from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
 from wingspan.graph import Graph
 from wingspan.pacing import check_graph_size, has_passed, is_stopped
+from wingspan.process_state import kept_warning_filters
 from wingspan.trees import base
 from wingspan.trees.base import FEWEST_ROWS, TreeClassification, TreeModel, TreeRegression
 from wingspan.trees.ensemble import LEAF_BYTES, add_ensemble, from_scikit_learn
@@ -95,7 +96,8 @@ class _Forest(TreeModel):
             rows = slice(None) if size == len(x) else rng.choice(len(x), size, replace=False)
             settings = {"max_features": min(tried, columns), "min_samples_leaf": fewest}
             settings["random_state"] = int(rng.integers(2**31))
-            self.trees_.append(self._tree(x[rows], y[rows], weights[rows], **settings))
+            with kept_warning_filters():
+                self.trees_.append(self._tree(x[rows], y[rows], weights[rows], **settings))
             leaves += self.trees_[-1].estimator.get_n_leaves() * y.shape[1]
             if has_passed(deadline):
                 break
