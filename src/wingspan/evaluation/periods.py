@@ -26,7 +26,8 @@ def widened_for_periods(
 
     This is the prediction interval of a random-effects model (Higgins, Thompson and Spiegelhalter,
     2009). Its variance is that of the mean of the periods' scores, plus the variance between
-    periods that sampling noise does not explain.
+    periods that sampling noise does not explain. If the scores have a trend, the interval reaches
+    further on the side to which it leads.
     """
     periods = time_blocks(times, _PERIODS)
     by_period = replace(scorer, bootstrap=scorer.bootstrap.one_by_one(periods))
@@ -38,10 +39,24 @@ def widened_for_periods(
         own, count, variance = metrics[name], len(scores), scores.var(ddof=1)
         noise = count * ((own["high"] - own["low"]) / 4) ** 2
         margin = stdtrit(count - 1, 0.975) * np.sqrt(variance / count + max(0, variance - noise))
-        # An error cannot fall to nothing, and it rises further than it falls.
-        low = own["value"] - margin
-        if name in scorer.task.losses and own["value"] > 0:
-            low = own["value"] * np.exp(-margin / own["value"])
-        low, high = np.clip([low, own["value"] + margin], statistic.low, statistic.high).tolist()
+        margin = max(margin, (own["high"] - own["low"]) / 2)
+        worse = 1 if name in scorer.task.losses else -1
+        rise = worse * _next_rise(worse * scores)
+        low, high = own["value"] + min(rise, 0) - margin, own["value"] + max(rise, 0) + margin
+        if name in scorer.task.losses and own["value"] > 0:  # An error cannot fall to nothing.
+            low = own["value"] * np.exp(low / own["value"] - 1)
+        low, high = np.clip([low, high], statistic.low, statistic.high).tolist()
         widened[name] = own | {"low": min(low, own["low"]), "high": max(high, own["high"])}
     return widened
+
+
+def _next_rise(scores: Floats) -> float:
+    """Return how far above their mean the trend of some losses leads in the next two periods."""
+    steps = np.arange(len(scores)) - (len(scores) - 1) / 2
+    slope = steps @ scores / (steps @ steps)
+    residuals = scores - scores.mean() - slope * steps
+    noise = residuals @ residuals / (len(scores) - 2) / (steps @ steps)
+    # A model is expected to age, so a rise counts in full, and a fall only beyond its noise.
+    if slope < 0:
+        slope = min(0, slope + noise**0.5)
+    return float(slope * (steps[-1] + 1.5))

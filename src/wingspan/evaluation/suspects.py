@@ -11,7 +11,7 @@ from wingspan.evaluation import structure
 from wingspan.evaluation.dependence import Dependence, dense
 from wingspan.evaluation.variables import Variable
 
-_MOST_OF_A_KIND = 3  # Each suspect costs six small fits.
+_MOST_OF_A_KIND = 3  # Each suspect costs three small fits.
 _LEAST_TIMES = 4
 
 

@@ -74,7 +74,7 @@ def new_data_words(split: Scores) -> str:
     columns = split.get("columns") or [""]
     return {
         "group": f"new values of {shorten(columns[0])!r}" if columns[0] else "new recordings",
-        "time": f"later values of {shorten(columns[-1])!r}",
+        "time": f"later dates in {shorten(columns[-1])!r}",
         "order": "later rows",
     }.get(split.get("by", "random"), "rows like these")
 

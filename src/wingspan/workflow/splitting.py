@@ -12,7 +12,7 @@ from wingspan.evaluation import structure, suspects
 from wingspan.evaluation.copies import bind_copies
 from wingspan.evaluation.dependence import Dependence, dense
 from wingspan.evaluation.importance import sample
-from wingspan.evaluation.split_test import LEAST_ROWS, MOST_ROWS, flattery
+from wingspan.evaluation.split_test import LEAST_ROWS, MOST_ROWS, Flattery, flattery
 from wingspan.evaluation.splits import make_folds
 from wingspan.evaluation.suspects import Suspect
 from wingspan.evaluation.variables import Variable
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from wingspan.workflow.problem import Problem
 
 _MOST_TARGETS = 8
+# A column is a better reason than the row order, which usually follows some column.
+_PREFERENCE = {"group": 1, "time": 1, "order": 0.4}
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,14 @@ def with_inferred_split(
 
     types = problem.schema.feature_types or ["number"] * problem.x.shape[-1]
     usable = np.flatnonzero([each != "text" for each in types])
-    tests = [(each, flattery(each, problem.x, usable, targets, rows)) for each in found]
-    # A column is a better reason than the row order, which usually follows some column.
-    tests.sort(key=lambda test: -np.log(test[1].ratio) * (1 if test[0].column else 0.4))
+    tests = [
+        (each, flattery(each, problem.x, usable, _features_of(problem, each), targets, rows))
+        for each in found
+    ]
+    tests.sort(key=lambda test: -max(test[1]) * _PREFERENCE[test[0].by])
     for suspect, result in tests:
         if result.is_clear and _can_validate(problem, suspect, copies):
-            return _bound(problem, suspect, _reason(suspect, result.ratio), copies)
+            return _bound(problem, suspect, _reason(suspect, result), copies)
     return problem
 
 
@@ -113,6 +117,11 @@ def split_rule(problem: "Problem") -> str:
     return random + ("" if dependence.groups is None else ", with identical rows kept together")
 
 
+def _features_of(problem: "Problem", suspect: Suspect) -> Index:
+    names = [column.name for column in problem.schema.input_columns for _ in column.feature_types]
+    return np.flatnonzero([name == suspect.column for name in names])
+
+
 def _without_means(targets: Floats, groups: Index) -> Floats:
     sums = np.column_stack([np.bincount(groups, column) for column in targets.T])
     return np.asarray(targets - (sums / np.bincount(groups)[:, None])[groups])
@@ -140,13 +149,9 @@ def _bound(problem: "Problem", suspect: Suspect, reason: str, copies: Index | No
     return replace(problem, dependence=dependence, inferred_split=inferred)
 
 
-def _reason(suspect: Suspect, ratio: float) -> str:
-    related = {
-        "group": f"rows with the same {suspect.column!r}",
-        "time": f"rows that are close in {suspect.column!r}",
-        "order": "rows that are close in the file",
-    }[suspect.by]
-    return (
-        f"{related} are alike, and in a quick test they lowered each other's error by "
-        f"{1 - 1 / ratio:.0%}"
-    )
+def _reason(suspect: Suspect, found: Flattery) -> str:
+    along = repr(suspect.column) if suspect.column else "the order of the rows"
+    if found.shared < found.size:
+        return f"the link between the inputs and the target changes with {along}"
+    related = f"with the same {along}" if suspect.by == "group" else f"that are close in {along}"
+    return f"rows {related} have {found.shared:.0%} of their error in common"
