@@ -3,7 +3,7 @@ import zipfile
 
 import pytest
 
-from wingspan.data.table import delimited, read, workbook
+from wingspan.data.table import decoding, read, workbook
 from wingspan.data.table.cells import ReadOptions
 from wingspan.data.table.header import Expected
 from wingspan.errors import DataError
@@ -87,7 +87,7 @@ def test_limits(write, tmp_path, monkeypatch):
         sparse.truncate(read.MAX_TABLE_BYTES + 1)
     with pytest.raises(DataError, match="limit of 16 GiB"):
         table(tmp_path / "huge.csv")
-    (tmp_path / "line.csv.gz").write_bytes(gzip.compress(b"x" * (delimited.MAX_LINE + 1), 1))
+    (tmp_path / "line.csv.gz").write_bytes(gzip.compress(b"x" * (decoding.MAX_LINE + 1), 1))
     with pytest.raises(DataError, match="line past the limit"):
         table(tmp_path / "line.csv.gz")
     monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 1000)

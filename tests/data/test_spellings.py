@@ -78,7 +78,7 @@ SPELLINGS = {
     "serial dates": lambda f: text(
         f.assign(day=(pd.to_datetime(f.day) - pd.Timestamp("1899-12-30")).dt.days)
     ),
-    "zoned dates": lambda f: dates(f, "%Y-%m-%dT01:30:00+01:30"),
+    "zoned dates": lambda f: dates(f, "%Y-%m-%dT00:00:00+01:30"),
 }
 
 

@@ -91,9 +91,19 @@ def test_spellings_of_a_word_are_one_word():
     assert ngrams_of(found, new) == [both, both, {"नमस्ते"}, {"好", "👍", "好 👍"}, set(), set()]
 
 
-def test_a_text_too_long_for_its_slots_keeps_its_rarest_words():
+def test_a_text_too_long_for_its_slots_keeps_its_commonest_words():
     found = problem([f"the {word}" for word in WORDS[:20]] * 5, type={"note": "text"})
-    assert ngrams_of(found, [" the ".join(WORDS[:8])]) == [set(WORDS[:8])]
+    [kept] = ngrams_of(found, [" the ".join(WORDS[:12])])
+    assert len(kept) == 8
+    assert {"the"} < kept < {"the", *WORDS[:12]}
+
+
+def test_a_long_text_keeps_all_its_words():
+    rng = np.random.default_rng(0)
+    words = ["".join(letters) for letters in rng.choice(list("abcdefgh"), (1500, 7))]
+    notes = [" ".join(rng.choice(words, 1000)) + " refund" * (i % 2) for i in range(30)]
+    [kept] = ngrams_of(problem(notes, type={"note": "text"}), [notes[1]])
+    assert kept >= set(notes[1].split())
 
 
 def test_blocks_and_pieces_change_nothing(monkeypatch):

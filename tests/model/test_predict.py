@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import accuracy_score, log_loss
 
 import wingspan
-from wingspan.data.table import header as grid
+from wingspan.data.table import delimited as grid
 from wingspan.errors import DataError
 
 

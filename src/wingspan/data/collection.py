@@ -4,27 +4,28 @@ import logging
 import os
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
 from wingspan.data.examples import Request
-from wingspan.data.kinds import KINDS, kind_of_file, media_kinds
+from wingspan.data.kinds import KINDS, commonest_kind, kind_of_file, media_kinds
+from wingspan.data.listed import listed_files
 from wingspan.data.npz import array_parts, read_arrays
 from wingspan.data.store import subset
 from wingspan.data.table.cells import IN_MEMORY, ReadOptions, Table
-from wingspan.data.table.frames import frame_table, join, value_columns
+from wingspan.data.table.frames import frame_table, is_series, is_sparse, join, value_columns
 from wingspan.data.table.header import Expected
-from wingspan.data.table.read import read_folder, read_table, walk
+from wingspan.data.table.read import are_parts, read_folder, read_table, table_files, walk
 from wingspan.errors import DataError, OptionError, counted, listing
 
 log = logging.getLogger(__name__)
 
+_SHARED_SUFFIXES = {"image": (".npy",), "volume": (".tif", ".tiff")}
 _PARTS = {
     name: rf"(?i)(.*[ _-])?({words})([ _-]?(set|data|images|\d+))?"
     for name, words in [
@@ -62,7 +63,7 @@ class Collection:
                 raise OptionError(f"{output} would replace an input. Name another file.")
 
     def labelled_as(self, targets: Sequence[str]) -> Table:
-        """The table, with its labels also under a model's names for them."""
+        """Return the table, with its labels also under a model's names for them."""
         aliases = {t: self.table.columns[c] for t, c in zip(targets, self.labels, strict=False)}
         aliases |= {t: self.table.columns[c] for t in targets if (c := self.table.find(t))}
         return replace(self.table, columns={**self.table.columns, **aliases})
@@ -73,7 +74,7 @@ class Part:
     """The train, val or test part of a folder or array file that comes split."""
 
     path: Path
-    name: str  # Within an array file.
+    name: str  # The part's name within an array file. It is empty for a folder.
 
     def __str__(self) -> str:
         return f"the {self.name} part of {self.path}" if self.name else str(self.path)
@@ -100,13 +101,13 @@ def parts_of(data: Any) -> dict[str, Part]:
 
 
 def held_out(data: Any) -> Part | None:
-    """The test part of data that comes split, or else its validation part."""
+    """Return the test part of data that comes split, or else its validation part."""
     parts = parts_of(data)
     return parts.get("test") or parts.get("val")
 
 
 def part_to_read(data: Any, request: Request) -> Any:
-    """Of data that comes split, scores are for the held-out part, never for the training part."""
+    """Choose the part of data that comes split. Scores are for a held-out part if it has one."""
     part = held_out(data)
     if part is None or not (request.scoring or part.name):
         return parts_of(data).get("train", data) if request.scoring else data
@@ -126,7 +127,11 @@ def collect_new(data: Any, kind: str, request: Request, expected: Expected) -> C
 def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expected) -> Collection:
     """Find the examples in `data`. Their kind is inferred if `kind` is None."""
     data, part = (data.path, data.name) if isinstance(data, Part) else (data, "")
-    data = list(data) if isinstance(data, pd.Series) and kind != "table" else data
+    if kind != "table" and (is_series(data) or isinstance(data, list)) and len(data):
+        is_listing = kind in media_kinds() or _lists_examples(data)
+        data = list(data) if is_listing else data
+        if not is_listing:
+            return _from_table(data, kind, options, expected)
     if isinstance(data, str | os.PathLike):
         path = Path(data)
         if path.is_dir():
@@ -137,10 +142,13 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
             not path.exists() or kind_of_file(path.name) in media_kinds()
         ):
             return _from_files([path.name], path.parent, kind, str(path))
+    elif kind == "table" or is_sparse(data):
+        is_grid = isinstance(data, np.ndarray) and data.ndim > 2
+        data = data.reshape(len(data), -1) if is_grid else data
     elif isinstance(data, list) and data and isinstance(data[0], str | os.PathLike):
         names = list(map(os.fspath, data))
         return _from_files(
-            names, Path(), kind or _commonest(names, media_kinds()) or "image", IN_MEMORY
+            names, Path(), kind or commonest_kind(names, media_kinds()) or "image", IN_MEMORY
         )
     elif isinstance(data, list) and data and (np.ndim(data[0]) >= 2 or kind in media_kinds()):
         return _from_arrays(_objects(data), {}, kind or _list_kind(data), IN_MEMORY)
@@ -151,12 +159,20 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
     return _from_table(data, kind, options, expected)
 
 
+def _lists_examples(values: Any) -> bool:
+    """Say whether a list or Series holds files or arrays, and not the cells or rows of a table."""
+    first = next(iter(values))
+    if isinstance(first, str):
+        return bool(commonest_kind([v for v in values[:50] if isinstance(v, str)], media_kinds()))
+    return isinstance(first, os.PathLike) or hasattr(first, "getbands") or np.ndim(first) >= 2
+
+
 def would_read(folder: Path, name: str) -> bool:
-    """Whether a file of that name in the folder is of the kind that its data is."""
+    """Say whether a file of that name in the folder would be read as part of its data."""
     if not (kind := kind_of_file(name)):
         return False
     every = [path.name for path in walk(folder, _shown)]
-    return kind == (_commonest(every, media_kinds()) or "series")
+    return kind == (commonest_kind(every, media_kinds()) or "series")
 
 
 def _list_kind(items: list[Any]) -> str:
@@ -178,37 +194,35 @@ def _from_table(
 ) -> Collection:
     names = [*expected.names, "file"] if kind in media_kinds() else expected.names
     table = read_table(data, options, replace(expected, names=names))
-    column = table.find("file")
-    files = [name.replace("\\", "/") for name in table.texts(column)] if column else []
-    root = Path(data).parent if isinstance(data, str | os.PathLike) else Path()
-    media = kind is None and _commonest(files, media_kinds())
-    # In a wide table whose files are not here, they are only where its features came from.
-    if media and (len(table.columns) <= 3 or any(os.path.isfile(root / f) for f in files[:50])):  # noqa: PTH113
-        kind = media
-    if kind not in media_kinds():
+    listed = None
+    if kind is None or kind in media_kinds():
+        listed = listed_files(
+            table, Path(data) if isinstance(data, str | os.PathLike) else None, kind
+        )
+    if listed is None:
         return Collection(kind or "table", table, None)
-    if not column:
-        raise DataError(f"{table.source} needs a column called `file` that points at each {kind}.")
-    table = replace(table, columns={**table.columns, "file": table.columns[column]})
-    return Collection(kind, table, _objects([root / name for name in files]))
+    table = replace(table, columns={**table.columns, "file": table.columns[listed.column]})
+    return Collection(listed.kind, table, _objects(listed.paths))
 
 
 def _from_folder(
     folder: Path, kind: str | None, options: ReadOptions, expected: Expected
 ) -> Collection:
     every = sorted(path.relative_to(folder).as_posix() for path in walk(folder, _shown))
-    inferred, kind = (
-        kind is None,
-        kind or _commonest(every, media_kinds()) or _commonest(every, ["series"]),
-    )
+    inferred = kind is None
+    kind = kind or commonest_kind(every, media_kinds()) or commonest_kind(every, ["series"])
+    if kind == "series" and are_parts(parts := table_files(folder)):
+        if inferred:
+            return _from_table(folder, "table", options, expected)
+        names = [path.relative_to(folder).as_posix() for path in parts]
+        return Collection(kind, read_folder(folder, names, options, expected), None)
     if (
         inferred
         and kind == "volume"
         and (first := next((n for n in every if n.endswith(".npy")), None))
     ):
         kind = "image" if array_kind(read_arrays(folder / first, "")[0]) != "volume" else kind
-    arrays = (".npy",) if kind == "image" else ()
-    suffixes = KINDS[kind].suffixes + arrays if kind else ()
+    suffixes = KINDS[kind].suffixes + _SHARED_SUFFIXES.get(kind, ()) if kind else ()
     names = [name for name in every if name.lower().endswith(suffixes)]
     if not kind or not names:
         wanted = f"{kind} files" if kind else "images, volumes, clips or recordings"
@@ -225,7 +239,8 @@ def _from_folder(
     classes = [unicodedata.normalize("NFC", p.partition("/")[0]) if "/" in p else "" for p in paths]
     if kind == "series" and (not any(classes) or found.table.find("label")):
         return found
-    table = join(found.table, value_columns(pd.Categorical(classes).take(codes), "label"))
+    columns = {**found.table.columns, "label": pa.array(classes, pa.large_string()).take(codes)}
+    table = replace(found.table, columns=columns, categorical=found.table.categorical | {"label"})
     return replace(found, table=table, labels=["label"])
 
 
@@ -259,8 +274,3 @@ def _objects(items: Sequence[Any]) -> np.ndarray:
 
 def _shown(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "Thumbs.db", "desktop.ini")
-
-
-def _commonest(names: Sequence[str], kinds: Sequence[str]) -> str | None:
-    counts = Counter(kind for kind in map(kind_of_file, names) if kind in kinds)
-    return max(counts, key=counts.__getitem__, default=None)

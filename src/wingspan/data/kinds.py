@@ -1,6 +1,7 @@
 """The kinds of data that Wingspan learns from. A new kind is one schema and one entry here."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Literal
@@ -102,3 +103,9 @@ def kind_of_file(name: str) -> str | None:
     return next(
         (kind.name for kind in KINDS.values() if name.lower().endswith(kind.suffixes)), None
     )
+
+
+def commonest_kind(names: Iterable[str], kinds: Sequence[str]) -> str | None:
+    """Return the one of `kinds` that most of the files' suffixes suggest, if any does."""
+    counts = Counter(kind for kind in map(kind_of_file, names) if kind in kinds)
+    return max(counts, key=counts.__getitem__, default=None)

@@ -1,4 +1,4 @@
-"""NumPy's `.npy` and `.npz` files, read without pickle and without holding a large one whole."""
+"""Reading NumPy's `.npy` and `.npz` files without pickle and without holding a large one whole."""
 
 import math
 import zipfile
@@ -16,13 +16,13 @@ from wingspan.errors import DataError, listing
 
 MAX_ARRAY_BYTES = 2**40
 
-# The keys of inputs and labels: ours, then for each part MedMNIST's and Keras's.
+# These are the keys of inputs and labels. Those of parts are MedMNIST's and Keras's.
 _KEYS = [("x", "y"), ("X", "y"), ("X", "Y"), ("images", "labels")]
 _PART_KEYS = [("{}_images", "{}_labels"), ("x_{}", "y_{}"), ("X_{}", "y_{}")]
 
 
 def array_parts(path: Path) -> dict[str, tuple[str, str]]:
-    """The keys of inputs and labels for each part; the part is "" where there is no split."""
+    """Return the keys of inputs and labels for each part. Without a split, the part has no name."""
     if path.suffix.lower() == ".npy":
         return {"": ("", "")}
     with _errors(path), zipfile.ZipFile(path) as archive:
@@ -40,7 +40,7 @@ def array_parts(path: Path) -> dict[str, tuple[str, str]]:
 
 
 def read_arrays(path: Path, part: str) -> tuple[Any, dict[str, np.ndarray]]:
-    """The inputs, and the arrays with a value for each example. The labels are called `y`."""
+    """Return the inputs, and the arrays with a value for each example. The labels are `y`."""
     parts = array_parts(path)
     x_key, y_key = parts[part := part or next(iter(parts))]
     with _errors(path):

@@ -19,7 +19,7 @@ class DiskArray:
 
     file: IO[bytes]
     lock: threading.Lock
-    positions: np.ndarray  # Of this array's examples in the file.
+    positions: np.ndarray  # Where this array's examples are in the file.
     example_shape: tuple[int, ...]
     dtype: np.dtype[Any]
 

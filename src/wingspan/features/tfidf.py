@@ -13,7 +13,7 @@ from wingspan.graph import Graph
 
 @dataclass(frozen=True)
 class TfIdf:
-    """Both arrays end in an entry for what is not in the tfidf."""
+    """The weights of n-grams. Both arrays end in an entry for the n-grams that are left out."""
 
     places: NDArray[np.int64]  # Each code's column in the vector, or else the width.
     weights: Floats  # Each column's inverse document frequency, and then zero.
@@ -30,7 +30,7 @@ class TfIdf:
         return len(self.weights) - 1
 
     def vectors(self, slots: Floats) -> Any:
-        """A sparse matrix whose rows have length 1, or are empty."""
+        """Return a sparse matrix whose rows have length 1, or are empty."""
         places = self.places[np.fmin(slots, len(self.places) - 1).astype(np.intp)]
         present = places < self.width
         rows, columns = np.nonzero(present)[0].astype(np.int32), places[present].astype(np.int32)
@@ -52,7 +52,7 @@ class TfIdf:
 
 
 def placing(kept: NDArray[np.intp], count: int) -> NDArray[np.int64]:
-    """For each of `count` codes and one more, its position among `kept`, or the one after them."""
+    """Give each of `count` codes and one more its position in `kept`, or the one after them."""
     places = np.full(count + 1, len(kept), np.int64)
     places[kept] = np.arange(len(kept))
     return places

@@ -1,22 +1,23 @@
-"""Whether data is one table in several files, and how much of it can be held at once."""
+"""Deciding whether data is one table in several files, and how much of it can be held at once."""
 
 import logging
 import os
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from wingspan.data.collection import parts_of
+from wingspan.data.collection import held_out, parts_of
 from wingspan.data.kinds import KINDS, TABLE
 from wingspan.data.table.header import Expected
 from wingspan.data.table.read import (
     MAX_TABLE_BYTES,
     WORKBOOK,
+    are_parts,
     folder_files,
     folder_heading,
     table_files,
 )
+from wingspan.data.table.relabelling import Relabelling
 from wingspan.data.table.source import Source, Stretch, measure
 from wingspan.errors import OptionError, counted, listing
 from wingspan.linear.chunks import can_refit
@@ -26,19 +27,17 @@ from wingspan.workflow.options import Options
 log = logging.getLogger(__name__)
 
 SUMMED = ("logistic", "least-squares", "gaussian")
-CELLS_TO_SUM = 20_000_000  # From here on, summing is worth while even where memory would do.
+CELLS_TO_SUM = 20_000_000  # From this size on, summing pays even where the table would fit.
 SAMPLE_CELLS, SAMPLE_ROWS = 5_000_000, 250_000
 
-_CELL_BYTES = 40  # What a fit in memory needs, with the table, its matrix and a fold's copies.
-_OWN_BYTES = 600 * 2**20  # Of the libraries.
+_CELL_BYTES = 40  # A fit in memory holds the table, its matrix and a fold's copies.
+_OWN_BYTES = 600 * 2**20  # The libraries take this much.
 _MEDIA = (*(end for kind in KINDS.values() if kind.is_media for end in kind.suffixes), ".npz")
 _WHOLE = (*WORKBOOK, *_MEDIA)
-# Spark, Dask and Arrow give the parts of a table such names.
-_PART = re.compile(r"part[-._]\d.*\.parquet|part-\d.*\.csv(\.gz)?")
 
 
 def is_summed(options: Options) -> bool:
-    """Whether the learner that is asked for can learn from all rows of any table."""
+    """Say whether the learner that is asked for can learn from all rows of any table."""
     return options.model in SUMMED and can_refit(options.set)
 
 
@@ -65,14 +64,17 @@ def measure_table(data: object, options: Options) -> tuple[Source, float] | None
 
     expected = Expected(options.target_names)
     top = folder_heading(root, files, options.reading, expected)
-    source = Source(root.absolute(), stretches, options.reading, top, options.seed)
+    targets = [top.pick(name, "--target") for name in options.target]
+    has_test = options.test is not None or held_out(data) is not None
+    relabelling = Relabelling.of_training(targets, options.relabel, has_test)
+    source = Source(root.absolute(), stretches, options.reading, top, options.seed, relabelling)
     return source, rate
 
 
 def _files(root: Path, options: Options) -> list[Path]:
     if not root.is_dir():
         return [root] if root.is_file() and not root.name.lower().endswith(_WHOLE) else []
-    # A picture beside the parts is only a picture, to a learner that takes none.
+    # Images beside the parts do not make this a folder of images, if the learner takes none.
     takes_media = not options.kind and (not _takes_only_tables(options) or options.model == "mlp")
     if takes_media and any(path.name.lower().endswith(_MEDIA) for path in folder_files(root)):
         return []
@@ -86,13 +88,13 @@ def _takes_only_tables(options: Options) -> bool:
 
 
 def _is_one_table(files: Sequence[Path], options: Options) -> bool:
-    """Whether the files of a folder are parts of one table, and not recordings."""
-    are_parts = options.model == "auto" and all(_PART.fullmatch(path.name) for path in files)
-    return options.kind == TABLE.name or _takes_only_tables(options) or are_parts
+    """Say whether the files of a folder are parts of one table, and not recordings."""
+    is_named_so = options.model == "auto" and are_parts(files)
+    return options.kind == TABLE.name or _takes_only_tables(options) or is_named_so
 
 
 def _rate(stretches: Sequence[Stretch], options: Options) -> float:
-    """The share of the rows that the sample takes, or 1 if there is room for all."""
+    """Return the share of the rows that the sample takes, or 1 if there is room for all."""
     rows, cells = (sum(getattr(each, name) for each in stretches) for name in ("rows", "cells"))
     if cells <= SAMPLE_CELLS or not (options.model == "auto" or _takes_only_tables(options)):
         return 1.0
@@ -105,7 +107,7 @@ def _rate(stretches: Sequence[Stretch], options: Options) -> float:
 
 
 def memory_limit() -> int:
-    """The least of the machine's memory, its container's, and this process's limits."""
+    """Return the least of the machine's memory, its container's, and this process's limits."""
     if sys.platform == "win32":
         return 8 * 2**30
     import resource

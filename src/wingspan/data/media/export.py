@@ -1,4 +1,4 @@
-"""Decoded images and volumes of any size, resized in the graph as `decode.py` does it."""
+"""Resizing decoded images and volumes within a graph, as `decode.py` does it."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ _NOTES = {
     "volume": "Files are not decoded. Give a NIfTI volume's scaled values in the closest canonical "
     "(RAS) orientation.",
 }
-_ONE = 2.0**22  # In Pillow's fixed-point weights.
+_ONE = 2.0**22  # This stands for 1 in Pillow's fixed-point weights.
 
 
 def add_pixels(draft: Draft, schema: PixelSchema) -> str:
@@ -36,7 +36,7 @@ def add_pixels(draft: Draft, schema: PixelSchema) -> str:
 
 
 def add_resized(graph: Graph, x: str, shape: Sequence[int], dtype: str) -> str:
-    """A batch with its channels last, at the size in `shape`."""
+    """Add a batch with its channels last, resized to the size in `shape`."""
     size = list(shape[:-1])
     excess = graph.op("Sub", graph.op("Shape", x, start=1, end=-1), size)
     if dtype == "uint8" and len(size) == 2 and shape[-1] in PILLOW_CHANNELS:
@@ -63,7 +63,7 @@ def _interpolated(graph: Graph, x: str, size: list[int], dtype: str) -> str:
 
 
 def _as_pillow(graph: Graph, x: str, axis: int, new: int) -> str:
-    """One axis of bytes resized to the bit. With ONNX's Resize, some pixels are a level off."""
+    """Resize one axis exactly as Pillow does. With ONNX's Resize, some pixels are a level off."""
     old = graph.cast(graph.op("Gather", graph.op("Shape", x), axis), np.float64)
     scale = graph.op("Div", old, float(new))
     sources = graph.op("Unsqueeze", graph.op("Range", 0.5, old, 1.0), [1])

@@ -1,9 +1,8 @@
 """Opening and decoding video through PyAV: files, standard input, cameras and URLs."""
 
-import logging
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +11,10 @@ from typing import Any
 import av
 import numpy as np
 
-log = logging.getLogger(__name__)
+from wingspan.errors import warn
 
 _CAMERAS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}")}
-_TIMEOUT = 15  # Seconds without data from a URL.
+_TIMEOUT = 15  # A URL is given up after this many seconds without data.
 
 
 @dataclass(frozen=True)
@@ -28,33 +27,48 @@ class Footage:
         return float(self.stream.average_rate or self.stream.guessed_rate or 25)
 
     def frames(self, lenient: bool = False) -> Iterator[tuple[float, Any]]:
-        """Each frame with its time in seconds from the first. `lenient` goes on past damage."""
-        origin, count, time = None, 0, 0.0
-        for count, frame in enumerate(self._decoded(lenient), 1):
-            stamp = (count - 1) / self.rate if frame.time is None else frame.time
-            origin = stamp if origin is None else origin
-            yield (time := stamp - origin), frame
-        # An edit list may hide some frames, and sound may outlast them, but not by this much.
-        promised = self.stream.frames or (self.container.duration or 0) / av.time_base * self.rate
-        reached = count if self.stream.frames else 1.4 * (time * self.rate + 1)
-        if not count or (reached < 0.75 * promised and not lenient):
+        """Yield each frame with its seconds from the first. `lenient` goes on past damage."""
+        origin, count, packets, end = None, 0, 0, 0.0
+        for packet in self.container.demux(self.stream):
+            packets += bool(packet.size)
+            for frame in _decoded(packet, lenient):
+                stamp = count / self.rate if frame.time is None else frame.time
+                origin = stamp if origin is None else origin
+                count, shown_for = count + 1, float(frame.duration * (frame.time_base or 0))
+                end = stamp - origin + max(shown_for, 1 / self.rate)
+                yield stamp - origin, frame
+        # The declared count includes the frames that an edit list hides, and so do the packets,
+        # unless the list ends early. Sound may outlast the frames, but not by this much.
+        seconds = (self.stream.duration or 0) * self.stream.time_base
+        seconds = seconds or (self.container.duration or 0) / av.time_base
+        is_short = 1.4 * end < 0.75 * seconds
+        if self.stream.frames:
+            is_short = packets < 0.75 * self.stream.frames and (
+                not self._has_edits or end < 0.75 * seconds
+            )
+        if not count or (is_short and not lenient):
             raise ValueError(f"it is cut short after {count} frames")
 
-    def _decoded(self, lenient: bool) -> Iterator[Any]:
-        for packet in self.container.demux(self.stream):
-            try:
-                yield from packet.decode()
-            except av.InvalidDataError:
-                if not lenient:
-                    raise
-                log.warning("A damaged frame is skipped.")
+    @property
+    def _has_edits(self) -> bool:
+        return "mp4" in self.container.format.name
+
+
+def _decoded(packet: Any, lenient: bool) -> list[Any]:
+    try:
+        return list(packet.decode())
+    except av.InvalidDataError:
+        if not lenient:
+            raise
+        warn("A damaged frame is skipped.")
+        return []
 
 
 @contextmanager
 def open_footage(source: Path | str) -> Iterator[Footage]:
-    """A `Path` is only ever a file. Text is `-`, a camera's number or device, or a URL.
+    """Open a `Path` as a file, and text as `-`, a camera's number or device, or a URL.
 
-    Raises ValueError or OSError where the source is not sound video.
+    Raises ValueError or OSError where the source is damaged or is not video.
     """
     try:
         with _open(source) as container:
@@ -79,8 +93,15 @@ def _open(source: Path | str) -> Any:
 
 
 def upright(frame: Any) -> np.ndarray:
-    """The frame as RGB, turned as its metadata says."""
-    return np.asarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
+    """Return the frame as RGB, turned and mirrored as a player would show it."""
+    pixels: np.ndarray = frame.to_ndarray(format="rgb24")
+    if (display := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return pixels
+    # A player shows the pixel (x, y) at (xx x + yx y, xy x + yy y).
+    xx, xy, _, yx, yy = np.frombuffer(bytes(display), np.int32)[:5].tolist()
+    if abs(xy) > abs(xx):
+        pixels, xx, yy = pixels.swapaxes(0, 1), yx, xy
+    return pixels[:: -1 if yy < 0 else 1, :: -1 if xx < 0 else 1]
 
 
 class Resampler:
@@ -90,7 +111,7 @@ class Resampler:
         self._rate, self._origin, self._latest, self._taken = rate, 0.0, math.inf, 0
 
     def advance(self, time: float) -> tuple[bool, int]:
-        """Whether a new segment starts with the frame at `time`, and how often to take it."""
+        """Return whether a segment starts with the frame at `time`, and how often to take it."""
         restart = not -1 / self._rate <= time - self._latest <= max(1, 4 / self._rate)
         if restart:
             self._origin, self._taken = time, 0
@@ -98,3 +119,19 @@ class Resampler:
         count, self._latest = max(0, due - self._taken), time
         self._taken += count
         return restart, count
+
+
+class FramePicker:
+    """Gives the frames that a model takes as each frame of a source comes."""
+
+    def __init__(self, rate: float, holds_frames: bool) -> None:
+        self._resampler, self._holds_frames = Resampler(rate), holds_frames
+        self._previous: Callable[[], np.ndarray] | None = None
+
+    def pick(self, time: float, pixels: Callable[[], np.ndarray]) -> tuple[bool, list[np.ndarray]]:
+        """Return whether a segment starts here, and the frames. `pixels` is called if need be."""
+        restart, count = self._resampler.advance(time)
+        previous, self._previous = self._previous, pixels
+        if count > 1 and previous and self._holds_frames:  # That frame showed during the pause.
+            return restart, [previous()] * (count - 1) + [pixels()]
+        return restart, [pixels()] * count if count else []

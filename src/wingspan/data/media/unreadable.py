@@ -10,7 +10,7 @@ import numpy as np
 from wingspan.data.collection import Collection
 from wingspan.data.media.decode import UNREADABLE
 from wingspan.data.table.cells import ReadOptions
-from wingspan.errors import DataError, warn
+from wingspan.errors import DataError, collected_warnings, warn
 
 T = TypeVar("T")
 
@@ -20,20 +20,29 @@ _CHUNK = 64
 def attempt_each(
     read: Callable[[Any], T], items: Any, failures: dict[int, Exception]
 ) -> Iterator[T]:
-    """What `read` makes of each item, in order. Where it fails, `failures` gets the reason."""
+    """Yield what `read` makes of each item, in order. Where it fails, `failures` gets the reason.
+
+    A warning that many items raise is given once.
+    """
+    warnings: dict[str, None] = {}
 
     def attempt(i: int) -> list[T]:
-        try:
-            return [read(items[i])]
-        except UNREADABLE as error:
-            failures[i] = error
-            return []
+        with collected_warnings() as raised:
+            try:
+                return [read(items[i])]
+            except UNREADABLE as error:
+                failures[i] = error
+                return []
+            finally:
+                warnings.update(dict.fromkeys(raised))
 
     with ThreadPoolExecutor(min(32, os.cpu_count() or 1)) as pool:
         for start in range(0, len(items), _CHUNK):
             rows = range(start, min(start + _CHUNK, len(items)))
             results = pool.map(attempt, rows) if items.dtype == object else map(attempt, rows)
             yield from (value for result in results for value in result)
+    for message in warnings:
+        warn(message)
 
 
 def without_unreadable(

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -32,7 +34,7 @@ _SIDE = 96
 _HIGHEST_RATE = 15
 _WINDOW = 16
 
-Step = tuple[bool, int, np.ndarray | None]  # As `Resampler.advance`, and the pixels if taken.
+_PROBED_FRAMES = 30
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class VideoSchema(TemporalSchema):
     rate: Rate  # The frames that the model takes each second.
     source_rate: Rate  # The training clips' rate, which frames without times are taken to have.
     targets: Sequence[str]
+    holds_frames: bool = False  # Whether a short pause repeats the frame before it, or the next.
     kind: Literal["video"] = field(default="video", kw_only=True)
 
     def __post_init__(self) -> None:
@@ -57,7 +60,8 @@ class VideoSchema(TemporalSchema):
         height, width = max(1, round(height * scale)), max(1, round(width * scale))
         # A whole fraction of the source's rate takes evenly spaced frames.
         taken = float(rate / math.ceil(rate / _HIGHEST_RATE - 0.01))
-        schema = cls(brief.window or _WINDOW, (height, width, 3), taken, float(rate), brief.targets)
+        shape, window = (height, width, 3), brief.window or _WINDOW
+        schema = cls(window, shape, taken, float(rate), brief.targets, holds_frames=True)
         found, x = schema.load(found, brief.reading)
         return Learned(schema, Examples({"x": x}, found.table, brief.notation), brief.roles)
 
@@ -105,7 +109,7 @@ class VideoSchema(TemporalSchema):
         yield Examples({"x": x}, found.labelled_as(self.targets), Notation(request.options))
 
     def pixels(self, image: Any) -> np.ndarray:
-        """A frame at the model's size. Files and arrays share this, so that their answers agree."""
+        """Return a frame at the model's size. Files and arrays share this, so they agree."""
         array = decode(image, tuple(self.shape))
         if array.dtype != np.uint8 and np.asarray(image).dtype.kind == "f" and 0 < array.max() <= 1:
             raise ValueError("its values run from 0 to 1, and frames are from 0 to 255")
@@ -122,12 +126,12 @@ class VideoSchema(TemporalSchema):
             for i in range(len(found.table)):
                 first = len(shown)
                 try:
-                    for restart, count, pixels in self._steps(found.items[i]):
+                    for restart, taken in self._steps(found.items[i]):
                         if restart:
                             starts.append(len(shown))
-                        shown.extend([0] * count)
+                        shown.extend([0] * len(taken))
                         shown[-1] += 1
-                        yield from [] if pixels is None else [pixels] * count
+                        yield from taken
                     spans.append((first, len(shown) - 1))
                 except UNREADABLE as error:
                     failures[i] = error
@@ -137,27 +141,36 @@ class VideoSchema(TemporalSchema):
         first, last = np.array(spans).T
         return found, Timeline(stored, np.array(starts), first, last, np.array(shown))
 
-    def _steps(self, item: Any) -> Iterator[Step]:
-        from wingspan.data.media.footage import Resampler, open_footage, upright
+    def _steps(self, item: Any) -> Iterator[tuple[bool, list[np.ndarray]]]:
+        from wingspan.data.media.footage import FramePicker, open_footage, upright
 
-        resampler = Resampler(self.rate)
+        def scaled(frame: Any) -> np.ndarray:
+            return self.pixels(upright(frame))
+
+        picker = FramePicker(self.rate, self.holds_frames)
         if not isinstance(item, Path):
             if not len(item):
                 raise ValueError("it has no frames")
             for i, frame in enumerate(item):
-                restart, count = resampler.advance(i / self.source_rate)
-                yield restart, count, self.pixels(frame) if count else None
+                yield picker.pick(i / self.source_rate, partial(self.pixels, frame))
             return
         with open_footage(item) as footage:
             for time, frame in footage.frames():
-                restart, count = resampler.advance(time)
-                yield restart, count, self.pixels(upright(frame)) if count else None
+                yield picker.pick(time, partial(scaled, frame))
 
 
 def _probe(item: Any) -> tuple[float, ...]:
+    """Return a clip's height, width and frames a second."""
     from wingspan.data.media.footage import open_footage, upright
 
     if not isinstance(item, Path):
         return (*np.atleast_3d(item[0]).shape[:2], _HIGHEST_RATE)
     with open_footage(item) as footage:
-        return (*upright(next(footage.frames())[1]).shape[:2], footage.rate)
+        frames = islice(footage.frames(), _PROBED_FRAMES)
+        size, rate = upright(next(frames)[1]).shape[:2], footage.rate
+        steps = np.diff([0, *(time for time, _ in frames)])
+    # The declared rate is an average, which pauses lower. Timestamps are rounded, so it is kept
+    # wherever it agrees with them.
+    usual = steps[steps <= 1.5 * np.median(steps)] if len(steps) else steps
+    is_declared = not usual.any() or abs(usual.mean() * rate - 1) < 0.03
+    return (*size, rate if is_declared else 1 / usual.mean())

@@ -1,21 +1,27 @@
 """Learning the schema of recordings: their channels, rate, kind of labels and window."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from wingspan.arrays import Floats, Index
 from wingspan.data.collection import Collection
 from wingspan.data.examples import Brief, Examples
 from wingspan.data.schema import Learned
+from wingspan.data.series.layout import Layout, lay_out
 from wingspan.data.series.sampling import Sampling
-from wingspan.data.series.schema import Layout, SeriesSchema, as_recording, lay_out
+from wingspan.data.series.schema import SeriesSchema, as_recording
 from wingspan.data.table.cells import RECORDING, Table
-from wingspan.data.table.infer import infer_schema, reasons_for
+from wingspan.data.table.infer import holds_booleans, infer_schema, reasons_for
 from wingspan.data.table.notation import Habits
 from wingspan.data.table.schema import Column, TableSchema
-from wingspan.errors import DataError, OptionError
+from wingspan.data.table.time_of_day import paired_columns, read_time_of_day
+from wingspan.errors import DataError, OptionError, counted, warn
+
+log = logging.getLogger(__name__)
 
 _LONGEST_DEFAULT = 512
 
@@ -27,6 +33,7 @@ def learn_series(found: Collection, brief: Brief) -> Learned:
         schema = _of_arrays(found, brief)
     else:
         schema, layout = _of_table(found.table, brief)
+        roles = replace(roles, time=schema.clock)
         several = bool(layout.recording[-1])
         if several and layout.times is not None and restarts(layout.times, layout.recording):
             roles = replace(roles, time=None)  # It only orders each recording's samples.
@@ -37,7 +44,7 @@ def learn_series(found: Collection, brief: Brief) -> Learned:
 
 
 def restarts(times: Floats, groups: Index) -> bool:
-    """Whether a clock starts afresh in each group, near zero, and so is no shared calendar."""
+    """Say whether a clock starts afresh in each group, near zero, and so is no shared calendar."""
     first = np.full(groups.max() + 1, np.inf)
     np.minimum.at(first, groups, times)
     return bool(np.median(np.abs(first[np.isfinite(first)])) <= max(1, 0.02 * np.ptp(times)))
@@ -54,12 +61,14 @@ def _of_table(table: Table, brief: Brief) -> tuple[SeriesSchema, Layout]:
             "X[:, :, None]. For one, with a row for each sample, pass --window."
         )
     keys = [name for name in (brief.sequence, brief.roles.group) if name]
+    clock, time_of_day, times = _clock(table, brief, keys)
     is_date = bool(clock and notation.is_date(table, clock))
-    layout = lay_out(table, keys, notation.times(table, clock, is_date) if clock else None)
-    sampling = None
+    layout, sampling = lay_out(table, keys, times, is_date), None
     if clock and layout.steps is not None:
-        sampling = Sampling.learn(layout.steps[~layout.begins], table.source, clock)
-    channels, values = _channels(table, brief, keys, layout)
+        is_one_sensor = not _takes_turns(table, brief.targets, layout)
+        sampling = Sampling.learn(layout.steps[~layout.begins], table.source, clock, is_one_sensor)
+    clocks = [name for name in (clock, time_of_day) if name]
+    channels, values = _channels(table, brief, keys, clocks, layout)
 
     lengths = np.bincount(layout.recording)
     per_sample = bool(brief.horizon) or len(lengths) == 1 or _changes(table, brief.targets, layout)
@@ -80,13 +89,51 @@ def _of_table(table: Table, brief: Brief) -> tuple[SeriesSchema, Layout]:
         _typical_values(values),
         per_sample,
         brief.horizon or 0,
+        time_of_day,
     ), layout
+
+
+def _clock(
+    table: Table, brief: Brief, keys: Sequence[str]
+) -> tuple[str | None, str | None, Floats | None]:
+    """Return the time column, any column with the time of day that completes it, and the times."""
+    clock, notation = brief.roles.time, brief.notation
+    if not clock:
+        return None, None, None
+    if pair := paired_columns(table, clock, notation, [*brief.targets, *keys, *brief.withheld]):
+        days = notation.times(table, pair[0], is_date=True)
+        # One row a day needs no time of day, and a column of them is then a measurement.
+        if clock == pair[1] or np.mean(lay_out(table, keys, days, False).steps == 0) > 0.3:
+            log.info(f"The time is read from the columns {pair[0]!r} and {pair[1]!r} together.")
+            return *pair, days + read_time_of_day(table, pair[1])
+    return clock, None, notation.times(table, clock)
+
+
+def _takes_turns(table: Table, targets: Sequence[str], layout: Layout) -> bool:
+    """Say whether rows that share a time differ in a column that could name several sensors."""
+    shared = np.flatnonzero(np.asarray(layout.steps == 0))
+    if not len(shared):
+        return False
+    most = 2 * len(table) / (len(table) - len(shared))
+    for name in table.own_names:
+        if name not in targets and not pa.types.is_floating(table.columns[name].type):
+            codes, texts = table.levels(name)
+            codes = codes[layout.order]
+            is_counter = texts[:5] in (list("01234"), list("12345"))
+            if len(texts) <= most and (codes[shared] != codes[shared - 1]).all() and not is_counter:
+                return True
+    return False
 
 
 def _of_arrays(found: Collection, brief: Brief) -> SeriesSchema:
     if brief.horizon:
         raise OptionError("--horizon needs a table with one row for each sample, not windows.")
-    recordings = [as_recording(found.items[i], i) for i in range(len(found.table))]
+    items = [np.asarray(found.items[i]) for i in range(len(found.table))]
+    if _has_channels_first(items, brief.window):
+        channels_first = counted(len(items[0]), "channel")
+        log.info(f"The recordings are read as (channel, time), with {channels_first}.")
+        items = list(map(np.transpose, items))
+    recordings = [as_recording(item, i) for i, item in enumerate(items)]
     names = [f"column{i + 1}" for i in range(recordings[0].shape[1])]
     channels = TableSchema(
         [Column(name, "number") for name in names], {}, names, [], False, Habits()
@@ -98,21 +145,47 @@ def _of_arrays(found: Collection, brief: Brief) -> SeriesSchema:
     return SeriesSchema(window, channels, brief.targets, [], None, False, None, fill, False, 0)
 
 
+def _has_channels_first(items: Sequence[np.ndarray], window: int | None) -> bool:
+    """Say whether recordings have the shape (channel, time), as PyTorch and sktime hold them."""
+    if any(item.ndim != 2 or item.dtype.kind not in "buif" for item in items):
+        return False
+    firsts, lasts = map(set, zip(*(item.shape for item in items), strict=True))
+    if len(firsts) > 1 or len(lasts) > 1:  # Only time can differ in length.
+        return len(firsts) == 1
+    first, last = items[0].shape
+    if first >= last or (window and window <= first):
+        return False
+    # Neighbours in time are alike, and neighbouring channels mostly are not.
+    some = np.nan_to_num(np.array(items[:: 1 + len(items) // 100], np.float64))
+    across, along = (np.abs(np.diff(some, axis=axis)).sum() / some.size for axis in (1, 2))
+    is_smoother = first > 1 and along * last / (last - 1) < 0.7 * across * first / (first - 1)
+    if (is_smoother and 2 * first <= last) or (first <= 3 and 8 * first <= last):
+        return True
+    if 2 * first <= last and not window:
+        warn(
+            f"Each recording is read as {first} samples of {last} channels. If those are swapped, "
+            "transpose the array to (example, time, channel)."
+        )
+    return False
+
+
 def _channels(
-    table: Table, brief: Brief, keys: Sequence[str], layout: Layout
+    table: Table, brief: Brief, keys: Sequence[str], clocks: Sequence[str], layout: Layout
 ) -> tuple[TableSchema, Floats]:
-    """The columns that are measurements, and their values."""
-    notation, clock = brief.notation, brief.roles.time
+    """Return the columns that are measurements, and their values."""
+    notation = brief.notation
     withheld = dict.fromkeys(keys, "tells recordings apart") | dict(brief.withheld)
     withheld |= dict.fromkeys(table.columns.keys() - {*table.own_names, *brief.targets}, "added")
-    withheld |= {clock: "the clock"} if clock else {}
+    withheld |= dict.fromkeys(clocks, "the clock")
     # In a forecast the target's own past is an input.
     fed_back = dict.fromkeys(brief.targets, "number") if brief.horizon else {}
     hidden = [] if brief.horizon else brief.targets
-    schema, _ = infer_schema(table, notation, hidden, withheld, {**brief.types, **fed_back})
+    switches = {name: "number" for name in table.columns if holds_booleans(table, name)}
+    types = {**switches, **brief.types, **fed_back}
+    schema, _ = infer_schema(table, notation, hidden, withheld, types)
     parsed, left_out = schema.parse(table, notation), dict(schema.left_out)
     for column in schema.columns:
-        if column.type != "number":
+        if column.type != "number" or column.length:
             left_out[column.name] = "not a number"
         elif column.name not in {*fed_back, *brief.types}:
             steps = np.diff(parsed[column.name][layout.order])[~layout.begins[1:]]
@@ -138,7 +211,7 @@ def _is_clock(steps: Floats) -> bool:
 
 
 def _changes(table: Table, targets: Sequence[str], layout: Layout) -> bool:
-    """Whether a label changes within a recording, or holds for only a stretch of it."""
+    """Say whether a label changes within a recording, or holds for only a stretch of it."""
     for name in targets:
         codes, texts = table.levels(name)
         codes = codes[layout.order]

@@ -9,19 +9,26 @@ from msgspec import Meta
 from wingspan.arrays import Floats
 from wingspan.errors import DataError, warn
 
-BLOCK = 100  # Steps over which a change of rate within a recording is looked for.
+BLOCK = 100  # A change of rate within a recording is looked for over this many steps.
+_TICKS = (1, 60)  # Loggers round their stamps down to the second, and spreadsheets to the minute.
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """In the time column's unit, which for dates is the second."""
+    """The rhythm of a clock, in the time column's unit, which for dates is the second."""
 
     period: Annotated[float, Meta(gt=0)]
     jitter: float  # The standard deviation of a step, as a share of the period.
     gap: float  # A longer step breaks a recording.
+    tick: float = 0  # The clock's own step, where that is so coarse that samples share a time.
 
     @classmethod
-    def learn(cls, steps: Floats, source: str, column: str) -> Self:
+    def learn(cls, steps: Floats, source: str, column: str, may_be_coarse: bool) -> Self:
+        """Learn the rhythm. `may_be_coarse` says that rows which share a time are one sensor's."""
+        if may_be_coarse and len(steps) and np.mean(steps == 0) >= 0.3 and steps.any():
+            tick = float(np.median(steps[steps > 0]))
+            if tick in _TICKS:
+                return cls(float(steps[steps <= 1.5 * tick].mean()), 0, 1.5 * tick, tick)
         median, long = np.quantile(steps if len(steps) else [0], [0.5, 0.95])
         if median <= 0:
             raise DataError(
@@ -37,12 +44,13 @@ class Sampling:
         return np.asarray((steps < 0) | (steps > self.gap))
 
     def check(self, steps: Floats, source: str, refuse: bool = True) -> bool:
-        """Whether the rate is the model's. If not, it is refused or warned of."""
+        """Say whether the rate is the model's. Another rate is refused, or gets a warning."""
         if not len(steps):
             return True
         # Long steps are gaps, unless nearly all are long.
         usual = steps[steps <= max(self.gap, np.quantile(steps, 0.25))]
-        if abs(usual.mean() / self.period - 1) <= 0.05 + 4 * self.jitter / len(usual) ** 0.5:
+        chance = 4 * self.jitter / len(usual) ** 0.5 + self.tick / (self.period * len(usual))
+        if abs(usual.mean() / self.period - 1) <= 0.05 + chance:
             return True
         message = (
             f"{source} has another sampling rate than the model: a sample every "

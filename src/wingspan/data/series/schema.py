@@ -1,8 +1,7 @@
-"""The schema of sensor recordings: from a table or arrays to a timeline."""
+"""The schema of sensor recordings, which makes a timeline of a table or of arrays."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -13,6 +12,7 @@ from wingspan.arrays import Batch, Floats, Index, Inputs
 from wingspan.data.collection import Collection, collect_new
 from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.schema import Learned, Preview
+from wingspan.data.series.layout import Layout, lay_out, steady_step
 from wingspan.data.series.sampling import BLOCK, Sampling
 from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.series.timeline import Timeline, clips
@@ -20,6 +20,7 @@ from wingspan.data.table.cells import POSITION, RECORDING, Table
 from wingspan.data.table.frames import with_index
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.schema import Column, TableSchema
+from wingspan.data.table.time_of_day import read_time_of_day
 from wingspan.errors import DataError, counted, listing, warn
 
 if TYPE_CHECKING:
@@ -30,60 +31,17 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The rows of a table as recordings."""
-
-    order: Index  # The rows, recording after recording, each in the order of time.
-    recording: Index  # In that order, as are the steps.
-    steps: Floats | None  # The time since the row before; NaN where a recording begins.
-    times: Floats | None = None
-
-    @property
-    def begins(self) -> np.ndarray:
-        return np.asarray(np.diff(self.recording, prepend=-1) > 0)
-
-
-def lay_out(table: Table, keys: Sequence[str], times: Floats | None) -> Layout:
-    """Rows that agree on `keys` are one recording, unless its clock starts again."""
-    key = np.zeros(len(table), np.intp)
-    for name in filter(table.columns.__contains__, ["file", *keys] if table.joined else keys):
-        codes, texts = table.levels(name)
-        _, first, key = np.unique(key * len(texts) + codes, return_index=True, return_inverse=True)
-        key = np.argsort(np.argsort(first))[key]  # In the order in which they first appear.
-    order = np.argsort(key, kind="stable")
-    begins = np.diff(key[order], prepend=-1) > 0
-    if times is None:
-        return Layout(order, np.cumsum(begins) - 1, None)
-    bounds = np.append(np.flatnonzero(begins), len(order))
-    for start, stop in pairwise(bounds):
-        rows = order[start:stop]
-        if _is_disordered(times[rows]):
-            order[start:stop] = rows[np.argsort(times[rows], kind="stable")]
-    steps = np.diff(times[order], prepend=np.nan)
-    begins |= steps < 0
-    return Layout(order, np.cumsum(begins) - 1, np.where(begins, np.nan, steps), times[order])
-
-
-def _is_disordered(times: Floats) -> bool:
-    """Whether rows are out of order. A clock that restarts falls seldom and far, or repeats."""
-    steps = np.diff(times)
-    falls = -steps[steps < 0]
-    if not len(falls) or len(np.unique(times)) <= 0.99 * len(times):
-        return False
-    return bool(len(falls) > 0.3 * len(steps) or falls.max() <= 4 * np.median(np.abs(steps)))
-
-
-@dataclass(frozen=True)
 class SeriesSchema(TemporalSchema):
-    channels: TableSchema  # Columns of numbers.
+    channels: TableSchema  # Each of its columns holds numbers.
     targets: Sequence[str]
     keys: Sequence[str]  # The columns that tell recordings apart.
     clock: str | None
     clock_is_date: bool
     sampling: Sampling | None
-    fill: Sequence[float]  # For a channel that has not yet had a value.
-    per_sample: bool  # Or else each recording is one example.
+    fill: Sequence[float]  # What stands in for each channel until it has had a value.
+    per_sample: bool  # Whether each sample is an example, rather than each recording.
     horizon: Annotated[int, Meta(ge=0)]  # How many samples ahead the target lies, in a forecast.
+    time_of_day: str | None = None  # This column is added to a clock that holds only the date.
     kind: Literal["series"] = field(default="series", kw_only=True)
 
     def __post_init__(self) -> None:
@@ -125,7 +83,7 @@ class SeriesSchema(TemporalSchema):
         return x.frames[x.last][:, self.fed_back].astype(np.float64) if self.horizon else None
 
     def separation(self, is_grouped: bool) -> float:
-        """No window or forecast may reach across a split. Ungrouped, time counts in samples."""
+        """Keep windows and forecasts from crossing a split. Without groups, this counts samples."""
         if not is_grouped:
             return self.window - 1 + self.horizon
         return self.horizon * self.sampling.period if self.sampling else 0
@@ -171,31 +129,41 @@ class SeriesSchema(TemporalSchema):
         aligned = self.channels.align(own, may_use_positions).columns
         added = {k: v for k, v in table.columns.items() if k not in own.columns}
         table = replace(table, columns={**aligned, **added})
-        if self.clock and self.clock not in table.columns:
-            raise DataError(
-                f"{table.source} lacks the time column {self.clock!r}, without which its sampling "
-                "rate and gaps cannot be checked."
-            )
+        for name in (self.clock, self.time_of_day):
+            if name and name not in table.columns:
+                raise DataError(
+                    f"{table.source} lacks the time column {name!r}, without which its sampling "
+                    "rate and gaps in time cannot be checked."
+                )
         return table
 
     def parse(self, table: Table, notation: Notation) -> tuple[Floats, Floats | None]:
-        """The channels, with NaN for a blank, and the times."""
+        """Return the channels, with NaN for a missing value, and the times."""
         parsed = self.channels.parse(table, notation)
         for name, values in parsed.items():
             if (large := np.abs(values) > _LARGEST).any():
                 raise table.fault(name, int(large.argmax()), "is too large for single precision.")
         values = np.column_stack([parsed[name] for name in self.names])
-        return values, notation.times(table, self.clock, self.clock_is_date) if self.clock else None
+        times = notation.times(table, self.clock, self.clock_is_date) if self.clock else None
+        if times is not None and self.time_of_day:
+            times = times + read_time_of_day(table, self.time_of_day)
+        return values, times
+
+    def step_between(self, earlier: float, later: float) -> float:
+        """Return the time from one sample of a live stream to the next."""
+        if self.clock_is_date and self.sampling:
+            return steady_step(earlier, later, self.sampling.gap)
+        return later - earlier
 
     def arrange(
         self, found: Collection, notation: Notation, scoring: bool, layout: Layout | None = None
     ) -> Collection:
-        """A timeline as the items, and a table with a row for each of its examples."""
+        """Return a timeline as the items, and a table with a row for each of its examples."""
         if found.items is not None:
             return self._from_arrays(found)
         table = found.table
         values, times = self.parse(table, notation)
-        layout = layout or lay_out(table, self.keys, times)
+        layout = layout or lay_out(table, self.keys, times, self.clock_is_date)
         values, begins, breaks = values[layout.order], layout.begins, layout.begins
         if self.sampling and layout.steps is not None:
             breaks = begins | self.sampling.breaks(layout.steps)
@@ -228,9 +196,12 @@ class SeriesSchema(TemporalSchema):
         )
 
     def _from_arrays(self, found: Collection) -> Collection:
-        recordings = [
-            as_recording(found.items[i], i, len(self.fill)) for i in range(len(found.table))
-        ]
+        items, channels = [found.items[i] for i in range(len(found.table))], len(self.fill)
+        shapes = [np.shape(item) for item in items]
+        fit_as_given = all(shape[1:] == (channels,) for shape in shapes)
+        if not fit_as_given and all(shape[:-1] == (channels,) for shape in shapes):
+            items = list(map(np.transpose, items))
+        recordings = [as_recording(item, i, channels) for i, item in enumerate(items)]
         lengths = np.array(list(map(len, recordings)))
         breaks = np.isin(np.arange(lengths.sum()), np.cumsum(lengths) - lengths)
         x = clips(self._filled(np.concatenate(recordings), breaks), lengths)
@@ -240,14 +211,14 @@ class SeriesSchema(TemporalSchema):
         return replace(found, table=table, items=replace(x, first=every, last=every))
 
     def _filled(self, values: Floats, breaks: np.ndarray) -> np.ndarray:
-        """A blank holds the channel's last value, as it must when streaming."""
+        """Replace a missing value with the channel's last one, as a live stream has to."""
         known = ~np.isnan(values) | breaks[:, None]
         latest = np.maximum.accumulate(np.where(known, np.arange(len(values))[:, None], 0))
         held = np.take_along_axis(values, latest, axis=0)
         return np.where(np.isnan(held), self.fill, held).astype(np.float32)
 
     def _label_rows(self, table: Table, layout: Layout) -> Index:
-        """For each recording, its first row that has a label, or else its first."""
+        """Return each recording's first row that has a label, or else its first row."""
         blank = np.zeros(len(table), bool)
         if self.targets[0] in table.columns:
             codes, texts = table.levels(self.targets[0])
@@ -279,7 +250,7 @@ class SeriesSchema(TemporalSchema):
 
 
 def as_recording(item: Any, position: int, channels: int | None = None) -> Floats:
-    """An array of shape (time, channel), without the rows of NaN that pad its end."""
+    """Return an array of shape (time, channel), without the rows of NaN that pad its end."""
     array = np.asarray(item)
     if array.ndim != 2 or array.dtype.kind not in "buif" or channels not in (None, array.shape[1]):
         raise DataError(

@@ -17,8 +17,8 @@ from wingspan.arrays import Index
 
 @dataclass(frozen=True)
 class Timeline:
-    frames: Any  # In memory or on disk.
-    starts: Index  # Of the segments.
+    frames: Any  # An array, which may be on disk.
+    starts: Index  # The first frame of each segment.
     first: Index  # Each example's first and last frame.
     last: Index
     shown: np.ndarray | None = None  # For how many of the source's frames each answer stands.
@@ -27,7 +27,7 @@ class Timeline:
         return len(self.first)
 
     def __getitem__(self, rows: Index) -> Self:
-        """The same frames, with only these examples."""
+        """Return the same frames with only these examples."""
         return replace(self, first=self.first[rows], last=self.last[rows])
 
     @property
@@ -49,7 +49,7 @@ class Timeline:
         return bool((self.first < self.last).any())
 
     def owners(self) -> Index:
-        """For each frame, its example, or -1."""
+        """Return the example that each frame belongs to, or -1."""
         lengths = self.last - self.first + 1
         example = np.repeat(np.arange(len(self)), lengths)
         offset = np.arange(len(example)) - (np.cumsum(lengths) - lengths)[example]
@@ -58,7 +58,7 @@ class Timeline:
         return owners
 
     def segments(self) -> Iterator[tuple[int, int]]:
-        """The start and stop of each segment, as far as the examples reach into it."""
+        """Yield the start and stop of each segment, as far as the examples reach into it."""
         owned = np.flatnonzero(self.owners() >= 0)
         segment = np.searchsorted(self.starts, owned, side="right") - 1
         is_last = np.append(segment[1:] > segment[:-1], True)
@@ -66,7 +66,7 @@ class Timeline:
         return zip(starts.tolist(), stops.tolist(), strict=True)
 
     def glimpses(self) -> Iterator[np.ndarray]:
-        """Some frames from all over each example, enough to tell it from any but a copy."""
+        """Yield frames from all over each example, enough to tell it from any but a copy."""
         for places in np.linspace(self.first, self.last, 16, axis=1).astype(np.intp):
             yield self.frames[places]
 
@@ -76,13 +76,13 @@ class Timeline:
         return np.asarray(self.frames[np.unique(places)])
 
     def windows(self, ends: Index, length: int) -> np.ndarray:
-        """The frames that lead up to each of `ends`. Before a segment, its first frame repeats."""
+        """Return the frames up to each of `ends`. Before a segment, its first frame repeats."""
         starts = self.starts[np.searchsorted(self.starts, ends, side="right") - 1]
         places = np.maximum(ends[:, None] + np.arange(1 - length, 1), starts[:, None])
         return np.asarray(self.frames[places])
 
     def pool(self, answer: Callable[[int, int], np.ndarray]) -> NDArray[np.float64]:
-        """Each example's prediction, where `answer(start, stop)` gives a row for each frame."""
+        """Return each example's mean answer. `answer(start, stop)` gives a row for each frame."""
         owners, mass = self.owners(), np.zeros((len(self), 1))
         sums = None
         for start, stop in self.segments():
@@ -97,11 +97,11 @@ class Timeline:
 
 
 def clips(frames: Any, lengths: Index, starts: Index | None = None) -> Timeline:
-    """One example for each recording."""
+    """Return a timeline in which each recording is one example."""
     first = np.cumsum(lengths) - lengths
     return Timeline(frames, first if starts is None else starts, first, first + lengths - 1)
 
 
 def hold(answers: np.ndarray, stride: int, length: int) -> np.ndarray:
-    """From an answer at every `stride`-th frame to one at each."""
+    """Repeat an answer that comes at every `stride`-th frame, so that each frame has one."""
     return np.repeat(answers, stride, axis=0)[:length]

@@ -5,6 +5,7 @@ import os
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self, TypedDict
 
 import numpy as np
@@ -15,10 +16,13 @@ from numpy.typing import NDArray
 from wingspan.errors import DataError, OptionError, listing, shorten, unknown
 
 MAX_COLUMNS = 100_000
+MAX_DENSE_CELLS = 200_000_000  # Sparse data is made dense, at up to 40 bytes a cell during a fit.
 CHUNK_CELLS = 500_000
 IN_MEMORY = "the data"  # The source of a table that comes from no file.
 
-# Columns that are added to the rows of recordings: which one each is in, and its place in time.
+Row = tuple[int, list[str]]  # A row's number and its cells.
+
+# These columns are added to the rows of recordings: which one a row is in, and its place in time.
 RECORDING, POSITION = "(recording)", "(position)"
 
 
@@ -72,16 +76,19 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of trimmed text (missing values are ""), numbers or timestamps (they are null)."""
+    """Columns of trimmed text, numbers, booleans or timestamps.
+
+    A missing value is an empty string in a column of text, and null in any other.
+    """
 
     source: str
     columns: Mapping[str, pa.Array]
     rows: NDArray[np.int64]  # Each row's number as the user's editor or spreadsheet shows it.
     named: bool = True  # False where the columns only have positions.
-    separator: str | None = None  # Of a text file; it hints at how numbers are written.
-    encoding: str | None = None  # Where it was detected.
+    separator: str | None = None  # That of a text file, which hints at its decimal mark.
+    encoding: str | None = None  # That of a text file, if it was detected.
     categorical: frozenset[str] = field(default_factory=frozenset)  # As declared by the source.
-    joined: bool = False  # From the files of a folder, which its column `file` names.
+    joined: bool = False  # Whether it joins a folder's files, which the column `file` names.
     files: NDArray[Any] | None = None  # Each row's source, where they come from several.
 
     def __len__(self) -> int:
@@ -92,22 +99,27 @@ class Table:
 
     @property
     def own_names(self) -> list[str]:
-        """Without the columns that were added to a folder's rows, from `file` on."""
+        """The names of the columns, without `file` and the others that a folder adds."""
         names = list(self.columns)
         return names[: names.index("file")] if self.joined else names
 
     def find(self, name: str) -> str | None:
-        """The column called `name`, if need be in another letter case."""
-        if name in self.columns:
-            return name
-        alike = [other for other in self.columns if fold(other) == fold(name)]
-        return alike[0] if len(alike) == 1 else None
+        """Return the column called `name`, if need be in another letter case."""
+        return name if name in self.columns else self._by_folded_name.get(fold(name))
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, str | None]:
+        found: dict[str, str | None] = {}
+        for name in self.columns:
+            key = fold(name)
+            found[key] = None if key in found else name
+        return found
 
     def pick(self, choice: str | int, option: str) -> str:
-        """The column that an option refers to: by name, by number from 1, or as `last`."""
-        text, names = str(choice), self.own_names
-        if found := self.find(text):
+        """Return the column that an option refers to by name, by number from 1, or as `last`."""
+        if found := self.find(text := str(choice)):
             return found
+        names = self.own_names
         if text == "last":
             return names[-1]
         if text.isdecimal() and 1 <= int(text) <= len(names):
@@ -123,14 +135,14 @@ class Table:
         raise OptionError(f"{option}: {self.source} has no column {text!r}. {remedy}")
 
     def take(self, keep: NDArray[Any]) -> Self:
-        """The rows at the given positions."""
+        """Return the rows at the given positions."""
         index = pa.array(keep)
         columns = {name: column.take(index) for name, column in self.columns.items()}
         files = None if self.files is None else self.files[keep]
         return replace(self, columns=columns, rows=self.rows[keep], files=files)
 
     def levels(self, name: str) -> tuple[NDArray[np.intp], list[str]]:
-        """A column as codes into its distinct texts."""
+        """Return a column as a code for each row, and the distinct texts that they stand for."""
         encoded = pc.dictionary_encode(self.columns[name], null_encoding="encode")
         texts = [cell_text(value) for value in _values(encoded.dictionary)]
         return encoded.indices.to_numpy().astype(np.intp), texts
@@ -139,7 +151,7 @@ class Table:
         return [cell_text(value) for value in _values(self.columns[name])]
 
     def strings(self, name: str) -> pa.Array:
-        """As `texts`, in an array."""
+        """Return a column's texts as an Arrow array."""
         column = self.columns[name]
         return column if pa.types.is_large_string(column.type) else as_text(column)
 
@@ -149,7 +161,7 @@ class Table:
         return f"{source}{file}, row {self.rows[position]}"
 
     def fault(self, name: str, position: int, problem: str) -> DataError:
-        """An error about one cell."""
+        """Return an error that names one cell and its value."""
         value = shorten(cell_text(self.columns[name][position].as_py()))
         return DataError(f"{self.place(position)}, column {name!r}: {value!r} {problem}")
 
@@ -161,7 +173,33 @@ def _values(column: pa.Array) -> Any:
 
 
 def as_text(column: pa.Array) -> pa.Array:
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.large_string()).fill_null("")
     return pa.array(map(cell_text, _values(column)), pa.large_string())
+
+
+def text_bytes(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Return the UTF-8 of a column of text end to end, and the offsets at which its cells meet."""
+    _, offsets, data = texts.buffers()
+    edges = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    start, stop = int(edges[0]), int(edges[-1])
+    return np.frombuffer(data or b"", np.uint8)[start:stop], edges - start if start else edges
+
+
+def trimmed(texts: pa.Array) -> pa.Array:
+    """Remove the spaces around each text. Most columns hold none at all, which is quick to see."""
+    data = np.frombuffer(texts.buffers()[2] or b"", np.int8)  # Bytes beyond ASCII are negative.
+    return texts if not len(data) or data.min() > ord(" ") else pc.utf8_trim_whitespace(texts)
+
+
+def check_dense_size(source: str, rows: int, columns: int) -> None:
+    """Refuse sparse data that would not fit once its zeros are written out."""
+    if rows * columns > MAX_DENSE_CELLS or columns > MAX_COLUMNS:
+        raise DataError(
+            f"{source} is sparse, with {rows:,} rows of {columns:,} columns, and would be made "
+            f"dense. The limit is {MAX_COLUMNS:,} columns and {MAX_DENSE_CELLS:,} cells. The "
+            "estimators in `wingspan.linear` take a sparse matrix of any size as it is."
+        )
 
 
 def concatenate(chunks: Sequence[Table]) -> Table:
@@ -177,7 +215,9 @@ def concatenate(chunks: Sequence[Table]) -> Table:
 
 
 def stack(parts: Sequence[pa.Array]) -> pa.Array:
-    """One column of parts whose types may differ, as between files."""
+    """Join the parts of a column, whose types may differ from one file to the next."""
+    if len(parts) == 1:
+        return parts[0]
     alike = len({part.type for part in parts}) == 1
     return pa.concat_arrays(parts if alike else list(map(as_text, parts)))
 
@@ -199,7 +239,7 @@ def column_names(header: Sequence[str], source: str) -> list[str]:
 
 
 def cell_text(value: object) -> str:
-    """A typed cell as a person would type it.
+    """Return a value as a person would type it into a cell.
 
     >>> [cell_text(value) for value in (3.0, 0.25, None, float("nan"), " a ")]
     ['3', '0.25', '', '', 'a']
@@ -212,5 +252,5 @@ def cell_text(value: object) -> str:
 
 
 def fold(name: str) -> str:
-    """A key under which differences of case, spacing and accent encoding vanish."""
+    """Return a key under which differences of case, spacing and accent encoding vanish."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,177 +1,207 @@
-"""Text files as numbered rows of cells: separated values and JSON Lines, plain or gzipped."""
+"""Reading a file of separated text.
+
+The dialect and the header are settled first. Arrow then cuts the body, block by block. A block
+that holds anything but plain rows goes to the csv module, which is slower but lets us name the row.
+"""
 
 import csv
-import gzip
-import io
-import json
-import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from itertools import chain, islice
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, takewhile
 from pathlib import Path
-from typing import Any, BinaryIO, cast
 
-import chardet
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
 
-from wingspan.data.table.cells import cell_text
-from wingspan.data.table.numbers import is_number
-from wingspan.errors import DataError
-from wingspan.process_state import shared
+from wingspan.data.table.body import Body, may_hold_totals
+from wingspan.data.table.cells import CHUNK_CELLS, ReadOptions, Row, Table, trimmed
+from wingspan.data.table.decoding import open_text, read_lines, split_lines
+from wingspan.data.table.dialect import Dialect, choose_dialect, choose_separator, long_cells
+from wingspan.data.table.header import Expected, Heading, find_heading, is_header
+from wingspan.errors import DataError, counted
 
-Row = tuple[int, list[str]]
+log = logging.getLogger(__name__)
 
-MAX_LINE = 16 * 2**20  # Characters.
-_BLOCK = 2**17
+_HEAD_LINES, _HEAD_CHARACTERS, _FEWEST_HEAD_ROWS = 1000, 2**18, 6
+_CELL_CHARACTERS = 8
+_FEWEST_BLOCK_ROWS = 512  # A chunk costs time for each column, however few rows it has.
+_COMMENT = re.compile(r'"?\s*(#|%|//|!|\*)')
 _END = "\x00end\x00"
 
 
-@contextmanager
-def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-            yield cast(BinaryIO, stream)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise DataError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
+def text_chunks(
+    path: Path, encoding: str, options: ReadOptions, expected: Expected
+) -> Iterator[Table]:
+    source = str(path)
+    dialect, comments = _dialect_and_comments(path, encoding, options, expected)
+    if comments:
+        log.info(f"{source}: passed over {counted(comments, 'line')} of comments.")
+    cutter = _Cutter(source, dialect, trusts_quotes=bool(options.separator))
+    head = cutter.head(islice(read_lines(path, encoding), comments, None), comments + 1)
+    heading = find_heading(head, source, options.header, expected)
+    body = Body(heading, source, dialect.separator)
+    cells = max(CHUNK_CELLS, min(_FEWEST_BLOCK_ROWS * heading.width, 32 * CHUNK_CELLS))
+    with open_text(path, encoding) as file:
+        with long_cells():
+            above = dialect.reader(islice(file, comments, None))
+            number = comments + 1 + sum(1 for _ in islice(above, heading.last_row - comments))
+        unfinished = ""  # A row whose quoted cell goes on in the next block.
+        for block, is_last in _marking_last(file.blocks(_CELL_CHARACTERS * cells)):
+            text = unfinished + (block.rstrip("\r\n") if is_last else block)
+            has_footer = is_last and may_hold_totals(text[-(2**20) :].splitlines())
+            if not has_footer and (columns := _plain_columns(text, dialect, heading)):
+                yield body.table(columns, np.arange(number, number + len(columns[0])))
+                number, unfinished = number + len(columns[0]), ""
+            else:
+                rows, unfinished = cutter.cut(split_lines(text), number, is_last)
+                yield from body.chunks(rows, is_last)
+                number += len(rows)
 
 
-def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    try:
-        with open_bytes(path) as raw, io.TextIOWrapper(raw, encoding, newline="") as stream:
-            for line in iter(partial(stream.readline, MAX_LINE + 1), ""):
-                if len(line) > MAX_LINE:
-                    raise DataError(f"{path} has a line past the limit of {MAX_LINE:,} characters.")
-                yield line.removeprefix("\ufeff")
-    except UnicodeError as error:
-        raise DataError(
-            f"{path} is not {encoding} text ({error}). Name its encoding with --encoding."
-        ) from error
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
 
 
-def detect_encoding(path: Path, earlier: str | None = None) -> str:
-    with open_bytes(path) as stream:
-        # ASCII is the same in nearly every encoding, so the telling part is where it first ends.
-        head = stream.read(_BLOCK)
-        blocks = chain([head], iter(partial(stream.read, _BLOCK), b""))
-        sample = next((part + stream.read(_BLOCK) for part in blocks if not part.isascii()), head)
-    return guess_encoding(sample, str(path), earlier)
+def _dialect_and_comments(
+    path: Path, encoding: str, options: ReadOptions, expected: Expected
+) -> tuple[Dialect, int]:
+    """Return the file's dialect, and the number of lines in the block of comments that opens it."""
+
+    def marked_lines() -> Iterator[str]:
+        return takewhile(lambda x: is_comment(x) or not x.strip(), read_lines(path, encoding))
+
+    marked = max((n for n, line in enumerate(marked_lines(), 1) if line.strip()), default=0)
+    lines = _first_lines(islice(read_lines(path, encoding), marked, None))
+    if not lines:  # Every row starts with the mark, as hashtags and colour codes do.
+        marked, lines = 0, _first_lines(read_lines(path, encoding))
+    with open_text(path, encoding) as file:
+        next(islice(file, marked, marked), None)
+        dialect = choose_dialect(options.delimiter or choose_separator(lines), file.blocks(2**20))
+    if not marked:
+        return dialect, 0
+
+    # The last marked lines are the header or data, if they fit a table that has no other header.
+    rows = [dialect.cut_line(line) for line in lines if line.strip()]
+    comments, cells = 0, []
+    for number, line in enumerate(islice(marked_lines(), marked), 1):
+        cells = dialect.cut_line(line.removeprefix("# "))
+        comments = comments if len(cells) == len(rows[0]) else number
+    named_above, named_below = expected.count_in(cells), expected.count_in(rows[0])
+    has_header = named_below > named_above or (not named_above and is_header(rows))
+    return dialect, marked if has_header else comments
 
 
-def guess_encoding(sample: bytes, source: str, earlier: str | None = None) -> str:
-    """A few rows say little about a legacy encoding, so the training file's, `earlier`, stands."""
-    if sample.isascii() and b"\0" not in sample:
-        return "utf-8"  # Later rows of a live feed may be more than ASCII.
-    is_legacy = earlier and not earlier.lower().startswith("utf")
-    among = [earlier or "", "utf-8", "utf-8-sig", "utf-16"] if is_legacy else None
-    encoding = chardet.detect(sample, prefer_superset=True, include_encodings=among)["encoding"]
-    if encoding is None:
-        raise DataError(
-            f"{source} is not a text table. Tables are CSV, TSV or JSON Lines (or .gz of these), "
-            "Parquet or Excel, with the matching file extension."
-        )
-    return encoding
-
-
-def choose_separator(lines: Iterable[str]) -> str:
-    """The separator that cuts most of the first rows into the same number of cells.
-
-    >>> choose_separator(["1,5;2,5", "3,5;4,5"]), choose_separator(["a,b", "x;y,1", "z;w,2"])
-    (';', ',')
-    """
-    sample = list(islice((line[:_BLOCK] for line in lines if line.strip()), 200))
-    shapes = {}
-    for separator in "\t;|,":
-        with _long_cells():
-            widths = Counter(len(cells) for cells in _reader(sample, separator) if len(cells) > 1)
-        shapes[separator] = max(((rows, width) for width, rows in widths.items()), default=(0, 0))
-    other = max("\t;|", key=shapes.__getitem__)
-    (rows, width), (comma_rows, comma_width) = shapes[other], shapes[","]
-    # Decimal commas line up as well as separators do, so a comma has to do better to win.
-    if rows and (rows >= comma_rows or (rows >= 0.9 * comma_rows and width > comma_width)):
-        return other
-    spaced = all(
-        len(words) > 1 and any(map(is_number, words)) for words in map(str.split, sample[1:])
-    )
-    return " " if spaced and len(sample) > 1 and 2 * comma_rows < len(sample) else ","
-
-
-def separated_rows(
-    lines: Iterable[str], separator: str, source: str, trust_quotes: bool
-) -> Iterator[Row]:
-    if separator == " ":
-        lines = (line.strip(" \r\n") + "\n" for line in lines)
-    number, cells, reader, line = 0, [""], _reader(chain(lines, [_END]), separator), 0
-    # A quote that is never closed swallows the rest of the file, and this mark with it.
-    for number, (cells, last_line) in enumerate(_cut_rows(reader, source), 1):
-        if cells and cells[-1].endswith(_END):
+def _first_lines(lines: Iterable[str]) -> list[str]:
+    first, size = [], 0
+    for line in islice(lines, _HEAD_LINES):
+        first.append(line)
+        size += len(line)
+        if size > _HEAD_CHARACTERS and len(first) >= _FEWEST_HEAD_ROWS:
             break
-        if last_line > line + 1 and not trust_quotes and _holds_rows(cells, separator):
-            raise DataError(
-                f'{source}, row {number}: a quote (") joins the next lines into one cell, but '
-                "they look like rows. Remove it or, if it is meant, pass --separator."
-            )
-        line = last_line
-        yield number, cells
-    if cells != [_END]:
-        raise DataError(f'{source}, row {number}: a quote (") is never closed. Close or remove it.')
+    return first
 
 
-def _cut_rows(reader: Any, source: str) -> Iterator[tuple[list[str], int]]:
-    """Yield each row's cells and the line on which it ends."""
-    while True:
-        try:
-            with _long_cells():
-                rows = [(cells, reader.line_num) for cells in islice(reader, 256)]
-        except csv.Error as error:
-            where = f"{source}, line {reader.line_num}"
-            raise DataError(f"{where}: {error}. Look for a stray quote.") from error
-        if not rows:
-            return
-        yield from rows
+def _marking_last(blocks: Iterator[str]) -> Iterator[tuple[str, bool]]:
+    """Say of each block whether it is the last. A short last one joins the one before it."""
+    block = next(blocks, "")
+    for following in blocks:
+        if 4 * len(following) < len(block):
+            block += following
+        else:
+            yield block, False
+            block = following
+    yield block, True
 
 
-def _holds_rows(cells: list[str], separator: str) -> bool:
-    """Whether a cell of several lines has just the separators that as many rows would have."""
-    lines, each = max(cells, key=lambda cell: cell.count("\n")).split("\n"), len(cells) - 1
-    counts = [line.count(separator) for line in lines]
-    telling = sum(counts) >= (6 if separator in ", " else 1)  # Prose has commas too.
-    return telling and set(counts[1:-1]) <= {each} and counts[0] + counts[-1] == each
-
-
-def cut_line(line: str, separator: str) -> list[str]:
-    cells = line.split(separator)
-    if '"' in line or separator == " ":
-        with _long_cells():
-            cells = next(_reader([line.strip(" ")], separator))
-    return [cell.strip() for cell in cells]
-
-
-@shared
-@contextmanager
-def _long_cells() -> Iterator[None]:
-    """Raise the csv module's limit on a cell, which holds for the whole process."""
-    usual = csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+def _plain_columns(text: str, dialect: Dialect, heading: Heading) -> list[pa.Array] | None:
+    """Cut a block with Arrow, or return None unless each of its lines is a plain row."""
+    data, has_quotes = dialect.protected(text).encode(), dialect.quoting != "none" and '"' in text
+    if not dialect.separator.isascii() or (dialect.separator == " " and "  " in text):
+        return None
+    if has_quotes and not dialect.is_well_quoted([data])[0]:
+        return None
+    names = list(map(str, range(heading.width)))
     try:
-        yield
-    finally:
-        csv.field_size_limit(usual)
+        table = arrow_csv.read_csv(
+            pa.py_buffer(data),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+            arrow_csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char='"' if has_quotes else False,
+                escape_char="\\" if dialect.quoting == "backslash" else False,
+                ignore_empty_lines=False,
+            ),
+            arrow_csv.ConvertOptions(
+                check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = [trimmed(column) for column in table.combine_chunks().to_batches()[0].columns]
+    blank = [[""] * heading.width] if heading.width > 1 else []
+    if any(_has_row(columns, cells) for cells in [*blank, *heading.lines]):
+        return None
+    beyond = columns[len(heading.names) :]
+    return None if any(pc.any(pc.not_equal(each, "")).as_py() for each in beyond) else columns
 
 
-def _reader(lines: Iterable[str], separator: str) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _has_row(columns: Sequence[pa.Array], cells: Sequence[str]) -> bool:
+    matches = None
+    for column, cell in zip(columns, cells, strict=False):
+        same = pc.equal(column, cell)
+        matches = same if matches is None else pc.and_(matches, same)
+        if not matches.true_count:
+            return False
+    return True
 
 
-def json_records(lines: Iterable[str], source: str) -> Iterator[tuple[int, dict[str, str]]]:
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
+class _Cutter:
+    """Cuts lines into numbered rows with the csv module, and lets no stray quote swallow rows."""
+
+    def __init__(self, source: str, dialect: Dialect, trusts_quotes: bool) -> None:
+        self._source, self._dialect, self._trusts_quotes = source, dialect, trusts_quotes
+
+    def head(self, lines: Iterator[str], number: int) -> list[Row]:
+        """Return enough of the first rows to find the header by."""
+        rows, unfinished = list[Row](), ""
+        while len(rows) < _FEWEST_HEAD_ROWS and ((first := _first_lines(lines)) or unfinished):
+            more, unfinished = self.cut(split_lines(unfinished) + first, number, not first)
+            rows, number = rows + more, number + len(more)
+        return rows
+
+    def cut(self, lines: list[str], number: int, is_last: bool) -> tuple[list[Row], str]:
+        """Return the rows, numbered from `number`, and the text of one that is not finished."""
+        # A quote that is not closed swallows the rest of the lines, and this mark with them.
+        reader, rows, used = self._dialect.reader(chain(lines, [_END])), list[Row](), 0
         try:
-            record = json.loads(line, parse_float=str, parse_int=str)  # Labels stay verbatim.
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise DataError(
-                f"{source}, row {number}: JSON Lines needs one complete JSON object on each line."
-            )
-        yield number, {key: cell_text(value) for key, value in record.items()}
+            with long_cells():
+                for cells in reader:
+                    if reader.line_num > len(lines):
+                        break
+                    if reader.line_num > used + 1 and self._holds_rows(cells):
+                        raise DataError(
+                            f'{self._source}, row {number + len(rows)}: a quote (") joins the next '
+                            "lines into one cell, but they look like rows. Remove it or, if it is "
+                            "meant, pass --separator."
+                        )
+                    rows.append((number + len(rows), cells))
+                    used = reader.line_num
+        except csv.Error as error:
+            where = f"{self._source}, row {number + len(rows)}"
+            raise DataError(f"{where}: {error}. Look for a stray quote.") from error
+        if is_last and used < len(lines):
+            where = f"{self._source}, row {number + len(rows)}"
+            raise DataError(f'{where}: a quote (") is never closed. Close or remove it.')
+        return rows, "".join(lines[used:])
+
+    def _holds_rows(self, cells: list[str]) -> bool:
+        """Say whether a cell of several lines has just the separators that rows would have."""
+        separator, each = self._dialect.separator, len(cells) - 1
+        lines = max(cells, key=lambda cell: cell.count("\n")).split("\n")
+        counts = [line.count(separator) for line in lines]
+        enough = sum(counts) >= (6 if separator in ", " else 1)  # Prose has commas too.
+        lined_up = set(counts[1:-1]) <= {each} and counts[0] + counts[-1] == each
+        return enough and lined_up and not self._trusts_quotes

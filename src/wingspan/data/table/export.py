@@ -1,4 +1,4 @@
-"""`TableSchema.encode` as a graph: from one input for each column to the schema's matrix."""
+"""`TableSchema.encode` as a graph, which takes one input for each column."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from wingspan.data.draft import Draft
 from wingspan.data.table.dates import DAY
 from wingspan.data.table.export_text import add_lookup, add_text, add_trimmed
-from wingspan.data.table.numbers import MISSING
+from wingspan.data.table.numbers import BOOLEAN, MISSING
 from wingspan.data.table.schema import Column, TableSchema
 from wingspan.errors import listing
 from wingspan.graph import Graph
@@ -22,7 +22,8 @@ _INPUTS = {
 _NOTES = {
     "category": "A category matches as in training, or in lower, upper or title case, with or "
     "without spaces around it. Any other spelling is read as unknown, without a warning: {}.",
-    "date": "Dates are not parsed. Give seconds since 1970; a time without a zone is UTC: {}.",
+    "date": "Dates are not parsed. Give the local wall time as seconds since 1970, without any "
+    "offset. A model in format version 1 or 2 takes a time that has an offset in UTC: {}.",
     "text": "Text is cut into words by ONNX Runtime's own operator, com.microsoft.Tokenizer, which "
     "other runtimes may lack: {}.",
 }
@@ -34,7 +35,7 @@ _MONTH_STARTS = np.arange(4801).astype("M8[M]").astype("M8[D]").astype(np.int64)
 def add_table(draft: Draft, schema: TableSchema) -> str:
     graph, cells = draft.graph, add_columns(draft, schema, "batch")
     categories = [column.name for column in schema.columns if column.type == "category"]
-    if categories:  # Trimmed together, which takes fewer nodes.
+    if categories:  # They are trimmed together, which takes fewer nodes.
         joined = graph.op("Concat", *(cells[name] for name in categories), axis=1)
         trimmed = add_trimmed(graph, joined)
         split = graph.multi_op("Split", len(categories), trimmed, [1] * len(categories), axis=1)
@@ -52,16 +53,21 @@ def add_table(draft: Draft, schema: TableSchema) -> str:
 
 
 def add_columns(draft: Draft, schema: TableSchema, axis: str) -> dict[str, str]:
-    """Add the inputs, in the training table's order, and return each in the shape (rows, 1)."""
+    """Add the inputs, in the training table's order, and return each as a matrix."""
     place = {name: position for position, name in enumerate(schema.layout)}
     columns, cells = sorted(schema.columns, key=lambda column: place[column.name]), {}
     for column in columns:
         dtype, meaning = _INPUTS[column.type]
         more = {"levels": column.levels} if column.type == "category" else {}
         more |= {"unit": column.unit} if column.unit else {}
-        value = draft.input(column.name, dtype, [axis], meaning, **more)
-        cells[column.name] = draft.graph.op("Unsqueeze", value, [1])
-    if units := [f"{column.name} in {column.unit}" for column in columns if column.unit]:
+        if column.length:
+            cells[column.name] = draft.input(column.name, dtype, [axis, column.length], meaning)
+        else:
+            value = draft.input(column.name, dtype, [axis], meaning, **more)
+            cells[column.name] = draft.graph.op("Unsqueeze", value, [1])
+    if flags := [column.name for column in columns if column.unit == BOOLEAN]:
+        draft.notes.append(f"Give 1 for true and 0 for false: {listing(flags)}.")
+    if units := [f"{c.name} in {c.unit}" for c in columns if c.unit not in ("", BOOLEAN)]:
         draft.notes.append(
             f"Give numbers without their unit, such as 12 for 12%: {listing(units)}."
         )
@@ -72,12 +78,12 @@ def add_columns(draft: Draft, schema: TableSchema, axis: str) -> dict[str, str]:
 
 
 def _spellings(column: Column) -> dict[str, float]:
-    """The codes that `predict` gives to the usual ways of writing each level, and a gap."""
+    """Return the codes that `predict` gives to the usual spellings of levels and missing values."""
     texts = {"NaN", "NaT"}
     for level in [*column.levels, *MISSING]:
         for text in (level, unicodedata.normalize("NFD", level)):
             texts |= {text, text.lower(), text.upper(), text.title(), text.capitalize()}
-        if level.removeprefix("-").isdecimal():  # As a program that took it for a number has it.
+        if level.removeprefix("-").isdecimal():  # A program may have taken it for a number.
             texts |= {bare + end for bare in (level, level.lstrip("0")) for end in ("", ".0")}
     codes = {text: column.code(text) for text in sorted(texts)}
     return {text: float(code) for text, code in codes.items() if not np.isnan(code)}

@@ -1,4 +1,4 @@
-"""Strings in a graph: trimming, looking up, and `text.py`'s n-grams."""
+"""Trimming strings, looking them up and cutting them into n-grams within a graph."""
 
 from collections.abc import Mapping
 from itertools import chain
@@ -28,14 +28,14 @@ def add_lookup(graph: Graph, texts: str, table: Mapping[str, Any], default: Any)
 
 
 def add_trimmed(graph: Graph, texts: str) -> str:
-    """Without spaces at either end."""
+    """Add the texts without the spaces at either end."""
     pieces, _ = graph.multi_op("StringSplit", 2, graph.op("Reshape", texts, [-1]), maxsplit=0)
     first = _slice(graph, _pad(graph, pieces, 1, _string("")), 0, 1)
     return graph.op("Reshape", first, graph.op("Shape", texts))
 
 
 def add_text(graph: Graph, texts: str, column: Column) -> list[str]:
-    """From texts of shape (rows, 1), their length and their slots."""
+    """Add the length and the slots of texts that have the shape (rows, 1)."""
     written = _cut(graph, graph.op("Squeeze", texts, [1]), 1, tokenexp=WORD)
     is_word = graph.op("Not", graph.op("Equal", written, _string("")))
     count = graph.op("ReduceSum", graph.cast(is_word, np.float64), [1])
@@ -58,7 +58,7 @@ def add_text(graph: Graph, texts: str, column: Column) -> list[str]:
 
 
 def _fold(graph: Graph, written: str, alphabet: set[str]) -> str:
-    """Character by character, since StringNormalizer depends on the machine's locales."""
+    """Fold each character by a table, since StringNormalizer depends on the machine's locales."""
     folded = {c: fold_character(c) for c in chain(map(chr, range(_CASED)), sorted(alphabet))}
     table = {"": ""} | {c: to for c, to in folded.items() if alphabet.issuperset(to)}
 
@@ -74,7 +74,7 @@ def _fold(graph: Graph, written: str, alphabet: set[str]) -> str:
 
 
 def _cut(graph: Graph, texts: str, spare: int, **rule: Any) -> str:
-    """A row of pieces for each text, which ends in at least `spare` empty strings."""
+    """Add a row of pieces for each text, which ends in at least `spare` empty strings."""
     pieces = graph.op(
         "Tokenizer", texts, domain="com.microsoft", mark=0, mincharnum=1, pad_value="", **rule
     )

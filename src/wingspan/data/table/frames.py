@@ -1,35 +1,53 @@
-"""Tables that come with types: DataFrames, arrays and Parquet files."""
+"""Tables in memory: DataFrames, Series, arrays, sparse matrices and records."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from wingspan.data.table.cells import (
-    CHUNK_CELLS,
-    IN_MEMORY,
-    Table,
-    as_text,
-    cell_text,
-    column_names,
-)
+from wingspan.data.table.cells import CHUNK_CELLS, IN_MEMORY, Table, cell_text, check_dense_size
+from wingspan.data.table.typed import typed_table
 from wingspan.errors import DataError
 
 
+def is_series(data: object) -> bool:
+    """Say whether this is a pandas Series, without importing pandas, which is slow to load."""
+    return isinstance(data, getattr(sys.modules.get("pandas"), "Series", ()))
+
+
+def is_sparse(data: object) -> bool:
+    return hasattr(data, "tocsr")
+
+
+def frame_chunks(data: Any) -> Iterator[Table]:
+    """Yield a table in memory. Of a sparse matrix, only some rows at a time are made dense."""
+    if not is_sparse(data) or data.ndim != 2:
+        yield frame_table(data)
+        return
+    matrix, size = data.tocsr(), max(256, 16 * CHUNK_CELLS // max(1, data.shape[1]))
+    for start in range(0, matrix.shape[0], size):
+        chunk = frame_table(matrix[start : start + size])
+        yield replace(chunk, rows=chunk.rows + start)
+
+
 def frame_table(data: Any) -> Table:
-    """A DataFrame, or what makes one: a 2-D array, records, a dict of columns, or one row."""
-    if isinstance(data, pd.Series):
-        data = [data.to_dict()]
-    elif isinstance(data, dict) and not any(map(np.ndim, data.values())):
+    """Read a DataFrame, or what makes one: a 2-D array, records, columns, or a dict of one row."""
+    import pandas as pd
+
+    if isinstance(data, dict) and not any(map(np.ndim, data.values())):
         data = [data]
+    if is_sparse(data):
+        check_dense_size(IN_MEMORY, data.shape[0], data.shape[-1])
+        data = data.toarray()
+    if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in "biuf":
+        columns = np.ascontiguousarray(data.T, data.dtype.newbyteorder("="))
+        arrays = [pa.array(column, from_pandas=True) for column in columns]
+        return typed_table(IN_MEMORY, [""] * len(arrays), arrays, np.arange(len(data)) + 1, False)
     try:
-        data = data.toarray() if hasattr(data, "toarray") else data
-        frame = data.to_pandas() if hasattr(data, "to_pandas") else pd.DataFrame(data)
+        frame = pd.DataFrame(data.to_pandas() if hasattr(data, "to_pandas") else data)
     except (TypeError, ValueError) as error:
         raise DataError(
             f"Cannot read a table from this {type(data).__name__} ({error}). "
@@ -38,27 +56,30 @@ def frame_table(data: Any) -> Table:
     named = isinstance(data, pd.DataFrame) or not isinstance(frame.columns, pd.RangeIndex)
     header = [str(name) if named else "" for name in frame.columns]
     arrays = [_arrow(series) for _, series in frame.items()]
-    return _typed_table(IN_MEMORY, header, arrays, np.arange(1, len(frame) + 1), named)
+    return typed_table(IN_MEMORY, header, arrays, np.arange(1, len(frame) + 1), named)
 
 
 def with_index(data: Any, names: Sequence[object]) -> Any:
-    """A DataFrame with the named levels of its index as columns."""
-    if not isinstance(data, pd.DataFrame):
+    """Make columns of the levels of a DataFrame's or Series' index that are among `names`."""
+    if not hasattr(data, "reset_index"):
         return data
-    wanted = [name for name in names if isinstance(name, str) and name not in data.columns]
+    columns = [data.name] if is_series(data) else data.columns
+    wanted = [name for name in names if isinstance(name, str) and name not in columns]
     levels = [name for name in data.index.names if name in wanted]
     return data.reset_index(levels) if levels else data
 
 
 def value_columns(values: Any, stem: str) -> Table:
-    """Labels, groups or the like that were passed beside the data, as columns of their own."""
+    """Make columns of labels, groups or the like that were passed beside the data."""
+    import pandas as pd
+
     if np.ndim(values) not in (1, 2):
         raise DataError(
             f"{stem} needs a value or a row for each example, not shape {np.shape(values)}."
         )
     frame = pd.DataFrame(values)
     if frame.shape[1] > 1 and frame.isin([0, 1]).all(axis=None) and (frame.sum(axis=1) == 1).all():
-        frame = pd.DataFrame(frame.idxmax(axis=1).astype("category"))  # One-hot labels.
+        frame = pd.DataFrame(frame.idxmax(axis=1).astype("category"))  # These are one-hot labels.
     if list(frame.columns) == list(range(frame.shape[1])):
         frame.columns = [stem] if frame.shape[1] == 1 else [f"{stem}{i + 1}" for i in frame.columns]
     return replace(frame_table(frame), source=stem)
@@ -71,59 +92,21 @@ def join(table: Table, extra: Table) -> Table:
     return replace(table, columns=columns, categorical=table.categorical | extra.categorical)
 
 
-def parquet_chunks(path: Path, groups: range | None = None) -> Iterator[Table]:
-    """All rows, or those of some row groups."""
-    import pyarrow.parquet as pq
+def _arrow(series: Any) -> pa.Array:
+    import pandas as pd
 
-    try:
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-            names = file.schema_arrow.names
-            index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-            names = [name for name in names if not (name in index and name.startswith("__"))]
-            skipped = range(groups.start if groups else 0)
-            first = 1 + sum(file.metadata.row_group(i).num_rows for i in skipped)
-            size = max(256, CHUNK_CELLS // max(1, len(names)))
-            for batch in file.iter_batches(size, groups, names):
-                rows = np.arange(first, first + len(batch))
-                yield _typed_table(str(path), batch.schema.names, batch.columns, rows, named=True)
-                first += len(batch)
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"{path} cannot be read as Parquet ({error}).") from error
-
-
-def _typed_table(
-    source: str, header: Sequence[str], arrays: Sequence[pa.Array], rows: np.ndarray, named: bool
-) -> Table:
-    columns = dict(zip(column_names(header, source), arrays, strict=True))
-    declared = frozenset(n for n, column in columns.items() if pa.types.is_dictionary(column.type))
-    plain = {name: _plain(column) for name, column in columns.items()}
-    return Table(source, plain, rows, named, categorical=declared)
-
-
-def _arrow(series: pd.Series) -> pa.Array:
     kind = series.cat.categories.dtype if series.dtype == "category" else series.dtype
-    if isinstance(kind, pd.PeriodDtype | pd.IntervalDtype):
+    if isinstance(kind, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    elif isinstance(kind, pd.PeriodDtype) and kind.name.startswith("period[W"):
+        series = series.astype(kind).dt.start_time  # Other periods are written as dates are.
+    elif isinstance(kind, pd.PeriodDtype | pd.IntervalDtype):
         series = series.astype(str)
     try:
         array = pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Values of mixed types.
+    except (pa.ArrowException, OverflowError):  # The values are of mixed types.
+        array = None
+    # Arrow gives all datetime objects the zone of the first, which would move their wall time.
+    if array is None or (series.dtype == object and getattr(array.type, "tz", None)):
         return pa.array(map(cell_text, series.astype(object).where(series.notna(), None)))
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-
-
-def _plain(column: pa.Array) -> pa.Array:
-    """The column in one of the types that a `Table` holds."""
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_float32(kind):
-        return column
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return pc.cast(column, pa.float64())
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return pc.cast(column, pa.timestamp("us"), safe=False)
-    if pa.types.is_duration(kind):
-        return pa.array(column.to_pandas().dt.total_seconds(), from_pandas=True)
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        return pc.utf8_trim_whitespace(pc.cast(column, pa.large_string()).fill_null(""))
-    return as_text(column)

@@ -1,29 +1,27 @@
-"""Finding the table in a grid of cells: its titles, header, body and totals."""
+"""Finding the header among the first rows of a table, with any titles above and units below it."""
 
 import logging
 import re
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import cached_property
+from itertools import islice
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from wingspan.data.table.cells import CHUNK_CELLS, Table, column_names, fold
-from wingspan.data.table.delimited import Row
+from wingspan.data.table.cells import Row, column_names, fold
 from wingspan.data.table.numbers import MISSING, is_number
 from wingspan.errors import DataError, counted, shorten
 
 log = logging.getLogger(__name__)
 
-_HEAD_ROWS = 300
-MAX_TITLES = 50
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|合计|合計|итого):?")
-_MEAN = re.compile(r"(average|mean|median):?")
-_FOOTER_ROWS = 6
+MAX_TITLES = 50  # A header further down is found only by the names that are expected in it.
+_MOST_HEADER_LINES = 5
+_JUDGED_ROWS, _JUDGED_COLUMNS = 300, 200
 _FIGURE = re.compile(r"[\W\d]*\d[\W\d]*(T[\W\d]+Z?)?")  # An amount, a date or a time.
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|\D*[°%µ²³$€£]\D*|[A-Za-z]+/[A-Za-z]+\^?\d?|(?i:deg ?[cf]?|sec|min|ppm|rpm|bar)"
+    r"|[kMmnch]?(?:[gmsAVWNlL]|Wh|Hz|Pa)|[CFKh]"
+)
 
 
 @dataclass(frozen=True)
@@ -31,90 +29,152 @@ class Expected:
     """What the caller knows of the header before reading."""
 
     names: Sequence[str] = ()
-    headless: bool = False  # The training table had no header.
-    encoding: str | None = None  # Of the training file.
+    headless: bool = False  # Whether the training table had no header.
+    encoding: str | None = None  # That of the training file.
+
+    def count_in(self, cells: Iterable[str]) -> int:
+        """Return how many of the expected names are among the cells."""
+        return len(self._folded.intersection(map(fold, cells))) if self.names else 0
+
+    @cached_property
+    def _folded(self) -> frozenset[str]:
+        return frozenset(map(fold, self.names))
 
 
-def grid_chunks(
-    rows: Iterable[Row], source: str, separator: str | None, header: bool | None, expected: Expected
-) -> Iterator[Table]:
-    filled = _filled(rows, source)
-    head = list(islice(filled, _HEAD_ROWS))
-    if not head:
+@dataclass(frozen=True)
+class Heading:
+    """What the top of a table says about its body."""
+
+    names: list[str]
+    width: int  # The cells in a row, which are more than the names if a separator ends each row.
+    named: bool = True  # Whether the names come from a header.
+    last_row: int = 0  # The number of the last row above the body.
+    lines: Sequence[list[str]] = ()  # The rows of the header, with those of units.
+
+
+def find_heading(
+    head: Iterable[Row], source: str, header: bool | None, expected: Expected
+) -> Heading:
+    """Work out the heading from the first rows. `header` is the user's word, if it was given."""
+    stripped = ((number, list(map(str.strip, cells))) for number, cells in head)
+    filled = [(number, cells) for number, cells in stripped if any(cells)]
+    if not filled:
         raise DataError(f"{source} is empty.")
-    cells = [[cell.strip() for cell in row] for _, row in head]
-    start, named = locate_table(cells, header, expected, source)
+    written = [cells for _, cells in filled]
+    rows = written if header is False else _with_row_names(written)
+    start, named = _locate(rows, header, expected, source)
+    width = _usual_width(rows[start:])
     if start:
-        title = shorten(" ".join(filter(None, cells[0])))
+        title = shorten(" ".join(filter(None, rows[0])))
         log.info(f"{source}: passed over {counted(start, 'title row')}, from {title!r}.")
-    width = _usual_width(cells[start:])
-    top = cells[start] if named else [""] * width
-    if width < len(top) and any(top[width:]):
+    if not named:
+        return Heading(column_names([""] * width, source), width, False, filled[start][0] - 1)
+
+    stop, top = start + 1 + _rows_of_units(rows[start + 1 :], width), rows[start]
+    # NumPy writes a header behind the mark of a comment.
+    if top[0] == "#" and len(top) == width + 1:
+        top = top[1:]
+    elif expected.count_in([bare := top[0].removeprefix("# ")]):
+        top = [bare, *top[1:]]
+    if any(top[width:]):
         width = len(top)
-    body = _without_totals(chain(head[start + named :], filled), source)
-    if named:  # Files that were joined end to end repeat their header.
-        body = (row for row in body if row[1] != head[start][1])
-    yield from body_chunks(body, column_names(top[:width], source), width, source, separator, named)
+    if _has_repeats(top):  # Names may be spread over several lines, as pandas writes a MultiIndex.
+        above = start - 1 if start and len(rows[start - 1]) == len(top) else start
+        lines = zip(*rows[above:stop], strict=False)
+        top = [" ".join(dict.fromkeys(filter(None, cells))) for cells in lines]
+    elif stop > start + 1:
+        number, cells = filled[start + 1]
+        shown = shorten(", ".join(filter(None, cells)))
+        log.info(f"{source}: row {number} ({shown!r}) is read as part of the header.")
+    names = column_names(top[:width], source)
+    return Heading(names, width, True, filled[stop - 1][0], written[start:stop])
 
 
-def _filled(rows: Iterable[Row], source: str) -> Iterator[Row]:
-    gap, started, said = 0, False, False
-    for row in rows:
-        if any(map(str.strip, row[1])):
-            if gap and not said:
-                log.info(f"{source}: empty rows, such as row {gap}, are passed over.")
-            started, said = True, bool(gap)
-            yield row
-        elif started and row[1] and not gap:
-            gap = row[0]
+def is_figure(text: str) -> bool:
+    return is_number(text) or _FIGURE.fullmatch(text) is not None
 
 
-def body_chunks(
-    body: Iterator[Row],
-    names: list[str],
-    width: int,
-    source: str,
-    separator: str | None,
-    named: bool,
-) -> Iterator[Table]:
-    """Rows of `width` cells as tables. Cells beyond the names come from trailing separators."""
-    while rows := list(islice(body, max(256, CHUNK_CELLS // width))):
-        for number, cells in rows:
-            if len(cells) != width or (width > len(names) and "".join(cells[len(names) :]).strip()):
-                raise DataError(
-                    f"{source}, row {number}: it has {counted(len(cells), 'cell')} where the table "
-                    f"has {counted(len(names), 'column')}: "
-                    f"{shorten((separator or ',').join(cells))!r}. Mend or delete the row; "
-                    "a value that holds the separator needs quotes around it."
-                )
-        flat = pa.array([cells for _, cells in rows], pa.list_(pa.large_string())).flatten()
-        flat = pc.utf8_trim_whitespace(flat)
-        columns = {name: flat.take(np.arange(i, len(flat), width)) for i, name in enumerate(names)}
-        yield Table(source, columns, np.array([number for number, _ in rows]), named, separator)
+def is_header(rows: Sequence[list[str]], headless: bool = False) -> bool | None:
+    """Say whether the first row is unlike those below it, or None where the signs disagree."""
+    if not rows:
+        return None
+    first, width = rows[0], _usual_width(rows[::-1])
+    counting = ([str(i + base) for i in range(len(first))] for base in (0, 1))
+    if not headless and len(first) > 2 and first in counting:  # That is how pandas names columns.
+        return True
+    signs = Counter(map(_sign, _judged(first), _columns(rows[1:], width)))
+    against = signs["figure"] + signs["recurs"]
+    if headless:
+        return signs["names figures"] > 0 and not against
+    if 2 * signs["names figures"] > against or (signs["new word"] and not against):
+        return True
+    if against and not signs["names figures"] and signs["new word"] <= signs["recurs"]:
+        return False
+    return None
 
 
 def _usual_width(rows: Sequence[list[str]]) -> int:
+    """Return the commonest number of cells, and of equally common ones the first."""
     return Counter(map(len, rows)).most_common(1)[0][0]
 
 
-def locate_table(
+def _judged(cells: list[str]) -> list[str]:
+    """Return the cells at both ends of a very wide row, which are enough to judge it by."""
+    half = _JUDGED_COLUMNS // 2
+    return cells if len(cells) <= _JUDGED_COLUMNS else cells[:half] + cells[-half:]
+
+
+def _columns(rows: Sequence[list[str]], width: int) -> list[tuple[str, ...]]:
+    whole = (_judged(row) for row in rows[:_JUDGED_ROWS] if len(row) == width)
+    return list(zip(*whole, strict=True))
+
+
+def _has_repeats(cells: list[str]) -> bool:
+    names = list(filter(None, cells))
+    return len(set(names)) < len(names)
+
+
+def _with_row_names(rows: list[list[str]]) -> list[list[str]]:
+    """Add the cell that R leaves out of a header, above the names of the rows."""
+    width = _usual_width(rows[::-1])
+    start = next(i for i, row in enumerate(rows) if len(row) == width)
+    if not start or width < 3 or len(top := rows[start - 1]) != width - 1:
+        return rows
+    body = [row for row in rows[start:] if len(row) == width]
+    labels = [row[0] for row in body]
+    are_names = len(set(labels)) == len(labels) and not any(
+        is_number(label) and not label.isdecimal() for label in labels
+    )
+    fits = all(top) and not any(map(is_number, top)) and any(row[-1] for row in body)
+    if are_names and fits and not is_header(body):
+        return [*rows[: start - 1], ["", *top], *rows[start:]]
+    return rows
+
+
+def _locate(
     rows: list[list[str]], header: bool | None, expected: Expected, source: str
 ) -> tuple[int, bool]:
-    """Where the table starts, and whether with a header."""
+    """Return the row at which the table starts, and whether that row is a header."""
     width = _usual_width(rows[::-1])
-    sizes = [sum(map(bool, row)) for row in rows]
+    sizes = [len(row) - row.count("") for row in rows]
     # A title is a short row, or one that leaves most of its cells empty.
     full = (i for i, row in enumerate(rows) if len(row) >= width and 2 * sizes[i] > width)
-    start = next((i for i in full if i < MAX_TITLES), 0)
+    first_full = next(full, 0)
+    start = first_full if first_full < MAX_TITLES else 0
 
     if header is not False:
-        known = set(map(fold, expected.names))
-        matches = [len(known & set(map(fold, row))) for row in rows[:MAX_TITLES]]
+        matches = [expected.count_in(row) for row in rows[: first_full + _JUDGED_ROWS // 6]]
+        fewest_cells = min(width, 2 * len(expected.names) + 1)
         for i, count in enumerate(matches):
-            plausible = count == max(matches) > 0 and 2 * sizes[i] >= min(width, 2 * len(known) + 1)
-            if plausible and (i <= start or _is_header(rows[i:]) is not False):
+            plausible = count == max(matches) > 0 and 2 * sizes[i] >= fewest_cells
+            if plausible and (i <= start or is_header(rows[i:]) is not False):
                 return i, True
-        verdict = header or _is_header(rows[start:], expected.headless)
+        # A logger's line about itself is as long as it likes, and a row of groups has blanks.
+        is_irregular = any(rows[start][width:]) or sizes[start] < width
+        below = rows[start + 1 :]
+        if is_irregular and below and sizes[start + 1] == width and _names_all_figures(below):
+            return start + 1, True
+        verdict = header or is_header(rows[start:], expected.headless)
         if verdict:
             return start, True
         if verdict is None and not (expected.headless or expected.names) and len(rows) > 1:
@@ -131,68 +191,34 @@ def locate_table(
     return next((i for i, title in enumerate(islice(lone, start)) if not title), start), False
 
 
-def _is_header(rows: list[list[str]], headless: bool = False) -> bool | None:
-    """Whether the first row is unlike the rows below it. None where the signs disagree."""
-    first, width = rows[0], _usual_width(rows[::-1])
-    body = [row for row in rows[1:] if len(row) == width]
-    counting = ([str(i + base) for i in range(len(first))] for base in (0, 1))
-    if not headless and len(first) > 2 and first in counting:  # As pandas names columns.
-        return True
-    signs = Counter(map(_sign, first, zip(*body, strict=True)))
-    against = signs["figure"] + signs["recurs"]
-    if headless:
-        return signs["names figures"] > 0 and not against
-    if 2 * signs["names figures"] > against or (signs["new word"] and not against):
-        return True
-    return (
-        False
-        if against and not signs["names figures"] and signs["new word"] <= signs["recurs"]
-        else None
-    )
+def _names_all_figures(rows: list[list[str]]) -> bool:
+    """Say whether the first row has a name of its own, and no unit, above each column."""
+    has_units = any(map(_UNIT.fullmatch, rows[0]))
+    return bool(is_header(rows, headless=True)) and not has_units and not _has_repeats(rows[0])
+
+
+def _rows_of_units(rows: list[list[str]], width: int) -> int:
+    """Count the rows below a header that hold words where every later row holds figures."""
+    for count in range(min(_MOST_HEADER_LINES, len(rows))):
+        below = rows[max(count + 1, min(_MOST_HEADER_LINES, len(rows) // 2)) :]
+        cells = _judged(rows[count])
+        signs = list(map(_sign, cells, _columns(below, width)))
+        words = [cell for cell, sign in zip(cells, signs, strict=False) if sign == "names figures"]
+        # One word among the figures of the first row is a slip, and is named as one later.
+        is_telling = len(words) > 1 or any(map(_UNIT.fullmatch, words)) or (words and count)
+        if not is_telling or 4 * signs.count("figure") > len(words) or "recurs" in signs:
+            return count
+    return 0
 
 
 def _sign(cell: str, column: Sequence[str]) -> str | None:
+    """Say how a cell compares with the cells below it."""
     below = [value for value in column if value.lower() not in MISSING]
     if cell.lower() in MISSING or not below:
         return None
-    if sum(map(_is_figure, below)) > 0.8 * len(below):
-        return "figure" if _is_figure(cell) else "names figures"
+    spread = below[:: 1 + len(below) // 40]
+    if sum(map(is_figure, spread)) > 0.8 * len(spread):
+        return "figure" if is_figure(cell) else "names figures"
     if cell in below:
         return "recurs"
     return "new word" if 4 * len(set(below)) <= len(below) else None
-
-
-def _is_figure(text: str) -> bool:
-    return is_number(text) or _FIGURE.fullmatch(text) is not None
-
-
-def _without_totals(body: Iterator[Row], source: str) -> Iterator[Row]:
-    """All rows but a footer that opens with a word like "Total" and goes on with figures."""
-    tail, openers = deque(islice(body, _FOOTER_ROWS)), set[str]()
-    for row in body:
-        tail.append(row)
-        if len(openers) < 1000:
-            openers.add(tail[0][1][0].strip())
-        yield tail.popleft()
-    rows = [[cell.strip() for cell in cells] for _, cells in tail]
-    for i, row in enumerate(tail):
-        footer = [
-            [cell for cell in cells if cell.lower() not in MISSING] or [""] for cells in rows[i:]
-        ]
-        word, *figures = footer[0]
-        # "Mean" and "average" are also ordinary values, so their row must have a blank too.
-        is_total = _TOTAL.fullmatch(word.lower()) or (
-            _MEAN.fullmatch(word.lower()) and "" in rows[i]
-        )
-        ends = all(map(_is_figure, (cell for cells in footer for cell in cells[1:])))
-        if is_total and figures and ends and openers and word not in openers and _is_footer(footer):
-            log.warning(f"{source}: passed over the totals from row {row[0]} on ({word!r}).")
-            return
-        openers.add(rows[i][0])
-        yield row
-
-
-def _is_footer(rows: list[list[str]]) -> bool:
-    """Whether each row is a total, a mean or a note."""
-    words = (cells[0].lower() for cells in rows if len(cells) > 1)
-    return all(_TOTAL.fullmatch(word) or _MEAN.fullmatch(word) for word in words)

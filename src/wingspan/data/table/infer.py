@@ -6,6 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +17,21 @@ from wingspan.data.collection import Collection
 from wingspan.data.examples import Brief, Examples
 from wingspan.data.schema import Learned
 from wingspan.data.table.cells import Table, cell_text
-from wingspan.data.table.dates import DAY, PARTS
+from wingspan.data.table.dates import DAY, PARTS, Calendar, century_around
 from wingspan.data.table.notation import Notation, Reading
-from wingspan.data.table.numbers import MISSING, common_unit, find_missing
+from wingspan.data.table.numbers import (
+    BOOLEAN,
+    MISSING,
+    are_booleans,
+    common_unit,
+    find_missing,
+    is_number,
+)
+from wingspan.data.table.numbers import has_leading_zeros as has_leading_zeros
 from wingspan.data.table.schema import Column, TableSchema, canonical
 from wingspan.data.table.text import learn_ngrams, words_per_cell
+from wingspan.data.table.time_of_day import paired_columns
+from wingspan.data.table.vectors import read_vectors, vector_length
 from wingspan.errors import DataError, OptionError, shorten
 
 log = logging.getLogger(__name__)
@@ -29,6 +40,7 @@ MAX_LEVELS = 10_000  # Rarer ones are read as unknown.
 _SAMPLE = 500
 _COMPACT = re.compile(r"\d{8}")
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datum|fecha)($|[\W_])|^(day|when)$)|Date")
+_BIRTH_NAME = re.compile(r"(?i)birth|geburt|naissance|nacimiento|(^|[\W_])(dob|born)($|[\W_])")
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid))$|[a-z](Id|ID)$"
     r"|^(?i:unnamed: 0|index|idx|(row|record|serial|case|obs)?[ _.]?(no|nr|num|number|#)?\.?)$"
@@ -36,10 +48,12 @@ _ID_NAME = re.compile(
 
 
 def learn_table(found: Collection, brief: Brief) -> Learned:
-    """Columns with a role are no features, but for calendar dates, which carry season and trend."""
+    """Learn the schema. A column with a role is no feature, unless it holds calendar dates."""
     table, roles, layout, withheld = found.table, brief.roles, brief.layout, dict(brief.withheld)
     if roles.group:
         withheld[roles.group] = "names the groups"
+    if roles.time and (pair := paired_columns(table, roles.time, brief.notation, brief.targets)):
+        roles = replace(roles, time=pair[0])  # A time of day alone does not put rows in order.
     if roles.time:
         dates = brief.notation.dates(table, roles.time)
         seconds = dates.values[dates.best()[0]]
@@ -60,15 +74,16 @@ def infer_schema(
     withheld: Mapping[str, str],
     types: Mapping[str, str],
 ) -> tuple[TableSchema, Floats]:
-    """The schema and the matrix. `withheld` gives the reason why a column is not to be used."""
+    """Return the schema and the matrix. `withheld` gives the columns not to use, with reasons."""
     names = [name for name in table.columns if name not in withheld and name not in targets]
     typed = {name: _type(table, name, notation, types.get(name)) for name in names}
     parsed = notation.settle(table, {name: read for name, (_, read) in typed.items() if read})
+    parsed |= {c.name: read_vectors(table, c.name, c.length) for c, _ in typed.values() if c.length}
 
     columns, left_out = {}, dict(withheld)
     for name, (column, _) in typed.items():
         columns[name] = _complete(column, table, parsed.get(name))
-        if column.type == "category" and name not in {*types, *table.categorical}:
+        if column.type == "category" and name not in types and name not in table.categorical:
             columns[name] = _as_free_text(table, name) or columns[name]
         if reason := _useless(columns[name], table, parsed.get(name), name in types):
             left_out[name] = reason
@@ -88,9 +103,9 @@ def infer_schema(
         if column.type == "text":
             return zlib.crc32("|".join(column.levels).encode())
         values = parsed[column.name] if column.name in parsed else column.codes(table)[0]
-        return zlib.crc32(np.nan_to_num(values + 0.0).tobytes())
+        return zlib.crc32(np.where(np.isnan(values), 0.0, values + 0.0).data)
 
-    # Ordered by content, so that neither the names nor the order of columns change the model.
+    # Columns are ordered by content, so that neither their names nor their order change the model.
     used.sort(key=fingerprint)
     schema = TableSchema(
         used, left_out, list(table.columns), targets, table.named, notation.habits(table)
@@ -99,61 +114,102 @@ def infer_schema(
 
 
 def sample_texts(table: Table, name: str) -> list[str]:
-    """Values from all over a text column, without its gaps."""
+    """Return values from all over a column of text, without the missing ones."""
     column = table.columns[name]
     if not pa.types.is_large_string(column.type):
         return []
-    present = np.flatnonzero(~find_missing(column))
-    return list(column.take(present[:: max(1, len(present) // _SAMPLE)]).to_pylist())
+    spread = column.take(np.arange(0, len(column), max(1, len(column) // _SAMPLE)))
+    if find_missing(spread).any():
+        present = np.flatnonzero(~find_missing(column))
+        spread = column.take(present[:: max(1, len(present) // _SAMPLE)])
+    return list(spread.to_pylist())
 
 
-def has_leading_zeros(column: pa.Array) -> bool:
-    is_text = pa.types.is_large_string(column.type)
-    return is_text and bool(pc.any(pc.match_substring_regex(column, r"^0\d+$")).as_py())
+def holds_booleans(table: Table, name: str) -> bool:
+    return pa.types.is_boolean(table.columns[name].type) or are_booleans(sample_texts(table, name))
 
 
-def _type(
-    table: Table, name: str, notation: Notation, forced: str | None
-) -> tuple[Column, Reading | None]:
+Typed = tuple[Column, Reading | None]  # A column, and its values if they are numbers or dates.
+
+
+def _type(table: Table, name: str, notation: Notation, forced: str | None) -> Typed:
     if forced not in (None, "number", "category", "date", "text"):
         raise OptionError(f"--type {name}: choose number, category, date or text, not {forced!r}.")
+    column = table.columns[name]
+    is_declared = name in table.categorical or pa.types.is_boolean(column.type)
     if forced == "text":
         return Column(name, "text"), None
-    column, texts = table.columns[name], sample_texts(table, name)
-    number = Column(name, "number", unit=common_unit(texts))
-    declared = name in table.categorical or pa.types.is_boolean(column.type)
-    if forced == "category" or (declared and not forced):
+    if forced == "category" or (is_declared and not forced):
         return Column(name, "category"), None
+    if forced == "date":
+        return _as_dates(table, name, notation, serials=True)
+    if not forced and (plain := _as_plain_numbers(table, name, notation)):
+        return plain
+    texts = sample_texts(table, name)
+    if texts and texts[0].startswith("[") and (length := vector_length(column)):
+        return Column(name, "number", length=length), None
     if forced:
-        if forced == "date":
-            return Column(name, "date"), notation.dates(table, name, serials=True)
-        return number, notation.numbers(table, name, number.unit)
+        unit = BOOLEAN if holds_booleans(table, name) else common_unit(texts)
+        return Column(name, "number", unit), notation.numbers(table, name, unit)
+    return _guess_type(table, name, notation, texts)
 
-    # A small sample rules most types out before the whole column is read as one.
+
+def _as_plain_numbers(table: Table, name: str, notation: Notation) -> Typed | None:
+    """Take the quick way for a column of nothing but numbers, of which there may be thousands."""
+    column = table.columns[name]
+    first = next((text for cell in column[:20] if (text := cell_text(cell.as_py()))), "")
+    if not is_number(first) or _COMPACT.fullmatch(first) or _DATE_NAME.search(name):
+        return None
+    reading = notation.numbers(table, name)
+    if reading.share_read() < 1 or has_leading_zeros(column):
+        return None
+    return _as_numbers(table, Column(name, "number"), reading)
+
+
+def _as_numbers(table: Table, column: Column, reading: Reading) -> Typed:
+    """Accept a column of numbers, unless they are codes with more digits than a float holds."""
+    values, cells = reading.values[reading.best()[0]], table.columns[column.name]
+    if np.fmax.reduce(np.abs(values), initial=0) > 2**53 and not pa.types.is_floating(cells.type):
+        texts = pc.unique(table.strings(column.name).filter(~reading.missing))
+        are_digits = pc.all(pc.match_substring_regex(texts, r"^-?\d+$")).as_py()
+        are_merged = len(np.unique(values[~reading.missing])) < len(texts)
+        if are_digits and (are_merged or 2 * len(texts) <= len(values)):
+            return Column(column.name, "category"), None
+    return column, reading
+
+
+def _as_dates(table: Table, name: str, notation: Notation, serials: bool) -> tuple[Column, Reading]:
+    # Nobody was born in the future. Any other column settles its own century.
+    calendar = Calendar("wall", date.today().year - 99 if _BIRTH_NAME.search(name) else None)
+    return Column(name, "date", calendar=calendar), notation.dates(table, name, serials, calendar)
+
+
+def _guess_type(table: Table, name: str, notation: Notation, texts: list[str]) -> Typed:
+    """Rule most types out by a small sample, and then read the whole column as the one left."""
+    column, number = table.columns[name], Column(name, "number", common_unit(texts))
     sample = pa.array(texts, pa.large_string()) if texts else column.drop_null()[:_SAMPLE]
-    probe = replace(table, columns={name: sample})
+    probe = Table(table.source, {name: sample}, table.rows)
     as_numbers = notation.numbers(probe, name, number.unit).share_read()
     serials = bool(_DATE_NAME.search(name))
-    may_be_date = len(sample) and (
-        as_numbers < 1 or serials or _COMPACT.fullmatch(cell_text(sample[0].as_py()))
-    )
+    first = cell_text(sample[0].as_py()) if len(sample) else ""
+    may_be_date = first and (as_numbers < 1 or serials or _COMPACT.fullmatch(first))
     if may_be_date and notation.dates(probe, name, serials).share_read() > 0.7:
-        reading = notation.dates(table, name, serials)
+        dates, reading = _as_dates(table, name, notation, serials)
         if reading.share_read() == 1 or (as_numbers < 0.7 and _has_strays(table, name, reading)):
-            return Column(name, "date"), reading
+            return dates, reading
     if as_numbers >= 0.7 and not has_leading_zeros(column):
         reading = notation.numbers(table, name, number.unit)
         if reading.share_read() == 1 or _has_strays(table, name, reading):
-            return number, reading
+            return _as_numbers(table, number, reading)
         example = shorten(table.texts(name)[int(reading.unread(reading.best()[0]).argmax())])
         log.info(f"{name!r} is mostly numbers, but is read as categories for {example!r}.")
     return Column(name, "category"), None
 
 
 def _has_strays(table: Table, name: str, reading: Reading) -> bool:
-    """Whether the cells that cannot be read are slips, rather than a sign of categories.
+    """Say whether the cells that cannot be read are slips, rather than a sign of categories.
 
-    Slips that are written another way are left for `Notation` to explain; others raise.
+    A slip is an error. One that is only written in another notation is left for `Notation`.
     """
     best = reading.best()[0]
     values, unread = reading.values[best], reading.unread(best)
@@ -176,7 +232,7 @@ def _has_strays(table: Table, name: str, reading: Reading) -> bool:
 
 
 def _complete(column: Column, table: Table, values: Floats | None) -> Column:
-    """The column with its levels, n-grams or date parts."""
+    """Return the column with its levels, n-grams or date parts."""
     if column.type == "text":
         ngrams, slots = learn_ngrams(table.strings(column.name))
         return replace(column, levels=ngrams, slots=slots)
@@ -185,29 +241,31 @@ def _complete(column: Column, table: Table, values: Floats | None) -> Column:
         counts: Counter[str] = Counter()
         for text, count in zip(texts, np.bincount(index).tolist(), strict=True):
             counts[canonical(text)] += count
-        # A value that one row alone holds teaches nothing, and may be a name or an address.
+        # Nothing can be learned from a value in one row, and it may be a name or an address.
         shared = [level for level, count in counts.items() if count > 1 or level.lower() in MISSING]
         common = sorted(shared, key=lambda level: (-counts[level], level))[:MAX_LEVELS]
         return replace(column, levels=sorted(common, key=lambda t: (t.lower() not in MISSING, t)))
     if column.type == "date":
-        return replace(
-            column, parts=[name for name, part in PARTS.items() if _varies(part(values))]
-        )
+        distinct = np.unique(values)
+        parts = [name for name, part in PARTS.items() if _varies(part(distinct))]
+        first_year = column.calendar.first_year or century_around(distinct)
+        return replace(column, parts=parts, calendar=Calendar("wall", first_year))
     return column
 
 
 def _as_free_text(table: Table, name: str) -> Column | None:
-    """The column as text, if it holds phrases that are too many for levels but share words."""
+    """Return the column as text, if its phrases are too many for levels but share words."""
     sample = pa.array(sample_texts(table, name), pa.large_string())
     if len(sample) < 10 or _ID_NAME.search(name):
         return None
-    filled = table.columns[name].filter(~find_missing(table.columns[name]))
-    distinct = pc.count_distinct(filled).as_py()
     # Each phrase counts once, since a stock reply such as "ok" may fill most rows.
     sample = pc.unique(sample)
     words = words_per_cell(sample)
-    seldom_repeat = distinct > min(MAX_LEVELS, max(20, len(filled) / 2), 0.95 * len(filled))
-    if np.mean(words > 1) < 0.5 or not (seldom_repeat or (distinct > 30 and words.mean() >= 4)):
+    if np.mean(words > 1) < 0.5:
+        return None
+    filled, distinct = _count_values(table.columns[name])
+    seldom_repeat = distinct > min(MAX_LEVELS, max(20, filled / 2), 0.95 * filled)
+    if not (seldom_repeat or (distinct > 30 and words.mean() >= 4)):
         return None
     column = _complete(Column(name, "text"), table, None)
     codes = column.ngrams(sample)[:, 1:]
@@ -224,27 +282,37 @@ def reasons_for(left_out: Mapping[str, str]) -> str:
 
 
 def _varies(values: Floats) -> bool:
-    missing = np.isnan(values)
-    return bool(
-        missing.any() != missing.all() or (not missing.any() and values.min() < values.max())
-    )
+    """Say whether any two rows differ. A missing value differs from every other."""
+    if (missing := np.isnan(values)).any():
+        return not missing.all()
+    return bool((values != values[0]).any())
+
+
+def _count_values(column: pa.Array) -> tuple[int, int]:
+    """Return the number of cells that are not missing, and of distinct values among them."""
+    tally = pc.value_counts(column)
+    counts = np.asarray(tally.field("counts"))[~find_missing(tally.field("values"))]
+    return int(counts.sum()), len(counts)
 
 
 def _useless(column: Column, table: Table, values: Floats | None, forced: bool) -> str | None:
-    filled = table.columns[column.name].filter(~find_missing(table.columns[column.name]))
-    distinct = pc.count_distinct(filled).as_py()
-    if not len(filled) or (len(filled) == 1 and len(table) >= 20):
-        return "empty but for one row" if len(filled) else "empty"
+    """Return the reason why nothing can be learned from a column, if there is one."""
+    if values is None or column.length:
+        filled, distinct = _count_values(table.columns[column.name])
+    else:
+        filled, distinct = len(values) - int(np.count_nonzero(np.isnan(values))), 0
+    if not filled or (filled == 1 and len(table) >= 20):
+        return "empty but for one row" if filled else "empty"
     if column.type == "text":
-        if pc.count_distinct(table.columns[column.name]).as_py() == 1:
+        if distinct == 1 and filled == len(table):
             return "constant"
         return None if column.levels else "text in which no word repeats"
     if values is not None:
         if not _varies(values):
             return "constant"
-        may_count = column.type == "number" and not forced
+        may_count = column.type == "number" and not (forced or column.length)
         return "identifier" if may_count and _counts_rows(table, column.name, values) else None
-    if not forced and len(filled) >= 10 and distinct > 0.95 * len(filled):
+    if not forced and filled >= 10 and distinct > 0.95 * filled:
         return "identifier"
     if not column.levels:
         return "no value repeats"
@@ -253,10 +321,12 @@ def _useless(column: Column, table: Table, values: Floats | None, forced: bool) 
 
 
 def _counts_rows(table: Table, name: str, values: Floats) -> bool:
-    """Whole numbers that hardly repeat, although so close together that measurements would."""
-    values = values[~np.isnan(values)]
-    repeats = len(values) - len(np.unique(values))
-    if (values % 1 != 0).any() or repeats > 0.1 * len(values):
+    """Say whether these are whole numbers that hardly repeat, although measurements would."""
+    if (np.floor(values) < values).any():
+        return False
+    values = np.sort(values[~np.isnan(values)])
+    repeats = np.count_nonzero(values[1:] == values[:-1])
+    if repeats > 0.1 * len(values):
         return False
     if _ID_NAME.search(name) or (table.named and name == "column1"):  # pandas leaves it unnamed.
         return True

@@ -2,7 +2,7 @@
 
 import codecs
 import io
-import logging
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 from urllib.request import urlopen
 
-from wingspan.data.table import delimited
-from wingspan.data.table.cells import ReadOptions, Table, column_names, fold
-from wingspan.data.table.header import MAX_TITLES, Expected, body_chunks, locate_table
+from wingspan.data.table.body import Body
+from wingspan.data.table.cells import ReadOptions, Row, Table, fold
+from wingspan.data.table.decoding import check_length, guess_encoding, open_bytes
+from wingspan.data.table.delimited import is_comment
+from wingspan.data.table.dialect import Dialect, choose_dialect, choose_separator
+from wingspan.data.table.header import MAX_TITLES, Expected, find_heading
 from wingspan.data.table.read import is_separated_text, read_chunks
-from wingspan.errors import DataError
-
-log = logging.getLogger(__name__)
+from wingspan.errors import DataError, warn
 
 T = TypeVar("T")
 
@@ -39,33 +40,28 @@ def arriving_rows(
     with _open(source) as stream:
         batches = _line_batches(stream, options.encoding, expected.encoding, name)
         head = _head(batches, replace(expected, names=needed), options, name)
-        separator = options.delimiter or delimited.choose_separator(
-            line if line.count('"') % 2 == 0 else "" for _, line in head
-        )
-        rows = _cut(head, separator)
-        start, named = locate_table([cells for _, cells in rows], options.header, expected, name)
-        header = rows[start][1]
-        header = header[:-1] if named and not header[-1] else header
-        names = column_names(header if named else [""] * len(header), name)
-        for batch in chain([rows[start + named :]], (_cut(b, separator) for b in batches)):
-            # A separator at the end of a row adds no cell.
+        lines = [line for _, line in head]
+        separator = options.delimiter or choose_separator(x for x in lines if not x.count('"') % 2)
+        dialect = choose_dialect(separator, ["\n".join(lines)])
+        rows = _cut(head, dialect)
+        heading = find_heading(rows, name, options.header, expected)
+        # A separator at the end of a row adds no cell.
+        ends_blank = heading.lines and heading.lines[0][len(heading.names) - 1 :] == [""]
+        names = heading.names[:-1] if ends_blank else heading.names
+        body = Body(replace(heading, names=names, width=len(names)), name, separator)
+        first = [row for row in rows if row[0] > heading.last_row]
+        for batch in chain([first], (_cut(batch, dialect) for batch in batches)):
             batch = [(n, c[:-1] if c[len(names) :] == [""] else c) for n, c in batch]
-            tables = leniently(
-                lambda part: list(
-                    body_chunks(iter(part), names, len(names), name, separator, named)
-                ),
-                batch,
-            )
-            yield from chain.from_iterable(tables)
+            yield from chain.from_iterable(leniently(lambda part: list(body.chunks(part)), batch))
 
 
 def leniently(read: Callable[[Any], T], rows: Any) -> Iterator[T]:
-    """What `read` makes of all the rows, or else of the largest parts that it can read."""
+    """Yield what `read` makes of all the rows, or else of the largest parts that it can read."""
     try:
         result = read(rows)
     except DataError as error:
         if len(rows) == 1:
-            log.warning(f"{error} The row is skipped.")
+            warn(f"{error} The row is skipped.")
             return
         half = len(rows) // 2
         yield from chain(leniently(read, rows[:half]), leniently(read, rows[half:]))
@@ -75,7 +71,7 @@ def leniently(read: Callable[[Any], T], rows: Any) -> Iterator[T]:
 
 def _open(source: Path | str) -> AbstractContextManager[IO[bytes]]:
     if isinstance(source, Path):
-        return delimited.open_bytes(source)
+        return open_bytes(source)
     if source == "-":
         return nullcontext(sys.stdin.buffer)
     if not source.startswith(("http://", "https://")):
@@ -87,19 +83,16 @@ def _open(source: Path | str) -> AbstractContextManager[IO[bytes]]:
 def _line_batches(
     stream: Any, encoding: str | None, earlier: str | None, name: str
 ) -> Iterator[list[tuple[int, str]]]:
-    """Numbered lines. A read returns what is there, so a slow source is answered row by row."""
+    """Yield numbered lines as soon as they are there, so a slow source is answered row by row."""
     block = stream.read1(_BLOCK)
-    encoding = encoding or delimited.guess_encoding(block, name, earlier)
+    encoding = encoding or guess_encoding(block, name, earlier)
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
     pending, count = "", 0
     while True:
-        *lines, pending = (
-            pending + decoder.decode(block, not block) + ("" if block else "\n")
-        ).split("\n")
-        if len(pending) > delimited.MAX_LINE:
-            raise DataError(
-                f"{name} has a line past the limit of {delimited.MAX_LINE:,} characters."
-            )
+        *lines, pending = (pending + decoder.decode(block, not block)).split("\n")
+        if pending and not block:
+            lines.append(pending)
+        check_length(pending, name)
         yield [(n, line.removeprefix("\ufeff")) for n, line in enumerate(lines, count + 1)]
         if not block:
             return
@@ -109,10 +102,13 @@ def _line_batches(
 def _head(
     batches: Iterator[list[tuple[int, str]]], expected: Expected, options: ReadOptions, name: str
 ) -> list[tuple[int, str]]:
-    """The first lines, up to one that may be the header."""
+    """Return the first lines, from the end of any comments up to one that may be the header."""
     head: list[tuple[int, str]] = []
     for batch in batches:
-        head += [(number, line) for number, line in batch if line.strip()]
+        for number, line in batch:
+            is_note = is_comment(line) and not expected.count_in(re.split(r"[,;|\t]", line))
+            if head or (line.strip() and not is_note):
+                head.append((number, line))
         text = fold(" ".join(line for _, line in head[:MAX_TITLES]))
         found = sum(fold(column) in text for column in expected.names)
         by_position = expected.headless or options.header is False
@@ -123,7 +119,5 @@ def _head(
     return head
 
 
-def _cut(lines: list[tuple[int, str]], separator: str) -> list[delimited.Row]:
-    """Line by line, so that a stray quote spoils only its own."""
-    rows = ((number, delimited.cut_line(line, separator)) for number, line in lines)
-    return [(number, cells) for number, cells in rows if any(cells)]
+def _cut(lines: list[tuple[int, str]], dialect: Dialect) -> list[Row]:
+    return [(number, dialect.cut_line(line) if line.strip() else []) for number, line in lines]

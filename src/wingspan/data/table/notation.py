@@ -5,8 +5,9 @@ values in the column; the file's other columns; how the training file was writte
 numbers, the kind of file. Where none does, reading stops with a message.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from wingspan.arrays import Floats
 from wingspan.data.table.cells import ReadOptions, Table
-from wingspan.data.table.dates import read_dates
+from wingspan.data.table.dates import INSTANTS, Calendar, find_missing_dates, read_dates
 from wingspan.data.table.numbers import find_missing, read_numbers
 
 _UNREADABLE = {
@@ -32,7 +33,7 @@ _AMBIGUOUS = {
 
 @dataclass(frozen=True)
 class Habits:
-    """How the training file was written, where it showed."""
+    """How the training file was written, as far as its values showed that."""
 
     separator: str | None = None
     decimal: str | None = None
@@ -42,7 +43,7 @@ class Habits:
 
 @dataclass(frozen=True)
 class Reading:
-    """A column's values under each convention on one matter, NaN where it gives none."""
+    """A column's values under each convention, with NaN where a cell cannot be read under it."""
 
     matter: str  # "decimal" or "date_order"
     values: Mapping[str, Floats]
@@ -52,12 +53,31 @@ class Reading:
         return np.asarray(np.isnan(self.values[convention]) & ~self.missing)
 
     def best(self) -> list[str]:
-        """The conventions that read the most cells."""
-        failures = {convention: self.unread(convention).sum() for convention in self.values}
-        return [name for name, count in failures.items() if count == min(failures.values())]
+        """Return the conventions under which the most cells can be read."""
+        fewest = min(self._failures.values())
+        return [convention for convention, count in self._failures.items() if count == fewest]
 
     def share_read(self) -> float:
-        return float(1 - self.unread(self.best()[0]).sum() / max(1, (~self.missing).sum()))
+        present = len(self.missing) - int(np.count_nonzero(self.missing))
+        return float(1 - min(self._failures.values()) / max(1, present))
+
+    def fits(self, convention: str) -> bool:
+        return not self._failures[convention]
+
+    def first_ambiguous(self) -> int | None:
+        """Return the position of the first cell on which the best conventions disagree."""
+        first, *others = (self.values[convention] for convention in self.best())
+        others = [values for values in others if values is not first]
+        if others and (differ := np.ptp([first, *others], axis=0) > 0).any():
+            return int(differ.argmax())
+        return None
+
+    @cached_property
+    def _failures(self) -> dict[str, int]:
+        return {name: int(np.count_nonzero(self.unread(name))) for name in self.values}
+
+
+Readings = Mapping[str, Reading]  # By the name of the column.
 
 
 class Notation:
@@ -74,12 +94,15 @@ class Notation:
         values = read_numbers(column, unit)
         if (given := self._given["decimal"]) and given in values:
             values = {given: values[given]}
-        return Reading("decimal", values, find_missing(column))
+        missing = np.isnan(next(iter(values.values())))
+        return Reading("decimal", values, find_missing(column) if missing.any() else missing)
 
-    def dates(self, table: Table, name: str, serials: bool = False) -> Reading:
+    def dates(
+        self, table: Table, name: str, serials: bool = False, calendar: Calendar = INSTANTS
+    ) -> Reading:
         column, given = table.columns[name], self._given["date_order"]
-        values = read_dates(column, (given,) if given else ("dmy", "mdy", "ymd"), serials)
-        return Reading("date_order", values, find_missing(column))
+        values = read_dates(column, (given,) if given else ("dmy", "mdy", "ymd"), serials, calendar)
+        return Reading("date_order", values, find_missing_dates(column))
 
     def is_date(self, table: Table, name: str) -> bool:
         return self.dates(table, name).share_read() >= self.numbers(table, name).share_read()
@@ -89,7 +112,7 @@ class Notation:
         self._settled.clear()
 
     def times(self, table: Table, name: str, is_date: bool | None = None) -> Floats:
-        """A column of dates, as seconds, or of numbers."""
+        """Return a column of numbers as it is, or one of dates as instants in seconds."""
         is_date = self.is_date(table, name) if is_date is None else is_date
         reading = self.dates(table, name) if is_date else self.numbers(table, name)
         if reading.missing.any():
@@ -98,31 +121,63 @@ class Notation:
             )
         return self.settle(table, {name: reading})[name]
 
-    def settle(self, table: Table, readings: Mapping[str, Reading]) -> dict[str, Floats]:
-        """One value per cell, NaN for a gap. Raises on a cell that is unreadable or ambiguous."""
-        best = {name: reading.best() for name, reading in readings.items()}
-        for name, reading in readings.items():
-            if len(best[name]) == 1 < len(reading.values):
-                self._shown[reading.matter].update(best[name])
-        return {name: self._values(table, name, readings[name], best[name]) for name in readings}
+    def settle(
+        self,
+        table: Table,
+        readings: Readings,
+        whole_file: Callable[[], Iterable[Readings]] | None = None,
+    ) -> dict[str, Floats]:
+        """Return one value for each cell, and raise on a cell that is unreadable or ambiguous.
+
+        If this chunk does not settle a column, `whole_file` is asked for the readings of each one.
+        """
+        self._note(readings)
+        if whole_file:
+            self._look_ahead(table, readings, whole_file)
+        return {name: self._values(table, name, reading) for name, reading in readings.items()}
 
     def habits(self, table: Table) -> Habits:
         return Habits(
             table.separator, self._evident("decimal"), self._evident("date_order"), table.encoding
         )
 
-    def _values(self, table: Table, name: str, reading: Reading, best: list[str]) -> Floats:
-        key = (name, reading.matter)
+    def _note(self, readings: Readings) -> None:
+        for reading in readings.values():
+            if len(best := reading.best()) == 1 < len(reading.values):
+                self._shown[reading.matter].update(best)
+
+    def _look_ahead(
+        self, table: Table, readings: Readings, whole_file: Callable[[], Iterable[Readings]]
+    ) -> None:
+        # Numbers like 1.234 are common, and beside commas they are not worth a second pass.
+        open_choices = {
+            name: set(reading.best())
+            for name, reading in readings.items()
+            if (name, reading.matter) not in self._settled
+            and not (reading.matter == "decimal" and table.separator == ",")
+            and reading.first_ambiguous() is not None
+        }
+        for later in whole_file() if open_choices else ():
+            self._note(later)
+            for name, choices in list(open_choices.items()):
+                choices &= choices.intersection(later[name].best()) or choices
+                if len(choices) == 1:
+                    self._settled[name, later[name].matter] = open_choices.pop(name).pop()
+            if not open_choices:
+                return
+
+    def _values(self, table: Table, name: str, reading: Reading) -> Floats:
+        key, best = (name, reading.matter), reading.best()
         if key not in self._settled:
-            differ = np.ptp([reading.values[convention] for convention in best], axis=0) > 0
-            if differ.any():
-                self._settled[key] = self._break_tie(table, name, reading, int(differ.argmax()))
+            if (position := reading.first_ambiguous()) is not None:
+                self._settled[key] = self._break_tie(table, name, reading, position)
             elif len(best) == 1:
                 self._settled[key] = best[0]
         convention = self._settled.get(key, best[0])
-        unread = reading.unread(convention)
-        if unread.any():
-            position = int(unread.argmax())
+        if convention not in reading.values:  # This chunk's cells have a type, and no notation.
+            convention = best[0]
+        if not reading.fits(convention):
+            position = int(reading.unread(convention).argmax())
             problem = _UNREADABLE[reading.matter]
             if not all(np.isnan(values[position]) for values in reading.values.values()):
                 option = "--" + reading.matter.replace("_", "-")

@@ -1,4 +1,4 @@
-"""Numbers as people write them, read under both decimal marks."""
+"""Reading numbers as people write them, under both decimal marks."""
 
 import re
 from collections import Counter
@@ -9,19 +9,24 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from wingspan.arrays import Floats
+from wingspan.data.table.cells import text_bytes
 
 LARGEST = 1e150  # A value whose square would overflow is as unusable as an infinite one.
 
-# What stands for "no value" among numbers or dates, in lower case.
+# These texts, in lower case, stand for a missing value among numbers or dates.
 MISSING = frozenset(
     {"", "?", ".", "-", "--", "\u2013", "\u2014", "\\n", "<na>", "n.a.", "n/a", "na", "nan", "nat"}
     | {"none", "null", "#div/0!", "#n/a", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 )
 
+# A column with this unit holds two words, which are read as 1 and 0.
+BOOLEAN = "true/false"
+_TRUTHS = {"false": 0, "true": 1, "no": 0, "yes": 1, "off": 0, "on": 1}
+
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF|JPY|CNY|INR)"
 _SUFFIX = rf"(?:%|{_CURRENCY}|°[CF]?|kg|km|cm|mm|ml|ms|\s[^\W\d_][\w/]{{0,7}})"
 _UNIT = re.compile(rf"[-+(]?({_CURRENCY})[-+(\s]*[\d.,]+.*|[-+(]?[\d.,' ]*\d\s?({_SUFFIX})\)?")
-_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_PROBED_CELLS = 32
 
 
 def _grammar(mark: str, thousands: str) -> str:
@@ -31,7 +36,9 @@ def _grammar(mark: str, thousands: str) -> str:
 
 
 _GRAMMARS = {"point": _grammar(r"\.", ","), "comma": _grammar(",", r"\.")}
-_EITHER = re.compile("|".join(_GRAMMARS.values()), re.ASCII)
+_WITH_COMMA = re.compile(_GRAMMARS["comma"], re.ASCII)
+NUMBER = "|".join(_GRAMMARS.values())  # This pattern matches a number under either decimal mark.
+_EITHER = re.compile(NUMBER, re.ASCII)
 
 
 def is_number(text: str) -> bool:
@@ -39,15 +46,39 @@ def is_number(text: str) -> bool:
 
 
 def find_missing(column: pa.Array) -> NDArray[np.bool_]:
-    if pa.types.is_large_string(column.type):
-        missing = pc.is_in(pc.ascii_lower(column), pa.array(MISSING, column.type))
-    else:
-        missing = pc.is_null(column, nan_is_null=True)
+    if not pa.types.is_large_string(column.type):
+        return np.asarray(pc.is_null(column, nan_is_null=True))
+    # No mark of a missing value ends in a digit, which rules out most cells at little cost.
+    data, edges = text_bytes(column)
+    missing = edges[1:] == edges[:-1]
+    if len(data) and len(rows := np.flatnonzero(~missing & ~_is_digit(data[edges[1:] - 1]))):
+        cells = column if len(rows) == len(column) else column.take(rows)
+        missing[rows] = np.asarray(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING, column.type)))
     return np.asarray(missing)
 
 
+def has_leading_zeros(column: pa.Array) -> bool:
+    """Say whether any cell is a code such as `007`."""
+    if not pa.types.is_large_string(column.type):
+        return False
+    data, edges = text_bytes(column)
+    starts = edges[:-1][edges[1:] - edges[:-1] > 1]
+    if not _is_digit(data[starts[data[starts] == ord("0")] + 1]).any():
+        return False
+    return bool(pc.any(pc.match_substring_regex(column, r"^0\d+$")).as_py())
+
+
+def _is_digit(codes: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    return (codes >= ord("0")) & (codes <= ord("9"))
+
+
+def are_booleans(texts: list[str]) -> bool:
+    """Say whether there are texts, and each is a word such as `True` or `off`."""
+    return bool(texts) and all(text.lower() in _TRUTHS for text in texts)
+
+
 def common_unit(texts: list[str]) -> str:
-    """The currency or unit that most of these values carry, or "".
+    """Return the currency or unit that most of these values carry, or "".
 
     >>> common_unit(["$3", "-$4.50"]), common_unit(["3 kg", "4 kg", "5"]), common_unit(["3", "4"])
     ('$', 'kg', '')
@@ -58,7 +89,7 @@ def common_unit(texts: list[str]) -> str:
 
 
 def read_numbers(column: pa.Array, unit: str = "") -> dict[str, Floats]:
-    """The values under each decimal mark, with NaN where a cell is no finite number under it.
+    """Return the values under each decimal mark, with NaN where a cell is no finite number.
 
     >>> cells = pa.array(["1,234", "(0.5)", "7-", "x"], pa.large_string())
     >>> {mark: values.tolist() for mark, values in read_numbers(cells).items()}
@@ -68,6 +99,10 @@ def read_numbers(column: pa.Array, unit: str = "") -> dict[str, Floats]:
         return {"point": np.full(len(column), np.nan)}
     if not pa.types.is_large_string(column.type):
         readings = {"point": _floats(column)}
+    elif unit == BOOLEAN:
+        truths = _TRUTHS | {"0": 0, "1": 1, "0.0": 0, "1.0": 1}
+        codes = pc.index_in(pc.ascii_lower(column), pa.array(truths.keys(), column.type))
+        readings = {"point": _floats(pa.array(truths.values()).take(codes))}
     else:
         readings = _read_plain(column) or _read_decorated(column, unit)
     if unit == "%":  # Beside 12%, a bare number could be 12 or 0.12.
@@ -79,24 +114,42 @@ def read_numbers(column: pa.Array, unit: str = "") -> dict[str, Floats]:
     return readings
 
 
-def _read_plain(column: pa.Array) -> dict[str, Floats] | None:
-    """The quick way, for whole numbers and for decimals that cannot be thousands."""
-    plain = pc.match_substring_regex(column, _PLAIN)
-    if not find_missing(column.filter(pc.invert(plain))).all():
+def plain_floats(texts: pa.Array) -> Floats | None:
+    """Convert texts with Arrow, or return None unless each is a plain number or is missing."""
+    values = _cast(texts)
+    if values is None and (missing := find_missing(texts)).any():
+        values = _cast(pc.if_else(pa.array(missing), None, texts))
+    return None if values is None or (np.abs(values) >= LARGEST).any() else values
+
+
+def _cast(texts: pa.Array) -> Floats | None:
+    try:
+        if len(texts) > 100 * _PROBED_CELLS:  # Each cell that fails costs Arrow far more time.
+            texts[:_PROBED_CELLS].cast(pa.float64())
+        return np.asarray(texts.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    except pa.ArrowInvalid:
         return None
-    values = _floats(pc.if_else(plain, column, None))
-    dotted = pc.and_(plain, pc.match_substring(column, "."))
-    if not pc.any(dotted).as_py():
+
+
+def _read_plain(column: pa.Array) -> dict[str, Floats] | None:
+    """Take the quick way for whole numbers, and for decimals that cannot be thousands."""
+    if (values := plain_floats(column)) is None:
+        return None
+    is_dotted = np.floor(values) < values
+    if not is_dotted.any():
+        is_dotted = np.asarray(pc.match_substring(column, "."))
+    if not len(dotted := np.flatnonzero(is_dotted)[:_PROBED_CELLS]):
         return {"point": values, "comma": values}
-    if not pc.all(
-        pc.match_substring_regex(column.filter(dotted)[:100], _GRAMMARS["comma"])
-    ).as_py():
-        return {"point": values, "comma": np.where(np.asarray(dotted), np.nan, values)}
-    return None
+    if all(_WITH_COMMA.match(column[row].as_py()) for row in dotted.tolist()):
+        return None
+    # One cell rules the decimal comma out, so these values serve only to name such a cell.
+    return {"point": values, "comma": np.where(is_dotted, np.nan, values)}
 
 
 def _read_decorated(column: pa.Array, unit: str) -> dict[str, Floats]:
-    text = pc.utf8_normalize(column, "NFKC")  # Full-width digits, no-break spaces.
+    """Read numbers with units, thousands separators, brackets and unusual characters."""
+    encoded = pc.dictionary_encode(column)
+    text = pc.utf8_normalize(encoded.dictionary, "NFKC")  # This mends wide digits and spaces.
     if unit:
         text = pc.utf8_trim_whitespace(pc.replace_substring(text, unit, "", max_replacements=1))
     for pattern, replacement in [
@@ -111,7 +164,9 @@ def _read_decorated(column: pa.Array, unit: str) -> dict[str, Floats]:
     for mark, thousands in [("point", "[, ']"), ("comma", "[. ']")]:
         valid = pc.if_else(pc.match_substring_regex(text, _GRAMMARS[mark]), text, None)
         digits = pc.replace_substring_regex(valid, thousands, "")
-        readings[mark] = _floats(pc.replace_substring(digits, ",", "."))
+        readings[mark] = _floats(pc.replace_substring(digits, ",", "."))[
+            np.asarray(encoded.indices)
+        ]
     return readings
 
 

@@ -11,30 +11,44 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from wingspan.data.table import delimited
-from wingspan.data.table.cells import ReadOptions, Table, column_names, concatenate, fold, stack
-from wingspan.data.table.frames import frame_table, parquet_chunks
-from wingspan.data.table.header import Expected, body_chunks, grid_chunks
-from wingspan.data.table.workbook import workbook_chunks
-from wingspan.errors import DataError
+from wingspan.data.table import records
+from wingspan.data.table.cells import (
+    IN_MEMORY,
+    ReadOptions,
+    Table,
+    check_dense_size,
+    concatenate,
+    fold,
+    stack,
+)
+from wingspan.data.table.decoding import detect_encoding
+from wingspan.data.table.delimited import text_chunks
+from wingspan.data.table.frames import frame_chunks, is_sparse
+from wingspan.data.table.header import Expected
+from wingspan.data.table.parquet import current_parts, parquet_chunks
+from wingspan.errors import DataError, warn
 from wingspan.files import PROGRESS
 
-MAX_TABLE_BYTES = 16 * 2**30  # Of a table that is read whole.
+MAX_TABLE_BYTES = 16 * 2**30  # This limits a table that is read whole.
 
 _PARQUET = (".parquet", ".pq")
 WORKBOOK = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _JSON = (".jsonl", ".ndjson", ".json")
 _IN_FOLDERS = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", *_PARQUET)
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# Spark, Dask, Arrow and pandas give the parts of a table such names.
+_PART = re.compile(r"part[-._]\d.*\.parquet|part-\d.*\.csv(\.gz)?|[0-9a-f]{32}(-\d+)?\.parquet")
 
 
 def read_table(data: Any, options: ReadOptions, expected: Expected) -> Table:
     if isinstance(data, str | os.PathLike) and Path(data).is_file():
         _check_size(data, Path(data).stat().st_size)
+    if is_sparse(data):
+        check_dense_size(IN_MEMORY, data.shape[0], data.shape[-1])
     chunks, size = [], 0
     for chunk in read_chunks(data, options, expected):
         chunks.append(chunk)
-        size += sum(column.nbytes for column in chunk.columns.values())
+        size += sum(column.get_total_buffer_size() for column in chunk.columns.values())
         _check_size(chunk.source, size)
     table = concatenate(chunks)
     columns = dict(table.columns)
@@ -47,13 +61,14 @@ def read_table(data: Any, options: ReadOptions, expected: Expected) -> Table:
 
 
 def read_chunks(data: Any, options: ReadOptions, expected: Expected) -> Iterator[Table]:
-    """The table's rows in order, in pieces of bounded size. There is at least one row."""
+    """Yield the table's rows in order, in chunks of bounded size. There is at least one row."""
     is_path = isinstance(data, str | os.PathLike)
     if not is_path:
-        chunks = iter([data if isinstance(data, Table) else frame_table(data)])
+        chunks = iter([data]) if isinstance(data, Table) else frame_chunks(data)
     elif Path(data).is_dir():
         chunks = folder_chunks(Path(data), table_files(Path(data)), options, expected)
     else:
+        _check_options(Path(data), options)
         chunks = _file_chunks(Path(data), options, expected)
     first = next(chunks, None)
     if not first or not first.columns:
@@ -65,8 +80,9 @@ def read_chunks(data: Any, options: ReadOptions, expected: Expected) -> Iterator
 def read_folder(
     folder: Path, names: Sequence[str], options: ReadOptions, expected: Expected
 ) -> Table:
-    """Files with the same columns as one table, with a column `file` that says whence each row."""
-    tables = [read_table(folder / name, options, expected) for name in names]
+    """Join files with the same columns, and add a column `file` that names each row's file."""
+    paths = [folder / name for name in names]
+    tables = [_with_partitions(read_table(p, options, expected), folder, p) for p in paths]
     _check_size(folder, sum(column.nbytes for table in tables for column in table.columns.values()))
     columns = {}
     for name in dict.fromkeys(fold(name) for table in tables for name in table.columns):
@@ -88,8 +104,8 @@ def read_folder(
 def walk(
     folder: Path, is_shown: Callable[[str], bool], above: frozenset[Path] = frozenset()
 ) -> Iterator[Path]:
-    """Files at any depth, with `part-2` before `part-10`. Hidden ones and our own are left out."""
-    if (real := folder.resolve()) in above:  # A link back up the tree.
+    """Yield files at any depth, `part-2` before `part-10`, without hidden ones or our own."""
+    if (real := folder.resolve()) in above:  # This is a link back up the tree.
         return
     for child in sorted(folder.iterdir(), key=_by_number):
         if is_shown(child.name) and not child.name.startswith(".") and child.suffix != PROGRESS:
@@ -101,19 +117,29 @@ def _by_number(path: Path) -> tuple[str, str]:
 
 
 def folder_files(folder: Path) -> Iterator[Path]:
-    """But for such as Spark's `_SUCCESS`."""
+    """Yield a folder's files, without markers and lock files such as Spark's `_SUCCESS`."""
     return walk(folder, lambda name: not name.startswith(("_", "~$")) or "=" in name)
 
 
 def table_files(folder: Path) -> list[Path]:
-    """The parts of a table. Writers leave files of no bytes for parts with no rows."""
-    return [p for p in folder_files(folder) if _suffix(p) in _IN_FOLDERS and p.stat().st_size]
+    """Return the parts of a table. Writers leave files of no bytes for parts with no rows."""
+    current = current_parts(folder)
+    files = (p for p in folder_files(folder) if current is None or p in current)
+    return [path for path in files if _suffix(path) in _IN_FOLDERS and path.stat().st_size]
+
+
+def are_parts(files: Sequence[Path]) -> bool:
+    """Say whether files are named as a program names the parts of one table."""
+    return bool(files) and all(
+        _PART.fullmatch(path.name) or (is_parquet(path) and "=" in path.parent.name)
+        for path in files
+    )
 
 
 def folder_chunks(
     folder: Path, files: Sequence[Path], options: ReadOptions, expected: Expected
 ) -> Iterator[Table]:
-    """The rows of all files, under the column names of the first."""
+    """Yield the rows of all files, under the column names of the first."""
     top = folder_heading(folder, files, options, expected)
     for path in files:
         yield from part_chunks(folder, path, options, expected, top)
@@ -127,28 +153,30 @@ def part_chunks(
     top: Table | None,
     groups: range | None = None,
 ) -> Iterator[Table]:
-    """One file of a table, with the columns of `top`. A folder such as `year=2024` is a column."""
-    pairs = (name.partition("=") for name in path.relative_to(folder).parts[:-1])
-    given = {unquote(name): unquote(value) for name, mark, value in pairs if name and mark}
+    """Yield the rows of one file of a table, with the columns of `top`."""
     if top is not None:
         expected = Expected(list(top.columns) if top.named else [], not top.named, top.encoding)
     chunks = parquet_chunks(path, groups) if groups else _file_chunks(path, options, expected)
     for chunk in chunks:
-        added = {
-            name: pa.repeat(
-                pa.scalar("" if text == _NO_PARTITION else text, pa.large_string()), len(chunk)
-            )
-            for name, text in given.items()
-            if not chunk.find(name)
-        }
-        chunk = replace(chunk, columns={**chunk.columns, **added})
+        chunk = _with_partitions(chunk, folder, path)
         yield chunk if top is None else _conform(chunk, top)
+
+
+def _with_partitions(table: Table, folder: Path, path: Path) -> Table:
+    """Add a column for each folder above the file that has a name such as `year=2024`."""
+    columns = dict(table.columns)
+    for part in path.relative_to(folder).parts[:-1]:
+        name, mark, text = map(unquote, part.partition("="))
+        if name and mark and not table.find(name):
+            value = pa.scalar("" if text == _NO_PARTITION else text, pa.large_string())
+            columns[name] = pa.repeat(value, len(table))
+    return replace(table, columns=columns)
 
 
 def folder_heading(
     folder: Path, files: Sequence[Path], options: ReadOptions, expected: Expected
 ) -> Table:
-    """The first file's columns with no rows, and none for a separator at the end of each row."""
+    """Return the columns of the first file that has rows, as a table without rows."""
     chunks = (c for path in files for c in part_chunks(folder, path, options, expected, None))
     if (chunk := next(chunks, None)) is None:
         raise DataError(f"{folder} " + ("has no rows of data." if files else "holds no tables."))
@@ -186,45 +214,46 @@ def is_parquet(path: Path) -> bool:
 
 
 def is_separated_text(path: Path) -> bool:
-    return _suffix(path) not in (*_PARQUET, *WORKBOOK, *_JSON)
+    return _suffix(path) not in (*_PARQUET, *WORKBOOK, *_JSON, ".arff")
 
 
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def _check_options(path: Path, options: ReadOptions) -> None:
+    """Warn of options that this file has no use for. They may be meant for the test data."""
+    taken = {"sheet", "header"} if _suffix(path) in WORKBOOK else set()
+    if is_separated_text(path):
+        taken = {"encoding", "separator", "header"}
+    elif not taken and not is_parquet(path):
+        taken = {"encoding"}
+    for name in ("sheet", "encoding", "separator", "header"):
+        if name not in taken and getattr(options, name) is not None:
+            warn(f"--{name} does not apply to a file in the format of {path}, and is not used.")
+
+
 def _file_chunks(path: Path, options: ReadOptions, expected: Expected) -> Iterator[Table]:
     if not path.is_file():
         problem = "is not a table file" if path.exists() else "does not exist"
         raise DataError(f"{path} {problem}. Check the path.")
-    source, suffix = str(path), _suffix(path)
-    if suffix in _PARQUET:
+    if is_parquet(path):
         return parquet_chunks(path)
-    if suffix in WORKBOOK:
+    if _suffix(path) in WORKBOOK:
+        from wingspan.data.table.workbook import workbook_chunks
+
         return iter(workbook_chunks(path, options, expected))
-    encoding = options.encoding or delimited.detect_encoding(path, expected.encoding)
-    if suffix in _JSON:
-        return _json_chunks(path, encoding)
-    separator = options.delimiter or delimited.choose_separator(
-        delimited.read_lines(path, encoding)
-    )
-    lines = delimited.read_lines(path, encoding)
-    rows = delimited.separated_rows(lines, separator, source, bool(options.separator))
-    chunks = grid_chunks(rows, source, separator, options.header, expected)
-    found = None if options.encoding else encoding
-    return (replace(chunk, encoding=found) for chunk in chunks)
-
-
-def _json_chunks(path: Path, encoding: str) -> Iterator[Table]:
-    def records() -> Iterator[tuple[int, dict[str, str]]]:
-        return delimited.json_records(delimited.read_lines(path, encoding), str(path))
-
-    keys = list({key: None for _, record in records() for key in record})
-    rows = ((number, [record.get(key, "") for key in keys]) for number, record in records())
-    if keys:
-        yield from body_chunks(
-            rows, column_names(keys, str(path)), len(keys), str(path), None, True
-        )
+    encoding = options.encoding or detect_encoding(path, expected.encoding)
+    if _suffix(path) in _JSON:
+        chunks = records.json_chunks(path, encoding)
+    elif records.is_arff(path, encoding):
+        chunks = records.arff_chunks(path, encoding)
+    elif not options.separator and records.is_libsvm(path, encoding):
+        chunks = records.libsvm_chunks(path, encoding, expected)
+    else:
+        chunks = text_chunks(path, encoding, options, expected)
+    detected = None if options.encoding else encoding
+    return (replace(chunk, encoding=detected) for chunk in chunks)
 
 
 def _check_size(source: object, size: int) -> None:

@@ -1,4 +1,4 @@
-"""One row of plain Python values as a schema's matrix, without the cost of building a table.
+"""Encoding one row of plain Python values, without the cost of building a table.
 
 This decides nothing. Whatever needs a message, or could be read in two ways, is left to
 `TableSchema.read`, which gives the same numbers for the rest.
@@ -24,10 +24,10 @@ Features = Sequence[float] | Floats | None
 
 
 def encode_row(schema: TableSchema, data: Any) -> Floats | None:
-    """None unless `data` is one row whose every cell is plain."""
+    """Return the matrix, or None unless `data` is one row whose every cell is plain."""
     cells, features = _cells(schema, data), list[float]()
     for column in schema.columns:
-        if column.name not in cells:
+        if column.name not in cells or column.length:
             return None
         value = cells[column.name]
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
@@ -84,7 +84,9 @@ def _date(column: Column, value: Any) -> Features:
         value = datetime(value.year, value.month, value.day)
     if not isinstance(value, datetime):
         return None
-    seconds = np.array([(value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()])
+    if column.calendar.time == "wall" or not value.tzinfo:
+        value = value.replace(tzinfo=UTC)
+    seconds = np.array([value.timestamp()])
     return [PARTS[part](seconds)[0] for part in column.parts]
 
 

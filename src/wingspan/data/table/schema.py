@@ -12,6 +12,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -22,25 +23,27 @@ from wingspan.arrays import Floats, Inputs
 from wingspan.data.collection import Collection, Part, collect_new
 from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.schema import Learned, Schema
-from wingspan.data.table.cells import IN_MEMORY, ReadOptions, Table, fold
-from wingspan.data.table.dates import CYCLES, PARTS
+from wingspan.data.table.cells import IN_MEMORY, MAX_COLUMNS, ReadOptions, Table, fold
+from wingspan.data.table.dates import CYCLES, PARTS, Calendar
+from wingspan.data.table.frames import is_series
 from wingspan.data.table.header import Expected
-from wingspan.data.table.notation import Habits, Notation
+from wingspan.data.table.notation import Habits, Notation, Readings
 from wingspan.data.table.numbers import MISSING, find_missing
 from wingspan.data.table.read import read_chunks
 from wingspan.data.table.text import MAX_SLOTS, encode_texts
-from wingspan.errors import DataError, counted, listing, warn
+from wingspan.data.table.vectors import read_vectors
+from wingspan.errors import DataError, collected_warnings, counted, listing, warn
 
 if TYPE_CHECKING:
     from wingspan.data.draft import Draft
 
 ColumnType = Literal["number", "category", "date", "text"]
 
-_MOST_CELLS = 4_000_000  # Of the matrix for one chunk, which text makes far wider than the table.
+_MOST_CELLS = 4_000_000  # This bounds a chunk's matrix, which text makes far wider than it.
 
 
 def canonical(text: str) -> str:
-    """One spelling for what programs write differently.
+    """Return one spelling for values that programs write differently.
 
     >>> [canonical(text) for text in ("TRUE", "12.0", "007", "1.10")]
     ['true', '12', '007', '1.10']
@@ -67,6 +70,8 @@ class Column:
     levels: Sequence[str] = ()  # A category's levels, or a text's n-grams.
     parts: Sequence[str] = ()  # The calendar parts that are taken from a date.
     slots: Annotated[int, Meta(ge=0, le=MAX_SLOTS)] = 0  # How many n-grams a text may hold.
+    calendar: Calendar = field(default_factory=Calendar)  # How a date's zone and year are read.
+    length: Annotated[int, Meta(ge=0, le=MAX_COLUMNS)] = 0  # Above 0, a cell is a list of numbers.
 
     def __post_init__(self) -> None:
         if not PARTS.keys() >= set(self.parts):
@@ -74,28 +79,28 @@ class Column:
 
     @property
     def feature_types(self) -> list[str]:
-        """For each feature that the column gives: number, category, cycle (as months) or text."""
+        """The type of each feature that the column gives: number, category, cycle or text."""
         if self.type == "text":
             return ["number", *["text"] * self.slots]
         if self.type == "date":
             return ["cycle" if part in CYCLES else "number" for part in self.parts]
-        return [self.type]
+        return [self.type] * max(1, self.length)
 
     def code(self, text: str) -> float:
-        """The position of the level that a trimmed text spells, or NaN."""
+        """Return the position of the level that a trimmed text spells, or NaN."""
         exact, loose = self._lookups
         code = exact.get(canonical(text))
         return loose.get(_loose(text), np.nan) if code is None else code
 
     def codes(self, table: Table) -> tuple[Floats, list[str]]:
-        """Each row's level, and the texts that are none."""
+        """Return each row's level, and the texts that are no known level."""
         index, texts = table.levels(self.name)
         codes = np.array(list(map(self.code, texts)))
         unknown = [t for t, code in zip(texts, codes, strict=True) if np.isnan(code) and _loose(t)]
-        return codes[index].astype(np.float64), unknown
+        return codes.astype(np.float64)[index], unknown
 
     def ngrams(self, texts: pa.Array) -> Floats:
-        """The features of a text column."""
+        """Return the features of a text column."""
         return encode_texts(texts, self._known_ngrams, self.slots)
 
     @cached_property
@@ -118,7 +123,7 @@ class TableSchema(Schema):
     """The columns that a model expects of a table. Its one input is their matrix."""
 
     columns: Sequence[Column]  # In the order of the matrix.
-    left_out: Mapping[str, str]  # Column to reason.
+    left_out: Mapping[str, str]  # The reason why each of these columns is not used.
     layout: Sequence[str]  # Every column of the training table, in its order.
     targets: Sequence[str]
     named: bool
@@ -149,7 +154,7 @@ class TableSchema(Schema):
 
     @property
     def batch_rows(self) -> int:
-        """A linear model spreads each text over thousands of columns."""
+        """Few rows fit where a linear model spreads each text over thousands of columns."""
         return 64 if any(column.slots for column in self.columns) else 1024
 
     def add_inputs(self, draft: "Draft") -> dict[str, str]:
@@ -162,6 +167,8 @@ class TableSchema(Schema):
         uses |= dict.fromkeys(self.targets, "target")
         for column in self.columns:
             detail = column.unit or ", ".join(column.parts).replace("_", " ")
+            if column.length:
+                detail = f"a list of {column.length:,}"
             if column.levels:
                 detail = counted(len(column.levels), "n-gram" if column.slots else "level")
             uses[column.name] = f"{column.type} ({detail})" if detail else column.type
@@ -183,7 +190,7 @@ class TableSchema(Schema):
     def encode(
         self, table: Table, parsed: Mapping[str, Floats]
     ) -> tuple[Floats, dict[str, list[str]]]:
-        """The matrix, given the values of number and date columns; and the unknown levels."""
+        """Return the matrix and the unknown levels, given what `parse` made of the table."""
         features, unknown = [], {}
         for column in self.columns:
             if column.type == "category":
@@ -201,8 +208,22 @@ class TableSchema(Schema):
         self, data: Any, request: Request, notation: Notation
     ) -> Iterator[tuple[Table, dict[str, Floats]]]:
         size = 1 + _MOST_CELLS // len(self.feature_types)
-        for table in self._tables(data, request):
-            parsed = self.parse(table, notation)
+
+        def whole_file() -> Iterator[Readings]:
+            tables = self._tables(data, request)
+            while True:
+                with collected_warnings():  # The first pass gives them too.
+                    table = next(tables, None)
+                if table is None:
+                    return
+                yield self._readings(table, notation)
+
+        for table, following in pairwise(chain(self._tables(data, request), [None])):
+            assert table is not None
+            readings = self._readings(table, notation)
+            parsed = notation.settle(
+                table, readings, whole_file if following else None
+            ) | self._lists(table)
             for start in range(0, len(table), size):
                 rows = slice(start, start + size)
                 piece = table if len(table) <= size else table[rows]
@@ -219,27 +240,42 @@ class TableSchema(Schema):
             aligned = self.align(replace(whole, columns=inputs), may_use_positions=True)
             yield replace(whole, columns={**whole.columns, **aligned.columns})
             return
-        if isinstance(data, np.ndarray | list) and np.ndim(data) == 1 and len(self.columns) > 1:
-            data = [data] if np.isscalar(data[0]) else data  # One row.
+        data = [dict(data) if is_series(data) else data] if self._is_one_row(data) else data
         for chunk in read_chunks(data, request.options, self.expected):
             yield self.align(chunk, self.may_use_positions(data, request.options))
 
+    def _is_one_row(self, data: Any) -> bool:
+        """Say whether a flat sequence, or a mapping with lists in it, is one row."""
+        if isinstance(data, dict):
+            lists = (data.get(column.name) for column in self.columns if column.length)
+            return any(np.ndim(cell) == 1 and np.isscalar(next(iter(cell), None)) for cell in lists)  # type: ignore[arg-type]
+        if is_series(data):
+            return len(self.columns) > 1 or str(self.columns[0].name) in data.index
+        is_flat = isinstance(data, np.ndarray | list) and len(data) and np.isscalar(data[0])
+        return bool(is_flat) and len(self.columns) > 1
+
     def may_use_positions(self, data: Any, options: ReadOptions) -> bool:
-        """A file's columns may be in any order, so only on request if training had names."""
+        """Say whether columns may match by position. After named ones, a file's must be asked."""
         return not (self.named and isinstance(data, str | os.PathLike)) or options.header is False
 
     def parse(self, table: Table, notation: Notation) -> dict[str, Floats]:
-        readings = {
-            column.name: notation.dates(table, column.name, serials=True)
+        """Return the values of the columns of numbers and dates."""
+        return notation.settle(table, self._readings(table, notation)) | self._lists(table)
+
+    def _readings(self, table: Table, notation: Notation) -> Readings:
+        return {
+            column.name: notation.dates(table, column.name, True, column.calendar)
             if column.type == "date"
             else notation.numbers(table, column.name, column.unit)
             for column in self.columns
-            if column.type in ("number", "date")
+            if column.type in ("number", "date") and not column.length
         }
-        return notation.settle(table, readings)
+
+    def _lists(self, table: Table) -> dict[str, Floats]:
+        return {c.name: read_vectors(table, c.name, c.length) for c in self.columns if c.length}
 
     def align(self, table: Table, may_use_positions: bool) -> Table:
-        """The table with its columns also under their training names."""
+        """Return the table with its columns also under their training names."""
         by_name = table.named and (self.named or any(map(table.find, self.layout)))
         found = {name: table.find(name) for name in self.layout} if by_name else {}
         if not by_name:
@@ -260,7 +296,7 @@ class TableSchema(Schema):
         return replace(table, columns={**table.columns, **matched} if table.named else matched)
 
     def _positions(self, table: Table) -> Sequence[str]:
-        """The training names of columns that only have positions."""
+        """Return the training names of columns that only have positions."""
         inputs = [name for name in self.layout if name not in self.targets]
         width = len(table.columns)
         if width == len(self.layout) + 1 and find_missing([*table.columns.values()][-1]).all():

@@ -10,19 +10,20 @@ import pyarrow as pa
 
 from wingspan.arrays import Floats
 from wingspan.data.table.cells import ReadOptions, Table
-from wingspan.data.table.delimited import open_bytes
+from wingspan.data.table.decoding import open_bytes
 from wingspan.data.table.header import Expected
 from wingspan.data.table.read import is_parquet, part_chunks
+from wingspan.data.table.relabelling import Relabelling
 from wingspan.errors import DataError
 
 PIECE_CELLS = 10_000_000
-_HEAD = 2**18  # Bytes of a text file that its size is judged by.
+_HEAD = 2**18  # The number of cells in a text file is estimated from this many bytes.
 _CELL_BYTES = 16  # A longer text counts as several cells.
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """A file, or some row groups of a Parquet file. The size of other files is an estimate."""
+    """A file, or some row groups of a Parquet file. Only Parquet's number of rows is exact."""
 
     path: Path
     rows: float
@@ -67,7 +68,7 @@ def _row_groups(path: Path) -> list[Stretch]:
 
 
 def runs(cells: Sequence[float]) -> list[range]:
-    """Consecutive items, in runs that each reach the size of a piece."""
+    """Group consecutive items into runs that each reach the size of a piece."""
     edges, size = [0], 0.0
     for i, own in enumerate(cells, 1):
         size += own
@@ -78,20 +79,21 @@ def runs(cells: Sequence[float]) -> list[range]:
 
 @dataclass(frozen=True)
 class Source:
-    """It holds no rows, so it can be sent to any process that sees the same files."""
+    """A table's files. This holds no rows, so it can go to any process that sees those files."""
 
     root: Path  # The file or folder.
     stretches: Sequence[Stretch]
     options: ReadOptions
     top: Table  # The columns, with no rows.
     seed: int
+    relabelling: Relabelling | None = None
 
     @property
     def pieces(self) -> list[range]:
         return runs([stretch.cells for stretch in self.stretches])
 
     def read(self, index: int) -> Iterator[tuple[Table, Floats]]:
-        """A stretch in chunks, with a draw from 0 to 1 for each row that is the same each time."""
+        """Yield a stretch in chunks, with a repeatable random number below 1 for each row."""
         stretch, rng = self.stretches[index], np.random.default_rng([self.seed, index])
         if not stretch.path.is_file():
             raise DataError(
@@ -101,4 +103,5 @@ class Source:
         for chunk in part_chunks(
             self.root, stretch.path, self.options, Expected(), self.top, stretch.groups
         ):
+            chunk = self.relabelling.applied_to(chunk) if self.relabelling else chunk
             yield chunk, rng.random(len(chunk))

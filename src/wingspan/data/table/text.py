@@ -1,4 +1,4 @@
-"""Free text as the codes of its n-grams: its words, and its pairs of neighbouring words.
+"""Encoding free text as the codes of its n-grams: its words, and its pairs of neighbouring words.
 
 An exported graph cuts text with the same pattern and folds it with the same table of characters.
 Saved models depend on both, so neither ever changes.
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from wingspan.arrays import Floats, Index
 
 MAX_NGRAMS = 20_000
-MAX_SLOTS = 256
+MAX_SLOTS = 4096
 LONGEST_WORD = 32  # In characters, and a power of two. A longer run is never known.
 
 # Scripts that are written without spaces. Each character is a word, as is each symbol.
@@ -24,35 +24,35 @@ _ALONE = rf"\pS!?{_UNSPACED}"
 _BETWEEN = r"\pZ\pP\pC"
 WORD = rf"[{_ALONE}]\pM*|[^{_ALONE}{_BETWEEN}]+"  # In RE2's syntax.
 
-_MOST_CELLS = 32_000_000  # Of one column's slots, over all training rows.
+_MOST_CELLS = 32_000_000  # This bounds one column's slots, over all training rows.
 _STOCK_COPIES = 5
 _SAMPLE_BYTES = 8_000_000
 _BLOCK_BYTES = 1_000_000
 
 
 def fold_character(character: str) -> str:
-    """Without case, width or ligatures, and with any accent after its letter."""
+    """Remove case, width and ligatures, and put any accent after its letter."""
     folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
     return folded.replace(" ", "")
 
 
 def words_per_cell(texts: pa.Array) -> Floats:
-    """Roughly, and only those that are set apart as in a sentence or a list, unlike `A-17`."""
+    """Count roughly the words that are set apart as in a sentence. `A-17` counts as one."""
     breaks = pc.count_substring_regex(texts, r"[\s\pZ,;|]+[^\s\pZ,;|]")
     unspaced = pc.count_substring_regex(texts, f"[{_UNSPACED}]")
     return np.asarray(np.maximum(np.asarray(breaks) + 1, np.asarray(unspaced) / 2))
 
 
 def learn_ngrams(texts: pa.Array) -> tuple[list[str], int]:
-    """The n-grams that are in two texts or more, and the number of slots that a text needs.
+    """Return the n-grams that two texts or more hold, and the number of slots that a text needs.
 
     Copies of one text count once, or a duplicated row could be pieced together from its pairs of
     words. Only a stock phrase, which many rows share, counts as two texts.
 
-    A text with more n-grams than slots keeps those that come first: words, the rarest first.
+    A text with more n-grams than slots keeps its words before its pairs, and the commonest first.
 
     >>> learn_ngrams(pa.array(["Not good.", "not GOOD", "good!", "bad"], pa.large_string()))
-    (['not', 'good', 'not good'], 8)
+    (['good', 'not', 'not good'], 8)
     """
     tally = pc.value_counts(texts.take(np.arange(0, len(texts), 1 + texts.nbytes // _SAMPLE_BYTES)))
     sample, copies = tally.field("values"), tally.field("counts").to_numpy()
@@ -63,7 +63,7 @@ def learn_ngrams(texts: pa.Array) -> tuple[list[str], int]:
     repeated = np.flatnonzero((np.bincount(codes) > 1) | (counts >= _STOCK_COPIES))
     named = dict(zip(encoded.dictionary.take(repeated).to_pylist(), counts[repeated], strict=True))
     known = [ngram for ngram, _ in Counter(dict(sorted(named.items()))).most_common(MAX_NGRAMS)]
-    known.sort(key=lambda ngram: (" " in ngram, named[ngram]))
+    known.sort(key=lambda ngram: (" " in ngram, -named[ngram]))
 
     is_known = np.asarray(pc.is_in(encoded.dictionary, pa.array(known, pa.large_string())))
     held = np.bincount(rows[is_known[codes]], minlength=len(sample))
@@ -72,7 +72,7 @@ def learn_ngrams(texts: pa.Array) -> tuple[list[str], int]:
 
 
 def encode_texts(texts: pa.Array, known: pa.Array, slots: int) -> Floats:
-    """For each text, log(1 + its words), and then its n-grams' codes in order, padded with NaN.
+    """Return for each text log(1 + its words), and then its n-grams' codes, padded with NaN.
 
     >>> texts, known = ["b, a b c", ""], ["a", "b", "b c", "c a"]
     >>> encode_texts(*(pa.array(each, pa.large_string()) for each in (texts, known)), 4).round(1)
@@ -92,7 +92,7 @@ def encode_texts(texts: pa.Array, known: pa.Array, slots: int) -> Floats:
 
 
 def text_spans(feature_types: Sequence[str]) -> list[slice]:
-    """Where each text column's slots are among a schema's features.
+    """Return where each text column's slots are among a schema's features.
 
     >>> text_spans(["number", "text", "text", "number", "text"])
     [slice(1, 3, None), slice(4, 5, None)]
@@ -102,14 +102,14 @@ def text_spans(feature_types: Sequence[str]) -> list[slice]:
 
 
 def _blocks(texts: pa.Array) -> Iterator[slice]:
-    """Cutting text into words takes many times its size in memory."""
+    """Divide the texts into blocks, since cutting them into words takes much memory."""
     filled = np.cumsum(pc.binary_length(texts).to_numpy()) // _BLOCK_BYTES
     starts = np.flatnonzero(np.diff(filled, prepend=-1)).tolist()
     return map(slice, starts, [*starts[1:], len(texts)])
 
 
 def _ngrams(texts: pa.Array) -> tuple[Index, pa.Array, Index]:
-    """Every n-gram with the position of its text, and each text's number of words."""
+    """Return the position of each n-gram's text, the n-grams, and each text's count of words."""
     # The pattern is slow, so it sees each run between spaces only once.
     runs = pc.ascii_split_whitespace(texts)
     distinct = pc.dictionary_encode(runs.flatten())
@@ -135,6 +135,6 @@ def _fold(word: str) -> str | None:
 
 
 def _distinct(rows: Index, codes: Index, count: int) -> tuple[Index, Index]:
-    """Each pair of row and code once, in order."""
+    """Return each pair of row and code once, in order."""
     keys = np.sort(rows * count + codes)
     return np.divmod(keys[np.diff(keys, prepend=-1) > 0], max(1, count))

@@ -22,13 +22,13 @@ from wingspan.workflow.chunked.passes import check_stop
 
 _BLOCK_CELLS = 1_000_000  # Text and classes make a block wider than its table.
 
-_Place = tuple[int, np.dtype[Any], tuple[int, ...]]  # Of an array in the file.
+_Place = tuple[int, np.dtype[Any], tuple[int, ...]]  # An array's offset in the file, type and shape.
 
 
 class Block(NamedTuple):
     x: Floats
     y: np.ndarray
-    weight: Floats  # As written.
+    weight: Floats  # These are not yet scaled to a mean of one.
     trains: np.ndarray  # See `Holdout.trains`.
 
 
@@ -40,7 +40,7 @@ class BlockReader:
     holdout: Holdout
 
     def blocks(self, piece: range) -> Iterator[Block]:
-        """The rows that have a label and some weight."""
+        """Yield the rows that have a label and some weight."""
         task = self.task
         size = 1 + _BLOCK_CELLS // (len(self.schema.feature_types) + task.outputs)
         for index in piece:

@@ -21,7 +21,7 @@ from wingspan.tasks.class_labels import MAX_CLASSES
 
 _DRAW = "(draw)"
 _MOST_LEVELS = 1000  # A column with more is known from the random rows alone.
-_MOST_CELLS = 4_000_000  # Of all first rows.
+_MOST_CELLS = 4_000_000  # This bounds the first rows of all values together.
 _ROWS_A_CLASS, _ROWS_A_LEVEL = 10, 2  # A schema keeps no level that it sees only once.
 
 
@@ -37,7 +37,7 @@ class Sample(Table):
 
 @dataclass(frozen=True)
 class Seen:
-    """What some chunks held."""
+    """The rows that the survey has kept from some chunks."""
 
     rows: int
     drawn: Sequence[Table]
@@ -72,7 +72,7 @@ class Survey:
         return Seen(earlier.rows + later.rows, [*earlier.drawn, *later.drawn], firsts, few)
 
     def sample(self, seen: Seen, is_quantity: bool) -> Sample:
-        """The drawn rows, and others only for the values that those lack."""
+        """Return the drawn rows, and others only for the values that those lack."""
         table = concatenate([*seen.drawn, *seen.firsts])
         draws = np.asarray(table.columns[_DRAW])
         useful = np.flatnonzero(self._useful(table))
@@ -85,7 +85,7 @@ class Survey:
         return whole.take(np.union1d(np.flatnonzero(draws < self.rate), firsts))
 
     def _useful(self, table: Table) -> NDArray[np.bool_]:
-        """The rows that will be learned from, as far as is known yet."""
+        """Mark the rows that will be learned from, as far as is known yet."""
         column = table.columns[self.target]
         is_text = pa.types.is_large_string(column.type)  # Among classes, `NA` is a label.
         useful = np.array(pc.not_equal(column, "")) if is_text else ~find_missing(column)
@@ -97,7 +97,7 @@ class Survey:
     def _first_rows(
         self, table: Table, names: Collection[str]
     ) -> tuple[NDArray[np.bool_], frozenset[str]]:
-        """Where each value first comes, in those of the columns that have few; and their names."""
+        """Mark the first rows of each value in the columns that have few, and name those."""
         most = np.clip(_MOST_CELLS // len(table.columns) ** 2, 2, _MOST_LEVELS)
         rows, few = np.zeros(len(table), bool), set()
         for name in names:

@@ -1,0 +1,118 @@
+"""Finding the images, volumes or clips that a table lists, and the folder that they are in."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from wingspan.data.kinds import KINDS, commonest_kind, kind_of_file, media_kinds
+from wingspan.data.table.cells import Table
+from wingspan.errors import DataError
+
+log = logging.getLogger(__name__)
+
+_PROBED_ROWS, _MOST_FOLDERS = 20, 200
+_NARROW = 3  # A table with this many columns or fewer has little to offer but its files.
+
+
+class Listed(NamedTuple):
+    kind: str
+    column: str
+    paths: list[Path]
+
+
+def listed_files(table: Table, source: Path | None, kind: str | None) -> Listed | None:
+    """Return the files that are the table's examples, or None if its rows are.
+
+    `source` is the table's own file, if it has one. `kind` is None where it is to be inferred.
+    """
+    is_narrow, top = (
+        len(table.columns) <= _NARROW,
+        table[:_PROBED_ROWS] if len(table) > _PROBED_ROWS else table,
+    )
+    usual = table.find("file")
+    texts = [n for n, c in top.columns.items() if c.type == pa.large_string() and "." in str(c[0])]
+    for column in [usual] if usual else texts:
+        names = _names(top, column)
+        if not (suggested := commonest_kind(names, media_kinds())) and not (usual and kind):
+            continue
+        place = _place(names, source, [""])
+        if kind or (usual and (is_narrow or place)) or (is_narrow and place):
+            return _listed(table, column, kind or str(suggested), place or (_root(source), ""))
+        if place:
+            log.info(f"{column!r} names files. To learn from them, pass --kind {suggested}.")
+    # A column of bare names, such as `id`, may leave out the suffix that its files have.
+    if source and (kind or is_narrow):
+        for column in top.columns:
+            if found := _with_suffix(_names(top, column), source, kind):
+                return _listed(table, column, str(kind or kind_of_file(found[1])), found)
+    if kind:
+        raise DataError(
+            f"{table.source} needs a column that names each {KINDS[kind].noun}'s file. "
+            "Call it `file`, and give paths from the table's folder."
+        )
+    return None
+
+
+def _listed(table: Table, column: str, kind: str, place: tuple[Path, str]) -> Listed:
+    folder, suffix = place
+    return Listed(kind, column, [folder / (name + suffix) for name in _names(table, column)])
+
+
+def _names(table: Table, column: str) -> list[str]:
+    return [name.replace("\\", "/") for name in table.texts(column)]
+
+
+def _root(source: Path | None) -> Path:
+    return source.parent if source else Path()
+
+
+def _place(
+    names: Sequence[str], source: Path | None, suffixes: Sequence[str]
+) -> tuple[Path, str] | None:
+    """Return the first folder and suffix under which any of the names is a file."""
+    for folder, suffix in product(_folders(source), suffixes):
+        if any(name and os.path.isfile(folder / (name + suffix)) for name in names):  # noqa: PTH113
+            return folder, suffix
+    return None
+
+
+def _with_suffix(names: Sequence[str], source: Path, kind: str | None) -> tuple[Path, str] | None:
+    """Look for files that are called after distinct names, in a folder named like the table."""
+    if len(set(names)) < len(names) or not all(names):
+        return None
+    for folder in _folders(source):
+        if not (kind or (folder != source.parent and _is_namesake(folder, source))):
+            continue
+        for suffix in (s for k in ([kind] if kind else media_kinds()) for s in KINDS[k].suffixes):
+            if all(os.path.isfile(folder / (name + suffix)) for name in names[:5]):  # noqa: PTH113
+                return folder, suffix
+    return None
+
+
+def _folders(source: Path | None) -> Iterator[Path]:
+    """Yield the table's folder, and then those beside the table. Its namesakes come first."""
+    yield _root(source)
+    if source:
+        beside = _subfolders(source.parent)
+        below = [inner for folder in beside[:20] for inner in _subfolders(folder)[:20]]
+        yield from sorted(beside + below, key=lambda folder: not _is_namesake(folder, source))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    try:
+        with os.scandir(folder) as entries:
+            found = [Path(e.path) for e in entries if e.is_dir() and not e.name.startswith(".")]
+    except OSError:  # A folder that may not be listed cannot be the one.
+        return []
+    return sorted(found)[:_MOST_FOLDERS]
+
+
+def _is_namesake(folder: Path, source: Path) -> bool:
+    """Say whether a folder is called after a table, as `train_images` is after `train.csv`."""
+    stem = source.name.lower().partition(".")[0].partition("_")[0]
+    return folder.name.lower().startswith(stem)

@@ -1,0 +1,121 @@
+"""Arranging the rows of a table as recordings, each in the order of time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wingspan.arrays import Floats, Index
+from wingspan.data.table.cells import Table
+from wingspan.data.table.zones import HOUR, clock_change
+
+_NEAR = 4  # Times that are this many usual steps apart, or fewer, are neighbours.
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The rows of a table as recordings. The other arrays follow `order`."""
+
+    order: Index  # The rows, recording after recording, each in the order of time.
+    recording: Index
+    steps: Floats | None  # The time since the row before, which is NaN where a recording begins.
+    times: Floats | None = None
+
+    @property
+    def begins(self) -> NDArray[np.bool_]:
+        return np.asarray(np.diff(self.recording, prepend=-1) > 0)
+
+
+def lay_out(table: Table, keys: Sequence[str], times: Floats | None, are_dates: bool) -> Layout:
+    """Make one recording of the rows that agree on `keys`, unless their clock starts again."""
+    key = np.zeros(len(table), np.intp)
+    for name in filter(table.columns.__contains__, ["file", *keys] if table.joined else keys):
+        codes, texts = table.levels(name)
+        _, first, key = np.unique(key * len(texts) + codes, return_index=True, return_inverse=True)
+        key = np.argsort(np.argsort(first))[key]  # Recordings keep the order of their first rows.
+    order = np.argsort(key, kind="stable")
+    begins = np.diff(key[order], prepend=-1) > 0
+    if times is None:
+        return Layout(order, np.cumsum(begins) - 1, None)
+    times = times[order]
+    for start, stop in pairwise(np.append(np.flatnonzero(begins), len(order))):
+        own = _steady(times[start:stop]) if are_dates else times[start:stop]
+        rank = _in_order(own)
+        order[start:stop], times[start:stop] = order[start:stop][rank], own[rank]
+    steps = np.diff(times, prepend=np.nan)
+    begins |= steps < 0
+    return Layout(order, np.cumsum(begins) - 1, np.where(begins, np.nan, steps), times)
+
+
+def _in_order(times: Floats) -> Index:
+    """Sort the rows, unless the clock restarts and so covers the same times more than once."""
+    steps, unchanged = np.diff(times), np.arange(len(times))
+    falls = -steps[steps < 0]
+    if not len(falls):
+        return unchanged
+    near = _NEAR * (np.median(np.abs(steps)) or np.abs(steps[steps != 0]).min())
+    if not (steps > 0).any():  # The newest row comes first.
+        return unchanged[::-1]
+    is_shuffled = len(falls) > 0.3 * len(steps) or falls.max() <= near
+    if is_shuffled and len(np.unique(times)) > 0.99 * len(times):
+        return np.argsort(times, kind="stable")
+    # Exports that were joined in the wrong order are stretches that fit together without overlap.
+    starts = np.flatnonzero(np.append(True, (steps < 0) | (steps > near)))
+    earliest, latest = np.minimum.reduceat(times, starts), np.maximum.reduceat(times, starts)
+    rank = np.argsort(earliest, kind="stable")
+    overlap = np.minimum(np.maximum.accumulate(latest[rank])[:-1], latest[rank][1:])
+    overlap -= earliest[rank][1:]
+    shortest = np.minimum((latest - earliest)[rank][:-1], (latest - earliest)[rank][1:])
+    fit = (overlap <= np.minimum(near, shortest / 2)).all() and np.diff(earliest[rank]).all()
+    return np.argsort(times, kind="stable") if fit else unchanged
+
+
+def _steady(times: Floats) -> Floats:
+    """Take out of local times the hours by which their clock was put forward or back."""
+    ordered = np.sort(times)
+    steps = np.diff(ordered)
+    if not steps.any() or (usual := np.median(steps[steps > 0])) > HOUR:
+        return times
+    steady = times.copy()
+    after_jumps = ordered[1:][(steps > HOUR) & (steps <= HOUR + 1.5 * usual)]
+    for hour in (after_jumps // HOUR - 1).astype(int).tolist():
+        if clock_change(hour) > 0:
+            steady[times >= (hour + 1) * HOUR] -= HOUR
+
+    rows = np.arange(len(times))[:: -1 if np.median(np.diff(times)) < 0 else 1]
+    hours = times[rows] // HOUR
+    falls = np.diff(times[rows]) < -HOUR / 2
+    repeats = ordered[1:][steps == 0] if np.mean(steps == 0) < 0.3 else ordered[:0]
+    for hour in np.unique(np.append(hours[1:][falls], repeats // HOUR)).astype(int).tolist():
+        if clock_change(hour) < 0 and (again := _second_pass(times[rows[hours == hour]])).any():
+            steady[rows[hours == hour][again]] += HOUR
+            steady[times >= (hour + 1) * HOUR] += HOUR
+    return steady
+
+
+def _second_pass(times: Floats) -> NDArray[np.bool_]:
+    """Say which rows of an hour come from its second time round."""
+    steps = np.diff(times, prepend=-np.inf)
+    if (steps < 0).any():
+        return np.asarray(np.cumsum(steps < -np.ptp(times) / 2) > 0)
+    # Rows that were sorted by their local time alternate between the two.
+    return np.asarray(steps == 0) if 2 * np.sum(steps == 0) == len(times) else steps < 0
+
+
+def steady_step(earlier: float, later: float, longest: float) -> float:
+    """Return the time between two neighbouring local times, without any change of the clock.
+
+    The change is taken out only if that leaves a step above 0 and up to `longest`.
+    """
+    step, hour = later - earlier, int(later // HOUR)
+    if 0 < step + HOUR <= longest and step <= 0 and clock_change(hour) < 0:
+        return step + HOUR
+    if (
+        0 < step - HOUR <= min(longest, 1.5 * HOUR)
+        and step > longest
+        and clock_change(hour - 1) > 0
+    ):
+        return step - HOUR
+    return step
