@@ -246,7 +246,7 @@ def _from_folder(
 
 def _from_files(names: list[str], root: Path, kind: str, source: str) -> Collection:
     shown = [os.fsencode(name).decode(errors="replace") for name in names]
-    table = replace(value_columns(shown, "file"), source=source)
+    table = Table(source, {"file": pa.array(shown, pa.large_string())}, np.arange(len(shown)) + 1)
     return Collection(kind, table, _objects([root / name for name in names]))
 
 

@@ -60,8 +60,10 @@ class VideoSchema(TemporalSchema):
         height, width = max(1, round(height * scale)), max(1, round(width * scale))
         # A whole fraction of the source's rate takes evenly spaced frames.
         taken = float(rate / math.ceil(rate / _HIGHEST_RATE - 0.01))
-        shape, window = (height, width, 3), brief.window or _WINDOW
-        schema = cls(window, shape, taken, float(rate), brief.targets, holds_frames=True)
+        window = brief.window or _WINDOW
+        schema = cls(
+            window, (height, width, 3), taken, float(rate), brief.targets, holds_frames=True
+        )
         found, x = schema.load(found, brief.reading)
         return Learned(schema, Examples({"x": x}, found.table, brief.notation), brief.roles)
 

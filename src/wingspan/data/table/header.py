@@ -159,14 +159,14 @@ def _locate(
     sizes = [len(row) - row.count("") for row in rows]
     # A title is a short row, or one that leaves most of its cells empty.
     full = (i for i, row in enumerate(rows) if len(row) >= width and 2 * sizes[i] > width)
-    first_full = next(full, 0)
-    start = first_full if first_full < MAX_TITLES else 0
+    start = next((i for i in full if i < MAX_TITLES), 0)
 
     if header is not False:
-        matches = [expected.count_in(row) for row in rows[: first_full + _JUDGED_ROWS // 6]]
-        fewest_cells = min(width, 2 * len(expected.names) + 1)
+        matches = list(map(expected.count_in, rows[:MAX_TITLES]))
+        matches = matches if any(matches) else list(map(expected.count_in, rows))
+        most, fewest_cells = max(matches), min(width, 2 * len(expected.names) + 1)
         for i, count in enumerate(matches):
-            plausible = count == max(matches) > 0 and 2 * sizes[i] >= fewest_cells
+            plausible = count == most > 0 and 2 * sizes[i] >= fewest_cells
             if plausible and (i <= start or is_header(rows[i:]) is not False):
                 return i, True
         # A logger's line about itself is as long as it likes, and a row of groups has blanks.

@@ -148,6 +148,8 @@ class TableSchema(Schema):
         return {"x": np.full((1, len(self.feature_types)), np.nan)}
 
     def encode_one(self, data: object) -> Inputs | None:
+        if isinstance(data, str | os.PathLike):
+            return None
         from wingspan.data.table.row import encode_row
 
         return None if (x := encode_row(self, data)) is None else {"x": x}

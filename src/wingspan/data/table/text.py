@@ -54,7 +54,10 @@ def learn_ngrams(texts: pa.Array) -> tuple[list[str], int]:
     >>> learn_ngrams(pa.array(["Not good.", "not GOOD", "good!", "bad"], pa.large_string()))
     (['good', 'not', 'not good'], 8)
     """
-    tally = pc.value_counts(texts.take(np.arange(0, len(texts), 1 + texts.nbytes // _SAMPLE_BYTES)))
+    # Evenly spaced rows would all be of one class in a table whose classes alternate.
+    count = len(texts) // (1 + texts.nbytes // _SAMPLE_BYTES)
+    drawn = np.sort(np.random.default_rng(0).permutation(len(texts))[: max(1, count)])
+    tally = pc.value_counts(texts.take(drawn))
     sample, copies = tally.field("values"), tally.field("counts").to_numpy()
     rows, ngrams, _ = _ngrams(sample)
     encoded = pc.dictionary_encode(ngrams)

@@ -86,13 +86,14 @@ def _sheet(path: Path, name: str | None, expected: Expected) -> Any:
 
 def _fill_merged(cells: list[list[Any]], ranges: Any, top: int, left: int) -> None:
     """Copy the value of each merged range, which only its first cell holds, to all its cells."""
+    table_start = next((i for i, row in enumerate(cells) if len(row) - row.count("") > 1), 0)
     for (first_row, first_column), (last_row, last_column) in ranges:
         rows = cells[max(0, first_row - top) : max(0, last_row - top + 1)]
         if first_row < top or not rows or not 0 <= first_column - left < len(rows[0]):
             continue
         columns = slice(first_column - left, last_column - left + 1)
         value = rows[0][columns.start]
-        if sum(cell != "" for cell in rows[0]) > 1 or first_column == last_column:  # Not a title.
+        if first_row - top >= table_start:  # A title is left in its one cell.
             for row in rows:
                 row[columns] = [value] * len(row[columns])
 

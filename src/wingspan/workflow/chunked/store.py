@@ -22,7 +22,7 @@ from wingspan.workflow.chunked.passes import check_stop
 
 _BLOCK_CELLS = 1_000_000  # Text and classes make a block wider than its table.
 
-_Place = tuple[int, np.dtype[Any], tuple[int, ...]]  # An array's offset in the file, type and shape.
+_Place = tuple[int, np.dtype[Any], tuple[int, ...]]  # An array's offset, type and shape.
 
 
 class Block(NamedTuple):
