@@ -151,6 +151,9 @@ class ScoringRegressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
 def _column_units(x: Matrix, smallest: float) -> Floats | None:
     """Return a divisor for each column, if a sample of the rows shows any of an extreme size."""
     sample = x[:: 1 + min(x.size // 2**16, x.shape[0] // 64)]
+    values = np.abs(sample if isinstance(sample, np.ndarray) else sample.data, dtype=np.float64)
+    if values.max(initial=0) <= _LARGEST and not smallest:  # This is quicker than each column's.
+        return None
     sizes = np.ravel(dense(abs(sample).max(axis=0)))
     is_large, is_small = (sizes > _LARGEST) & (sizes < np.inf), (sizes > 0) & (sizes < smallest)
     units = np.where(is_large, sizes / _LARGE, np.where(is_small, sizes.clip(max=1) * _LARGE, 1.0))

@@ -225,9 +225,7 @@ class LinearClassifier(ScoringClassifier):
     def _combine_graph(self, graph: Graph, scores: str) -> str:
         if len(self.classes_) == 2:
             return graph.op("Mul", scores, np.array([-0.5, 0.5]))
-        if self.multi_class == "ovo":
-            return votes_graph(graph, scores, len(self.classes_))
-        return scores
+        return votes_graph(graph, scores, self._n_outputs) if self.multi_class == "ovo" else scores
 
     def _scores(self, x: Matrix) -> Floats:
         scores = self._combine(super()._scores(x))

@@ -289,10 +289,9 @@ class SparseDesign(DesignMatrix):
 
     @cached_property
     def rare_rows(self) -> Ints:
-        counts = np.bincount(columns := self._columns.astype(np.intp), minlength=self.n_features)
-        is_rare = counts < min(_RARE * self.n_rows, 1000)
-        hits = np.flatnonzero(is_rare.take(columns))
-        return np.flatnonzero(np.diff(np.searchsorted(hits, self._starts.astype(np.intp))))
+        counts, least = np.zeros(self.n_features, np.int64), np.full(self.n_rows, self.n_rows)
+        _kernels.least_counts(self._columns, self._starts, counts, least)
+        return np.flatnonzero(least < min(_RARE * self.n_rows, 1000))
 
     def standard(self, rows: Ints, root: Floats, dtype: DTypeLike) -> Floats:
         return np.column_stack([self.dense(rows) * root[:, None], root]).astype(dtype, copy=False)

@@ -1,7 +1,7 @@
 """What the exact Hessian says about a logistic fit: standard errors, and whether it can exist."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,7 @@ _SINGULAR = 1e-14  # An eigenvalue below this share of the largest counts as zer
 _STILL = 0.01  # A Newton step that moves no lead by more than this is at an optimum.
 
 
-@dataclass(frozen=True)
-class Separation:
+class Separation(NamedTuple):
     """The coefficients can grow for ever in this direction, and no row's loss grows with them."""
 
     rows: int  # It makes this many rows certain.

@@ -29,6 +29,18 @@ def draw(importance: Floats, certain: float, forced: Ints, rows: Ints, boost: Fl
 
 
 @fast
+def least_counts(columns: Ints, starts: Ints, counts: Ints, out: Ints) -> None:
+    """Count each column's entries, and lower each row's `out` to the count of its rarest column."""
+    for p in range(len(columns)):
+        counts[columns[p]] += 1
+    for i in range(len(out)):
+        least = out[i]
+        for p in range(starts[i], starts[i + 1]):
+            least = min(least, counts[columns[p]])
+        out[i] = least
+
+
+@fast
 def largest_ratio(before: Floats, after: Floats) -> float:
     """Return the largest factor by which an entry has fallen, or 1 if none has."""
     largest = 1.0

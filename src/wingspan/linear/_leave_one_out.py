@@ -4,7 +4,7 @@ See Rifkin and Lippert, "Notes on regularized least squares" (2007).
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,7 @@ _SMALL_LEVERAGE = 0.1  # A larger one is computed again in float64.
 _ALONE = 1e-9  # A row whose leverage is this close to 1 alone decides a direction.
 
 
-@dataclass(frozen=True)
-class Spectrum:
+class Spectrum(NamedTuple):
     """In these coordinates each penalty's hat matrix is `Z diag(1 / (1 + extra · stiffness)) Zᵀ`.
 
     `extra` is the penalty less `base`. Rows of Z and y are multiplied by their weight's root.

@@ -80,11 +80,10 @@ class Loss(ABC):
     """A loss is bound to its data. `kind` is one of the constants of `_passes`."""
 
     def __init__(self, task: LabelledDesign, kind: int) -> None:
-        self.task, self.kind = task, kind
+        self.task, self.kind, self.pass_cost = task, kind, task.pass_cost
         self.design, self.outputs, self.threads = task.design, task.outputs, task.threads
         self.labels = frozen(task.labels.astype(np.int32, copy=False))
         self.weight = frozen(task.weight)
-        self.pass_cost = task.pass_cost
 
     def start(self) -> Floats:
         """Return the best parameters that ignore the features, or nearly so."""

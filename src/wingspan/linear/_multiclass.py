@@ -1,8 +1,9 @@
 """More than two classes: one joint model, or two-class models against the rest or each other."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +18,7 @@ from wingspan.linear._types import Floats, Ints
 _MOST_PAIRED = 500  # One versus one needs a model for each pair of at most this many classes.
 
 
-@dataclass(frozen=True)
-class Subproblem:
+class Subproblem(NamedTuple):
     """Describe one of the problems that a multiclass strategy solves."""
 
     codes: Ints  # Each class's label in it; -1 for a class that it leaves out.

@@ -25,7 +25,7 @@ Affine = tuple[Floats, Floats]  # Coefficients of shape (outputs, features), and
 
 @dataclass(eq=False, repr=False)
 class _PiecewiseModel(LinearEstimator):
-    """Here `y` holds a column for each target, or each row's position among the classes."""
+    """Fit a model in each region. The residuals and loss here are those of least squares."""
 
     n_regions: int = 4
     _: KW_ONLY
@@ -37,11 +37,11 @@ class _PiecewiseModel(LinearEstimator):
     @abstractmethod
     def _solve(self, x: Matrix, y: np.ndarray, weight: Floats, alpha: float) -> Affine: ...
 
-    @abstractmethod
-    def _residuals(self, scores: Floats, y: np.ndarray) -> Floats: ...
+    def _residuals(self, scores: Floats, y: np.ndarray) -> Floats:
+        return np.asarray(y - scores)
 
-    @abstractmethod
-    def _loss(self, scores: Floats, y: np.ndarray) -> Floats: ...
+    def _loss(self, scores: Floats, y: np.ndarray) -> Floats:
+        return np.asarray(np.square(y - scores).mean(axis=1))
 
     def _fit(self, data: TrainingSet) -> None:
         x, y, weight, outputs = data.design.x, data.y, data.weight, self._n_outputs
@@ -114,12 +114,6 @@ class PiecewiseRegressor(_PiecewiseModel, ScoringRegressor):
     def _solve(self, x: Matrix, y: np.ndarray, weight: Floats, alpha: float) -> Affine:
         model = LeastSquaresRegressor(alpha, n_jobs=self.n_jobs).fit(x, y, weight)
         return model.coef_, model.intercept_
-
-    def _residuals(self, scores: Floats, y: np.ndarray) -> Floats:
-        return np.asarray(y - scores)
-
-    def _loss(self, scores: Floats, y: np.ndarray) -> Floats:
-        return np.asarray(np.square(y - scores).mean(axis=1))
 
 
 @dataclass(eq=False, repr=False)

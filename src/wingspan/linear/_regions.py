@@ -1,7 +1,7 @@
 """Cutting the input into boxes, within each of which a linear model fits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,8 +19,7 @@ _FEWEST_ROWS = 5  # The model of a smaller region would give away its rows, what
 Residuals = Callable[[Ints, Ints, Floats], Floats]
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(NamedTuple):
     """The rows of `region` whose `feature` exceeds `threshold` become a new region, the last."""
 
     region: int

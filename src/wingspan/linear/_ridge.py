@@ -65,6 +65,8 @@ def solver(data: TrainingSet, least_alpha: float) -> "Tall | Wide | Iterative":
     if is_direct:
         with interruptible():
             return direct_solver(data)
+    if not seconds_left():  # Even to start on all rows of many targets would take too long.
+        data = weighted_rows(data.only(np.flatnonzero(weight)[:: 1 + 8 * y.size // MAX_CELLS]))
     return Iterative(data)
 
 

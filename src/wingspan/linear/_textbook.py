@@ -5,8 +5,8 @@ descent need standardised columns.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import count, islice
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -22,8 +22,7 @@ from wingspan.linear._types import Seed
 from wingspan.pacing import checkpoint, interruptible
 
 
-@dataclass(frozen=True)
-class StepSchedule:
+class StepSchedule(NamedTuple):
     """The step is `rate / (1 + decay · passes)` times the gradient of the mean objective."""
 
     rate: float | None

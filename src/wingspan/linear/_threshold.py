@@ -66,9 +66,8 @@ class ThresholdClassifier(ScoringClassifier):
             if (score := (errors.min(), impurity.min())) < best:
                 at = tied[impurity.argmin()]
                 best, self.feature_, self.threshold_, below = score, j, float(cuts[at]), lower[at]
-        if self.column_units_ is not None:
-            self.threshold_ *= float(self.column_units_[self.feature_])
-            self.column_units_ = None
+        units, self.column_units_ = self.column_units_, None
+        self.threshold_ *= 1.0 if units is None else float(units[self.feature_])
         counts = np.stack([below, (totals - below).clip(0)])
         self.error_ = float(1 - counts.max(axis=1).sum() / totals.sum())
         counts[:, totals > 0] += min(1.0, totals.sum() / 20) / len(totals)

@@ -42,8 +42,7 @@ def in_new_thread(work: Callable[[], T]) -> T:
     thread's pool without its threads, and would wait for them for ever.
     """
     require_lightgbm()
-    result: Future[T] = Future()
-    abandoned = Event()
+    result, abandoned = Future[T](), Event()
 
     def run() -> None:
         try:

@@ -13,7 +13,6 @@ from sklearn.tree import BaseDecisionTree
 from wingspan.graph import Graph
 
 TreeFields = dict[str, str]  # Each field is a list of numbers.
-
 LEAF_BYTES = 40  # A leaf and its split take about this much of a graph.
 
 # These are bits of LightGBM's `decision_type`, and ONNX's node modes.

@@ -58,9 +58,8 @@ class _Forest(TreeModel):
 
     def _tree(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **settings: int) -> _Grown:
         """Grow a regression tree, whose leaves hold the means of the columns of `y`."""
-        goals = y
-        if y.shape[1] > _MOST_OUTPUTS:
-            goals = y @ _projection(y.shape[1], settings["random_state"])
+        width, seed = y.shape[1], settings["random_state"]
+        goals = y @ _projection(width, seed) if width > _MOST_OUTPUTS else y
         tree = ExtraTreeRegressor(**settings).fit(x, goals, weights)
         leaf, nodes = tree.apply(x, check_input=False), tree.tree_.node_count
         sums = np.column_stack([np.bincount(leaf, weights * column, nodes) for column in y.T])
