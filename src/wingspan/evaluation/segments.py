@@ -58,10 +58,13 @@ def segment_scores(
     scorer: Scorer,
     outputs: Floats,
     decided: Index | None,
-    baseline: Floats,
+    baseline: Floats | None,
     scores: Mapping[str, Any],
 ) -> list[dict[str, Any]]:
-    """Score each segment. `scores` holds the `metric` and the `metrics` of all rows together."""
+    """Score each segment. `scores` holds the `metric` and the `metrics` of all rows together.
+
+    Without a `baseline` to set beside them, only that one metric is computed.
+    """
     (segment, names), metric, found = segments, scores["metric"], []
     whole = scores["metrics"][metric]["value"]
     for k in np.unique(segment).tolist():
@@ -70,8 +73,9 @@ def segment_scores(
             continue
         folds = None if scorer.folds is None else scorer.folds[rows]
         own = Scorer(scorer.task, scorer.y[rows], scorer.bootstrap.of_rows(rows), folds)
-        statistics = own.statistics(outputs[rows], None if decided is None else decided[rows])
-        metrics = own.beside(own.estimates(statistics), baseline[rows])
+        answers = outputs[rows], None if decided is None else decided[rows]
+        estimates = own.estimates(own.statistics(*answers, [metric] if baseline is None else ()))
+        metrics = estimates if baseline is None else own.beside(estimates, baseline[rows])
         entry = {"column": column, "value": names[k], "rows": len(rows), "metrics": metrics}
         is_worse = len(rows) >= _LEAST_ROWS and _shortfall(entry, metric, whole) > 0
         found.append(entry | {"is_worse": is_worse})

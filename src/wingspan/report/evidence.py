@@ -10,6 +10,7 @@ from wingspan.arrays import Batch, Floats, Index, Labels
 from wingspan.data.series.timeline import Timeline
 from wingspan.data.table.cells import Table
 from wingspan.evaluation.importance import Importance, Probe, spreads
+from wingspan.evaluation.metrics import Scorer
 from wingspan.model import Model
 from wingspan.model.wording import Scores
 from wingspan.tasks import Task
@@ -20,19 +21,21 @@ class Evidence:
     """A model, and its answers for held-out examples: all of them, or a random sample."""
 
     model: Model
-    command: str  # That repeats the run.
-    y: Labels
+    command: str  # The command that repeats the run.
+    scorer: Scorer
     predicted: Floats  # Probabilities or values.
     table: Table  # As it was read. It tells the user which example is meant.
     x: Batch | None = None  # The model's inputs for the rows of `table`. A plain table needs none.
     rows: Index | None = None  # Each example's row of `table`, if they are not the same in order.
     said: Index | None = None  # The predicted classes, if not those that the model's costs pick.
-    weights: Floats | None = None
     probe: Probe | None = None
     importance: Importance | None = None
-    segments: Sequence[Scores] = ()
     scores: Scores | None = None  # From `evaluate`. Otherwise they are the model's own.
     unseen: Sequence[str] = ()  # Labels that are numbered on after the model's.
+
+    @property
+    def y(self) -> Labels:
+        return self.scorer.y
 
     @property
     def labels(self) -> list[str]:
@@ -60,7 +63,7 @@ class Evidence:
     @cached_property
     def mass(self) -> Floats:
         """Each example's weight, with a mean of one."""
-        return np.ones(len(self.y)) if self.weights is None else self.weights / self.weights.mean()
+        return self.scorer.bootstrap.weights
 
     @cached_property
     def answers(self) -> Index:

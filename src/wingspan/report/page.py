@@ -15,6 +15,7 @@ from wingspan.report import classes, learning, mistakes, quantities, timelines
 from wingspan.report.charts import COLOURS
 from wingspan.report.evidence import Evidence
 from wingspan.report.regions import regions
+from wingspan.report.segments import segments
 from wingspan.tasks import is_loss
 
 # Control characters, and those that would turn the text after them around.
@@ -75,7 +76,7 @@ def _parts(evidence: Evidence) -> dict[str, Any]:
         charts = [*quantities.residual_charts(evidence)]
     parts["charts"] = list(filter(None, [*charts, regions(evidence)]))
 
-    parts["importance"] = evidence.importance
+    parts["importance"], parts["segments"] = evidence.importance, segments(evidence)
     ranked = [effect.name for effect in parts["importance"].effects] if parts["importance"] else []
     names = ranked or [column.name for column in schema.input_columns]
     is_run = schema.labels_each_sample

@@ -50,15 +50,13 @@ def evaluate(
     evidence = Evidence(
         model,
         evaluate_command(data, to, options),
-        answers.scorer.y,
+        answers.scorer,
         answers.predicted,
         table=concatenate(kept.tables) if kept.tables else answers.table,
         x=None if kept.is_table else kept.inputs[0],
         rows=answers.rows if kept.tables else None,
-        weights=answers.scorer.bootstrap.weights,
         probe=probe,
         importance=importance(probe, model.content.schema, model.content.task) if probe else None,
-        segments=scores.get("segments", ()),
         scores=scores,
         unseen=answers.unseen,
     )

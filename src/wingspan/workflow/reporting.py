@@ -60,13 +60,12 @@ def _report_page(
     evidence = report.Evidence(
         model,
         repeating(data, scheduler.runner.options),
-        problem.y[rows],
+        outcome.scorer,
         outcome.predicted,
         table=problem.table,
         x=problem.x,
         rows=rows,
         said=outcome.decided,
-        weights=problem.weights_of(rows),
         probe=probed.probe,
         importance=probed.importance,
     )
