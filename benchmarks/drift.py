@@ -10,6 +10,8 @@ import logging
 import sys
 import timeit
 from dataclasses import replace
+from functools import partial
+from time import process_time
 
 import numpy as np
 import pandas as pd
@@ -97,7 +99,8 @@ def cost():
     plain = wingspan.Model(replace(model.content, profile=None))
     for rows, number in [(1, 200), (100, 10), (len(x), 1)]:
         ours, without = (
-            min(timeit.repeat(lambda m=m, n=rows: m.predict(x[:n]), number=number)) / number
+            min(timeit.repeat(partial(m.predict, x[:rows]), timer=process_time, number=number))
+            / number
             for m in (model, plain)
         )
         print(f"{rows:,} rows: {1e3 * ours:.3f} ms, and {1e3 * without:.3f} ms without a profile")
@@ -105,7 +108,7 @@ def cost():
 
 def main(names):
     honest, caught = [], {factor: [] for factor in FACTORS}
-    for name, train, test, options in [*tables(), *others()]:
+    for name, train, test, options in [] if names == ["cost"] else [*tables(), *others()]:
         if names and name.split(",")[0] not in names:
             continue
         model = wingspan.fit(train, **options)

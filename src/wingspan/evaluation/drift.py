@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from wingspan.arrays import Floats
+from wingspan.data.schema import Schema
 from wingspan.errors import counted
 from wingspan.evaluation.findings import Finding, finding
 from wingspan.evaluation.profile import CUTS, InputProfile, Profile, typical_size
@@ -44,14 +45,19 @@ class Drift(NamedTuple):
 
 
 class Limits:
-    """A profile as arrays, so that all of its inputs are compared at once."""
+    """A profile as arrays, so that all of its inputs are compared at once.
 
-    def __init__(self, profile: Profile) -> None:
+    A `sample` is some rows of `measurements`.
+    """
+
+    def __init__(self, profile: Profile, schema: Schema) -> None:
         inputs = self.inputs = profile.inputs
         self._rows = profile.rows
         self.features = np.array([each.feature for each in inputs], np.intp)
         bounds = np.array([self._bounds(each) for each in inputs]).reshape(-1, 2)
-        self.low, self.high = bounds.T.copy()
+        width = len(schema.feature_types) or len(inputs)
+        self._low, self._high = np.full(width, -np.inf), np.full(width, np.inf)
+        self._low[self.features], self._high[self.features] = bounds.T
         sizes = np.array([each.sizes or (0, 1, np.inf) for each in inputs]).reshape(-1, 3)
         self._small, self._large = sizes[:, 0], sizes[:, 2]
         self._blank = np.array([each.blank for each in inputs])
@@ -63,13 +69,14 @@ class Limits:
         self._swing = np.array([each.swing for each in inputs])
 
     def outside(self, values: np.ndarray) -> np.ndarray:
-        """Mark the values that lie far outside the training range. Its columns are `features`."""
-        return np.asarray((values < self.low) | (values > self.high))
+        """Mark those `measurements` that lie far outside the training range."""
+        return np.asarray((values < self._low) | (values > self._high))
 
     def far(self, sample: np.ndarray, noun: str) -> list[Drift]:
         """Find the inputs in which most rows are of another scale or far out of range."""
+        outside, sample = self.outside(sample).sum(axis=0)[self.features], sample[:, self.features]
         sizes = np.abs(sample)
-        outside, sized = self.outside(sample).sum(axis=0), (sizes > 0).sum(axis=0)
+        sized = (sizes > 0).sum(axis=0)
         is_out = (outside >= LEAST_FAR) & (2 * outside > (sizes >= 0).sum(axis=0))
         larger = (sizes > self._large).sum(axis=0) > _BEYOND * sized
         smaller = ((sizes < self._small) & (sizes > 0)).sum(axis=0) > _BEYOND * sized
@@ -88,7 +95,10 @@ class Limits:
 
     def blank(self, sample: np.ndarray, noun: str) -> list[Drift]:
         """Find the inputs that have lost a good part of the values that they had in training."""
-        blank, filled = np.isnan(sample).mean(axis=0), np.maximum(1 - self._blank, 1e-9)
+        blank, filled = (
+            np.isnan(sample).mean(axis=0)[self.features],
+            np.maximum(1 - self._blank, 1e-9),
+        )
         lost = (blank - self._blank) / filled
         found = []
         for i in np.flatnonzero(lost > 0.2 + 1.5 / np.sqrt(len(sample) * filled)).tolist():
@@ -108,6 +118,7 @@ class Limits:
 
         `independent` is the number of independent rows that the sample is worth.
         """
+        sample = sample[:, self.features]
         known = np.maximum((~np.isnan(sample)).sum(axis=0), 1)
         noise = 2 * np.sqrt(len(sample) / (independent * known) + 1 / self._rows)
         allowed = _LEAST_SHIFT + self._swing + noise

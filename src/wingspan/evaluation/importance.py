@@ -60,15 +60,19 @@ class _Batch:
         return replace(self.x, frames=values) if isinstance(self.x, Timeline) else values
 
 
-def importance(probe: Probe, schema: Schema, task: Task) -> Importance | None:
-    """Measure permutation importance, or return None if the probe's time does not allow it."""
+def importance(probe: Probe, schema: Schema, task: Task, by_loss: bool = True) -> Importance | None:
+    """Measure permutation importance, or return None if the probe's time does not allow it.
+
+    Without `by_loss`, an effect is the mean squared change in the outputs. That says what the model
+    relies on, rightly or not, and needs neither held-out rows nor many of them.
+    """
     draw: Callable[[int], _Batch]
     if isinstance(schema, TemporalSchema):
         assert isinstance(probe.x, Timeline)
         least, most = 4, 200
         draw = partial(_stretches, probe.x, _pieces(probe.x, schema.window), schema.window)
     else:
-        least, most, draw = 32, 4000, partial(_rows, np.asarray(probe.x))
+        least, most, draw = 32, 4000 if by_loss else 500, partial(_rows, np.asarray(probe.x))
     columns = schema.input_columns
     edges = np.cumsum([0, *(len(column.feature_types) for column in columns)])
     end, pilot = time.monotonic() + probe.seconds, draw(least)
@@ -81,7 +85,7 @@ def importance(probe: Probe, schema: Schema, task: Task) -> Importance | None:
     batch = draw(int(np.clip(affordable, least, most)))
     if batch.units.max() < 1:
         return None
-    base, effect = _measure(probe, task, batch)
+    base, effect = (_measure if by_loss else _measure_change)(probe, task, batch)
 
     def measured(start: int, stop: int) -> tuple[float, int, int, bool]:
         rise, is_clear = effect(slice(edges[start], edges[stop]))
@@ -150,6 +154,18 @@ def _measure(
         return max(base + mean, 0) ** power - base**power, bool(is_clear)
 
     return base**power, effect
+
+
+def _measure_change(
+    probe: Probe, task: Task, batch: _Batch
+) -> tuple[float, Callable[[slice], tuple[float, bool]]]:
+    before, scale = probe.predict(batch.x), task.scale(probe.y)
+
+    def effect(features: slice) -> tuple[float, bool]:
+        changes = (probe.predict(batch.shuffled(features)) - before) / scale
+        return float(np.mean(changes**2)), True
+
+    return 0, effect
 
 
 def _rows(x: Floats, count: int) -> _Batch:

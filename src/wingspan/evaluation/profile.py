@@ -37,7 +37,7 @@ class InputProfile:
     blank: Share
     cuts: Annotated[Sequence[float], Meta(max_length=CUTS)] = ()
     below: Sequence[Share] = ()  # The share of the values that lie below each cut.
-    swing: Share = 0  # How far those shares differed between periods or groups in training.
+    swing: Share = 0  # How far those shares usually differed between periods or groups in training.
     range: tuple[float, float] | None = None
     sizes: tuple[float, float, float] | None = None  # A small, a typical and a large magnitude.
     moves_on: bool = False  # Whether new values are expected, as for a trend or an identifier.
@@ -60,8 +60,10 @@ class Profile:
 def measurements(schema: Schema, x: Batch) -> np.ndarray:
     """Return the numbers that are profiled, with a row for each row, sample or picture."""
     values = x.frames if isinstance(x, Timeline) else x
-    if schema.input_columns or len(values.shape) == 2:
+    if schema.input_columns:
         return np.asarray(values[:])
+    if len(values.shape) == 2:  # Such features have no names to report.
+        return np.empty((len(values), 0))
     some = np.unique(np.linspace(0, len(values) - 1, _MOST_PICTURES).astype(np.intp))
     return np.array([picture_measures(values[row]) for row in some.tolist()])
 
@@ -142,7 +144,15 @@ def _trends(column: Floats, periods: Index) -> bool:
 
 def _measured(profile: InputProfile, column: Floats, parts: Sequence[Index]) -> InputProfile:
     known = ~np.isnan(column)
-    values, profile = np.sort(column[known]), replace(profile, blank=round(1 - known.mean(), 2))
+    values, profile = (
+        np.sort(column[known]),
+        replace(profile, blank=round(float(1 - known.mean()), 2)),
+    )
+    if profile.type == "category":
+        # A new row is unknown if training held its level at most once. This is Good and Turing's
+        # estimate of that share.
+        pairs = 2 * np.sum(np.unique(values, return_counts=True)[1] == 2)
+        profile = replace(profile, blank=round(float(1 - (len(values) - pairs) / len(column)), 2))
     if len(values) < _LEAST_VALUES or profile.type == "date":
         return profile
     if profile.type == "number":
@@ -163,9 +173,9 @@ def _measured(profile: InputProfile, column: Floats, parts: Sequence[Index]) -> 
     is_below = column[known, None] < cuts
     below, swing = is_below.mean(axis=0), 0.0
     for part in (each[known] for each in parts):
-        for block in np.flatnonzero(np.bincount(part) >= _LEAST_VALUES):
-            own = is_below[part == block]
-            swing = max(swing, np.abs(own.mean(axis=0) - below).max() - 1.5 / len(own) ** 0.5)
+        blocks = (is_below[part == k] for k in np.flatnonzero(np.bincount(part) >= _LEAST_VALUES))
+        gaps = [np.abs(own.mean(axis=0) - below).max() - 1.5 / len(own) ** 0.5 for own in blocks]
+        swing = max(swing, float(np.quantile(gaps or [0], 0.75)))
     return replace(profile, cuts=cuts, below=below.round(2).tolist(), swing=round(float(swing), 2))
 
 

@@ -24,12 +24,13 @@ class BatchWatch:
         self._limits, self._schema = limits, schema
         self._noun = "row" if schema.input_columns else "picture"
         self._sample: list[np.ndarray] = []
-        self._rows, self._share = 0, 1.0
+        self._rows, self._share, self._far = 0, 1.0, list[Drift]()
         self._odd: dict[int, tuple[int, str]] = {}  # Each input's odd rows, and the first's place.
 
     def add(self, x: Batch, table: Table | None = None) -> None:
-        values = measurements(self._schema, x)[:, self._limits.features]
+        values = measurements(self._schema, x)
         if (outside := self._limits.outside(values)).any():
+            outside = outside[:, self._limits.features]
             for i in np.flatnonzero(outside.any(axis=0)).tolist():
                 first = ""
                 if table is not None and isinstance(x, np.ndarray) and len(values) == len(table):
@@ -44,10 +45,13 @@ class BatchWatch:
             values = np.concatenate([*earlier, values[rng.random(len(values)) < share]])
             self._sample, self._share = [], share
         self._sample.append(values)
+        if self._rows >= LEAST_FAR:
+            self._sample = [np.concatenate(self._sample)]
+            self._far = self._limits.far(self._sample[0], self._noun)
 
     def refuse_if_grave(self) -> None:
         """Raise if most rows so far lie far outside the profile, in an input that matters."""
-        if grave := [each for each in self._far() if each.is_grave]:
+        if grave := [each for each in self._far if each.is_grave]:
             raise DriftError(
                 f"{_joined(grave)} Predictions would be unreliable. Correct the data or fit a new "
                 "model; to predict anyway, pass --allow-drift (in Python, allow_drift=True)."
@@ -68,14 +72,9 @@ class BatchWatch:
             if isinstance(self._schema, TemporalSchema):  # Neighbouring samples are much alike.
                 independent /= self._schema.window
             found += limits.shifted(sample, min(independent, len(sample)), noun)
-            found += limits.blank(sample, noun) + self._far()
+            found += limits.blank(sample, noun) + self._far
         gravest = {each.input.name: each for each in found}
         return sorted(gravest.values(), key=lambda each: -each.input.reliance)
-
-    def _far(self) -> list[Drift]:
-        if self._rows < LEAST_FAR:
-            return []
-        return self._limits.far(np.concatenate(self._sample), self._noun)
 
 
 class LiveWatch:
@@ -93,7 +92,7 @@ class LiveWatch:
         self._latest.append(values)
         if len(self._latest) < self._due:
             return
-        sample = np.array(self._latest)[:, self._limits.features]
+        sample = np.array(self._latest)
         self._latest, self._due = [], _LIVE_WINDOW
         far = self._limits.far(sample, "recent sample")
         far = [each for each in far if each.kind == "far" and each.input.matters]

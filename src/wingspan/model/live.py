@@ -36,7 +36,9 @@ class Live:
         self.busy_seconds = 0.0  # Spent in the model so far.
         self.restarts = 0  # These happen at gaps in time, and where a recording begins.
         self._index = 0
-        self._watch = LiveWatch(Limits(content.profile)) if content.profile else None
+        self._watch = (
+            LiveWatch(Limits(content.profile, content.schema)) if content.profile else None
+        )
         self._latest: tuple[Any, Answer] = None, {}
 
     def step(self, frame: Any, time: float | None = None) -> Answer:

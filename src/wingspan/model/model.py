@@ -260,7 +260,7 @@ class Model:
 
     @cached_property
     def _limits(self) -> Limits | None:
-        return Limits(self.content.profile) if self.content.profile else None
+        return Limits(self.content.profile, self.content.schema) if self.content.profile else None
 
     def _watch(self) -> BatchWatch | None:
         return BatchWatch(self._limits, self.content.schema) if self._limits else None
@@ -268,10 +268,9 @@ class Model:
     def _predictions(
         self, data: Data, reading: ReadingKeywords, allow_drift: bool, may_open: bool = True
     ) -> Iterator[Prediction]:
-        if not reading and (inputs := self.content.schema.encode_one(data)):
-            if watch := self._watch():
-                watch.add(inputs["x"])
-                watch.warn()
+        inputs, limits = None if reading else self.content.schema.encode_one(data), self._limits
+        # An odd row takes the longer way, which warns of it.
+        if inputs and not (limits and limits.outside(np.asarray(inputs["x"])).any()):
             return iter([self.content.task.decode(self._run(inputs))])
         request = Request(ReadOptions.of(reading), may_open=may_open)
         return (prediction for _, prediction in self._chunks(data, request, allow_drift))

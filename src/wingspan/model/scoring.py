@@ -94,7 +94,7 @@ def read_answers(
     data, y = data if isinstance(data, tuple) else (data, None)
     wanted = {POSITION, "file", *task.columns, *asdict(content.roles).values()}
     wanted.update(content.summary.get("split", {}).get("columns", ()))
-    guard = BatchWatch(Limits(content.profile), schema) if content.profile else None
+    guard = BatchWatch(Limits(content.profile, schema), schema) if content.profile else None
     outputs, baselines, tables = [], [], []
     for chunk in schema.read(data, request):
         watch(chunk)

@@ -9,7 +9,7 @@ import numpy as np
 from wingspan.arrays import Batch, Floats, Index, Labels
 from wingspan.data.series.timeline import Timeline
 from wingspan.data.table.cells import Table
-from wingspan.evaluation.importance import Importance, Probe, spreads
+from wingspan.evaluation.importance import Importance, Probe, importance, spreads
 from wingspan.evaluation.metrics import Scorer
 from wingspan.model import Model
 from wingspan.model.wording import Scores
@@ -29,7 +29,6 @@ class Evidence:
     rows: Index | None = None  # Each example's row of `table`, if they are not the same in order.
     said: Index | None = None  # The predicted classes, if not those that the model's costs pick.
     probe: Probe | None = None
-    importance: Importance | None = None
     scores: Scores | None = None  # From `evaluate`. Otherwise they are the model's own.
     unseen: Sequence[str] = ()  # Labels that are numbered on after the model's.
 
@@ -55,6 +54,10 @@ class Evidence:
     def noun(self) -> str:
         """What one example is called."""
         return self.model.content.schema.noun
+
+    @cached_property
+    def importance(self) -> Importance | None:
+        return importance(self.probe, self.model.content.schema, self.task) if self.probe else None
 
     @cached_property
     def places(self) -> Index:

@@ -10,7 +10,7 @@ from wingspan.data.examples import Data, Examples, Request
 from wingspan.data.kinds import KINDS
 from wingspan.data.outputs import check_output
 from wingspan.data.table.cells import ReadingKeywords, ReadOptions, Table, concatenate
-from wingspan.evaluation.importance import Probe, importance
+from wingspan.evaluation.importance import Probe
 from wingspan.files import StrPath, atomic_write
 from wingspan.model import Model, scoring
 from wingspan.report.command import evaluate_command
@@ -46,7 +46,6 @@ def evaluate(
         name: value for name, value in reading.items() if value != getattr(ReadOptions, name)
     }
     options |= {name: value for name, value in [("by", by), ("relabel", relabel)] if value}
-    probe = _probe(model, answers, kept)
     evidence = Evidence(
         model,
         evaluate_command(data, to, options),
@@ -55,8 +54,7 @@ def evaluate(
         table=concatenate(kept.tables) if kept.tables else answers.table,
         x=None if kept.is_table else kept.inputs[0],
         rows=answers.rows if kept.tables else None,
-        probe=probe,
-        importance=importance(probe, model.content.schema, model.content.task) if probe else None,
+        probe=_probe(model, answers, kept),
         scores=scores,
         unseen=answers.unseen,
     )

@@ -163,14 +163,14 @@ def _fit(data: Data, options: Options, progress: Progress, started: float) -> Mo
                 progress(0.95, "finishing")
                 outcome, model, summary = _choose(scheduler, content)
                 summary |= dataset.describe(scheduler, outcome.winner)
-                probed = add_profile(model, scheduler, outcome.winner)
+                add_profile(model, scheduler)
                 summary |= random_score(scheduler, outcome.winner, summary["metric"], spare)
                 if test is not None:
                     _add_test_scores(model, summary, test, options)
                 if options.report_file and not budget.stop.is_set():
                     summary["learning_curve"] = curves.learning_curve(scheduler)
                 summary["seconds"] = round(monotonic() - started, 2)
-                write_outputs(model, scheduler, outcome, probed, data)
+                write_outputs(model, scheduler, outcome, data)
     ranks.hand_out(model)
     progress(1, "done")
     return model

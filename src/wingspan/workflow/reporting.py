@@ -6,14 +6,17 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from wingspan.data.outputs import check_output
 from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import OptionError
+from wingspan.evaluation.importance import Probe
 from wingspan.files import atomic_write
 from wingspan.model import Model
 from wingspan.workflow.options import Options
-from wingspan.workflow.profiling import Probed
 from wingspan.workflow.search.scheduler import Scheduler
+from wingspan.workflow.select.assembly import first_fold_model
 from wingspan.workflow.select.leaderboard import Outcome
 
 log = logging.getLogger(__name__)
@@ -30,15 +33,13 @@ def check_outputs(data: object, options: Options) -> None:
             raise OptionError(f"The report would replace the model, {report}. Name another file.")
 
 
-def write_outputs(
-    model: Model, scheduler: Scheduler, outcome: Outcome, probed: Probed, data: object
-) -> None:
+def write_outputs(model: Model, scheduler: Scheduler, outcome: Outcome, data: object) -> None:
     """The report is drafted first, so that a full disk leaves the earlier pair as it was."""
     options = scheduler.runner.options
     output, report, earlier = options.output, options.report_file, options.usual_report
     with ExitStack() as stack:
         if report:
-            page = _report_page(model, scheduler, outcome, probed, data)
+            page = _report_page(model, scheduler, outcome, data)
             draft = stack.enter_context(atomic_write(report))
             draft.write(page)
             draft.flush()
@@ -50,9 +51,7 @@ def write_outputs(
         log.info(f"Saved {' and '.join(saved)}.")
 
 
-def _report_page(
-    model: Model, scheduler: Scheduler, outcome: Outcome, probed: Probed, data: object
-) -> bytes:
+def _report_page(model: Model, scheduler: Scheduler, outcome: Outcome, data: object) -> bytes:
     from wingspan import report  # A run without one need not wait for Matplotlib.
 
     problem, rows = scheduler.runner.problem, outcome.rows
@@ -66,10 +65,26 @@ def _report_page(
         x=problem.x,
         rows=rows,
         said=outcome.decided,
-        probe=probed.probe,
-        importance=probed.importance,
+        probe=_probe(scheduler, outcome),
     )
     return report.render(evidence)
+
+
+def _probe(scheduler: Scheduler, outcome: Outcome) -> Probe | None:
+    """Return the model of the first fold, with the rows that it did not learn from."""
+    problem, unseen = scheduler.runner.problem, scheduler.runner.folds[0][1]
+    # A first fold that met only one class has no model.
+    has_first = all(trial.results[0].seconds for trial in outcome.winner.trials)
+    is_probed = problem.schema.input_columns and not problem.encodings
+    if not has_first or not is_probed or scheduler.budget.stop.is_set():
+        return None
+    return Probe(
+        first_fold_model(scheduler, outcome.winner),
+        problem.x[unseen],
+        problem.y[unseen],
+        problem.weights_of(unseen),
+        float(np.clip(scheduler.budget.left + 0.03 * scheduler.seconds, 0.5, 2)),
+    )
 
 
 def repeating(data: object, options: Options) -> str:
