@@ -1,7 +1,7 @@
 """Whether the score of a run with no options is the one that new data gives.
 
     python benchmarks/splits.py real
-    python benchmarks/splits.py simulated [--problems 200] [--model auto]
+    python benchmarks/splits.py simulated [--problems 200] [--model auto|linear|NAME]
 
 The real tables have later rows or other people as their test parts. The simulated problems are
 those of split_problems.py.
@@ -60,7 +60,8 @@ def simulated(problems, learner):
     for number in range(problems):
         kind, seed = KINDS[number % len(KINDS)], number // len(KINDS)
         train, new = simulate(kind, seed)
-        model = wingspan.fit(train, "y", model=learner)
+        linear = "logistic" if train.y.dtype == bool else "least-squares"
+        model = wingspan.fit(train, "y", model=linear if learner == "linear" else learner)
         if model.classes is None:
             true = root_mean_squared_error(new.y, model.predict(new))
         else:

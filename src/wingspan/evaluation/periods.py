@@ -9,10 +9,9 @@ from scipy.special import stdtrit
 from wingspan.arrays import Floats, Index
 from wingspan.evaluation.dependence import time_blocks
 from wingspan.evaluation.metrics import Scorer
+from wingspan.tasks.base import Statistic
 
 _PERIODS = 5
-
-Metrics = dict[str, dict[str, float]]
 
 
 def widened_for_periods(
@@ -21,42 +20,60 @@ def widened_for_periods(
     outputs: Floats,
     decided: Index | None,
     times: Floats,
-) -> Metrics:
-    """Widen each interval to one for the score of the next period.
+) -> dict[str, dict[str, float]]:
+    """Widen each interval to one for the score over the next two periods.
 
-    This is the prediction interval of a random-effects model (Higgins, Thompson and Spiegelhalter,
-    2009). Its variance is that of the mean of the periods' scores, plus the variance between
-    periods that sampling noise does not explain. If the scores have a trend, the interval reaches
-    further on the side to which it leads.
+    This is the prediction interval of a random-effects model. Its variance is that of the mean of
+    the periods' scores, plus the variance between periods that sampling noise does not explain. It
+    reaches further where the scores have a trend, or get worse within each period.
     """
-    periods = time_blocks(times, _PERIODS)
-    by_period = replace(scorer, bootstrap=scorer.bootstrap.one_by_one(periods))
-    widened = dict(metrics)
-    for name, statistic in by_period.statistics(outputs, decided, list(metrics)).items():
+
+    def scored_in(count: int) -> dict[str, Statistic]:
+        parts = scorer.bootstrap.one_by_one(time_blocks(times, count))
+        return replace(scorer, bootstrap=parts).statistics(outputs, decided, list(metrics))
+
+    widened, halves = dict(metrics), scored_in(2 * _PERIODS)
+    for name, statistic in scored_in(_PERIODS).items():
         scores = statistic.values[1:][np.isfinite(statistic.values[1:])]
         if name not in metrics or len(scores) < 3:
             continue
-        own, count, variance = metrics[name], len(scores), scores.var(ddof=1)
-        noise = count * ((own["high"] - own["low"]) / 4) ** 2
-        margin = stdtrit(count - 1, 0.975) * np.sqrt(variance / count + max(0, variance - noise))
-        margin = max(margin, (own["high"] - own["low"]) / 2)
-        worse = 1 if name in scorer.task.losses else -1
-        rise = worse * _next_rise(worse * scores)
-        low, high = own["value"] + min(rise, 0) - margin, own["value"] + max(rise, 0) + margin
-        if name in scorer.task.losses and own["value"] > 0:  # An error cannot fall to nothing.
-            low = own["value"] * np.exp(low / own["value"] - 1)
-        low, high = np.clip([low, high], statistic.low, statistic.high).tolist()
+        own, is_loss = metrics[name], name in scorer.task.losses
+        value, margin = own["value"], _margin(scores, (own["high"] - own["low"]) / 2)
+        worse = 1 if is_loss else -1
+        trend, ageing = _trend(worse * scores), _ageing(worse * halves[name].values[1:])
+        best = value - worse * (margin - min(trend, 0))
+        worst = value + worse * (margin + max(trend, 0) + ageing)
+        if is_loss and value > 0:  # An error cannot fall to nothing.
+            best = value * np.exp(best / value - 1)
+        low, high = np.clip(sorted([best, worst]), statistic.low, statistic.high).tolist()
         widened[name] = own | {"low": min(low, own["low"]), "high": max(high, own["high"])}
     return widened
 
 
-def _next_rise(scores: Floats) -> float:
+def _margin(scores: Floats, own: float) -> float:
+    """Return half of the interval's width. `own` is the same for the mean score alone."""
+    count, variance = len(scores), scores.var(ddof=1)
+    between = max(0, variance - count * (own / 2) ** 2)
+    return max(own, float(stdtrit(count - 1, 0.975) * np.sqrt(variance / count + between)))
+
+
+def _trend(losses: Floats) -> float:
     """Return how far above their mean the trend of some losses leads in the next two periods."""
-    steps = np.arange(len(scores)) - (len(scores) - 1) / 2
-    slope = steps @ scores / (steps @ steps)
-    residuals = scores - scores.mean() - slope * steps
-    noise = residuals @ residuals / (len(scores) - 2) / (steps @ steps)
+    steps = np.arange(len(losses)) - (len(losses) - 1) / 2
+    slope = steps @ losses / (steps @ steps)
+    residuals = losses - losses.mean() - slope * steps
+    noise = residuals @ residuals / (len(losses) - 2) / (steps @ steps)
     # A model is expected to age, so a rise counts in full, and a fall only beyond its noise.
     if slope < 0:
         slope = min(0, slope + noise**0.5)
     return float(slope * (steps[-1] + 1.5))
+
+
+def _ageing(halves: Floats) -> float:
+    """Return how much a loss rises from the first half of a period to the second.
+
+    Each fold looks one period ahead. Looking two ahead adds half a period to the model's mean age.
+    """
+    if len(halves) != 2 * _PERIODS or not np.isfinite(halves).all():
+        return 0
+    return max(0, float(np.mean(halves[1::2] - halves[::2])))

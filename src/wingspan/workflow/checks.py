@@ -15,6 +15,7 @@ from wingspan.evaluation.copies import duplicates
 from wingspan.evaluation.findings import Finding, imbalance, rare_classes, similar_labels
 from wingspan.evaluation.leaks import leaks
 from wingspan.evaluation.variables import Variable
+from wingspan.workflow.cycles import without_unseen_cycles
 from wingspan.workflow.options import Options
 from wingspan.workflow.splitting import is_order_unexplained, with_inferred_split
 
@@ -50,7 +51,7 @@ def examined(
         if options.metric in (None, "accuracy", "log_loss", "roc_auc"):
             found += imbalance(task, classes, problem.weights)
         found += rare_classes(task, classes) + similar_labels(task)
-    return replace(problem, findings=problem.findings + found)
+    return without_unseen_cycles(replace(problem, findings=problem.findings + found))
 
 
 def _columns(problem: "Problem", notation: Notation) -> tuple[list[Variable], list[Variable]]:
