@@ -152,14 +152,15 @@ def test_the_graph_encodes_as_the_schema_does(reviews):
 
 
 def test_the_graph_knows_the_calendar():
-    frame = pd.DataFrame({"when": pd.date_range("1890-01-01", "2405-01-01", freq="1439min")})
+    moments = np.arange("1890", "2405", np.timedelta64(1439, "m"), dtype="M8[us]")
+    frame = pd.DataFrame({"when": moments})
     options = Options.from_keywords({"target": "y"})
     schema = prepare(frame[::997].assign(y=lambda f: f.index % 2), options).schema
     frame["when"] = frame.when.where(frame.index != 5)
     draft = Draft()
     draft.output("x", add_table(draft, schema), np.float64, ["batch", None], "")
     session = onnxruntime.InferenceSession(draft.model().SerializeToString())
-    seconds = (frame.when - np.datetime64(0, "us")).dt.total_seconds().to_numpy()
+    seconds = (frame.when.to_numpy() - np.datetime64(0, "us")) / np.timedelta64(1, "s")
     when = frame.when.dt
     parts = [when.day_of_year - 1, when.day - 1, when.month - 1, when.day_of_week, when.hour]
     expected = np.column_stack([seconds / 86_400, *parts])

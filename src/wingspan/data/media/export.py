@@ -77,6 +77,8 @@ def _as_pillow(graph: Graph, x: str, axis: int, new: int) -> str:
 
     weights = graph.op("Div", rounded(graph.op("Mul", weights, _ONE)), _ONE)
     order = [0, 3, 3 - axis, axis]
-    lines = graph.cast(graph.op("Transpose", x, perm=order), np.float64)
+    # Older runtimes fuse a Transpose with the MatMul after it, and have no such kernel for doubles.
+    # Taking the absolute value changes no pixel, and keeps the two apart.
+    lines = graph.op("Abs", graph.cast(graph.op("Transpose", x, perm=order), np.float64))
     lines = graph.cast(rounded(graph.op("MatMul", lines, weights)), np.uint8)
     return graph.op("Transpose", lines, perm=np.argsort(order).tolist())

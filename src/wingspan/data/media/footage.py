@@ -34,7 +34,7 @@ class Footage:
             for frame in _decoded(packet, lenient):
                 stamp = count / self.rate if frame.time is None else frame.time
                 origin = stamp if origin is None else origin
-                count, shown_for = count + 1, float(frame.duration * (frame.time_base or 0))
+                count, shown_for = count + 1, float((packet.duration or 0) * self.stream.time_base)
                 end = stamp - origin + max(shown_for, 1 / self.rate)
                 yield stamp - origin, frame
         # The declared count includes the frames that an edit list hides, and so do the packets,
