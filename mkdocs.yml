@@ -16,6 +16,7 @@ nav:
   - Start: index.md
   - Jobs:
       - tables.md
+      - targets.md
       - images.md
       - recordings.md
       - streaming.md

@@ -70,7 +70,7 @@ def test_the_best_of_many_guessers_is_corrected_to_chance():
         guessers = [(np.eye(2)[rng.integers(0, 2, 100)] * 0.8 + 0.1, None) for _ in range(30)]
         resampled = np.array([losses(scorer, each, "accuracy") for each in guessers])
         naive.append(-resampled[:, 0].min())
-        honest.append(corrected(scorer, guessers, resampled)["accuracy"].values[0])
+        honest.append(corrected(scorer, guessers.__getitem__, resampled)["accuracy"].values[0])
     assert np.mean(naive) > 0.58
     assert np.mean(honest) == pytest.approx(0.5, abs=0.03)
 

@@ -132,12 +132,13 @@ import lightgbm, numpy, threadpoolctl, wingspan.workflow
 def state():
     pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
     method, limit = multiprocessing.get_start_method(allow_none=True), csv.field_size_limit()
-    return pools, list(warnings.filters), limit, random.getstate(), method, numpy.random.get_state()[2]
+    drawn = random.getstate(), numpy.random.get_state()[2]
+    return pools, list(warnings.filters), limit, method, *drawn
 
 threadpoolctl.threadpool_limits(3, "blas")
 before = state()
 with ThreadPoolExecutor(3) as pool:
-    models = list(pool.map(lambda s: wingspan.fit({str(write(shop))!r}, "bought", budget=s), [1, 3, 2]))
+    list(pool.map(lambda s: wingspan.fit({str(write(shop))!r}, "bought", budget=s), [1, 3, 2]))
 print([a == b for a, b in zip(before, state())])
 print(len({{frozenset(os.sched_getaffinity(int(task))) for task in os.listdir("/proc/self/task")}}))
 """
@@ -177,7 +178,9 @@ def test_only_the_final_fit_is_exported(shop, tmp_path, monkeypatch):
 def test_memory_does_not_grow_with_rows_times_classes():
     rng = np.random.default_rng(0)
     centres, y = rng.normal(0, 9, (400, 6)), np.arange(1600) % 400
-    model = wingspan.fit(centres[y] + rng.normal(size=(1600, 6)), y, model="gaussian", task="classification")
+    model = wingspan.fit(
+        centres[y] + rng.normal(size=(1600, 6)), y, model="gaussian", task="classification"
+    )
     new = np.tile(centres, (75, 1))
     tracemalloc.start()
     labels = model.predict(new)

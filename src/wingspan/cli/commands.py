@@ -67,13 +67,14 @@ def fit(
         float | None, Option(metavar="SECONDS", help="The time to spend; 60 for tables, else 300.")
     ] = None,
     task: Annotated[
-        str | None, Option(metavar="classification|regression", help="Inferred by default.")
+        str | None,
+        Option(metavar="classification|regression|multilabel", help="Inferred by default."),
     ] = None,
     kind: Annotated[
         str | None, Option(metavar="table|image|volume|series|video", help="Inferred by default.")
     ] = None,
     metric: Annotated[
-        str | None, Option(metavar="NAME", help="What to choose by; log_loss or rmse by default.")
+        str | None, Option(metavar="NAME", help="What to fit for; log_loss or rmse by default.")
     ] = None,
     split: Annotated[
         str,
@@ -82,6 +83,10 @@ def fit(
             help="auto splits by time, order or group where a random split would flatter.",
         ),
     ] = "auto",
+    coverage: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="What prediction intervals hold; 0.9 by default."),
+    ] = None,
     group: Annotated[str | None, _column("Never split rows that share this value.")] = None,
     time: Annotated[str | None, _column("Always validate on later rows than trained on.")] = None,
     weight: Annotated[str | None, _column("Weights for training and scoring.")] = None,

@@ -41,6 +41,7 @@ class _Dense(BaseEstimator):
     width, depth, dropout : These shape the hidden layers.
     epochs, max_seconds : Training ends at whichever comes first, with its schedule complete.
     batch_size, learning_rate, weight_decay : These are AdamW's.
+    quantile : For regression, the quantile to predict in place of the mean, by the pinball loss.
     cv : A list of folds. The first one's validation rows are held out to stop by.
 
     `fit` also takes `watch`, a list of (X, y, weights or None) to stop by in place of `cv`. The
@@ -56,6 +57,7 @@ class _Dense(BaseEstimator):
     batch_size: int = 128
     learning_rate: float = 4e-3
     weight_decay: float = 0.05
+    quantile: float | None = None
     cv: Sequence[tuple[np.ndarray, np.ndarray]] | None = None
     random_state: int = 0
 
@@ -247,4 +249,7 @@ class DenseRegressor(MultiOutputMixin, RegressorMixin, _Dense):
 
     def _errors(self, scores: Singles, goals: np.ndarray) -> tuple[Singles, Singles]:
         residuals = scores - goals
+        if self.quantile:
+            slopes = ((residuals > 0) - self.quantile).astype(np.float32)
+            return np.mean(slopes * residuals, axis=1), slopes
         return np.square(residuals).mean(axis=1), residuals

@@ -12,7 +12,6 @@ from wingspan.tasks import is_loss
 from wingspan.tasks.base import Statistic
 
 COST = "cost"  # It takes the place of the metric where the user has said what mistakes cost.
-_OF_SCORES = ("log_loss", "roc_auc")  # No choice of class changes these metrics.
 _MOST_CLASSES = 6
 
 
@@ -58,29 +57,17 @@ def gain_and_decision(
 
 def _values(scorer: Scorer, rule: _Rule, metric: str) -> Floats:
     """Return the metric on the data and on each resample."""
-    if metric != COST:
-        found = scorer.statistics(rule.outputs, rule.decided, [metric]).get(metric)
-        return found.values if found else np.full(1, np.nan)
-    decided = scorer.task.decide(rule.outputs) if rule.decided is None else rule.decided
-    costs = np.array(scorer.task.facts()["costs"])
-    # A label that the model never saw is always missed, at the cost of an unlisted mistake.
-    costs = np.pad(costs, [(0, rule.outputs.shape[1] - len(costs)), (0, 0)], constant_values=1)
-    sums = scorer.bootstrap.sums
-    with np.errstate(invalid="ignore"):
-        return np.asarray(sums(costs[scorer.y, decided])[:, 0] / sums(1.0)[:, 0])
+    found = scorer.statistics(rule.outputs, rule.decided, [metric]).get(metric)
+    return found.values if found else np.full(1, np.nan)
 
 
 def _trivial_rules(scorer: Scorer, baseline: Floats, metric: str, rule: str) -> Iterator[_Rule]:
     y, names = scorer.y, scorer.task.class_names
     if rule != "constant":
         yield _Rule("repeating the present value", baseline)
-    elif scorer.task.decide(baseline[:1]) is None:
-        yield _Rule("always answering the average", baseline)
-    elif metric in _OF_SCORES:
-        yield _Rule("always giving each class its usual share", baseline)
+    elif not names or metric not in scorer.task.decision_metrics:
+        yield _Rule(scorer.task.constant_words, baseline)
     else:
         commonest = np.argsort(-np.bincount(y, minlength=len(names))[: len(names)], kind="stable")
         for k in commonest[: None if metric == COST else _MOST_CLASSES].tolist():
             yield _Rule(f"always answering {shorten(names[k])!r}", baseline, np.full(len(y), k))
-    if metric == "mae":
-        yield _Rule("always answering the median", np.broadcast_to(np.median(y, axis=0), y.shape))

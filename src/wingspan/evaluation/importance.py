@@ -108,9 +108,13 @@ def importance(probe: Probe, schema: Schema, task: Task, by_loss: bool = True) -
     return Importance(effects, len(columns), len(np.unique(batch.rows)), base)
 
 
+def _is_scaled(task: Task) -> bool:
+    return len(task.columns) > 1 and task.loss_metric == "rmse"
+
+
 def spreads(task: Task, y: Labels) -> Floats:
     """Return what to divide errors by, so that a target's unit does not decide how it counts."""
-    return task.scale(y) if len(task.columns) > 1 else np.ones(1)
+    return task.scale(y) if _is_scaled(task) else np.ones(1)
 
 
 def sample(size: int, most: int) -> Index:
@@ -137,7 +141,7 @@ def _measure(
     y, units = probe.y[batch.rows], batch.units
     mass = np.ones(len(y)) if probe.weights is None else probe.weights[batch.rows]
     mass = mass / (mass.sum() or 1)
-    scale, power, is_scaled = spreads(task, probe.y), task.loss_power, len(task.columns) > 1
+    scale, power, is_scaled = spreads(task, probe.y), task.loss_power, _is_scaled(task)
     count = int(units.max()) + 1
 
     def losses(x: Batch) -> Floats:

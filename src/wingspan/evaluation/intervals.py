@@ -25,7 +25,7 @@ class Bootstrap:
     """Resamples whole units of rows. Only each unit's sums are touched, so rows cost little."""
 
     def __init__(self, units: Index, weights: Floats | None) -> None:
-        self._units, self._count = units, int(units.max()) + 1
+        self.units, self._count = units, int(units.max()) + 1
         self.weights = np.ones(len(units)) if weights is None else weights / weights.mean()
         draws = np.random.default_rng(0).integers(self._count, size=(_RESAMPLES, self._count))
         draws += np.arange(_RESAMPLES)[:, None] * self._count
@@ -44,13 +44,13 @@ class Bootstrap:
     def one_by_one(self, parts: Index) -> Self:
         """Return resamples that each hold one of these parts of the rows, and nothing else."""
         other, count = copy.copy(self), int(parts.max()) + 1
-        other._units, other._count = parts, count
+        other.units, other._count = parts, count
         other._draws = np.vstack([np.ones(count), np.eye(count)])
         return other
 
     def of_rows(self, rows: Index) -> "Bootstrap":
         """Resample some of the rows: by unit, or singly if they lie in too few units to tell."""
-        units = np.unique(self._units[rows], return_inverse=True)[1]
+        units = np.unique(self.units[rows], return_inverse=True)[1]
         units = units if units.max() + 1 >= _LEAST_UNITS else np.arange(len(rows))
         return Bootstrap(units % _UNITS_OF_A_PART, self.weights[rows])
 
@@ -60,9 +60,9 @@ class Bootstrap:
         The first row is of the data as they are.
         """
         if by is not None and 30 * len(by) < self._count * width:  # Most sums would be of nothing.
-            sparse = csr_array((values * self.weights, (by, self._units)), (width, self._count))
+            sparse = csr_array((values * self.weights, (by, self.units)), (width, self._count))
             return np.asarray((sparse @ self._draws.T).T)
-        cells = self._units * width + (0 if by is None else by)
+        cells = self.units * width + (0 if by is None else by)
         totals = np.bincount(cells, values * self.weights, minlength=self._count * width)
         return np.asarray(self._draws @ totals.reshape(self._count, width))
 

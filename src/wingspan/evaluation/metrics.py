@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wingspan.arrays import Floats, Index, Labels
+from wingspan.evaluation.custom import CustomMetric
 from wingspan.evaluation.intervals import Bootstrap, Estimate, wilson
 from wingspan.tasks.base import Scored, Statistic, Task
 
@@ -21,6 +22,7 @@ class Scorer:
     y: Labels
     bootstrap: Bootstrap
     folds: Index | None = None  # Each row's fold, where each fold was predicted by its own model.
+    custom: CustomMetric | None = None
 
     def statistics(
         self, outputs: Floats, decided: Index | None = None, names: Sequence[str] = ()
@@ -29,7 +31,10 @@ class Scorer:
         decided = self.task.decide(outputs) if decided is None else decided
         scored = Scored(self.y, outputs, decided, self.folds)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.task.statistics(scored, self.bootstrap, names or self.task.metrics)
+            found = self.task.statistics(scored, self.bootstrap, names or self.task.reported)
+            if self.custom and self.custom.name in (names or [self.custom.name]):
+                found[self.custom.name] = self.custom.statistic(self.task, scored, self.bootstrap)
+        return found
 
     def metrics(self, outputs: Floats) -> dict[str, Estimate]:
         """Estimate every metric that these rows define."""
@@ -59,7 +64,7 @@ class Scorer:
     ) -> dict[str, Any]:
         """Return the confusion matrix under its key in a summary, if the task has classes."""
         decided = self.task.decide(outputs) if decided is None else decided
-        if decided is None:
+        if decided is None or not self.task.class_names:
             return {}
         return {"confusion": self._confusion(decided, [*self.task.class_names, *unseen])}
 

@@ -4,32 +4,33 @@ This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis 
 resample picks its own winner, which is then scored on the units that the resample left out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from wingspan.arrays import Floats, Index
 from wingspan.evaluation.metrics import Scorer
+from wingspan.tasks import is_loss
 from wingspan.tasks.base import Statistic
 
 Predictions = tuple[Floats, Index | None]  # A model's outputs, and its predicted classes if any.
 
 
 def losses(scorer: Scorer, predictions: Predictions, metric: str) -> Floats:
-    """The metric on the data and on each resample, signed so that less is better."""
+    """Return the metric on the data and on each resample, signed so that less is better."""
     found = scorer.statistics(*predictions, names=[metric])
     values = found[metric].values if metric in found else np.full(2, np.nan)
-    return values if metric in scorer.task.losses else -values
+    return values if is_loss(metric) else -values
 
 
 def corrected(
-    scorer: Scorer, contenders: Sequence[Predictions], resampled: Floats
+    scorer: Scorer, contender: Callable[[int], Predictions], resampled: Floats
 ) -> dict[str, Statistic]:
-    """Every metric of the best contender. `resampled` holds the `losses` of each."""
+    """Compute every metric of the best contender. `resampled` holds the `losses` of each."""
     picks = np.nan_to_num(resampled, nan=np.inf).argmin(axis=0)
     unseen = replace(scorer, bootstrap=scorer.bootstrap.left_out())
-    picked = {int(i): unseen.statistics(*contenders[i]) for i in np.unique(picks)}
+    picked = {int(i): unseen.statistics(*contender(int(i))) for i in np.unique(picks)}
     statistics = {}
     for name, own in picked[picks[0]].items():
         values = own.values.copy()

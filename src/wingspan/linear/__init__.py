@@ -10,6 +10,7 @@ from wingspan.linear._gaussian import GaussianClassifier
 from wingspan.linear._least_squares import LeastSquaresClassifier, LeastSquaresRegressor
 from wingspan.linear._logistic import LogisticClassifier
 from wingspan.linear._margin import MarginClassifier
+from wingspan.linear._per_target import PerTargetRegressor
 from wingspan.linear._perceptron import Perceptron
 from wingspan.linear._piecewise import PiecewiseClassifier, PiecewiseRegressor
 from wingspan.linear._threshold import ThresholdClassifier
@@ -23,6 +24,7 @@ __all__ = [
     "LeastSquaresRegressor",
     "LogisticClassifier",
     "MarginClassifier",
+    "PerTargetRegressor",
     "Perceptron",
     "PiecewiseClassifier",
     "PiecewiseRegressor",

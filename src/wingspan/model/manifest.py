@@ -86,6 +86,7 @@ class Summary(_Scores):
     leaderboard: Annotated[list[_Entry], Meta(min_length=1)]
     split: _SplitRule
     random_score: NotRequired[float]
+    loss: NotRequired[str]
     members: NotRequired[dict[str, Annotated[float, Meta(ge=0)]]]
     failures: NotRequired[dict[str, str]]
     training_curve: NotRequired[_Curve | None]
@@ -115,8 +116,9 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     """Bring the manifest of an earlier format version up to the present one."""
     if int(manifest["format_version"]) >= 3:
         return manifest
-    # Versions 1 and 2 kept the calibration beside the target, and recorded no licences.
-    calibration = {name: manifest[name] for name in ("costs", "margin") if manifest[name]}
+    # Versions 1 and 2 kept costs or one margin beside the target, and recorded no licences.
+    bands = [{"knots": [0], "below": [each], "above": [each]} for each in manifest["margin"]]
+    calibration = {"bands": bands} if bands else {"costs": manifest["costs"]}
     name = manifest["summary"]["model"]
     pretrained = {name.split()[0].removesuffix("+cnn"): None} if name.startswith("timm:") else {}
     return manifest | {"target": manifest["target"] | calibration, "pretrained": pretrained}

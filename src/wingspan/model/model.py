@@ -143,7 +143,7 @@ class Model:
     def predict_interval(
         self, data: Data, *, allow_drift: bool = False, **reading: Unpack[ReadingKeywords]
     ) -> tuple[Floats, Floats]:
-        """Return the low and high ends of the 90% prediction intervals, shaped like `predict`."""
+        """Return the low and high ends of the prediction intervals, shaped like `predict`."""
         whole = Prediction.join(list(self._predictions(data, reading, allow_drift)))
         if whole.low is None or whole.high is None:
             raise OptionError("A classifier has no prediction intervals. See `predict_proba`.")
@@ -233,12 +233,16 @@ class Model:
             stream.write(graph)
 
     def run(self, inputs: Inputs) -> Floats:
-        """Return the raw outputs for inputs that the schema has already encoded."""
+        """Return the calibrated outputs for inputs that the schema has already encoded."""
+        return self.content.task.refined(self._run(inputs))
+
+    def raw_outputs(self, inputs: Inputs) -> Floats:
+        """Return what the graph itself gives for such inputs."""
         return self._run(inputs)
 
     def _run_graph(self, inputs: Inputs) -> Floats:
         rows, size = len(inputs["x"]), self._batch_rows
-        outputs = np.empty((rows, self.content.task.outputs))
+        outputs = np.empty((rows, self.content.task.width))
         try:
             for start in range(0, rows, size):
                 batch = {name: inputs[name][start : start + size] for name in self._names}
@@ -314,9 +318,10 @@ def load(path: files.StrPath, threads: int | None = None) -> Model:
 def _check(model: Model) -> None:
     """Raise now, rather than in use, if the manifest does not describe the graph."""
     content = model.content
-    model.inspect()
-    outputs = model.run(content.schema.blank())
-    if not outputs.shape[1] == len(content.constant) == content.task.outputs:
+    if {column.name for column in content.schema.input_columns} - model.inspect()["inputs"].keys():
+        raise ValueError("its layout lacks a column that it uses")
+    outputs = model.raw_outputs(content.schema.blank())
+    if (outputs.shape[1], len(content.constant)) != (content.task.width, content.task.outputs):
         raise ValueError("its graph gives other outputs than it lists")
     content.task.decode(outputs)
     if watch := model._watch():

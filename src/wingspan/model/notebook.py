@@ -13,7 +13,7 @@ _TEMPLATE = """\
 <th>Score</th><th>95% interval</th><th>Baseline</th></tr>
 {% for name, m in scores.metrics.items() %}
 <tr{% if name == s.metric %} style="font-weight:bold"{% endif %}>
-<td style="text-align:left">{{ w.METRIC_NAMES.get(name, name) }}</td>
+<td style="text-align:left">{{ w.METRIC_NAMES[name] }}</td>
 <td>{{ w.score(m.value, name) }}</td>
 <td>{{ w.score(m.low, name) }} to {{ w.score(m.high, name) }}</td>
 <td>{{ w.score(m.baseline, name) }}</td></tr>

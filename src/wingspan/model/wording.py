@@ -11,18 +11,35 @@ from wingspan.tasks import is_loss
 Scores = Mapping[str, Any]  # A model's summary, or what `evaluate` returns.
 Standing = Literal["doubtful", "better", "qualified", "unproven", "worse"]
 
-METRIC_NAMES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "precision": "Precision",
-    "recall": "Recall",
-    "f1": "F1",
-    "roc_auc": "ROC AUC",
-    "log_loss": "Log loss",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-}
+
+class _MetricNames(dict[str, str]):
+    def __missing__(self, metric: str) -> str:
+        name, _, level = metric.partition(":")
+        return f"{self[name]} at {level}" if level else name.replace("_", " ").capitalize()
+
+
+METRIC_NAMES = _MetricNames(
+    {
+        "accuracy": "Accuracy",
+        "balanced_accuracy": "Balanced accuracy",
+        "precision": "Precision",
+        "recall": "Recall",
+        "f1": "F1",
+        "roc_auc": "ROC AUC",
+        "log_loss": "Log loss",
+        "rmse": "RMSE",
+        "mae": "MAE",
+        "r2": "R²",
+        "rmsle": "RMSLE",
+        "mape": "MAPE",
+        "pinball": "Pinball loss",
+        "mcc": "MCC",
+        "brier": "Brier score",
+        "cost": "Expected cost a row",
+        "micro_f1": "Micro F1",
+        "macro_f1": "Macro F1",
+    }
+)
 _SHARES = ("accuracy", "balanced_accuracy", "precision", "recall")
 # With one of these findings, a good score may not be the one that new data will give.
 _QUALIFYING = ("groups", "time", "train-test-overlap", "test-disagrees", "drift")
@@ -65,8 +82,9 @@ def metric_words(metric: str) -> str:
     >>> [metric_words(name) for name in ("log_loss", "rmse", "f1", "cost")]
     ['log loss', 'RMSE', 'F1', 'expected cost a row']
     """
-    name = "Expected cost a row" if metric == "cost" else METRIC_NAMES.get(metric, metric)
-    return name.lower() if name[1:2].islower() else name
+    name = METRIC_NAMES[metric]
+    is_word = name[1:2].islower() and not name.startswith(("Brier", "Hamming", "Poisson"))
+    return name[0].lower() + name[1:] if is_word else name
 
 
 def new_data_words(split: Scores) -> str:

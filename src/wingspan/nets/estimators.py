@@ -121,12 +121,17 @@ class NetClassifier(ClassifierMixin, NetEstimator):
                 weight.data *= factor
 
 
+@dataclass(eq=False, repr=False)
 class NetRegressor(RegressorMixin, NetEstimator):
     __doc__ = f"""{NetEstimator.__doc__}
     The loss is the squared error of each target less `target_mean_` and over `target_scale_`,
     which is what `module_` predicts. `noise_precision_` is each target's maximum-likelihood
     inverse variance of the errors: on the held-out rows, or without any, on the training rows.
+    With `quantile`, the loss is the pinball loss, and that quantile is predicted.
     """
+
+    _: KW_ONLY
+    quantile: float | None = None
 
     _TRAINING_SHARE = 0.97
 
@@ -177,7 +182,8 @@ class NetRegressor(RegressorMixin, NetEstimator):
         return np.nan_to_num(y), check_weights(sample_weight, ~np.isnan(y))
 
     def _training_data(self, x: RowReader, labels: Encoded, fold: Fold) -> TrainingData:
-        shape, loss = labels[0].shape[1:], losses.squared_error
+        shape, pinball = labels[0].shape[1:], partial(losses.pinball, quantile=self.quantile or 0)
+        loss = pinball if self.quantile else losses.squared_error
         seen, mass = (each[fold[0]].reshape(-1, shape[-1]) for each in labels)
         if not (is_seen := mass.any(axis=0)).all():
             raise DataError(f"Target {is_seen.argmin()} has no label in the training rows.")

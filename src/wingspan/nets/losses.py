@@ -38,6 +38,11 @@ def squared_error(scores: Tensor, values: Tensor) -> Tensor:
     return functional.mse_loss(scores, values.to(scores.dtype), reduction="none")
 
 
+def pinball(scores: Tensor, values: Tensor, quantile: float) -> Tensor:
+    errors = values.to(scores.dtype) - scores
+    return torch.maximum(quantile * errors, (quantile - 1) * errors)
+
+
 @dataclass(frozen=True)
 class WeightedLabels:
     """These are the encoded labels. An unlabelled entry holds zero and has no weight."""

@@ -42,6 +42,12 @@ class Evidence:
         return [*self.task.class_names, *self.unseen]
 
     @property
+    def tags(self) -> list[str]:
+        """The tags, if an example may have several."""
+        names = self.task.classes
+        return [] if names is None or self.labels else list(names)
+
+    @property
     def task(self) -> Task:
         return self.model.content.task
 
@@ -77,6 +83,9 @@ class Evidence:
     @cached_property
     def misses(self) -> Floats:
         """How bad each answer is. A right class is 0; several targets count alike."""
+        if self.tags:
+            is_wrong = (self.answers != self.y).any(axis=1)
+            return np.where(is_wrong, self.task.row_losses(self.y, self.predicted), 0)
         if not self.labels:
             return np.asarray(
                 np.mean(((self.predicted - self.y) / spreads(self.task, self.y)) ** 2, axis=1)

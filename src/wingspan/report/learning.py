@@ -70,8 +70,7 @@ def more_data(summary: Scores, noun: str) -> tuple[str, str]:
 
 
 def _loss_name(summary: Scores) -> str:
-    metric = TASKS[summary["task"]].default_metric
-    return METRIC_NAMES.get(metric, metric)
+    return METRIC_NAMES[summary.get("loss") or TASKS[summary["task"]].default_metric]
 
 
 def _lines(points: Points, across: str, style: Literal["line", "points"]) -> list[Marks]:

@@ -14,6 +14,7 @@ from wingspan.evaluation.importance import spreads
 from wingspan.model.wording import figure, percent
 from wingspan.report.charts import picture
 from wingspan.report.evidence import Evidence
+from wingspan.report.tags import tag_answers
 from wingspan.report.timelines import traces
 
 _MOST = 12
@@ -73,6 +74,8 @@ def _place(table: Table, n: int, evidence: Evidence) -> str:
 
 def _answers(evidence: Evidence, i: int) -> tuple[str, str, str]:
     y, predicted = evidence.y[i], evidence.predicted[i]
+    if evidence.tags:
+        return tag_answers(evidence, i)
     if labels := evidence.labels:
         said = evidence.answers[i]
         return labels[y], labels[said], f"{percent(predicted[said])} sure"

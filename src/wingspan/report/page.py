@@ -11,7 +11,7 @@ from wingspan.data.table.cells import IN_MEMORY
 from wingspan.errors import counted
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.model import wording
-from wingspan.report import classes, learning, mistakes, quantities, timelines
+from wingspan.report import classes, learning, mistakes, quantities, tags, timelines
 from wingspan.report.charts import COLOURS
 from wingspan.report.evidence import Evidence
 from wingspan.report.regions import regions
@@ -67,10 +67,12 @@ def _facts(evidence: Evidence) -> dict[str, Any]:
 
 def _parts(evidence: Evidence) -> dict[str, Any]:
     schema, summary = evidence.model.content.schema, evidence.model.summary
-    parts: dict[str, Any] = dict.fromkeys(["breakdown", "targets", "stretches"])
+    parts: dict[str, Any] = dict.fromkeys(["breakdown", "tags", "targets", "stretches"])
     if evidence.labels:
         found = parts["breakdown"] = classes.breakdown(evidence)
         charts = [classes.roc(evidence, found.scores), classes.calibration(evidence)]
+    elif evidence.tags:
+        parts["tags"], charts = tags.tag_scores(evidence), []
     else:
         parts["targets"] = quantities.target_scores(evidence)
         charts = [*quantities.residual_charts(evidence)]
@@ -80,7 +82,7 @@ def _parts(evidence: Evidence) -> dict[str, Any]:
     ranked = [effect.name for effect in parts["importance"].effects] if parts["importance"] else []
     names = ranked or [column.name for column in schema.input_columns]
     is_run = schema.labels_each_sample
-    parts["mistakes"] = [] if is_run else mistakes.worst(evidence, names)
+    parts["mistakes"] = [] if is_run and not evidence.tags else mistakes.worst(evidence, names)
     parts["timelines"] = timelines.value_timelines(evidence) if is_run and parts["targets"] else []
     if is_run and evidence.labels:
         parts["stretches"], parts["class_colours"] = timelines.class_timelines(evidence)

@@ -16,7 +16,12 @@ _SHADES = ("#2463a6", "#63b5e5", "#1b9e77", "#d9c22e", "#e08214", "#c0392b")  # 
 def regions(evidence: Evidence) -> Chart | None:
     probe, content = evidence.probe, evidence.model.content
     schema = content.schema
-    if not probe or content.program or schema.feature_types != ["number", "number"]:
+    if (
+        not probe
+        or evidence.tags
+        or content.program
+        or schema.feature_types != ["number", "number"]
+    ):
         return None
     complete = np.flatnonzero(np.isfinite(probe.x[:]).all(axis=1))
     if not len(complete):

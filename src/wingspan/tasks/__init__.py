@@ -22,6 +22,7 @@ __all__ = [
 
 # A task that is not stated is the first of these that suits the labels.
 _TASKS = [
+    "wingspan.tasks.multilabel:Multilabel",
     "wingspan.tasks.classification:Classification",
     "wingspan.tasks.regression:Regression",
 ]
@@ -34,4 +35,5 @@ def infer_task(table: Table, columns: Sequence[str], notation: Notation) -> type
 
 def is_loss(metric: str) -> bool:
     """Whether a lower value of the metric is the better one."""
-    return any(metric in task.losses for task in TASKS.values())
+    is_listed = any(metric.partition(":")[0] in task.losses for task in TASKS.values())
+    return is_listed or metric.endswith(("_loss", "_error"))

@@ -8,7 +8,7 @@ calibrated on held-out outputs, and decodes outputs into what the user gets.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# What learners are to minimise: cross-entropy over classes, squared error, the pinball loss at a
+# quantile, Poisson deviance, or the binary cross-entropy of each output.
+Loss = Literal["log", "squared", "quantile", "poisson", "binary"]
+
 # From a blend's weights to its negative log likelihood, with that function's gradient and Hessian.
 Objective = Callable[[Floats], tuple[float, Floats, Floats]]
 
@@ -36,6 +40,7 @@ class Goal:
     cost: Mapping[Any, float | str] = field(default_factory=dict)
     threshold: float | str | None = None
     from_file: bool = False  # Whether the labels were read as text, and so have no type.
+    coverage: float | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ class Resamples(Protocol):
     """Bootstrap resamples of weighted rows."""
 
     weights: Floats
+    units: Index  # The rows of one unit are resampled together.
 
     def sums(self, values: np.ndarray | float, by: Index | None = None, width: int = 1) -> Floats:
         """Return weighted sums, in a row for the data itself and then one for each resample."""
@@ -84,7 +90,7 @@ class Scored(NamedTuple):
 
     y: Labels
     outputs: Floats
-    decided: Index | None  # The classes that were predicted, if the task has classes.
+    decided: Index | None  # The classes or tags that were predicted, if the task has any.
     folds: Index | None  # Each row's fold, where each fold was predicted by its own model.
 
 
@@ -93,13 +99,19 @@ class Task(ABC):
     """A subclass's fields are saved in the manifest, and are checked when a model is loaded."""
 
     columns: Sequence[str]
+    metric: str | None = field(default=None, kw_only=True)  # The one that the user asked for.
 
     name: ClassVar[str]
     learned_as: ClassVar[str]  # The task whose learners are fitted to its encoded labels.
-    metrics: ClassVar[tuple[str, ...]]
+    metrics: ClassVar[tuple[str, ...]]  # These are always reported.
+    other_metrics: ClassVar[tuple[str, ...]] = ()  # These are reported if they are asked for.
     losses: ClassVar[tuple[str, ...]]  # Those metrics of which less is better.
-    default_metric: ClassVar[str]  # It is `row_losses`, averaged and raised to `loss_power`.
-    loss_power: ClassVar[float] = 1
+    decision_metrics: ClassVar[tuple[str, ...]] = ()  # Those that depend on what `decide` gives.
+    default_metric: ClassVar[str]
+
+    @classmethod
+    def has_metric(cls, name: str) -> bool:
+        return name.partition(":")[0] in (*cls.metrics, *cls.other_metrics)
 
     # Reading labels.
 
@@ -159,6 +171,23 @@ class Task(ABC):
         """Choose the one of two learners, or of two settings, that serves this task."""
         return {"classification": classifier, "regression": regressor}[cls.learned_as]
 
+    @property
+    def loss(self) -> Loss:
+        return "squared"
+
+    @property
+    def quantile(self) -> float | None:
+        """The quantile that is predicted, if the loss is the pinball loss."""
+        return None
+
+    def learner_targets(self, y: Labels, weights: Floats | None) -> tuple[Labels, Floats | None]:
+        """Return the labels and weights on which a learner's loss is this task's."""
+        return y, weights
+
+    def on_own_scale(self) -> Self:
+        """Return the task for a learner whose outputs cannot be transformed after it."""
+        return self
+
     def teachable(self, y: Labels) -> NDArray[np.bool_]:
         """Mark the rows that a learner is to be given. There may be none."""
         return np.ones(len(y), bool)
@@ -176,6 +205,26 @@ class Task(ABC):
     @abstractmethod
     def constant(self, y: Labels, weights: Floats | None) -> Floats:
         """Return the best outputs that ignore the inputs."""
+
+    @property
+    def constant_words(self) -> str:
+        """What `constant` does, as it is named in a verdict."""
+        return "always answering the average"
+
+    @property
+    def reported(self) -> tuple[str, ...]:
+        """The metrics of a summary."""
+        asked = [self.metric] if self.metric and self.has_metric(self.metric) else []
+        return tuple(dict.fromkeys([*self.metrics, *asked]))
+
+    @property
+    def loss_metric(self) -> str:
+        """The metric that is the mean of `row_losses`, raised to `loss_power`."""
+        return self.default_metric
+
+    @property
+    def loss_power(self) -> float:
+        return 1
 
     @abstractmethod
     def row_losses(self, y: Labels, outputs: Floats) -> Floats: ...
@@ -223,9 +272,25 @@ class Task(ABC):
         """Return the task with its thresholds or intervals set from held-out outputs."""
         return self
 
+    def error_sizes(self, y: Labels, outputs: Floats) -> Floats | None:
+        """Return targets for a model of each row's uncertainty, if the task has a use for one.
+
+        Its outputs are appended to the others, and `calibrated` decides whether to keep it.
+        """
+        return None
+
+    @property
+    def width(self) -> int:
+        """The number of values that the graph gives for an example, with any of that model."""
+        return self.outputs
+
+    def refined(self, raw: Floats) -> Floats:
+        """Turn what the graph gives into the calibrated outputs that are scored."""
+        return raw
+
     @property
     def is_tuned(self) -> bool:
-        """Whether `calibrated` changes what `decide` gives."""
+        """Whether `calibrated` changes the scores, through `refined` or `decide`."""
         return False
 
     def decide(self, outputs: Floats) -> Index | None:
@@ -237,7 +302,8 @@ class Task(ABC):
         return {}
 
     @abstractmethod
-    def decode(self, outputs: Floats) -> Prediction: ...
+    def decode(self, raw: Floats) -> Prediction:
+        """Turn what the graph gives into the answers for the user."""
 
     @abstractmethod
     def add_decoding(self, draft: "Draft", outputs: str) -> None:
@@ -254,3 +320,21 @@ class Task(ABC):
     def facts(self) -> dict[str, object]:
         """Describe the task, for `inspect` and for the metadata of an export."""
         return {"target": list(self.columns), "classes": None, "costs": None}
+
+
+def cellwise_objective(
+    terms: Callable[[Floats], tuple[Floats, Floats, Floats]],
+    mass: Floats,
+    origin: Floats,
+    departures: Floats,
+) -> Objective:
+    """Build a blend's objective from each output's own loss, slope and curvature in the link."""
+    flat = departures.reshape(len(departures), -1)
+
+    def objective(w: Floats) -> tuple[float, Floats, Floats]:
+        loss, slope, curvature = (
+            (mass * each).ravel() for each in terms(origin + np.tensordot(w, departures, 1))
+        )
+        return float(loss.sum()), flat @ slope, (flat * curvature) @ flat.T
+
+    return objective

@@ -14,7 +14,8 @@ from wingspan.data.table.infer import has_leading_zeros, sample_texts
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.numbers import common_unit, is_number
 from wingspan.data.table.schema import canonical
-from wingspan.errors import DataError, listing
+from wingspan.errors import DataError, listing, warn
+from wingspan.tasks.counts import meaning
 
 LabelType = Literal["str", "int", "float", "bool"]
 
@@ -33,7 +34,15 @@ def holds_classes(table: Table, name: str, notation: Notation) -> bool:
     if len(distinct) > _MOST_GRADES:  # A stray word among these is a slip, named when it is read.
         return reading.share_read() <= 0.7
     graded = (distinct % 1 == 0).all() and len(values) >= 2 * len(distinct)
-    return bool(graded or len(distinct) <= 2 or reading.share_read() < 0.9)
+    if not graded or reading.share_read() < 0.9:
+        return bool(len(distinct) <= 2 or reading.share_read() < 0.9)
+    found = meaning(table, name, reading.values[reading.best()[0]])
+    if found == "either":
+        warn(
+            f"{name!r} is read as {len(distinct)} classes, but they have an order, like ratings. "
+            "Pass --task regression to predict a number, or --task classification to agree."
+        )
+    return found != "count"
 
 
 def learn_labels(table: Table, name: str) -> tuple[list[str], Index]:

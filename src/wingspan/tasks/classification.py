@@ -13,7 +13,16 @@ from wingspan.data.table.cells import Table
 from wingspan.data.table.notation import Notation
 from wingspan.errors import OptionError, listing
 from wingspan.tasks import class_labels, class_metrics
-from wingspan.tasks.base import Goal, Objective, Prediction, Resamples, Scored, Statistic, Task
+from wingspan.tasks.base import (
+    Goal,
+    Loss,
+    Objective,
+    Prediction,
+    Resamples,
+    Scored,
+    Statistic,
+    Task,
+)
 from wingspan.tasks.decisions import Costs, best_threshold, decide, threshold_costs
 
 if TYPE_CHECKING:
@@ -22,7 +31,8 @@ if TYPE_CHECKING:
 
 _FLOOR = 1e-6  # The least probability in a blend, so that no member can veto a class.
 _UNMET = 1e-4  # The probability that is shared by the classes that a learner never met.
-_TUNABLE = ("f1", "balanced_accuracy", "accuracy")
+_TUNED = ("f1", "balanced_accuracy", "mcc")  # The likeliest class is not the best for these.
+_MOST_TUNED = 300  # With more classes, a matrix of costs would be too large.
 _OF_LABELS = ("accuracy", "balanced_accuracy", "precision", "recall", "f1")
 
 
@@ -38,7 +48,9 @@ class Classification(Task):
 
     name = learned_as = "classification"
     metrics = (*_OF_LABELS, "roc_auc", "log_loss")
-    losses = ("log_loss",)
+    other_metrics = ("average_precision", "brier", "mcc", "cost")
+    losses = ("log_loss", "brier", "cost")
+    decision_metrics = (*_OF_LABELS, "mcc", "cost")
     default_metric = "log_loss"
 
     def __post_init__(self) -> None:
@@ -61,7 +73,9 @@ class Classification(Task):
     def learn(
         cls, table: Table, columns: Sequence[str], notation: Notation, goal: Goal
     ) -> tuple[Self, Labels]:
-        task = cls(columns, [])
+        if goal.coverage:
+            raise OptionError("--coverage sets prediction intervals, which only a regression has.")
+        task = cls(columns, [], metric=goal.metric)
         labels, y = class_labels.learn_labels(table, columns[0])
         dtype = class_labels.label_type(table.columns[columns[0]].type, labels, goal.from_file)
         positive: int | None = None if len(labels) > 2 else int(2 * y.sum() <= len(y))
@@ -110,6 +124,10 @@ class Classification(Task):
         commonest = np.argsort(-np.bincount(y, minlength=self.outputs), kind="stable")[:most]
         return np.asarray(y[:, None] == commonest, np.float64)
 
+    @property
+    def loss(self) -> Loss:
+        return "log"
+
     def teachable(self, y: Labels) -> NDArray[np.bool_]:
         """A class of one row is left out, since its weights would be an image of that row."""
         counts = np.bincount(y)
@@ -141,19 +159,46 @@ class Classification(Task):
         counts = np.where(counts > 0, counts, 0.5)  # A class not met yet is still possible.
         return np.asarray(counts / counts.sum())
 
+    @property
+    def constant_words(self) -> str:
+        return "always giving each class its usual share"
+
     def row_losses(self, y: Labels, outputs: Floats) -> Floats:
         return np.asarray(-np.log(np.maximum(outputs[np.arange(len(y)), y], np.finfo(float).eps)))
 
     def statistics(
         self, scored: Scored, resamples: Resamples, names: Sequence[str]
     ) -> dict[str, Statistic]:
-        found: dict[str, Statistic] = {}
+        y, proba, total = scored.y, scored.outputs, resamples.sums(1.0)[:, 0]
+        present, found = np.unique(y), dict[str, Statistic]()
+        ranked = np.array([self.positive]) if self.positive is not None else present
         if set(names) & set(_OF_LABELS):
             found |= class_metrics.label_metrics(scored, resamples, self.positive)
-        if "roc_auc" in names and np.ptp(scored.y):
-            found["roc_auc"] = class_metrics.roc_auc(scored, resamples)
-        sums = resamples.sums(self.row_losses(scored.y, scored.outputs)) / resamples.sums(1.0)
-        return found | {"log_loss": Statistic(sums[:, 0])}
+        if "mcc" in names:
+            found["mcc"] = class_metrics.matthews(scored, resamples)
+        if len(present) > 1 and np.isin(ranked, present).all():
+            if "roc_auc" in names:
+                pairs = class_metrics.against_the_rest(scored, ranked)
+                found["roc_auc"] = class_metrics.roc_auc(pairs, scored.folds, resamples)
+            if "average_precision" in names:
+                pairs = class_metrics.against_the_rest(scored, ranked)
+                found["average_precision"] = class_metrics.average_precision(pairs, resamples)
+        losses = {"log_loss": self.row_losses(y, proba)}
+        if "brier" in names:  # With two classes it is halved, and so is that of either one.
+            squares = np.einsum("rk,rk->r", proba, proba) - 2 * proba[np.arange(len(y)), y] + 1
+            losses["brier"] = squares / (2 if self.outputs == 2 else 1)
+        if "cost" in names:  # Any mistake on a class that the model never saw costs 1.
+            costs = np.pad(
+                np.array(self.costs),
+                [(0, proba.shape[1] - self.outputs), (0, 0)],
+                constant_values=1,
+            )
+            losses["cost"] = costs[y, scored.decided]
+        for name, values in losses.items():
+            found[name] = Statistic(
+                resamples.sums(values)[:, 0] / total, -np.inf if name == "cost" else 0
+            )
+        return found
 
     def link(self, outputs: Floats) -> Floats:
         return np.log(np.maximum(outputs, _FLOOR))
@@ -182,11 +227,26 @@ class Classification(Task):
         return objective
 
     def calibrated(self, y: Labels, outputs: Floats, weights: Floats | None) -> Self:
-        if self.tuned_for is None or self.positive is None:
+        if self.tuned_for is None:
             return self
         weights = np.ones(len(y)) if weights is None else weights
-        cut = best_threshold(outputs[:, self.positive], y == self.positive, weights, self.tuned_for)
-        return replace(self, costs=threshold_costs(cut, self.positive))
+        if self.positive is not None:
+            cut = best_threshold(
+                outputs[:, self.positive], y == self.positive, weights, self.tuned_for
+            )
+            return replace(self, costs=threshold_costs(cut, self.positive))
+        # With more classes, missing one costs a power of its rarity. The first power is the
+        # Bayes rule for balanced accuracy.
+        rarity, scorer = 1 / self.constant(y, weights), class_metrics.Unresampled(weights)
+
+        def gain(power: float) -> float:
+            scored = Scored(y, outputs, (outputs * rarity**power).argmax(axis=1), None)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return float(self.statistics(scored, scorer, [metric])[metric].values[0])
+
+        metric = self.tuned_for
+        power = 1 if metric == "balanced_accuracy" else max((0, 0.25, 0.5, 0.75, 1), key=gain)
+        return replace(self, costs=((1 - np.eye(self.outputs)) * rarity[:, None] ** power).tolist())
 
     def decide(self, outputs: Floats) -> Index:
         return decide(outputs, self.costs)
@@ -201,9 +261,9 @@ class Classification(Task):
         threshold = alarm / (alarm + miss) if min(alarm, miss) > 0 else None
         return {"positive": self.labels[yes], "threshold": threshold}
 
-    def decode(self, outputs: Floats) -> Prediction:
-        codes = self.decide(outputs)
-        return Prediction(self.classes[codes], outputs, codes=codes)
+    def decode(self, raw: Floats) -> Prediction:
+        codes = self.decide(raw)
+        return Prediction(self.classes[codes], raw, codes=codes)
 
     def add_decoding(self, draft: "Draft", outputs: str) -> None:
         graph, labels = draft.graph, self.classes
@@ -235,14 +295,21 @@ class Classification(Task):
     def _with_rule(self, goal: Goal) -> Self:
         """Return the task with the decision rule that the user asked for."""
         threshold = goal.threshold
+        if goal.metric == "cost" and not goal.cost:
+            raise OptionError("--metric cost needs the cost of each mistake. Pass --cost.")
+        if threshold is None and goal.cost:
+            return replace(self, costs=self._cost_matrix(goal.cost))
         if threshold is None:
-            return replace(self, costs=self._cost_matrix(goal.cost)) if goal.cost else self
+            is_tuned = goal.metric in _TUNED and self.outputs <= _MOST_TUNED
+            return replace(self, tuned_for=goal.metric) if is_tuned else self
         if goal.cost:
             raise OptionError("Pass one of --cost and --threshold, and only for classification.")
         if self.positive is None:
             raise OptionError("--threshold needs exactly two classes. With more, pass --cost.")
         if threshold == "auto":
-            return replace(self, tuned_for=goal.metric if goal.metric in _TUNABLE else "f1")
+            return replace(
+                self, tuned_for=goal.metric if goal.metric in (*_TUNED, "accuracy") else "f1"
+            )
         if isinstance(threshold, str) or not 0 < threshold < 1:
             raise OptionError(f"--threshold is `auto`, or between 0 and 1, not {threshold!r}.")
         return replace(self, costs=threshold_costs(threshold, self.positive))

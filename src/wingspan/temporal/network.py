@@ -103,6 +103,7 @@ class TemporalNet(TemporalLearner):
     fed_back: Sequence[int] = ()
     encoder: FrameFeatures | None = None
     stride: int = 1
+    quantile: float | None = None
     width: int = 64
     dropout: float = 0.1
     epochs: int | None = None
@@ -175,6 +176,7 @@ class TemporalNet(TemporalLearner):
         make = partial(self._build, x, len(self.classes_) if self.n_classes else y.shape[1])
         with Randomness(self.random_state):
             net = (NetClassifier if self.n_classes else NetRegressor)(build_checked(make))
+        settings |= {"quantile": self.quantile} if self.quantile else {}
         net.set_params(**settings, augment=self._augmentation(x))
         if self.monitor is not None:
             held_out, length = self._seen(self.monitor[0]), crops.shape[1]

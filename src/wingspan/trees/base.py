@@ -72,10 +72,6 @@ class TreeRegression(MultiOutputMixin, RegressorMixin, TreeModel):
         unit = np.abs(targets).max(axis=0).clip(1e-300)  # Their squares might overflow or vanish.
         self.mean_, spread = unit * (targets / unit).mean(0), unit * (targets / unit).std(0)
         self.scale_ = np.where(np.ptp(targets, axis=0), spread, 1)
-        if getattr(self, "log_link", False):
-            if targets.min() < 0 or not self.mean_.all():
-                raise ValueError("log_link needs targets of zero or more, and not all zero.")
-            self.mean_, self.scale_ = np.zeros_like(self.mean_), self.mean_
         return x, self._targets(targets)
 
     def _targets(self, y: ArrayLike) -> np.ndarray:

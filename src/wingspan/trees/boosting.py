@@ -87,7 +87,7 @@ class _ValidationCurve:
     def add(self, loss: float) -> None:
         if not self.has_ended:
             self.losses.append(loss)
-            if loss < self.losses[self.gained] - _LEAST_GAIN * self.losses[0]:
+            if loss < self.losses[self.gained] - _LEAST_GAIN * abs(self.losses[0]):
                 self.gained = len(self.losses) - 1
 
 

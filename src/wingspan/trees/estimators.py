@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from joblib import cpu_count
@@ -45,6 +45,8 @@ class _Trees(TreeModel):
     num_leaves, min_child_samples, subsample, reg_lambda : Their defaults suit the number of rows.
     max_depth, colsample_bytree, extra_trees, max_cat_to_onehot : As in LightGBM.
     log_link : For regression on amounts or counts, whether the trees multiply rather than add.
+    quantile : For regression, the quantile to predict in place of the mean, by the pinball loss.
+    loss : For regression, `poisson` suits counts, and `binary` targets that are all 0 or 1.
     categorical : The positions of the columns that hold category codes from 0.
     early_stopping : Whether to choose the rounds on the folds of `cv`.
     cv : A scikit-learn splitter or a list of folds. By default, a fifth of the rows or groups.
@@ -67,6 +69,8 @@ class _Trees(TreeModel):
     extra_trees: bool = False
     max_cat_to_onehot: int = 4
     log_link: bool = False
+    quantile: float | None = None
+    loss: Literal["squared", "poisson", "binary"] = "squared"
     categorical: Sequence[int] = ()
     early_stopping: bool = True
     cv: int | BaseCrossValidator | Iterable[Split] | None = None
@@ -261,12 +265,35 @@ class TreesRegressor(TreeRegression, _Trees):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         raw = self._scores(X)
-        return self._decode(np.exp(raw) if self.log_link else raw)
+        return self._decode(
+            {"Exp": np.exp, "Sigmoid": expit, "Identity": np.asarray}[self._link](raw)
+        )
+
+    @property
+    def _link(self) -> str:
+        """The ONNX operator that turns the sum of the trees into a standardised target."""
+        is_log = self.log_link or self.loss == "poisson"
+        return "Exp" if is_log else "Sigmoid" if self.loss == "binary" else "Identity"
+
+    def _encode(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        x, _ = super()._encode(X, y)
+        targets = np.reshape(np.asarray(y, np.float64), (len(x), -1))
+        if self._link == "Sigmoid":
+            self.mean_, self.scale_ = np.zeros_like(self.mean_), np.ones_like(self.mean_)
+        elif self._link == "Exp":
+            if targets.min() < 0 or not self.mean_.all():
+                raise ValueError("A log link needs targets of zero or more, and not all zero.")
+            self.mean_, self.scale_ = np.zeros_like(self.mean_), self.mean_
+        return x, self._targets(targets)
 
     def _objective(self) -> dict[str, Any]:
+        if self.quantile:
+            return {"objective": "quantile", "alpha": self.quantile}
+        if self.loss != "squared":
+            return {"objective": {"poisson": "poisson", "binary": "cross_entropy"}[self.loss]}
         amounts = {"objective": "tweedie", "tweedie_variance_power": 1.2}
         return {"metric": "rmse"} | (amounts if self.log_link else {"objective": "regression"})
 
     def _output_graph(self, graph: Graph, x: str) -> str:
         raw = self._score_graph(graph, x)
-        return self._decode_graph(graph, graph.op("Exp", raw) if self.log_link else raw)
+        return self._decode_graph(graph, graph.op(self._link, raw))

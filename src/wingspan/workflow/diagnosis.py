@@ -84,7 +84,7 @@ def overfit(problem: Problem, outcome: Outcome) -> list[Finding]:
     )
     if baseline - own < 0.6 * baseline or baseline - held_out > 0.25 * (baseline - own):
         return []
-    name, power = metric_words(task.default_metric), task.loss_power
+    name, power = metric_words(task.loss_metric), task.loss_power
     message = (
         f"{trial.name} has learned its training rows by heart: its {name} is {own**power:.3g} on "
         f"them and {held_out**power:.3g} on held-out rows, against {baseline**power:.3g} for the "

@@ -10,6 +10,7 @@ from typing import Any, Literal, Never
 from numpy.typing import ArrayLike
 
 from wingspan.data.examples import Data
+from wingspan.evaluation.custom import MetricFunction
 from wingspan.files import StrPath
 from wingspan.launch import place
 from wingspan.model import Model
@@ -51,7 +52,8 @@ def fit(
     budget: float | None = None,
     task: str | None = None,
     kind: str | None = None,
-    metric: str | None = None,
+    metric: str | MetricFunction | None = None,
+    coverage: float | None = None,
     split: Literal["auto", "random"] = "auto",
     group: Role = None,
     time: Role = None,
@@ -97,7 +99,9 @@ def fit(
         model: `auto`, a learner such as `logistic`, `cnn` or `timm:NAME`, or a saved model.
         budget: The seconds to spend. The default is 60 for a table, and otherwise 300.
         task, kind: What is predicted, and the kind of data. Both are inferred by default.
-        metric: What to choose by. The default is `log_loss` or `rmse`.
+        metric: What to fit for and choose by. The default is `log_loss` or `rmse`. A function such
+            as those of `sklearn.metrics` chooses among the candidates.
+        coverage: The share of true values that prediction intervals hold. The default is 0.9.
         split: `auto` splits by a date, by the row order or by an identifier where a random split
             would flatter the model. `random` never does. `group` and `time` override both.
         group, time, weight: A column, or a value for each example. No group is ever split,
@@ -192,15 +196,13 @@ def _budget(problem: Problem, options: Options, started: float) -> Budget:
 def _choose(scheduler: Scheduler, content: Content) -> tuple[Outcome, Model, dict[str, Any]]:
     """Finish the best contender that can be finished. The model holds the summary."""
     problem, trials = scheduler.runner.problem, list(scheduler.trials.values())
-    metric = scheduler.runner.options.metric or problem.task.default_metric
+    metric = problem.metric
     while True:
         outcome = rank(scheduler.runner, trials, metric)
         summary = summarise(problem, scheduler.runner.options, outcome, trials, metric)
         summary["training_curve"] = curves.training_curve(outcome.winner)
-        rows = outcome.rows
-        task = problem.task.calibrated(problem.y[rows], outcome.predicted, problem.weights_of(rows))
-        if model := finish(scheduler, outcome.winner, replace(content, task=task, summary=summary)):
-            if rule := task.decision_rule():  # A tuned threshold is known only now.
+        if model := finish(scheduler, outcome, replace(content, summary=summary)):
+            if rule := model.content.task.decision_rule():  # A tuned threshold is known only now.
                 summary["decision"] = summary.get("decision", {}) | rule
             summary["interrupted"] = scheduler.budget.stop.is_set()
             for finding in summary["findings"][len(problem.findings) :]:

@@ -17,6 +17,7 @@ from wingspan.data.examples import Data
 from wingspan.data.kinds import KINDS, implied_kind
 from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import OptionError, unknown
+from wingspan.evaluation.custom import MetricFunction
 from wingspan.files import StrPath, is_replaceable
 from wingspan.launch import place
 from wingspan.tasks import TASKS, Classification, Regression
@@ -39,7 +40,8 @@ class Options:
     budget: float | None = None
     task: str | None = None
     kind: str | None = None
-    metric: str | None = None
+    metric: str | MetricFunction | None = None
+    coverage: float | None = None
     split: str = "auto"
     group: Role = None
     time: Role = None
@@ -85,12 +87,10 @@ class Options:
             ("task", list(TASKS)),
             ("kind", list(KINDS)),
             ("split", ["auto", "random"]),
-            ("metric", list(dict.fromkeys(m for task in TASKS.values() for m in task.metrics))),
         ]:
             if getattr(self, name) not in (None, *choices):
                 raise unknown(f"--{name}", getattr(self, name), choices)
-        if self.task and self.metric and self.metric not in TASKS[self.task].metrics:
-            raise OptionError(f"--metric {self.metric} does not apply to --task {self.task}.")
+        self._check_metric()
         if self.budget is not None and not 0 < self.budget < math.inf:
             raise OptionError(f"--budget is a number of seconds above 0, not {self.budget}.")
         if self.jobs is not None and self.jobs < 1 and self.jobs != -1:
@@ -109,6 +109,23 @@ class Options:
             raise OptionError("--set passes a setting to one learner. Name it with --model.")
         if self.resume and not self.output_file:
             raise OptionError("--resume needs the `output` file of the run that it goes on with.")
+
+    def _check_metric(self) -> None:
+        if name := self.metric_name:
+            if not any(task.has_metric(name) for task in TASKS.values()) or (
+                ":" in name and not name.startswith("pinball")
+            ):
+                names = (m for task in TASKS.values() for m in (*task.metrics, *task.other_metrics))
+                raise unknown("--metric", name, list(dict.fromkeys(names)))
+            if self.task and not TASKS[self.task].has_metric(name):
+                raise OptionError(f"--metric {name} does not apply to --task {self.task}.")
+        if self.coverage is not None and not 0 < self.coverage < 1:
+            raise OptionError(f"--coverage is between 0 and 1, such as 0.9, not {self.coverage}.")
+
+    @property
+    def metric_name(self) -> str | None:
+        """The metric, unless it is a function."""
+        return None if self.metric is None or callable(self.metric) else str(self.metric)
 
     @property
     def output_file(self) -> Path | None:
@@ -149,11 +166,19 @@ class Options:
     @property
     def stated_task(self) -> str | None:
         """The task, where an option gives or implies it."""
-        by_metric = next((t for t in reversed(TASKS.values()) if self.metric in t.metrics), None)
+        # Several tasks may share a metric. The later are the more general, but take one target.
+        order = list(TASKS.values())[:: 1 if len(self.target) > 1 else -1]
+        by_metric = next((each for each in order if each.has_metric(self.metric_name or "")), None)
         stated = TASKS[self.task] if self.task else by_metric
         if self.horizon and stated and not issubclass(stated, Regression):
             raise OptionError("--horizon forecasts numbers, and cannot classify.")
-        implied = Regression if self.horizon else None if self.positive is None else Classification
+        implied = (
+            Regression
+            if self.horizon or self.coverage
+            else None
+            if self.positive is None
+            else Classification
+        )
         return task.name if (task := stated or implied) else None
 
     @property
@@ -189,5 +214,7 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if callable(value):
+        return getattr(value, "__name__", type(value).__name__)
     finite = isinstance(value, float) and math.isfinite(value)
     return value if finite or isinstance(value, str | int | None) else str(value)

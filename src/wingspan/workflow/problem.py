@@ -22,6 +22,7 @@ from wingspan.data.table.header import Expected
 from wingspan.data.table.notation import Notation
 from wingspan.errors import DataError, OptionError, counted, listing
 from wingspan.evaluation.copies import bind_copies, copy_groups
+from wingspan.evaluation.custom import CustomMetric
 from wingspan.evaluation.dependence import Dependence
 from wingspan.evaluation.findings import Finding, unlabelled
 from wingspan.evaluation.suspects import Suspect
@@ -49,6 +50,7 @@ class Problem:
     dependence: Dependence
     findings: list[Finding]
     table: Table | None = None  # A row for each example, as it was read. Dask workers lack it.
+    custom_metric: CustomMetric | None = None
     encodings: Sequence[Encoding] = ()
     joined: Floats | None = None  # The matrix, once encoders have added their features to it.
     inferred_split: InferredSplit | None = None
@@ -61,6 +63,15 @@ class Problem:
     @property
     def x(self) -> Batch:
         return self.inputs["x"]
+
+    @property
+    def metric(self) -> str:
+        """The name of the metric that candidates are chosen by."""
+        return (
+            self.custom_metric.name
+            if self.custom_metric
+            else self.task.metric or self.task.default_metric
+        )
 
     @property
     def has_matrix(self) -> bool:
@@ -140,10 +151,19 @@ def prepare(data: object, options: Options, from_file: bool = False) -> Problem:
     else:
         copies = copy_groups(examples.x)
         dependence = bind_copies(dependence, copies)
-    goal = Goal(options.metric, options.positive, options.cost, options.threshold, from_file)
+    goal = Goal(
+        options.metric_name,
+        options.positive,
+        options.cost,
+        options.threshold,
+        from_file,
+        options.coverage,
+    )
     task, y = task_type.learn(table, targets, notation, goal)
     weights = roles.weights(table, notation)
     problem = Problem(schema, task, roles, examples.inputs, y, weights, dependence, findings, table)
+    if callable(options.metric):
+        problem = replace(problem, custom_metric=CustomMetric.of(options.metric, task, y))
     return examined(problem, copies, notation, options)
 
 

@@ -64,6 +64,7 @@ def summarise(
         "kind": problem.kind.name,
         "model": winner.name,
         "metric": metric,
+        "loss": problem.task.loss_metric,
         "score": score["value"],
         "interval": [score["low"], score["high"]],
         "baseline": score["baseline"],

@@ -23,7 +23,7 @@ def streaming_graph(content: Content, program: Program) -> bytes:
     facts = {
         "frame": schema.frame_description,
         "input": schema.describe()[0][1],
-        "y0": task.class_names or task.columns,
+        "y0": task.facts()["classes"] or task.columns,
         "costs": task.facts()["costs"],
         "first_frame_repeats": program.plan.warmup,
         "stride": program.plan.stride,

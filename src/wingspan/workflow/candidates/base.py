@@ -119,11 +119,20 @@ class Setup:
         """It differs between folds, so that their learners differ more and average better."""
         return (self.options.seed + int(self.rows.sum())) % 2**31
 
+    @property
+    def loss_settings(self) -> Settings:
+        """The setting by which a regressor of ours predicts a quantile in place of the mean."""
+        return {"quantile": self.task.quantile} if self.task.quantile else {}
+
     def monitor(self) -> tuple[Any, Labels, Floats | None] | None:
         """Return the monitored rows, as a network takes them."""
         problem, rows = self.problem, self.monitored
-        weights = problem.weights_of(rows)
-        return (subset(problem.x, rows), problem.y[rows], weights) if len(rows) else None
+        if not len(rows):
+            return None
+        task = self.task.on_own_scale() if problem.kind.form == "timeline" else self.task
+        return subset(problem.x, rows), *task.learner_targets(
+            problem.y[rows], problem.weights_of(rows)
+        )
 
     def text_steps(self) -> tuple[list[Transformer], list[str]]:
         """Return a step that turns any free text into a few numbers, and the types after it."""
@@ -206,6 +215,7 @@ class Candidate:
     paced: bool = True  # Whether it plans for its seconds. If not, it may get fewer rows.
     most_rows: int | None = None  # Past this, its inputs would not fit in memory.
     watches: bool = False  # Whether its learner is a `WatchingLearner`.
+    wrap: Callable[[Learner], Learner] | None = None  # It adapts the learner to the task's loss.
     pretrained: str | None = None  # The name of any pretrained weights that it starts from.
     weights: Callable[..., tuple[Settings, bytes]] | None = None  # Its weights, for fine-tuning.
 

@@ -85,6 +85,7 @@ def _build(settings: Settings, pieces: int, length: int, setup: Setup) -> Pipeli
         cv=setup.split(7)[:1],
         random_state=setup.seed,
         **settings,
+        **setup.loss_settings,
     )
     return Pipeline([*steps, Design(feature_types, _LEVELS)], network)
 

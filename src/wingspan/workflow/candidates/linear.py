@@ -10,6 +10,7 @@ import numpy as np
 from wingspan import linear
 from wingspan.errors import OptionError
 from wingspan.features.design import Design
+from wingspan.tasks import Task
 from wingspan.workflow.candidates.base import (
     Candidate,
     Context,
@@ -75,7 +76,6 @@ _RECIPES = {
         "radial-basis": _Recipe(linear.BasisRegressor, _SQUARES[5:], {"basis": "radial"}),
     },
 }
-_PLAIN = {"classification": "logistic", "regression": "least-squares"}
 _CURVED = ("piecewise", "additive", "polynomial", "radial-basis")
 _MANY_CLASSES = 100
 _MOST_WORK = 1e10  # Rows times the square of the weights, for a feature map to be worth trying.
@@ -84,17 +84,32 @@ _MOST_WORK = 1e10  # Rows times the square of the weights, for a feature map to 
 def plan(context: Context) -> list[Candidate]:
     problem, options = context.problem, context.options
     if options.model == "auto":
-        return _portfolio(problem)
-    recipe = _RECIPES[problem.task.learned_as].get(options.model)
+        return [following(problem.task, each) for each in _portfolio(problem)]
+    recipe = _recipes(problem.task).get(options.model)
     if recipe is None:
         return []
     if "probability" in recipe.settings and options.set.get("probability", True) is not True:
         raise OptionError("--set probability: a saved model always gives probabilities.")
-    return [_candidate(options.model, recipe, Racing())]
+    return [following(problem.task, _candidate(options.model, recipe, Racing()))]
+
+
+def following(task: Task, candidate: Candidate) -> Candidate:
+    """Adapt a linear candidate to a loss that its learner does not minimise by itself."""
+    if task.loss in ("log", "squared"):
+        return candidate
+    wrap = partial(linear.PerTargetRegressor, loss=task.loss, quantile=task.quantile)
+    return replace(candidate, wrap=wrap, refit=Refit(cost=1.5))
+
+
+def _recipes(task: Task) -> dict[str, _Recipe]:
+    """Each tag of a multi-label task gets a classifier of its own."""
+    return _RECIPES["classification" if task.loss == "binary" else task.learned_as]
 
 
 def _portfolio(problem: Problem) -> list[Candidate]:
-    recipes, plain = _RECIPES[problem.task.learned_as], _PLAIN[problem.task.learned_as]
+    task, recipes = problem.task, _recipes(problem.task)
+    plain = "logistic" if "logistic" in recipes else "least-squares"
+    fits = {"log": 1, "squared": 1, "binary": task.outputs}.get(task.loss, 10 * task.outputs)
     found = [_candidate(plain, recipes[plain], Racing(1, stays=True))]
     rows, numbers = len(problem.y), problem.feature_types.count("number")
     width = dense_width(problem, 12)
@@ -111,10 +126,10 @@ def _portfolio(problem: Problem) -> list[Candidate]:
             width**2 // 2 if width <= 30 else 0,
         ),
     ]:
-        if 0 < rows * (features * sets) ** 2 <= _MOST_WORK:
+        if 0 < fits * rows * (features * sets) ** 2 <= _MOST_WORK:
             found.append(_candidate(name, recipe, Racing(turn)))
     if (
-        "gaussian" in recipes
+        task.class_names
         and problem.task.outputs * width**2 <= 2e6
         and "text" not in problem.feature_types
     ):

@@ -91,6 +91,7 @@ def _network(setup: Setup, architecture: str) -> Net:
     learner: type[Net] = setup.task.pick(NetClassifier, NetRegressor)
     return learner(
         architecture,
+        **setup.loss_settings,
         layout=_LAYOUTS[len(problem.x.shape)],
         cv=setup.split(6 if len(setup.rows) < 10_000 else 10)[:1] or None,
         max_seconds=setup.seconds,
@@ -103,7 +104,7 @@ def _network(setup: Setup, architecture: str) -> Net:
 
 def _go_on(first: Net) -> dict[str, Any]:
     """A network that ran short of time goes on learning from all rows. Any other starts anew."""
-    if first.history_[-1]["epoch"] > (first.epochs or 0) - 1:
+    if first.history_ and first.history_[-1]["epoch"] > (first.epochs or 0) - 1:
         return {}
     afresh = first.start_from is None and not (first.blueprint_ and first.blueprint_.is_pretrained)
     return {"start_from": first.get_weights(), **({"body_rate": 1} if afresh else {})}

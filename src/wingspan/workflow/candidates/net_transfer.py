@@ -28,6 +28,7 @@ from wingspan.workflow.candidates.base import (
     Setup,
     TimeShare,
 )
+from wingspan.workflow.candidates.linear import following
 from wingspan.workflow.candidates.networks import PixelPlan
 
 log = logging.getLogger(__name__)
@@ -161,7 +162,9 @@ class _Backbone:
             complexity=0,
             paced=False,
         )
-        return PixelPlan([head], (Encoding(self.name, "x", features),))
+        return PixelPlan(
+            [following(self.context.problem.task, head)], (Encoding(self.name, "x", features),)
+        )
 
     def tuned(self, label: str, share: float = 1) -> Candidate:
         least = math.ceil(_LEAST_SIDE / self._step) * self._step  # Fewer passes do less harm.
@@ -186,7 +189,7 @@ class _Backbone:
         """Find the longest side at which there is time for that many and for the test rows."""
         context = self.context  # Loading the backbone took some of the time.
         left = context.remember(f"left for {self.name}", lambda: context.budget.left)
-        left = max(left - self._reserve(0, 0), 0)
+        left = max(left - self._reserve(0, 0) - _TRACE_SECONDS, 0)
         room = left / (self.seconds * (predictions + self.context.test_rows))
         step = self._step
         return self.side if room >= 1 else step * round(self.side * math.sqrt(room) / step - 0.25)
@@ -215,6 +218,9 @@ def _features(context: Context, name: str, side: int | None) -> PretrainedFeatur
 
 
 def _linear_head(setup: Setup) -> Pipeline:
-    folds, learner = setup.folds, setup.task.pick(LogisticClassifier, LeastSquaresRegressor)
+    folds, learner = (
+        setup.folds,
+        LogisticClassifier if setup.task.loss in ("log", "binary") else LeastSquaresRegressor,
+    )
     choice: Settings = {"alpha": _PENALTIES, "cv": folds} if folds else {"alpha": 10.0}
     return Pipeline([], learner(**choice, n_jobs=setup.jobs))

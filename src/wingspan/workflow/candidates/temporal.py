@@ -10,7 +10,7 @@ from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.series.timeline import Timeline
 from wingspan.errors import MissingExtraError
 from wingspan.evaluation.splits import Fold
-from wingspan.linear import LeastSquaresRegressor, LogisticClassifier
+from wingspan.linear import LeastSquaresRegressor, LogisticClassifier, PerTargetRegressor
 from wingspan.temporal.baseline import WindowStatistics
 from wingspan.workflow.candidates.base import (
     Candidate,
@@ -41,7 +41,7 @@ def plan(context: Context) -> list[Candidate]:
     baseline = Candidate(
         "statistics", _statistics, "timeline", timing=timing, tolerance=1e-4, complexity=1
     )
-    if asked in ("statistics", problem.task.pick("logistic", "least-squares")):
+    if asked in ("statistics", "logistic" if problem.task.classes is not None else "least-squares"):
         return [baseline]
     names = ["cnn"] if _has_pictures(problem) else ["tcn", "transformer", "gru"]
     is_backbone = _has_pictures(problem) and asked.startswith("timm:")
@@ -151,6 +151,7 @@ def _temporal_net(name: str, encoder: "FrameFeatures | None", setup: Setup) -> "
         **_timing(setup.problem),
         n_classes=len(setup.task.class_names),
         encoder=encoder,
+        quantile=setup.task.quantile,
         monitor=setup.monitor(),
         checkpoint=setup.checkpoint,
         device=setup.options.device,
@@ -161,10 +162,11 @@ def _temporal_net(name: str, encoder: "FrameFeatures | None", setup: Setup) -> "
 
 
 def _statistics(setup: Setup) -> Pipeline:
-    def make(folds: list[Fold]) -> LogisticClassifier | LeastSquaresRegressor:
+    def make(folds: list[Fold]) -> LogisticClassifier | LeastSquaresRegressor | PerTargetRegressor:
         learner = setup.task.pick(LogisticClassifier, LeastSquaresRegressor)
         choice: Settings = {"alpha": [1e4, 300, 30, 3], "cv": folds} if folds else {}
-        return learner(**choice, n_jobs=setup.jobs)
+        linear, quantile = learner(**choice, n_jobs=setup.jobs), setup.task.quantile
+        return PerTargetRegressor(linear, "quantile", quantile) if quantile else linear
 
     return Pipeline(
         [],
@@ -178,7 +180,7 @@ def _timing(problem: Problem) -> dict[str, Any]:
     schema = problem.schema
     assert isinstance(schema, TemporalSchema)
     # A class lasts, so some 32 answers a window are enough. A quantity needs the latest sample.
-    lasts = problem.task.class_names or _timeline(problem).has_clips
+    lasts = problem.task.classes is not None or _timeline(problem).has_clips
     return {
         "window": schema.window,
         "stride": max(1, schema.window // 32) if lasts else 1,

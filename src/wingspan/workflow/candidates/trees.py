@@ -58,6 +58,8 @@ def plan(context: Context) -> list[Candidate]:
     if _has_pairs(problem):
         portfolio.append(_boosted("trees, pairs", {_PAIRS: True}, Racing(4)))
         portfolio.append(_forest("forest, pairs", {_PAIRS: True}, Racing(5, after="forest")))
+    if problem.task.quantile:  # A forest gives means.
+        portfolio = [each for each in portfolio if each.watches]
     return portfolio if _can_boost(context) else [each for each in portfolio if not each.watches]
 
 
@@ -86,7 +88,7 @@ def _other_settings(problem: Problem) -> dict[str, dict[str, Any]]:
         "random splits": {"extra_trees": True, "colsample_bytree": 1, "num_leaves": leaves // 2},
         "deep": {"num_leaves": leaves, "subsample": 0.7, "colsample_bytree": 0.8},
     }
-    is_amount = problem.task.pick(False, True) and problem.y.min() >= 0
+    is_amount = problem.task.loss == "squared" and problem.y.min() >= 0
     return {"log link": {"log_link": True}, **others} if is_amount else others
 
 
@@ -151,7 +153,10 @@ def _build(settings: Settings, setup: Setup) -> Pipeline:
         n_jobs=setup.jobs,
         random_state=setup.seed,
         **own,
+        **setup.loss_settings,
     )
+    if setup.task.loss in ("poisson", "binary"):
+        trees.set_params(loss=setup.task.loss)
     return Pipeline(
         steps, trees if folds else trees.set_params(early_stopping=False, n_estimators=100)
     )

@@ -46,11 +46,13 @@ class LargeTable(Dataset):
         """Run every fit of the linear learner, so that the search finds them done."""
         options, is_search = scheduler.runner.options, len(candidates) > 1
         names = SUMMED[:2] if is_search else SUMMED if is_summed(options) else ()
-        own = next((candidate for candidate in candidates if candidate.name in names), None)
+        can_sum = self.problem.task.loss in ("log", "squared") and options.metric != "rmsle"
+        own = next((each for each in candidates if each.name in names and can_sum), None)
         if own is None:
             log.warning(
                 f"{options.model} learns from the sample alone. All rows can be learned from by "
-                f"{', '.join(SUMMED)}, unless --set gives {', '.join(FIXED)}."
+                f"{', '.join(SUMMED)}, unless --set gives {', '.join(FIXED)} or --metric "
+                "names another loss."
             )
             return candidates
         log.info(f"Then {own.name} goes on to all rows, in chunks.")

@@ -31,8 +31,8 @@ class FoldRunner:
     folds: Sequence[Fold]
 
     def portable(self) -> "FoldRunner":
-        problem = replace(self.problem, table=None, encodings=())
-        return FoldRunner(problem, replace(self.options, test=None), self.folds)
+        problem = replace(self.problem, table=None, custom_metric=None, encodings=())
+        return FoldRunner(problem, replace(self.options, test=None, metric=None), self.folds)
 
     def bags(self, candidate: Candidate) -> bool:
         """Whether the folds' learners are averaged. In time order, none knows the latest rows."""

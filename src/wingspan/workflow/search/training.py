@@ -10,6 +10,7 @@ from wingspan.arrays import Batch, Floats, Index
 from wingspan.data.store import subset
 from wingspan.errors import OptionError, WingspanError, unknown
 from wingspan.graph import Graph
+from wingspan.tasks import Task
 from wingspan.workflow.candidates.base import Candidate, Pipeline, Setup, StreamingLearner
 from wingspan.workflow.problem import Problem
 
@@ -46,7 +47,7 @@ class Fitted:
         """Return the task's outputs for any examples in the form that the candidate takes."""
         for step in self.pipeline.transformers:
             x = step.transform(x)
-        return self.problem.task.learner_outputs(self.pipeline.learner, x)
+        return _task_for(self.problem, self.candidate).learner_outputs(self.pipeline.learner, x)
 
     def export(self) -> Export:
         problem, candidate, (transformers, learner) = self.problem, self.candidate, self.pipeline
@@ -65,7 +66,7 @@ class Fitted:
         [value] = graph.inline(learner.to_onnx(), value)
         graph.output(
             "y",
-            problem.task.add_learner_outputs(graph, learner, value),
+            _task_for(problem, candidate).add_learner_outputs(graph, learner, value),
             np.float64,
             ["batch", None],
         )
@@ -80,14 +81,17 @@ def fit_candidate(
 ) -> Fitted:
     """Learn everything from the setup's rows, except when to stop, if other rows are `watched`."""
     problem, settings, rows = setup.problem, setup.options.set, setup.rows
-    transformers, learner = pipeline = candidate.build(setup)
+    transformers, learner = candidate.build(setup)
     settable = sorted(n for n in learner.get_params() if n.split("__")[-1] not in _RESERVED)
     for name in settings.keys() - settable:
         raise unknown(f"--set for {candidate.name}:", name, settable)
     learner.set_params(**{**carried, **settings})
 
-    whole = candidate.input(problem)
-    x, y = whole if len(rows) == len(problem.y) else subset(whole, rows), problem.y[rows]
+    learner = candidate.wrap(learner) if candidate.wrap else learner
+
+    task, whole = _task_for(problem, candidate), candidate.input(problem)
+    x = whole if len(rows) == len(problem.y) else subset(whole, rows)
+    y, weights = task.learner_targets(problem.y[rows], problem.weights_of(rows))
     for transformer in transformers:
         x = transformer.fit_transform(x, y)
 
@@ -97,11 +101,11 @@ def fit_candidate(
         held: Batch = subset(whole, part)
         for transformer in transformers:
             held = transformer.transform(held)
-        return held, problem.y[part], problem.weights_of(part)
+        return held, *task.learner_targets(problem.y[part], problem.weights_of(part))
 
     extra: dict[str, object] = {"watch": list(map(watch, watched))} if watched else {}
-    if problem.weights is not None:
-        extra["sample_weight"] = problem.weights[rows]
+    if weights is not None:
+        extra["sample_weight"] = weights
     try:
         learner.fit(x, y, **extra)
     except (TypeError, ValueError) as error:
@@ -109,4 +113,9 @@ def fit_candidate(
             raise
         given = " ".join(f"{name}={value}" for name, value in settings.items())
         raise OptionError(f"{candidate.name} refuses --set {given}: {error}") from error
-    return Fitted(problem, candidate, pipeline)
+    return Fitted(problem, candidate, Pipeline(transformers, learner))
+
+
+def _task_for(problem: Problem, candidate: Candidate) -> Task:
+    """A streaming program is saved as its learner gives it, with no step after it."""
+    return problem.task.on_own_scale() if candidate.form == "timeline" else problem.task

@@ -19,16 +19,18 @@ from wingspan.workflow.search.jobs import Job
 from wingspan.workflow.search.scheduler import Scheduler
 from wingspan.workflow.search.training import Export
 from wingspan.workflow.search.trials import Trial
+from wingspan.workflow.select.calibration import calibrate, with_spread
 from wingspan.workflow.select.ensemble import Blend
-from wingspan.workflow.select.leaderboard import Contender
+from wingspan.workflow.select.leaderboard import Contender, Outcome
 
 log = logging.getLogger(__name__)
 
 
-def finish(scheduler: Scheduler, winner: Contender, content: Content) -> Model | None:
+def finish(scheduler: Scheduler, outcome: Outcome, content: Content) -> Model | None:
     """Build the model, or return None if a member fails, which that member's trial then records."""
+    winner, (task, spread) = outcome.winner, calibrate(scheduler, outcome)
     try:
-        return _assemble(scheduler, winner, content)
+        return _assemble(scheduler, winner, replace(content, task=task), spread)
     except OSError:  # Such as a full disk, which is no fault of the candidate.
         raise
     except Exception as error:  # noqa: BLE001  It is shown, and raised if no candidate is left.
@@ -49,7 +51,9 @@ def first_fold_model(scheduler: Scheduler, winner: Contender) -> Callable[[Batch
     return members[0] if blend is None else lambda x: blend.apply(np.array([m(x) for m in members]))
 
 
-def _assemble(scheduler: Scheduler, winner: Contender, content: Content) -> Model:
+def _assemble(
+    scheduler: Scheduler, winner: Contender, content: Content, spread: onnx.ModelProto | None
+) -> Model:
     problem, cores = scheduler.runner.problem, scheduler.runner.options.cores
     due = [trial for trial in winner.trials if _needs_refit(scheduler, trial)]
     refits = {trial: _refit(scheduler, trial, len(due)) for trial in due}
@@ -57,16 +61,21 @@ def _assemble(scheduler: Scheduler, winner: Contender, content: Content) -> Mode
     members = [_exports(scheduler, trial, refits.get(trial)) for trial in winner.trials]
     head, candidate = _blend(problem, winner, members), winner.trials[0].candidate
 
-    graph, pretrained = head.graph, dict(head.pretrained)
+    graph = with_spread(head.graph, spread) if spread else head.graph
+    pretrained = dict(head.pretrained)
     is_encoded = bool(problem.encodings) and candidate.form == "matrix"
     if is_encoded:
-        graph = _with_encoders(problem, head.graph)
+        graph = _with_encoders(problem, graph)
         pretrained |= {each.name: each.encoder.licence for each in problem.encodings}
     content = replace(content, graph=graph, program=head.program, pretrained=pretrained)
     model = Model(replace(content, network=head.network, weights=head.weights), cores)
 
     x = candidate.input(problem)[problem.probe]
-    got = _session(head.graph, cores)(x) if is_encoded else model.run({"x": x})
+    got = (
+        _session(head.graph, cores)(x)
+        if is_encoded
+        else model.raw_outputs({"x": x})[:, : problem.task.outputs]
+    )
     if _difference(problem, got, head.probed) > max(t.candidate.tolerance for t in winner.trials):
         for trial, exports in zip(winner.trials, members, strict=True):
             for export in exports:  # Find the member that is to blame.
@@ -151,7 +160,7 @@ def _with_encoders(problem: Problem, head: bytes) -> bytes:
             raise _mismatch(title, gap)
         parts += graph.inline(exported, inputs[name])
     [y] = graph.inline(onnx.load_from_string(head), graph.op("Concat", *parts, axis=1))
-    graph.output("y", y, np.float64, ["batch", problem.task.outputs])
+    graph.output("y", y, np.float64, ["batch", None])
     return bytes(graph.model().SerializeToString())
 
 

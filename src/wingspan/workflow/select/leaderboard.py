@@ -1,6 +1,6 @@
 """Scoring the candidates' out-of-fold predictions, and choosing the best."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -130,9 +130,12 @@ class _Board:
         weights = problem.weights_of(rows)
         bootstrap = Bootstrap(problem.dependence.take(rows).units(), weights)
         folds = np.repeat(np.arange(depth), [len(valid) for _, valid in self._folds])
-        self._scorer = Scorer(problem.task, problem.y[rows], bootstrap, folds)
+        self._scorer = Scorer(
+            problem.task, problem.y[rows], bootstrap, folds, problem.custom_metric
+        )
         self._baseline = np.vstack([problem.baseline(train, valid) for train, valid in self._folds])
         self._losses: dict[Contender, Floats] = {}
+        self._tuned: dict[Contender, Predictions] = {}
 
     def order(self, field: Sequence[Contender]) -> list[Contender]:
         """Sort with the best first. A tie goes to the simpler."""
@@ -190,12 +193,16 @@ class _Board:
         leaderboard: list[dict[str, Any]],
         simpler: dict[str, Any] | None,
     ) -> Outcome:
-        scorer, answers = self._scorer, [self._answers(each) for each in field]
+        scorer, answers = self._scorer, self._answers(field[0], in_full=True)
         if len(field) > 1:
-            statistics = corrected(scorer, answers, np.array(list(map(self._loss, field))))
+            statistics = corrected(
+                scorer,
+                lambda i: self._answers(field[i], True),
+                np.array(list(map(self._loss, field))),
+            )
             judge = replace(scorer, bootstrap=scorer.bootstrap.left_out())
         else:
-            statistics, judge = scorer.statistics(*answers[0]), scorer
+            statistics, judge = scorer.statistics(*answers), scorer
         metrics = scorer.beside(scorer.estimates(statistics), self._baseline)
         # A model may know much and still say the commonest class every time.
         has_signal = _beats_chance(metrics, scorer.y) or any(
@@ -204,7 +211,7 @@ class _Board:
                 statistics[name].values * (1 if is_loss(name) else -1),
                 losses(judge, (self._baseline, None), name),
             )
-            for name in {self._metric, scorer.task.default_metric}
+            for name in {self._metric, scorer.task.loss_metric}
         )
         return Outcome(
             field[0],
@@ -214,24 +221,43 @@ class _Board:
             has_signal,
             self.depth,
             self._rows,
-            *answers[0],
+            *answers,
             self._baseline,
             scorer,
         )
 
-    def _answers(self, contender: Contender) -> Predictions:
-        predicted = contender.predicted[: len(self._rows)]
-        problem, rows = self._runner.problem, self._rows
+    def _answers(self, contender: Contender, in_full: bool = False) -> Predictions:
+        """Return its outputs and decisions, calibrated if that is asked for or if it counts."""
+        predicted, problem, rows = (
+            contender.predicted[: len(self._rows)],
+            self._runner.problem,
+            self._rows,
+        )
         decided = problem.task.decide(predicted)
-        if decided is None or not problem.task.is_tuned:
+        counts = in_full or self._metric in problem.task.decision_metrics or self._scorer.custom
+        if decided is None or not (problem.task.is_tuned and counts):
             return predicted, decided
-        # A tuned threshold is judged on each fold as its training rows alone would set it.
+        if contender not in self._tuned:
+            outputs = predicted.copy()
+            for known, judged in self._tuning_parts():
+                y, weights = problem.y[rows[known]], problem.weights_of(rows[known])
+                task = problem.task.calibrated(y, predicted[known], weights)
+                outputs[judged] = task.refined(predicted[judged])
+                decided[judged] = np.asarray(task.decide(outputs[judged]))
+            self._tuned[contender] = outputs, decided
+        return self._tuned[contender]
+
+    def _tuning_parts(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Judge each fold by a rule from its training rows, or else each half by the other."""
+        half = self._scorer.bootstrap.units % 2 == 0
         for train, valid in self._folds:
-            known, judged = np.isin(rows, train), np.isin(rows, valid)
-            y, weights = problem.y[rows[known]], problem.weights_of(rows[known])
-            task = problem.task.calibrated(y, predicted[known], weights)
-            decided[judged] = np.asarray(task.decide(predicted[judged]))
-        return predicted, decided
+            known, judged = np.isin(self._rows, train), np.isin(self._rows, valid)
+            parts = (
+                [(known, judged)]
+                if known.any()
+                else [(judged & side, judged & ~side) for side in (half, ~half)]
+            )
+            yield from (part for part in parts if part[0].any() and part[1].any())
 
     def _loss(self, contender: Contender) -> Floats:
         if contender not in self._losses:
