@@ -37,6 +37,7 @@ Share = Annotated[float, Meta(gt=0, lt=1)]
 
 _LEAST_MEAN = 1e-6  # A Poisson mean is never taken to be lower.
 _LARGEST_LOG, _LEAST_ROOT = 300.0, 0.05
+_MOST_ROUNDED = 1000
 _SMOOTHING = 0.1  # The width of the rounded corner of the pinball loss, in mean losses.
 _LEAST_GAIN = 0.02  # A model of the spread is kept if it lowers the interval score by this share.
 
@@ -48,6 +49,7 @@ class Regression(Task):
     units: Sequence[str]
     bands: Sequence[Band] = ()  # These give each target's prediction intervals.
     floors: Sequence[float | None] = ()  # A target that was never negative has a floor of zero.
+    rounds: bool = False  # A quantile of a count is a whole number, and so is predicted as one.
     coverage: Share = 0.9
     is_scaled: bool = False  # Whether the graph also gives a factor on each band, for each row.
 
@@ -94,7 +96,9 @@ class Regression(Task):
         if unfit is not None and unfit.any():
             row, k = np.argwhere(unfit)[0]
             raise table.fault(columns[k], row, f"has no {goal.metric}. Choose another --metric.")
-        return replace(task, floors=[0.0 if low >= 0 else None for low in y.min(axis=0)]), y
+        floors = [0.0 if low >= 0 else None for low in y.min(axis=0)]
+        is_count = not (y % 1).any() and np.ptp(y) <= _MOST_ROUNDED
+        return replace(task, floors=floors, rounds=bool(task.quantile and is_count)), y
 
     def read(
         self, table: Table, notation: Notation, relabel: Mapping[str, str]
@@ -271,7 +275,8 @@ class Regression(Task):
         return self.outputs * (2 if self.is_scaled else 1)
 
     def refined(self, raw: Floats) -> Floats:
-        return self._bounded(raw[..., : self.outputs])
+        values = self._bounded(raw[..., : self.outputs])
+        return values.round() if self.rounds else values
 
     def decode(self, raw: Floats) -> Prediction:
         values = self.refined(raw)
@@ -296,9 +301,9 @@ class Regression(Task):
             value = graph.op("Squeeze", value, [1]) if count == 1 else value
             draft.output(name, value, np.float64, shape, meaning)
 
-        output(
-            "prediction", values := bounded(columns(outputs, 0, count)), "In the order of `target`"
-        )
+        values = bounded(columns(outputs, 0, count))
+        values = graph.op("Round", values) if self.rounds else values
+        output("prediction", values, "In the order of `target`")
         sides = [
             band.add_reach(graph, columns(values, k, k + 1)) for k, band in enumerate(self.bands)
         ]
