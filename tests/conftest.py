@@ -13,6 +13,9 @@ import pytest
 
 from wingspan.cli import main
 
+# Some tests import torch before Wingspan can ask this of it, and they run side by side.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -66,3 +66,20 @@ def single_threaded_blas() -> AbstractContextManager[object]:
 def kept_warning_filters() -> AbstractContextManager[object]:
     """Restore the warning filters, which scikit-learn's checks can leave changed across threads."""
     return warnings.catch_warnings()
+
+
+@shared
+@contextmanager
+def loading_openmp() -> Iterator[None]:
+    """Import a library that loads OpenMP within this block, so that its threads wait politely.
+
+    By default they spin for milliseconds as they wait for each other, which makes training six
+    times slower beside another busy process. OpenMP reads the variable once, as it is loaded.
+    """
+    if is_ours := os.environ.keys().isdisjoint(["GOMP_SPINCOUNT", "OMP_WAIT_POLICY"]):
+        os.environ["GOMP_SPINCOUNT"] = "3000"
+    try:
+        yield
+    finally:
+        if is_ours:
+            del os.environ["GOMP_SPINCOUNT"]

@@ -31,8 +31,6 @@ def main() -> None:
     warnings.showwarning = lambda message, *where: log.warning(message)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # Threads of OpenMP that spin while they wait make a fit several times slower on busy cores.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     # A request to terminate is an interrupt too, so that work is kept and drafts are removed.
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_DFL:

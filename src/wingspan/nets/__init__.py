@@ -1,20 +1,13 @@
 """One trainer serves our architectures, timm's backbones and any `nn.Module`."""
 
-import os
-
 from wingspan.errors import MissingExtraError
+from wingspan.process_state import loading_openmp
 
-# By default OpenMP's threads spin for milliseconds as they wait for each other, which made training
-# six times slower beside another busy process. It reads this variable once, as torch loads it.
-if _sets_spin := os.environ.keys().isdisjoint(["GOMP_SPINCOUNT", "OMP_WAIT_POLICY"]):
-    os.environ["GOMP_SPINCOUNT"] = "3000"
 try:
-    import safetensors.torch  # noqa: F401
+    with loading_openmp():
+        import safetensors.torch  # noqa: F401
 except ModuleNotFoundError as error:
     raise MissingExtraError("Training a network", "torch") from error
-finally:
-    if _sets_spin:
-        del os.environ["GOMP_SPINCOUNT"]
 
 from wingspan.nets.augment import Augment
 from wingspan.nets.blueprint import Weights

@@ -11,6 +11,7 @@ import numpy as np
 
 from wingspan.errors import WingspanError
 from wingspan.pacing import has_passed, stopped_by
+from wingspan.process_state import loading_openmp
 
 if TYPE_CHECKING:
     from lightgbm import Booster
@@ -26,7 +27,8 @@ _LEAST_GAIN = 1e-4  # A round that lowers the loss by less than this share of it
 def require_lightgbm() -> None:
     """Import LightGBM. That waits for its first use, since on macOS it can crash beside torch."""
     try:
-        import lightgbm  # noqa: F401
+        with loading_openmp():
+            import lightgbm  # noqa: F401
     except (ImportError, OSError) as error:
         raise WingspanError(
             f"Boosted trees need LightGBM, which did not load ({error}). It needs the system's "
