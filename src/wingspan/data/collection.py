@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -163,7 +164,8 @@ def _lists_examples(values: Any) -> bool:
     """Say whether a list or Series holds files or arrays, and not the cells or rows of a table."""
     first = next(iter(values))
     if isinstance(first, str):
-        return bool(commonest_kind([v for v in values[:50] if isinstance(v, str)], media_kinds()))
+        kinds = [kind_of_file(value) for value in islice(values, 50) if isinstance(value, str)]
+        return 2 * sum(kind in media_kinds() for kind in kinds) > len(kinds)
     return isinstance(first, os.PathLike) or hasattr(first, "getbands") or np.ndim(first) >= 2
 
 
@@ -211,7 +213,7 @@ def _from_folder(
     every = sorted(path.relative_to(folder).as_posix() for path in walk(folder, _shown))
     inferred = kind is None
     kind = kind or commonest_kind(every, media_kinds()) or commonest_kind(every, ["series"])
-    if kind == "series" and are_parts(parts := table_files(folder)):
+    if kind == "series" and are_parts(folder, parts := table_files(folder)):
         if inferred:
             return _from_table(folder, "table", options, expected)
         names = [path.relative_to(folder).as_posix() for path in parts]

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,16 +39,16 @@ def listed_files(table: Table, source: Path | None, kind: str | None) -> Listed 
         names = _names(top, column)
         if not (suggested := commonest_kind(names, media_kinds())) and not (usual and kind):
             continue
-        place = _place(names, source, [""])
+        place = _place(names, source) if source or not kind else None
         if kind or (usual and (is_narrow or place)) or (is_narrow and place):
-            return _listed(table, column, kind or str(suggested), place or (_root(source), ""))
+            return _listed(table, column, kind or str(suggested), place or _root(source))
         if place:
             log.info(f"{column!r} names files. To learn from them, pass --kind {suggested}.")
     # A column of bare names, such as `id`, may leave out the suffix that its files have.
     if source and (kind or is_narrow):
         for column in top.columns:
             if found := _with_suffix(_names(top, column), source, kind):
-                return _listed(table, column, str(kind or kind_of_file(found[1])), found)
+                return _listed(table, column, str(kind or kind_of_file(found[1])), *found)
     if kind:
         raise DataError(
             f"{table.source} needs a column that names each {KINDS[kind].noun}'s file. "
@@ -58,8 +57,7 @@ def listed_files(table: Table, source: Path | None, kind: str | None) -> Listed 
     return None
 
 
-def _listed(table: Table, column: str, kind: str, place: tuple[Path, str]) -> Listed:
-    folder, suffix = place
+def _listed(table: Table, column: str, kind: str, folder: Path, suffix: str = "") -> Listed:
     return Listed(kind, column, [folder / (name + suffix) for name in _names(table, column)])
 
 
@@ -71,13 +69,11 @@ def _root(source: Path | None) -> Path:
     return source.parent if source else Path()
 
 
-def _place(
-    names: Sequence[str], source: Path | None, suffixes: Sequence[str]
-) -> tuple[Path, str] | None:
-    """Return the first folder and suffix under which any of the names is a file."""
-    for folder, suffix in product(_folders(source), suffixes):
-        if any(name and os.path.isfile(folder / (name + suffix)) for name in names):  # noqa: PTH113
-            return folder, suffix
+def _place(names: Sequence[str], source: Path | None) -> Path | None:
+    """Return the first folder in which any of the names is a file."""
+    for folder in _folders(source):
+        if any(name and os.path.isfile(folder / name) for name in names):  # noqa: PTH113
+            return folder
     return None
 
 

@@ -39,6 +39,8 @@ def prediction_columns(
         else pa.array(rounded(values))
         for name, values in content.task.tabulate(prediction).items()
     }
+    if prediction.value.dtype.kind == "i" and prediction.value.ndim == 1:
+        ours["prediction"] = pa.array(prediction.value)  # Formats with types keep whole numbers.
     kept = [table.pick(name, "--keep") for name in keep]
     if KINDS[content.schema.kind].suffixes and "file" in table.columns:
         kept.append("file")

@@ -2,17 +2,18 @@
 
 import logging
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from wingspan.data.collection import held_out, parts_of
 from wingspan.data.kinds import KINDS, TABLE
+from wingspan.data.memory import CELL_BYTES, memory_limit
 from wingspan.data.table.header import Expected
 from wingspan.data.table.read import (
     MAX_TABLE_BYTES,
     WORKBOOK,
     are_parts,
+    check_options,
     folder_files,
     folder_heading,
     table_files,
@@ -30,7 +31,6 @@ SUMMED = ("logistic", "least-squares", "gaussian")
 CELLS_TO_SUM = 20_000_000  # From this size on, summing pays even where the table would fit.
 SAMPLE_CELLS, SAMPLE_ROWS = 5_000_000, 250_000
 
-_CELL_BYTES = 40  # A fit in memory holds the table, its matrix and a fold's copies.
 _OWN_BYTES = 600 * 2**20  # The libraries take this much.
 _MEDIA = (*(end for kind in KINDS.values() if kind.is_media for end in kind.suffixes), ".npz")
 _WHOLE = (*WORKBOOK, *_MEDIA)
@@ -50,9 +50,9 @@ def measure_table(data: object, options: Options) -> tuple[Source, float] | None
     files = _files(root, options)
     stretches = [stretch for path in files for stretch in measure(path.absolute())]
     rate = _rate(stretches, options)
-    if not stretches or not (rate < 1 or (root.is_dir() and _is_one_table(files, options))):
+    if not stretches or not (rate < 1 or (root.is_dir() and _is_one_table(root, files, options))):
         return None
-    if root.is_dir() and not _is_one_table(files, options):
+    if root.is_dir() and not _is_one_table(root, files, options):
         raise OptionError(
             f"{root} may be too large to hold as recordings. If its files are parts of one table, "
             "pass --kind table, and otherwise --kind series."
@@ -62,6 +62,7 @@ def measure_table(data: object, options: Options) -> tuple[Source, float] | None
         hint = " --kind series reads them as recordings." if options.model == "auto" else ""
         log.info(f"Reading {counted(len(files), 'file')} as one table: {names}.{hint}")
 
+    check_options(files[0], options.reading)
     expected = Expected(options.target_names)
     top = folder_heading(root, files, options.reading, expected)
     targets = [top.pick(name, "--target") for name in options.target]
@@ -87,9 +88,9 @@ def _takes_only_tables(options: Options) -> bool:
     return options.model in (*linear.FAMILY.names, *trees.FAMILY.names, *dense.FAMILY.names, "mlp")
 
 
-def _is_one_table(files: Sequence[Path], options: Options) -> bool:
+def _is_one_table(root: Path, files: Sequence[Path], options: Options) -> bool:
     """Say whether the files of a folder are parts of one table, and not recordings."""
-    is_named_so = options.model == "auto" and are_parts(files)
+    is_named_so = options.model == "auto" and are_parts(root, files)
     return options.kind == TABLE.name or _takes_only_tables(options) or is_named_so
 
 
@@ -98,30 +99,9 @@ def _rate(stretches: Sequence[Stretch], options: Options) -> float:
     rows, cells = (sum(getattr(each, name) for each in stretches) for name in ("rows", "cells"))
     if cells <= SAMPLE_CELLS or not (options.model == "auto" or _takes_only_tables(options)):
         return 1.0
-    room = min(max(memory_limit() - _OWN_BYTES, 0) / _CELL_BYTES, MAX_TABLE_BYTES / 16)
+    room = min(max(memory_limit() - _OWN_BYTES, 0) / CELL_BYTES, MAX_TABLE_BYTES / 16)
     if cells <= (min(room, CELLS_TO_SUM) if is_summed(options) else room):
         return 1.0
     # A learner that sees only the sample gets as many rows as it has time and room for.
     times = 1 if is_summed(options) else min((options.budget or 60) / 30, room / 4 / SAMPLE_CELLS)
     return float(min(0.99, max(times, 1) * min(SAMPLE_CELLS / cells, SAMPLE_ROWS / rows)))
-
-
-def memory_limit() -> int:
-    """Return the least of the machine's memory, its container's, and this process's limits."""
-    if sys.platform == "win32":
-        return 8 * 2**30
-    import resource
-
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    own, top = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-    for line in own.read_text().splitlines() if own.exists() else ():
-        group = Path(line.split(":", 2)[2].lstrip("/"))
-        for folder in (group, *group.parents):
-            for file in (
-                top / folder / "memory.max",
-                top / "memory" / folder / "memory.limit_in_bytes",
-            ):
-                text = file.read_text().strip() if os.access(file, os.R_OK) else ""
-                limits += [int(text)] if text.isdecimal() else []
-    return min(limit for limit in limits if limit > 0)

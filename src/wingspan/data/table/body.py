@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from wingspan.data.table.cells import CHUNK_CELLS, Row, Table, trimmed
-from wingspan.data.table.header import Heading, is_figure
+from wingspan.data.table.header import Heading, is_figure, is_note
 from wingspan.data.table.numbers import MISSING
 from wingspan.errors import DataError, counted, shorten, warn
 
@@ -26,7 +26,7 @@ class Body:
 
     def __init__(self, heading: Heading, source: str, separator: str | None) -> None:
         self._heading, self._source, self._separator = heading, source, separator
-        self._has_reported_empty_rows = False
+        self._reported: set[str] = set()
 
     def table(self, columns: Sequence[pa.Array], numbers: NDArray[np.int64]) -> Table:
         """Name the columns. Those beyond the names come from a separator at the end of each row."""
@@ -58,11 +58,17 @@ class Body:
                     yield number, [""]
                 elif cells:
                     empty = empty or number
+            elif is_note(cells, self._heading.width):
+                self._report("comments", number)
             elif cells[0].strip() not in openers or list(map(str.strip, cells)) not in headers:
-                if empty and not self._has_reported_empty_rows:
-                    log.info(f"{self._source}: empty rows, such as row {empty}, are passed over.")
-                    self._has_reported_empty_rows = True
+                if empty:
+                    self._report("empty rows", empty)
                 yield number, cells
+
+    def _report(self, what: str, number: int) -> None:
+        if what not in self._reported:
+            self._reported.add(what)
+            log.info(f"{self._source}: {what}, such as row {number}, are passed over.")
 
     def _check_widths(self, rows: list[Row]) -> None:
         width, named = self._heading.width, len(self._heading.names)

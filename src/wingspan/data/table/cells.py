@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from wingspan.errors import DataError, OptionError, listing, shorten, unknown
 
 MAX_COLUMNS = 100_000
-MAX_DENSE_CELLS = 200_000_000  # Sparse data is made dense, at up to 40 bytes a cell during a fit.
 CHUNK_CELLS = 500_000
 IN_MEMORY = "the data"  # The source of a table that comes from no file.
 
@@ -104,14 +103,14 @@ class Table:
         return names[: names.index("file")] if self.joined else names
 
     def find(self, name: str) -> str | None:
-        """Return the column called `name`, if need be in another letter case."""
-        return name if name in self.columns else self._by_folded_name.get(fold(name))
+        """Return the column called `name`, or else the one that is spelt nearly so."""
+        return name if name in self.columns else self._by_folded_name.get(fold_name(name))
 
     @cached_property
     def _by_folded_name(self) -> dict[str, str | None]:
         found: dict[str, str | None] = {}
         for name in self.columns:
-            key = fold(name)
+            key = fold_name(name)
             found[key] = None if key in found else name
         return found
 
@@ -192,16 +191,6 @@ def trimmed(texts: pa.Array) -> pa.Array:
     return texts if not len(data) or data.min() > ord(" ") else pc.utf8_trim_whitespace(texts)
 
 
-def check_dense_size(source: str, rows: int, columns: int) -> None:
-    """Refuse sparse data that would not fit once its zeros are written out."""
-    if rows * columns > MAX_DENSE_CELLS or columns > MAX_COLUMNS:
-        raise DataError(
-            f"{source} is sparse, with {rows:,} rows of {columns:,} columns, and would be made "
-            f"dense. The limit is {MAX_COLUMNS:,} columns and {MAX_DENSE_CELLS:,} cells. The "
-            "estimators in `wingspan.linear` take a sparse matrix of any size as it is."
-        )
-
-
 def concatenate(chunks: Sequence[Table]) -> Table:
     columns = {name: stack([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
     whole = replace(chunks[0], columns=columns, rows=np.concatenate([c.rows for c in chunks]))
@@ -254,3 +243,8 @@ def cell_text(value: object) -> str:
 def fold(name: str) -> str:
     """Return a key under which differences of case, spacing and accent encoding vanish."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def fold_name(name: str) -> str:
+    """Return the key of a column's name, under which `Acc X` is `acc_x`."""
+    return fold(name).replace("_", " ")

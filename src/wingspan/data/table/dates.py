@@ -73,7 +73,7 @@ class Calendar:
     first_year: int | None = 1969  # That of two-digit years. With None, the column settles it.
 
 
-INSTANTS = Calendar("instant", None)
+INSTANTS, _WALL = Calendar("instant", None), Calendar("wall", None)
 
 
 def century_around(seconds: Floats) -> int:
@@ -96,6 +96,21 @@ def _first_year(short_years: Floats) -> int:
     latest_start = min(today + _YEARS_AHEAD, today + _MOST_YEARS_AHEAD - (100 - unused.max()))
     oldest = used[(unused.argmax() + 1) % len(used)]
     return int(latest_start - (latest_start - oldest) % 100)
+
+
+def has_offsets(column: pa.Array) -> bool:
+    """Say whether a column's dates carry a zone, and none of them is in UTC."""
+    spread = column.take(np.arange(0, len(column), 1 + len(column) // 500))
+    wall, instant = (read_dates(spread, ("dmy",), False, c)["dmy"] for c in (_WALL, INSTANTS))
+    offsets = (wall - instant)[~np.isnan(wall)]
+    return bool(len(offsets) and offsets.all())
+
+
+def is_in_utc(column: pa.Array) -> bool:
+    """Say whether a column's dates state that they are in UTC."""
+    if pa.types.is_large_string(column.type):
+        return bool(pc.match_substring_regex(column[:100], r"(?i)(\dz|utc|\+00:?00)$").true_count)
+    return getattr(column.type, "tz", None) in ("UTC", "+00:00")
 
 
 def find_missing_dates(column: pa.Array) -> NDArray[np.bool_]:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _HEAD_LINES, _HEAD_CHARACTERS, _FEWEST_HEAD_ROWS = 1000, 2**18, 6
 _CELL_CHARACTERS = 8
 _FEWEST_BLOCK_ROWS = 512  # A chunk costs time for each column, however few rows it has.
-_COMMENT = re.compile(r'"?\s*(#|%|//|!|\*)')
+_COMMENT = re.compile(r'"?\s*(#|%|//|!|\*|;+[^;]*$)')
 _END = "\x00end\x00"
 
 

@@ -72,6 +72,10 @@ def choose_separator(lines: Iterable[str]) -> str:
     (';', ',')
     """
     sample = [line for line in lines if line.strip()]
+    # R's `write.table` puts quotes around each row's name, and spaces between the cells.
+    may_be_from_r = sample and '" "' in sample[0] and all(line[0] == '"' for line in sample)
+    if may_be_from_r and Dialect(" ", "backslash").is_well_quoted(sample).all():
+        return " "
     shapes = {separator: _shape(sample, Dialect(separator)) for separator in "\t;|,"}
     shapes["\t"] = max(shapes["\t"], _shape(sample, Dialect("\t", "none")))
     other = max("\t;|", key=shapes.__getitem__)

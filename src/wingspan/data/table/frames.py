@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wingspan.data.table.cells import CHUNK_CELLS, IN_MEMORY, Table, cell_text, check_dense_size
+from wingspan.data.table.cells import CHUNK_CELLS, IN_MEMORY, Table, cell_text
 from wingspan.data.table.typed import typed_table
 from wingspan.errors import DataError
 
@@ -39,9 +39,7 @@ def frame_table(data: Any) -> Table:
 
     if isinstance(data, dict) and not any(map(np.ndim, data.values())):
         data = [data]
-    if is_sparse(data):
-        check_dense_size(IN_MEMORY, data.shape[0], data.shape[-1])
-        data = data.toarray()
+    data = data.toarray() if is_sparse(data) else data
     if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in "biuf":
         columns = np.ascontiguousarray(data.T, data.dtype.newbyteorder("="))
         arrays = [pa.array(column, from_pandas=True) for column in columns]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from wingspan.data.table.cells import Row, column_names, fold
+from wingspan.data.table.cells import Row, column_names, fold_name
 from wingspan.data.table.numbers import MISSING, is_number
-from wingspan.errors import DataError, counted, shorten
+from wingspan.errors import DataError, counted, shorten, warn
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +34,11 @@ class Expected:
 
     def count_in(self, cells: Iterable[str]) -> int:
         """Return how many of the expected names are among the cells."""
-        return len(self._folded.intersection(map(fold, cells))) if self.names else 0
+        return len(self._folded.intersection(map(fold_name, cells))) if self.names else 0
 
     @cached_property
     def _folded(self) -> frozenset[str]:
-        return frozenset(map(fold, self.names))
+        return frozenset(map(fold_name, self.names))
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ def find_heading(
     """Work out the heading from the first rows. `header` is the user's word, if it was given."""
     stripped = ((number, list(map(str.strip, cells))) for number, cells in head)
     filled = [(number, cells) for number, cells in stripped if any(cells)]
+    if any(len(cells) > 1 for _, cells in filled):
+        filled = [(number, cells) for number, cells in filled if not is_note(cells, 2)]
     if not filled:
         raise DataError(f"{source} is empty.")
     written = [cells for _, cells in filled]
@@ -80,14 +82,21 @@ def find_heading(
         width = len(top)
     if _has_repeats(top):  # Names may be spread over several lines, as pandas writes a MultiIndex.
         above = start - 1 if start and len(rows[start - 1]) == len(top) else start
-        lines = zip(*rows[above:stop], strict=False)
-        top = [" ".join(dict.fromkeys(filter(None, cells))) for cells in lines]
+        stacked = zip(*rows[above:stop], strict=False)
+        top = [" ".join(dict.fromkeys(filter(None, cells))) for cells in stacked]
     elif stop > start + 1:
         number, cells = filled[start + 1]
         shown = shorten(", ".join(filter(None, cells)))
-        log.info(f"{source}: row {number} ({shown!r}) is read as part of the header.")
+        say = log.info if any(map(_UNIT.fullmatch, cells)) else warn
+        say(f"{source}: row {number} ({shown!r}) is read as part of the header, and not as data.")
     names = column_names(top[:width], source)
-    return Heading(names, width, True, filled[stop - 1][0], written[start:stop])
+    lines = written[start:stop] if width > 1 else []  # A lone column may hold its name as a value.
+    return Heading(names, width, True, filled[stop - 1][0], lines)
+
+
+def is_note(cells: list[str], width: int) -> bool:
+    """Say whether a row of text is a comment, which is too short to be a row of the table."""
+    return len(cells) < width and re.match(r"#+(\s|$)", cells[0]) is not None
 
 
 def is_figure(text: str) -> bool:
@@ -206,7 +215,8 @@ def _rows_of_units(rows: list[list[str]], width: int) -> int:
         words = [cell for cell, sign in zip(cells, signs, strict=False) if sign == "names figures"]
         # One word among the figures of the first row is a slip, and is named as one later.
         is_telling = len(words) > 1 or any(map(_UNIT.fullmatch, words)) or (words and count)
-        if not is_telling or 4 * signs.count("figure") > len(words) or "recurs" in signs:
+        figures = signs.count("figure") - cells.count("1")  # The unit of a ratio is 1.
+        if not is_telling or 4 * figures > len(words) or "recurs" in signs:
             return count
     return 0
 

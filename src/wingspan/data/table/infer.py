@@ -17,7 +17,7 @@ from wingspan.data.collection import Collection
 from wingspan.data.examples import Brief, Examples
 from wingspan.data.schema import Learned
 from wingspan.data.table.cells import Table, cell_text
-from wingspan.data.table.dates import DAY, PARTS, Calendar, century_around
+from wingspan.data.table.dates import DAY, PARTS, Calendar, century_around, has_offsets
 from wingspan.data.table.notation import Notation, Reading
 from wingspan.data.table.numbers import (
     BOOLEAN,
@@ -249,7 +249,8 @@ def _complete(column: Column, table: Table, values: Floats | None) -> Column:
         distinct = np.unique(values)
         parts = [name for name, part in PARTS.items() if _varies(part(distinct))]
         first_year = column.calendar.first_year or century_around(distinct)
-        return replace(column, parts=parts, calendar=Calendar("wall", first_year))
+        calendar, is_zoned = Calendar("wall", first_year), has_offsets(table.columns[column.name])
+        return replace(column, parts=parts, calendar=calendar, is_zoned=is_zoned)
     return column
 
 

@@ -13,7 +13,7 @@ from typing import IO, Any, TypeVar
 from urllib.request import urlopen
 
 from wingspan.data.table.body import Body
-from wingspan.data.table.cells import ReadOptions, Row, Table, fold
+from wingspan.data.table.cells import ReadOptions, Row, Table, fold_name
 from wingspan.data.table.decoding import check_length, guess_encoding, open_bytes
 from wingspan.data.table.delimited import is_comment
 from wingspan.data.table.dialect import Dialect, choose_dialect, choose_separator
@@ -109,8 +109,8 @@ def _head(
             is_note = is_comment(line) and not expected.count_in(re.split(r"[,;|\t]", line))
             if head or (line.strip() and not is_note):
                 head.append((number, line))
-        text = fold(" ".join(line for _, line in head[:MAX_TITLES]))
-        found = sum(fold(column) in text for column in expected.names)
+        text = fold_name(" ".join(line for _, line in head[:MAX_TITLES]))
+        found = sum(fold_name(column) in text for column in expected.names)
         by_position = expected.headless or options.header is False
         if head and (by_position or 2 * found > len(expected.names) or len(head) > MAX_TITLES):
             break

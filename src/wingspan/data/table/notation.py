@@ -114,7 +114,7 @@ class Notation:
     def times(self, table: Table, name: str, is_date: bool | None = None) -> Floats:
         """Return a column of numbers as it is, or one of dates as instants in seconds."""
         is_date = self.is_date(table, name) if is_date is None else is_date
-        reading = self.dates(table, name) if is_date else self.numbers(table, name)
+        reading = self.dates(table, name, serials=True) if is_date else self.numbers(table, name)
         if reading.missing.any():
             raise table.fault(
                 name, int(reading.missing.argmax()), "is no time, and each row needs one."

@@ -26,6 +26,7 @@ _TRUTHS = {"false": 0, "true": 1, "no": 0, "yes": 1, "off": 0, "on": 1}
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF|JPY|CNY|INR)"
 _SUFFIX = rf"(?:%|{_CURRENCY}|°[CF]?|kg|km|cm|mm|ml|ms|\s[^\W\d_][\w/]{{0,7}})"
 _UNIT = re.compile(rf"[-+(]?({_CURRENCY})[-+(\s]*[\d.,]+.*|[-+(]?[\d.,' ]*\d\s?({_SUFFIX})\)?")
+_DURATION = r"^(?P<d>-?\d+) days?,? \+?(?P<h>\d\d?):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)$"
 _PROBED_CELLS = 32
 
 
@@ -160,14 +161,23 @@ def _read_decorated(column: pa.Array, unit: str) -> dict[str, Floats]:
         (r"^-\s+", "-"),
     ]:
         text = pc.replace_substring_regex(text, pattern, replacement)
-    readings = {}
+    readings, durations = {}, _read_durations(text)
     for mark, thousands in [("point", "[, ']"), ("comma", "[. ']")]:
         valid = pc.if_else(pc.match_substring_regex(text, _GRAMMARS[mark]), text, None)
         digits = pc.replace_substring_regex(valid, thousands, "")
-        readings[mark] = _floats(pc.replace_substring(digits, ",", "."))[
-            np.asarray(encoded.indices)
-        ]
+        values = np.fmin(_floats(pc.replace_substring(digits, ",", ".")), durations)
+        readings[mark] = values[np.asarray(encoded.indices)]
     return readings
+
+
+def _read_durations(texts: pa.Array) -> Floats:
+    """Return the seconds of cells such as `2 days 01:30:00`, as pandas writes durations."""
+    fields = pc.extract_regex(texts, _DURATION)
+    seconds, rows = np.full(len(texts), np.nan), np.asarray(fields.is_valid())
+    if rows.any():
+        parts = np.column_stack([_floats(part) for part in fields.drop_null().flatten()])
+        seconds[rows] = parts @ [86_400, 3600, 60, 1]
+    return seconds
 
 
 def _floats(column: pa.Array) -> Floats:

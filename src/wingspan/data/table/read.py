@@ -11,12 +11,12 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from wingspan.data.memory import check_dense_size
 from wingspan.data.table import records
 from wingspan.data.table.cells import (
     IN_MEMORY,
     ReadOptions,
     Table,
-    check_dense_size,
     concatenate,
     fold,
     stack,
@@ -25,7 +25,7 @@ from wingspan.data.table.decoding import detect_encoding
 from wingspan.data.table.delimited import text_chunks
 from wingspan.data.table.frames import frame_chunks, is_sparse
 from wingspan.data.table.header import Expected
-from wingspan.data.table.parquet import current_parts, parquet_chunks
+from wingspan.data.table.parquet import DELTA_LOG, current_parts, parquet_chunks
 from wingspan.errors import DataError, warn
 from wingspan.files import PROGRESS
 
@@ -66,9 +66,11 @@ def read_chunks(data: Any, options: ReadOptions, expected: Expected) -> Iterator
     if not is_path:
         chunks = iter([data]) if isinstance(data, Table) else frame_chunks(data)
     elif Path(data).is_dir():
-        chunks = folder_chunks(Path(data), table_files(Path(data)), options, expected)
+        for path in (files := table_files(Path(data)))[:1]:
+            check_options(path, options)
+        chunks = folder_chunks(Path(data), files, options, expected)
     else:
-        _check_options(Path(data), options)
+        check_options(Path(data), options)
         chunks = _file_chunks(Path(data), options, expected)
     first = next(chunks, None)
     if not first or not first.columns:
@@ -128,8 +130,10 @@ def table_files(folder: Path) -> list[Path]:
     return [path for path in files if _suffix(path) in _IN_FOLDERS and path.stat().st_size]
 
 
-def are_parts(files: Sequence[Path]) -> bool:
-    """Say whether files are named as a program names the parts of one table."""
+def are_parts(folder: Path, files: Sequence[Path]) -> bool:
+    """Say whether a folder's files are laid out as a program lays out the parts of one table."""
+    if (folder / DELTA_LOG).is_dir():
+        return True
     return bool(files) and all(
         _PART.fullmatch(path.name) or (is_parquet(path) and "=" in path.parent.name)
         for path in files
@@ -221,7 +225,7 @@ def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _check_options(path: Path, options: ReadOptions) -> None:
+def check_options(path: Path, options: ReadOptions) -> None:
     """Warn of options that this file has no use for. They may be meant for the test data."""
     taken = {"sheet", "header"} if _suffix(path) in WORKBOOK else set()
     if is_separated_text(path):

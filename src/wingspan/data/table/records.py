@@ -4,19 +4,19 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from wingspan.data.memory import check_dense_size
 from wingspan.data.table.body import Body
 from wingspan.data.table.cells import (
     CHUNK_CELLS,
     Row,
     Table,
     cell_text,
-    check_dense_size,
     column_names,
 )
 from wingspan.data.table.decoding import open_text, read_lines
@@ -32,7 +32,7 @@ _LIBSVM_LINE = re.compile(r"([-+\d.,eE]+)(?:\s+qid:(\S+))?((?:\s+\d+:[-+.\deE]+)
 
 
 def json_chunks(path: Path, encoding: str) -> Iterator[Table]:
-    """Read JSON Lines, or one JSON array of objects."""
+    """Read JSON Lines, or one JSON value that holds the whole table."""
     source = str(path)
     keys = list({key: None for _, record in _json_records(path, encoding) for key in record})
     names, records = column_names(keys, source), _json_records(path, encoding)
@@ -46,8 +46,14 @@ def json_chunks(path: Path, encoding: str) -> Iterator[Table]:
 
 def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
     with open_text(path, encoding) as file:
-        start = file.peek()
-        values = _json_array(file.blocks(2**24), path) if start == "[" else _json_lines(file)
+        is_array = file.peek() == "["  # It may be one line of any length.
+        values = _json_lines(file)
+        first = [] if is_array else list(islice(values, 2))
+        is_lines = len(first) == 2 and isinstance(first[0][1], dict)
+        if is_lines or not (is_array or (first and ".json" in map(str.lower, path.suffixes))):
+            values = chain(first, values)
+        else:
+            values = enumerate(_json_document(path, encoding), 1)
         for number, value in values:
             if not isinstance(value, dict):
                 raise DataError(
@@ -57,11 +63,27 @@ def _json_records(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, ob
             yield number, value
 
 
-def _json_array(blocks: Iterable[str], path: Path) -> Iterator[tuple[int, object]]:
+def _json_document(path: Path, encoding: str) -> list[object]:
+    """Return the records of an array, or of an object in one of the forms that pandas writes."""
     try:
-        return enumerate(_JSON.decode("".join(blocks)), 1)
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"{path} cannot be read as a JSON array ({error}).") from error
+        with open_text(path, encoding) as file:
+            value = _JSON.decode("".join(file.blocks(2**24)))
+        if not isinstance(value, dict):
+            return value if isinstance(value, list) else [value]
+        if isinstance(rows := value.get("data"), list) and "columns" in value:
+            return [dict(zip(value["columns"], row, strict=True)) for row in rows]
+    except (RecursionError, TypeError, ValueError) as error:
+        raise DataError(f"{path} cannot be read as JSON ({error}).") from error
+    parts = list(value.values())
+    if tables := [p for p in parts if isinstance(p, list) and p and isinstance(p[0], dict)]:
+        return max(tables, key=len)
+    if len(parts) > 1 and all(isinstance(p, list) and len(p) == len(parts[0]) for p in parts):
+        return [dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)]
+    if parts and all(isinstance(part, dict) for part in parts):
+        if all(key.isdecimal() for key in value):  # The keys are those of rows.
+            return parts
+        return [{name: column.get(key) for name, column in value.items()} for key in parts[0]]
+    return [value]
 
 
 def _json_lines(lines: Iterable[str]) -> Iterator[tuple[int, object]]:
@@ -134,13 +156,14 @@ def _unquoted(text: str) -> str:
 
 def is_libsvm(path: Path, encoding: str) -> bool:
     lines = islice(_filled(read_lines(path, encoding), "#"), 20)
-    entries: list[str] = []
+    rows = []
     for _, line in lines:
         if not (found := _LIBSVM_LINE.fullmatch(line)):
             return False
-        entries.extend(found[3].split()[:100])
-    # A number and then a time of day, such as `7 08:30`, is no row of LIBSVM.
-    return not all(re.fullmatch(r"\d\d?:[0-5]\d", entry) for entry in entries)
+        rows.append(found[3].split())
+    # Rows that each hold a number and then a time of day, such as `7 08:30`, are not LIBSVM.
+    are_times = all(re.fullmatch(r"\d\d?:[0-5]\d", entry) for row in rows for entry in row)
+    return not are_times or len(set(map(len, rows))) > 1
 
 
 def libsvm_chunks(path: Path, encoding: str, expected: Expected) -> Iterator[Table]:
@@ -155,7 +178,9 @@ def libsvm_chunks(path: Path, encoding: str, expected: Expected) -> Iterator[Tab
     # A feature that a file never mentions is zero in each of its rows.
     known = (re.fullmatch(r"feature(\d+)", name) for name in expected.names)
     features = np.array(sorted(indices.union(int(found[1]) for found in known if found)))
-    check_dense_size(source, count if len(expected.names) <= 1 else 1, len(features))
+    names = column_names([f"feature{index}" for index in features], source)
+    if len(expected.names) <= 1:  # For a fitted model, only one chunk is held at a time.
+        check_dense_size(source, count, len(features))
     rows = _libsvm_rows(path, encoding)
     while chunk := list(islice(rows, max(256, 8 * CHUNK_CELLS // len(features)))):
         numbers, labels, queries, entries_of_rows = zip(*chunk, strict=True)
@@ -164,7 +189,7 @@ def libsvm_chunks(path: Path, encoding: str, expected: Expected) -> Iterator[Tab
             dense[features.searchsorted(entries[:, 0]), row] = entries[:, 1]
         texts = {"label": labels, "qid": queries} if has_queries else {"label": labels}
         columns = {name: pa.array(cells, pa.large_string()) for name, cells in texts.items()}
-        columns |= {f"feature{j}": pa.array(v) for j, v in zip(features, dense, strict=True)}
+        columns |= zip(names, map(pa.array, dense), strict=True)
         yield Table(source, columns, np.array(numbers))
 
 

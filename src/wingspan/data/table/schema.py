@@ -24,7 +24,7 @@ from wingspan.data.collection import Collection, Part, collect_new
 from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.schema import Learned, Schema
 from wingspan.data.table.cells import IN_MEMORY, MAX_COLUMNS, ReadOptions, Table, fold
-from wingspan.data.table.dates import CYCLES, PARTS, Calendar
+from wingspan.data.table.dates import CYCLES, PARTS, Calendar, is_in_utc
 from wingspan.data.table.frames import is_series
 from wingspan.data.table.header import Expected
 from wingspan.data.table.notation import Habits, Notation, Readings
@@ -71,6 +71,7 @@ class Column:
     parts: Sequence[str] = ()  # The calendar parts that are taken from a date.
     slots: Annotated[int, Meta(ge=0, le=MAX_SLOTS)] = 0  # How many n-grams a text may hold.
     calendar: Calendar = field(default_factory=Calendar)  # How a date's zone and year are read.
+    is_zoned: bool = False  # Whether the training dates were in a zone other than UTC.
     length: Annotated[int, Meta(ge=0, le=MAX_COLUMNS)] = 0  # Above 0, a cell is a list of numbers.
 
     def __post_init__(self) -> None:
@@ -187,6 +188,13 @@ class TableSchema(Schema):
                     f"{listing(unknown[name], 3)}."
                 )
             warned.update(unknown)
+            for name in {column.name for column in self.columns if column.is_zoned} - warned:
+                if is_in_utc(table.columns[name]):
+                    warned.add(name)
+                    warn(
+                        f"Column {name!r} is in UTC, but was in a local time zone in training. Its "
+                        "hours and days are read as written, so convert it to that zone."
+                    )
             yield Examples({"x": x}, table, notation)
 
     def encode(

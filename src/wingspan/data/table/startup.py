@@ -23,8 +23,8 @@ def read_without_pandas(data: Path) -> None:
     """
     if "pandas" in sys.modules or not data.is_file() or data.suffix.lower() in (".npz", ".npy"):
         return
-    sys.meta_path.insert(0, hook := _NoPandas())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, hook := _NoPandas())
     try:
         pa.array([pa.array(np.zeros(1)).to_numpy()[0]])
     finally:
-        sys.meta_path.remove(hook)  # type: ignore[arg-type]
+        sys.meta_path.remove(hook)

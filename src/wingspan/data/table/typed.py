@@ -55,6 +55,8 @@ def _plain(column: pa.Array) -> pa.Array:
 def _from_decimals(column: pa.Array) -> pa.Array:
     """Return floats where they lose no digit, and otherwise text, as long identifiers need."""
     texts = pc.cast(column, pa.large_string())
+    if not column.type.scale and column.type.precision > _EXACT_DIGITS:
+        return texts.fill_null("")
     digits = pc.replace_substring_regex(texts, r"^[-0.]+|(\.\d*?)0*(E.*)?$", r"\1")
     longest = pc.max(pc.count_substring_regex(digits, r"\d")).as_py() or 0
     return pc.cast(texts, pa.float64()) if longest <= _EXACT_DIGITS else texts.fill_null("")

@@ -19,7 +19,10 @@ from wingspan.errors import DataError, listing, warn
 
 MAX_UNPACKED_BYTES = 2 * 2**30
 _HEAD_ROWS = 1000
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _RELATION = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
+
+Range = tuple[tuple[int, int], tuple[int, int]]  # The row and column of its first and last cells.
 
 
 def workbook_chunks(path: Path, options: ReadOptions, expected: Expected) -> list[Table]:
@@ -28,12 +31,13 @@ def workbook_chunks(path: Path, options: ReadOptions, expected: Expected) -> lis
         _check_size(path)
         if (sheet := _sheet(path, options.sheet, expected)) is None:
             raise DataError(f"{source} is empty.")
+        is_open = _is_open_document(path)
+        merged = list(_spanned_cells(path, sheet.name)) if is_open else sheet.merged_cell_ranges
         uncomputed = list(_uncomputed_cells(path, sheet.name))
     except (CalamineError, ElementTree.ParseError, KeyError, zipfile.BadZipFile) as error:
         raise DataError(f"{path} cannot be read as a workbook ({error}).") from error
     (top, left), cells = sheet.start, sheet.to_python()
-    if _reports_merges(path):
-        _fill_merged(cells, sheet.merged_cell_ranges, top, left)
+    _fill_merged(cells, merged, top, left)
     for row in cells:
         row[:] = [v.total_seconds() if type(v) is timedelta else v for v in row]
 
@@ -53,10 +57,6 @@ def workbook_chunks(path: Path, options: ReadOptions, expected: Expected) -> lis
     return [replace(table, columns=columns)]
 
 
-def _reports_merges(path: Path) -> bool:
-    return path.suffix.lower() != ".ods"  # Calamine does not know that format's merged cells.
-
-
 def _check_size(path: Path) -> None:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -70,7 +70,7 @@ def _sheet(path: Path, name: str | None, expected: Expected) -> Any:
         if name is not None and name not in book.sheet_names:
             raise DataError(f"{path} has no sheet {name!r}, only {listing(book.sheet_names)}.")
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        names, merges = [name] if name else shown, _reports_merges(path)
+        names, merges = [name] if name else shown, not _is_open_document(path)
         sheets = [book.get_sheet_by_name(each, load_merged_cells=merges) for each in names]
 
     def promise(sheet: Any) -> tuple[int, bool]:
@@ -84,10 +84,39 @@ def _sheet(path: Path, name: str | None, expected: Expected) -> Any:
     return chosen
 
 
-def _fill_merged(cells: list[list[Any]], ranges: Any, top: int, left: int) -> None:
+def _is_open_document(path: Path) -> bool:
+    return path.suffix.lower() == ".ods"
+
+
+def _spanned_cells(path: Path, sheet: str) -> Iterator[Range]:
+    """Yield the merged ranges of an OpenDocument sheet, which Calamine does not report."""
+    with zipfile.ZipFile(path) as archive:
+        xml = archive.read("content.xml")
+    if b"-spanned" not in xml:
+        return
+
+    def count(element: ElementTree.Element, name: str) -> int:
+        return max(1, int(element.get(f"{_TABLE}number-{name}", 1)))
+
+    tables = ElementTree.fromstring(xml).iter(f"{_TABLE}table")
+    row = 0
+    for cells in next(t for t in tables if t.get(f"{_TABLE}name") == sheet).iter(
+        f"{_TABLE}table-row"
+    ):
+        column = 0
+        for cell in cells:
+            rows, columns = count(cell, "rows-spanned"), count(cell, "columns-spanned")
+            if rows > 1 or columns > 1:
+                yield (row, column), (row + rows - 1, column + columns - 1)
+            column += count(cell, "columns-repeated")
+        row += count(cells, "rows-repeated")
+
+
+def _fill_merged(cells: list[list[Any]], ranges: list[Range], top: int, left: int) -> None:
     """Copy the value of each merged range, which only its first cell holds, to all its cells."""
+    # pandas declares the ranges of an OpenDocument sheet too long, so the lowest are filled first.
     table_start = next((i for i, row in enumerate(cells) if len(row) - row.count("") > 1), 0)
-    for (first_row, first_column), (last_row, last_column) in ranges:
+    for (first_row, first_column), (last_row, last_column) in sorted(ranges, reverse=True):
         rows = cells[max(0, first_row - top) : max(0, last_row - top + 1)]
         if first_row < top or not rows or not 0 <= first_column - left < len(rows[0]):
             continue
@@ -95,7 +124,7 @@ def _fill_merged(cells: list[list[Any]], ranges: Any, top: int, left: int) -> No
         value = rows[0][columns.start]
         if first_row - top >= table_start:  # A title is left in its one cell.
             for row in rows:
-                row[columns] = [value] * len(row[columns])
+                row[columns] = [value if cell == "" else cell for cell in row[columns]]
 
 
 def _uncomputed_cells(path: Path, sheet: str) -> Iterator[str]:

@@ -4,7 +4,7 @@ import gzip
 import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, TextIO
@@ -151,15 +151,18 @@ def _write_parquet(chunks: Iterable[Chunk], stream: IO[bytes]) -> int:
         writer.write_table(first)
         count: int = len(first)
         for table in tables:
-            try:
-                writer.write_table(table.cast(first.schema))
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                raise DataError(
-                    f"A kept column changes its type after {count:,} rows ({error}), which Parquet "
-                    "cannot hold. Write CSV."
-                ) from error
+            writer.write_table(table if table.schema == first.schema else _as(table, first.schema))
             count += len(table)
     return count
+
+
+def _as(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Give a chunk the types of the first, which may come from a file with other types."""
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        converted = table.cast(schema)
+        if converted.cast(table.schema).equals(table):
+            return converted
+    raise DataError("A kept column changes its type, which Parquet cannot hold. Write CSV.")
 
 
 def _write_workbook(chunks: Iterable[Chunk], stream: IO[bytes]) -> int:
