@@ -175,7 +175,13 @@ def predict(
     model: p.ModelPath,
     data: p.DataPath,
     output: Annotated[
-        Path | None, Option("-o", "--output", metavar="OUT.csv", help="Standard output by default.")
+        Path | None,
+        Option(
+            "-o",
+            "--output",
+            metavar="OUT",
+            help="A .csv, .tsv, .jsonl, .json, .parquet or .xlsx file; standard output by default.",
+        ),
     ] = None,
     keep: Annotated[
         list[str] | None, _column("Copy this column to the output. Repeatable.")
@@ -191,7 +197,10 @@ def predict(
     sheet: p.Sheet = None,
     skip_unreadable: p.Skip = False,
 ) -> None:
-    """Write a prediction for each example, as CSV."""
+    """Write a prediction for each example."""
+    from wingspan.data.table.startup import read_without_pandas
+
+    read_without_pandas(data)
     loaded = _load(model, data, output)
     with p.rereadable(data, output) as path:
         loaded.write_predictions(

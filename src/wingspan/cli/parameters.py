@@ -22,7 +22,7 @@ DataPath = Annotated[
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Relabel = Annotated[
     list[str] | None,
-    Option(metavar="OLD=NEW", help="Score the label OLD as the model's class NEW. Repeatable."),
+    Option(metavar="OLD=NEW", help="Read the label OLD as the class NEW. Repeatable."),
 ]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The text encoding, such as cp1252.")]
 Separator = Annotated[str | None, Option(metavar="CHAR", help="What separates cells, or `tab`.")]

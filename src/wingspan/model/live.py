@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from wingspan import files
 from wingspan.data.table.cells import ReadOptions
@@ -88,6 +87,8 @@ class Live:
 
 def seconds(time: Any) -> float:
     """Return a number as it is, or a date as seconds since 1970."""
+    import pandas as pd  # `predict` starts without it.
+
     try:
         is_number = isinstance(time, int | float | np.number)
         value = float(time) if is_number else pd.Timestamp(time).timestamp()

@@ -109,8 +109,9 @@ class LiveSeries(Live):
         start, recording, sampling = perf_counter(), self._recording(key), self._schema.sampling
         earlier, recording.time = recording.time, time
         if sampling and time is not None and earlier is not None:
-            self._watch_rate(sampling, recording, time - earlier, source)
-            if sampling.breaks(time - earlier):
+            step = self._schema.step_between(earlier, time)
+            self._watch_rate(sampling, recording, step, source)
+            if sampling.breaks(step):
                 recording.runner.reset()
                 recording.values = self._fill
                 self.restarts += 1

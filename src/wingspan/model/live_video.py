@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from wingspan import files
-from wingspan.data.media.footage import Resampler, open_footage, upright
+from wingspan.data.media.footage import FramePicker, open_footage, upright
 from wingspan.data.media.video import VideoSchema
 from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import DataError
@@ -49,7 +49,7 @@ class LiveVideo(Live):
 
     def reset(self) -> None:
         super().reset()
-        self._resampler = Resampler(self._schema.rate)
+        self._picker = FramePicker(self._schema.rate, self._schema.holds_frames)
 
     def _follow(
         self, source: Path | str, annotate: files.StrPath | None, options: ReadOptions
@@ -72,11 +72,11 @@ class LiveVideo(Live):
 
     def _push(self, pixels: Callable[[], np.ndarray], time: float) -> Answer:
         start = perf_counter()
-        restart, count = self._resampler.advance(time)
+        restart, frames = self._picker.pick(time, pixels)
         if restart:
             self._runner.reset()
             self.restarts += 1
-        for frame in [pixels()] * count if count else ():
+        for frame in frames:
             self._held = self._runner.push(frame)
             if self._watch:
                 self._watch.add(picture_measures(frame))

@@ -111,7 +111,7 @@ def fit(
         drop, type: Columns to leave out, and columns to read as `number`, `category`, `date`
             or `text`.
         positive: The positive class of two. The default is the rarer.
-        relabel: The model's class for each label that the test data spells differently.
+        relabel: A new label for each old one, in the training data and in the test data.
         set: Settings of the learner that `model` names.
         cost, threshold: What each `"TRUE:PREDICTED"` mistake costs, or the probability above which
             the positive class is predicted.

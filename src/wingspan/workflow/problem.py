@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from wingspan.arrays import Batch, Floats, Index, Inputs, Labels
-from wingspan.data.collection import Collection, collect, parts_of
+from wingspan.data.collection import Collection, collect, held_out, parts_of
 from wingspan.data.examples import Brief
 from wingspan.data.kinds import KINDS, SERIES, Kind
 from wingspan.data.roles import Roles
@@ -20,6 +20,7 @@ from wingspan.data.table.cells import Table
 from wingspan.data.table.frames import join, value_columns, with_index
 from wingspan.data.table.header import Expected
 from wingspan.data.table.notation import Notation
+from wingspan.data.table.relabelling import Relabelling
 from wingspan.errors import DataError, OptionError, counted, listing
 from wingspan.evaluation.copies import bind_copies, copy_groups
 from wingspan.evaluation.custom import CustomMetric
@@ -27,7 +28,7 @@ from wingspan.evaluation.dependence import Dependence
 from wingspan.evaluation.findings import Finding, unlabelled
 from wingspan.evaluation.suspects import Suspect
 from wingspan.features.encoder import Encoding
-from wingspan.tasks import TASKS, Goal, Task, infer_task
+from wingspan.tasks import TASKS, Classification, Goal, Regression, Task, infer_task
 from wingspan.workflow.checks import examined
 from wingspan.workflow.options import Options
 from wingspan.workflow.splitting import InferredSplit
@@ -188,6 +189,12 @@ def _read(data: object, answers: object, options: Options) -> tuple[Collection, 
     types = {table.pick(name, "--type"): kind for name, kind in options.type.items()}
     sequence = None if options.sequence is None else table.pick(options.sequence, "--sequence")
     found, targets, roles = _assign(found, answers, options)
+    if not isinstance(data, Table):  # One that `Source` has read is relabelled already.
+        has_test = options.test is not None or held_out(data) is not None
+        relabelling = Relabelling.of_training(targets, options.relabel, has_test)
+        if not has_test:
+            relabelling.check_used(found.table)
+        found = replace(found, table=relabelling.applied_to(found.table))
     withheld |= {roles.weight: "weighs the rows"} if roles.weight else {}
     shape = options.window, options.horizon, options.size
     notation = Notation(options.reading)
@@ -200,7 +207,7 @@ def _labelled(
     table: Table, brief: Brief, options: Options
 ) -> tuple[type[Task], Index, list[Finding]]:
     """Settle the task, and find the rows that have a label and some weight."""
-    stated, targets, notation = options.stated_task, brief.targets, brief.notation
+    stated, targets, notation = _stated_task(brief, options), brief.targets, brief.notation
     task = TASKS[stated] if stated else infer_task(table, targets, notation)
     has_label = task.labelled(table, targets)
     findings, rows = unlabelled(table, targets, has_label), np.flatnonzero(has_label)
@@ -212,6 +219,20 @@ def _labelled(
         count = counted(len(rows), "labelled row")
         raise DataError(f"{table.source} has {count}, and needs {MIN_ROWS}.")
     return task, rows, findings
+
+
+def _stated_task(brief: Brief, options: Options) -> str | None:
+    """Return the task that an option gives. `--type` does so when it names a target."""
+    stated = options.stated_task
+    for name in brief.types.keys() & brief.targets:
+        task = {"category": Classification, "number": Regression}.get(brief.types[name])
+        if task is None or (stated and not issubclass(TASKS[stated], task)):
+            raise OptionError(
+                f"--type {name}={brief.types[name]} does not suit the target. It is a category "
+                "in a classification, and a number in a regression."
+            )
+        stated = stated or task.name
+    return stated
 
 
 def _assign(
