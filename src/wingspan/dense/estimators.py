@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import onnx
@@ -16,9 +16,10 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from wingspan.dense.layers import FlatAdamW, Layers, Singles
+from wingspan.features.categories import add_indicators, categories, validate_with_indicators
 from wingspan.graph import Graph
 from wingspan.pacing import Pace, check_graph_size
 from wingspan.process_state import kept_warning_filters
@@ -28,7 +29,7 @@ Watched = Sequence[tuple[Input, ArrayLike, ArrayLike | None]]  # Inputs, targets
 
 _LIMIT = 3.0  # Inputs are squashed towards this bound, so that an outlier cannot steer the fit.
 _CHECKS = 20  # The watched rows are scored this often in a whole run.
-_ACCEPTED = {"accept_sparse": "csr", "dtype": np.float64}
+_ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
 _PATIENCE = 4  # Training stops after this many checks without a gain.
 
 
@@ -92,9 +93,11 @@ class _Dense(BaseEstimator):
         counts = self.width, self.depth + 1, self.epochs, self.batch_size
         if min(counts) < 1 or not (0 <= self.dropout < 1 and self.learning_rate > 0):
             raise ValueError("Sizes and the learning rate must be above 0, and dropout below 1.")
-        sizes = [self.n_features_in_, *[self.width] * self.depth, self.n_outputs_]
+        sizes = [np.shape(X)[1], *[self.width] * self.depth, self.n_outputs_]
         size = sum(4.0 * inputs * outputs for inputs, outputs in itertools.pairwise(sizes))
         check_graph_size(size, "Lower width or depth.")
+        if categories(self):
+            watch = [(self._checked(given), each, weights) for given, each, weights in watch]
         data, *parts = (
             (x := _inputs(given), self._goals(each), _weights(weights, len(x)))
             for given, each, weights in [(X, y, sample_weight), *watch]
@@ -160,10 +163,13 @@ class _Dense(BaseEstimator):
         x, goals, weights = rows
         return float(np.average(self._errors(layers.forward(x)[-1], goals)[0], weights=weights))
 
+    def _checked(self, X: Input) -> Input:
+        with kept_warning_filters():
+            return validate_with_indicators(self, X, reset=False, **_ACCEPTED)
+
     def _scores(self, X: Input) -> np.ndarray:
         check_is_fitted(self)
-        with kept_warning_filters():
-            X = validate_data(self, X, reset=False, **_ACCEPTED)
+        X = self._checked(X)
         # In double precision, a row's answer does not depend on its batch.
         return self.layers_.forward(_inputs(X).astype(np.float64))[-1]
 
@@ -172,6 +178,7 @@ class _Dense(BaseEstimator):
         check_is_fitted(self)
         graph = Graph()
         x = graph.input("x", np.float64, ["batch", self.n_features_in_])
+        x = add_indicators(self, graph, x)
         squashed = graph.op("Tanh", graph.cast(graph.op("Div", x, _LIMIT), np.float32))
         scores = self.layers_.add_to(graph, graph.op("Mul", squashed, np.float32(_LIMIT)))
         y = self._decode_graph(graph, graph.cast(scores, np.float64))
@@ -196,7 +203,7 @@ class DenseClassifier(ClassifierMixin, _Dense):
     __doc__ = _Dense.__doc__
 
     def _problem(self, X: Input, y: ArrayLike) -> Input:
-        X, labels = validate_data(self, X, y, **_ACCEPTED)
+        X, labels = validate_with_indicators(self, X, y, **_ACCEPTED)
         check_classification_targets(labels)
         self.classes_ = np.unique(labels)
         self.n_outputs_ = len(self.classes_)
@@ -228,7 +235,7 @@ class DenseRegressor(MultiOutputMixin, RegressorMixin, _Dense):
     __doc__ = _Dense.__doc__
 
     def _problem(self, X: Input, y: ArrayLike) -> Input:
-        X, values = validate_data(self, X, y, multi_output=True, **_ACCEPTED)
+        X, values = validate_with_indicators(self, X, y, multi_output=True, **_ACCEPTED)
         targets = np.asarray(values, dtype=np.float64).reshape(len(values), -1)
         self.flat_, self.n_outputs_ = values.ndim == 1, targets.shape[1]
         unit = np.abs(targets).max(axis=0).clip(1e-300)  # Their squares might overflow or vanish.

@@ -14,9 +14,10 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, is_classifier
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from wingspan.errors import OptionError
+from wingspan.features.categories import add_indicators, validate_with_indicators
 from wingspan.graph import Graph
 from wingspan.linear import _check
 from wingspan.linear._design import TrainingSet, as_design, blocks, dense
@@ -69,6 +70,7 @@ class LinearEstimator(BaseEstimator, ABC):
         check_is_fitted(self)
         graph = Graph()
         x = graph.input("x", np.float64, ["batch", self.n_features_in_])
+        x = add_indicators(self, graph, x)
         x = x if self.column_units_ is None else graph.op("Div", x, self.column_units_)
         graph.output("y", self._output_graph(graph, x), np.float64, ["batch", self._n_outputs])
         return graph.model()
@@ -105,7 +107,7 @@ class LinearEstimator(BaseEstimator, ABC):
     def _checked(self, X: Input) -> Matrix:
         check_is_fitted(self)
         with kept_warning_filters():
-            return self._rescaled(validate_data(self, X, reset=False, **ACCEPTED))
+            return self._rescaled(validate_with_indicators(self, X, reset=False, **ACCEPTED))
 
     def _choose(
         self, values: Floats, folds: list[Fold], path: FoldPath, threads: Threads, cost: float = 0
@@ -142,7 +144,7 @@ class ScoringRegressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
 
     def _training_data(self, X: Input, y: ArrayLike, weight: RowValues) -> Checked:
         options = ACCEPTED | {"y_numeric": True, "ensure_all_finite": not self._solver_finds_nan}
-        x, checked = validate_data(self, X, y, multi_output=True, **options)
+        x, checked = validate_with_indicators(self, X, y, multi_output=True, **options)
         targets = dense(checked).reshape(x.shape[0], -1)
         self._is_flat, self._n_outputs = checked.ndim == 1, targets.shape[1]
         return x, targets, _check.weights(weight, len(targets))

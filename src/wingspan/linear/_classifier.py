@@ -14,8 +14,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import assert_all_finite
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import validate_data
 
+from wingspan.features.categories import validate_with_indicators
 from wingspan.graph import Graph
 from wingspan.linear import _check, _multiclass
 from wingspan.linear._base import ACCEPTED, Checked, LinearEstimator, make_folds
@@ -39,7 +39,9 @@ class ScoringClassifier(ClassifierMixin, LinearEstimator):
     class_weight: ClassWeight = None
 
     def _training_data(self, X: Input, y: ArrayLike, weight: ArrayLike | None) -> Checked:
-        x, y = validate_data(self, X, y, ensure_all_finite=not self._solver_finds_nan, **ACCEPTED)
+        x, y = validate_with_indicators(
+            self, X, y, ensure_all_finite=not self._solver_finds_nan, **ACCEPTED
+        )
         given = _check.weights(weight, x.shape[0])
         self.classes_, labels, whole = _check.labels(y, given, self.class_weight)
         self._n_outputs = len(self.classes_)

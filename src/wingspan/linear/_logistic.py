@@ -10,6 +10,7 @@ from scipy import special
 from sklearn.exceptions import ConvergenceWarning
 
 from wingspan.errors import OptionError
+from wingspan.features.categories import indicator_names
 from wingspan.graph import Graph
 from wingspan.linear import _check, _inference, _lasso, _newton, _textbook
 from wingspan.linear._classifier import LinearClassifier
@@ -111,7 +112,7 @@ class LogisticClassifier(LinearClassifier):
             loss = make_loss(part.task(task)) if not solution.is_interrupted else None
             if loss and (found := _inference.find_separation(loss, solution.params)):
                 self.separable_, self.converged_ = True, False
-                names = getattr(self, "feature_names_in_", None)
+                names = indicator_names(self) if hasattr(self, "feature_names_in_") else None
                 warnings.warn(found.explain(names), ConvergenceWarning, stacklevel=2)
                 break
         else:

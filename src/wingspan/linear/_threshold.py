@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.utils import Tags
 
 from wingspan.errors import OptionError
+from wingspan.features.categories import indicator_names
 from wingspan.graph import Graph
 from wingspan.linear._base import NEVER
 from wingspan.linear._classifier import ScoringClassifier
@@ -74,8 +75,8 @@ class ThresholdClassifier(ScoringClassifier):
         self.proba_ = counts / counts.sum(axis=1, keepdims=True)
 
     def _features(self) -> list[int]:
-        positions: list[Any] = list(range(self.n_features_in_))
-        names = list(getattr(self, "feature_names_in_", ()))
+        names: list[Any] = indicator_names(self)
+        positions: list[Any] = list(range(len(names)))
         if self.feature is None:
             return positions
         for known in (names, positions):

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from wingspan.errors import DataError
 from wingspan.evaluation.splits import Fold
+from wingspan.features.categories import categories
 from wingspan.files import StrPath
 from wingspan.graph import Graph
 from wingspan.nets import distributed, settings
@@ -180,6 +181,8 @@ class NetEstimator(BaseEstimator):
         y = y.detach().cpu().numpy() if isinstance(y, Tensor) else y
         with threads(self.n_jobs), time_limit(self.max_seconds), kept_warning_filters():
             x = check_examples(self, X, reset=True)
+            if found := categories(self):
+                given["categorical"] = sorted({*self.categorical, *found})
             builder = NetworkBuilder(x, given, seed)
             labels = self._encode(y, sample_weight, builder.per_step)
             check_consistent_length(range(len(x)), labels[0])

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from wingspan.arrays import Index
 from wingspan.errors import DataError, OptionError
+from wingspan.features.categories import coded
 
 # N is the example, C the channel or column, and the rest are sides.
 LAYOUTS = ("NC", "NT", "NTC", "NCT", "NHW", "NHWC", "NCHW", "NDHW", "NDHWC", "NCDHW")
@@ -68,7 +69,7 @@ class RowReader:
 
 def check_examples(estimator: BaseEstimator, X: Inputs, reset: bool) -> RowReader:
     """Check X, and with `reset`, note its shape on the estimator. Only a table may hold NaN."""
-    x: Any = X  # Arrays, frames and stores are told apart by their attributes.
+    x = coded(estimator, X, reset)  # Arrays, frames and stores are told apart by their attributes.
     allows_nan = get_tags(estimator).input_tags.allow_nan and len(getattr(x, "shape", "NC")) == 2
     if isinstance(x, Tensor):
         x = x.detach().cpu()

@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from wingspan.features.categories import coded
 from wingspan.graph import Graph
 from wingspan.process_state import kept_warning_filters
 
@@ -26,7 +27,7 @@ class TreeModel(BaseEstimator):
     def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         with kept_warning_filters():
-            return np.asarray(validate_data(self, X, reset=False, **_ACCEPTED))
+            return np.asarray(validate_data(self, coded(self, X, False), reset=False, **_ACCEPTED))
 
     def _output_graph(self, graph: Graph, x: str) -> str:
         """Add the nodes that compute `predict_proba`, or a regressor's `predict`, from `x`."""
@@ -45,7 +46,7 @@ class TreeClassification(ClassifierMixin, TreeModel):
     def _encode(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """Check the training data, and return X and the coded targets."""
         with kept_warning_filters():
-            x, labels = validate_data(self, X, y, **_ACCEPTED)
+            x, labels = validate_data(self, coded(self, X, True), y, **_ACCEPTED)
             check_classification_targets(labels)
         self.classes_ = np.unique(labels)
         self.n_outputs_ = len(self.classes_)
@@ -66,7 +67,7 @@ class TreeRegression(MultiOutputMixin, RegressorMixin, TreeModel):
 
     def _encode(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         with kept_warning_filters():
-            x, values = validate_data(self, X, y, multi_output=True, **_ACCEPTED)
+            x, values = validate_data(self, coded(self, X, True), y, multi_output=True, **_ACCEPTED)
         targets = np.asarray(values, np.float64).reshape(len(x), -1)
         self.flat_, self.n_outputs_ = values.ndim == 1, targets.shape[1]
         unit = np.abs(targets).max(axis=0).clip(1e-300)  # Their squares might overflow or vanish.

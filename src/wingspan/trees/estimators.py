@@ -16,6 +16,7 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, check_cv
 
 from wingspan.errors import OptionError
+from wingspan.features.categories import categories, coded
 from wingspan.graph import Graph
 from wingspan.pacing import check_graph_size, has_passed
 from wingspan.process_state import kept_warning_filters
@@ -89,13 +90,15 @@ class _Trees(TreeModel):
     ) -> Self:
         start, (x, targets) = time.monotonic(), self._encode(X, y)
         weights = None if sample_weight is None else base.row_weights(sample_weight, len(x))
+        self._categorical = sorted({*self.categorical, *categories(self)})
         self.trees_per_round_: int = self._objective().get("num_class", 1)
         self.params_ = self._params(x) | self._objective()
         self._width = self.trees_per_round_ * targets.shape[1]
         self._rounds = self._most_rounds(x, targets.shape[1])
         self._measure_columns(x)
         data, watch = (self._rescaled(x), targets, weights), watch if self.early_stopping else ()
-        parts = [(self._rescaled(np.asarray(x)), self._targets(y), w) for x, y, w in watch]
+        watch = [(np.asarray(coded(self, x, reset=False)), y, w) for x, y, w in watch]
+        parts = [(self._rescaled(x), self._targets(y), w) for x, y, w in watch]
         splits = self._folds(x, targets[:, 0], groups) if self.early_stopping and not watch else []
 
         seconds = self.max_seconds or math.inf
@@ -123,7 +126,7 @@ class _Trees(TreeModel):
         return model
 
     def _boost(self, rows: WeightedRows, folds: Folds, deadline: float, refit: bool) -> Boosted:
-        params = self.params_ | {"categorical_column": list(self.categorical)}
+        params = self.params_ | {"categorical_column": self._categorical}
         if not folds:
             return boosting.grow(params, rows, self._rounds, deadline)
         share = len(folds) / (len(folds) + _REFIT_COST) if refit else 1
@@ -213,7 +216,7 @@ class _Trees(TreeModel):
         typical = sizes[(np.isfinite(sizes).sum(axis=0) - 1) // 2, np.arange(X.shape[1])]
         self.unit_ = np.where((typical < _SMALLEST) | (typical > _LARGEST), typical, 1.0)
         self.fill_ = np.median(self._rescaled(sample), axis=0)
-        self.fill_[np.isnan(X.min(axis=0))] = self.fill_[list(self.categorical)] = np.nan
+        self.fill_[np.isnan(X.min(axis=0))] = self.fill_[self._categorical] = np.nan
 
     def _rescaled(self, X: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
