@@ -21,6 +21,8 @@ nav:
       - recordings.md
       - streaming.md
       - report.md
+      - explaining.md
+      - python.md
       - deploying.md
       - clusters.md
       - examples.md

@@ -12,6 +12,14 @@ import pandas as pd
 import pytest
 
 from wingspan.cli import main
+from wingspan.keywords import naming_flags
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _messages_as_written():
+    """Tests match messages as the source has them. test_keywords.py covers their Python form."""
+    with naming_flags():
+        yield
 
 # Some tests import torch before Wingspan can ask this of it, and they run side by side.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")

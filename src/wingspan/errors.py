@@ -6,11 +6,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from wingspan.keywords import Rephrasing, phrased
+
+logging.getLogger("wingspan").addHandler(Rephrasing())
+
 _collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class WingspanError(ValueError):
     """A mistake that the user can mend. The command prints it and exits with status 2."""
+
+    def __str__(self) -> str:
+        return phrased(super().__str__())
 
 
 class DataError(WingspanError):
@@ -44,7 +51,7 @@ def warn(message: str) -> None:
     if (collected := _collected.get()) is None:
         logging.getLogger("wingspan").warning(message)
     else:
-        collected.append(message)
+        collected.append(phrased(message))
 
 
 @contextmanager

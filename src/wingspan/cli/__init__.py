@@ -11,6 +11,7 @@ import warnings
 
 from wingspan.cli.commands import app
 from wingspan.errors import WingspanError
+from wingspan.keywords import naming_flags
 from wingspan.launch import place
 
 
@@ -24,6 +25,7 @@ def _say(message: str) -> None:
     print(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", message), file=sys.stderr)
 
 
+@naming_flags()
 def main() -> None:
     log = logging.getLogger("wingspan")
     log.setLevel(logging.ERROR if place().rank else logging.INFO)  # Rank 0 speaks for all.

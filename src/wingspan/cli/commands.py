@@ -266,6 +266,41 @@ def check(
 
 
 @app.command()
+def explain(
+    context: Context,
+    model: p.ModelPath,
+    data: p.DataPath,
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="OUT", help="A table, or an .html page of drawings."),
+    ] = None,
+    rows: Annotated[
+        str | None, Option(metavar="1-10,25", help="Only these examples, counted from 1.")
+    ] = None,
+    of: Annotated[
+        str | None, Option(metavar="NAME", help="The class, tag or target to explain.")
+    ] = None,
+    background: Annotated[
+        Path | None, Option(metavar="DATA", help="Compare with this data, not typical values.")
+    ] = None,
+    keep: Annotated[list[str] | None, _column("Copy this column to the table. Repeatable.")] = None,
+    encoding: p.Encoding = None,
+    separator: p.Separator = None,
+    header: p.Header = None,
+    decimal: p.Decimal = None,
+    date_order: p.DateOrder = None,
+    sheet: p.Sheet = None,
+    skip_unreadable: p.Skip = False,
+) -> None:
+    """Say why each example got its prediction, as a table or a page."""
+    from wingspan.cli import explaining
+
+    loaded = _load(model, data, output)
+    with p.rereadable(data, output) as path:
+        explaining.write(loaded, path, output, rows, of, background, keep or (), _reading(context))
+
+
+@app.command()
 def inspect(model: p.ModelPath, as_json: p.Json = False) -> None:
     """Show a model's inputs, scores and origin."""
     from wingspan.cli import display

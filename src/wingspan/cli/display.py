@@ -22,6 +22,7 @@ _MOST_ENTRIES = 12  # Of a printed leaderboard.
 _DOUBT = (
     "These scores are doubtful: some columns seem to give the target away. See the leak finding."
 )
+_MOST_INPUTS = 20  # In a printed table of importances.
 _MOST_CLASSES = 12  # In a printed confusion matrix.
 
 
@@ -54,6 +55,8 @@ def summary(result: Result) -> None:
     _table(["model", result["metric"] + mark, "95% interval", "folds", "seconds"], rows)
     _line("\n" + "\n".join(_choice(result)))
     _metrics(result)
+    if words := wording.importance_words(result):
+        _line(f"\n{words}")
     if "test" in result:
         _line("")
         _test_scores(result["test"])
@@ -125,6 +128,9 @@ def _mark(result: Result) -> str:
 
 def inspection(result: Result) -> None:
     _table(["input", "use"], result["inputs"].items(), justify="left")
+    if shares := [*result.get("importance", {}).items()][:_MOST_INPUTS]:
+        rows = [[name, f"{share:.2f}"] for name, share in shares]
+        _table(["input", "importance (the strongest has 1)"], rows)
     if result["classes"]:
         _line(f"\nClasses: {', '.join(result['classes'])}")
     summary(result)

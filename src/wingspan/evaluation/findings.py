@@ -10,6 +10,7 @@ import numpy as np
 from wingspan.data.table.cells import Table, fold
 from wingspan.data.table.schema import canonical
 from wingspan.errors import DataError, counted, listing, shorten
+from wingspan.keywords import phrased
 from wingspan.tasks import Task
 
 _RARE = 5  # A class with fewer rows cannot appear in every fold.
@@ -24,7 +25,7 @@ class Finding(TypedDict):
 
 
 def finding(code: str, columns: Sequence[str], message: str) -> Finding:
-    return {"code": code, "columns": list(columns), "message": message}
+    return {"code": code, "columns": list(columns), "message": phrased(message)}
 
 
 def options(flag: str, columns: Sequence[str]) -> str:

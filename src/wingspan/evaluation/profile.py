@@ -55,6 +55,8 @@ class InputProfile:
 class Profile:
     rows: Annotated[int, Meta(ge=1)]  # The number of rows that it was measured on.
     inputs: Sequence[InputProfile]  # Those that the model relies on most come first.
+    # Typical values of each feature, from which `explain` makes its background. None is missing.
+    typical: Sequence[Sequence[float | None]] = ()
 
 
 def measurements(schema: Schema, x: Batch) -> np.ndarray:

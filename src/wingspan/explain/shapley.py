@@ -30,7 +30,7 @@ Play = Callable[[Masks, Index], Floats]
 
 # The share of backgrounds that get a second order if each has only one. They are those whose
 # answers lie furthest from the example's, since their credits vary most.
-_WALKED_TWICE = 0.35
+_WALKED_TWICE = 0.6
 _FEW = 5  # With no more parts than this, trying every mixture costs little more than sampling.
 
 

@@ -54,7 +54,7 @@ class BatchWatch:
         if grave := [each for each in self._far if each.is_grave]:
             raise DriftError(
                 f"{_joined(grave)} Predictions would be unreliable. Correct the data or fit a new "
-                "model; to predict anyway, pass --allow-drift (in Python, allow_drift=True)."
+                "model; to predict anyway, pass --allow-drift."
             )
 
     def warn(self) -> None:

@@ -87,6 +87,7 @@ class Summary(_Scores):
     split: _SplitRule
     random_score: NotRequired[float]
     loss: NotRequired[str]
+    importance: NotRequired[dict[str, float]]
     members: NotRequired[dict[str, Annotated[float, Meta(ge=0)]]]
     failures: NotRequired[dict[str, str]]
     training_curve: NotRequired[_Curve | None]

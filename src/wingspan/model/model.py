@@ -1,7 +1,7 @@
 """`Model`: predicts through ONNX Runtime, and through nothing else."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +27,8 @@ from wingspan.runtime import GRAPH_ERRORS, open_session
 from wingspan.tasks import Prediction
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from wingspan.streaming import Program
 
 _MOST_OUTPUTS = 500_000  # The outputs that are computed and decoded at once.
@@ -199,6 +201,27 @@ class Model:
             rows += len(examples.table)
         drifts = (each for each in watch.drifts() if each.kind != "odd rows")
         return {"rows": rows, "findings": [each.finding() for each in drifts]}
+
+    def explain(
+        self,
+        data: Data,
+        *,
+        background: Data | None = None,
+        of: object = None,
+        rows: Iterable[int] | None = None,
+        **reading: Unpack[ReadingKeywords],
+    ) -> "pd.DataFrame":
+        """Say why each example got its prediction: `value` is `base` plus the `effect_` columns.
+
+        `background` is data to compare the examples with, in place of typical values. `of` names
+        the class, tag or target to explain, and `rows` picks examples by position, from 0.
+        """
+        from wingspan.model import explaining
+
+        question = explaining.Question(data, background, of, rows)
+        request = Request(ReadOptions.of(reading))
+        found = explaining.explanations(self.content, self.run, question, request)
+        return explaining.as_frame(self.content, found, data)
 
     def save(self, path: files.StrPath) -> None:
         """Write a `.wing` file. If that fails, an earlier file at `path` stays whole."""

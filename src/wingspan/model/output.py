@@ -1,10 +1,11 @@
 """Writing predictions, in the format that the output's name asks for."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
 import pyarrow as pa
 
 from wingspan import files
@@ -23,26 +24,42 @@ def write_predictions(
     keep: Sequence[str],
 ) -> int:
     """Write the answers for each chunk of a table, and return the number of rows."""
-    chunks = (prediction_columns(content, table, prediction, keep) for table, prediction in answers)
+    tabulated = ((table, content.task.tabulate(prediction)) for table, prediction in answers)
+    return write_columns(content, tabulated, out, keep)
+
+
+def write_columns(
+    content: Content,
+    answers: Iterable[tuple[Table, Mapping[str, np.ndarray]]],
+    out: files.StrPath | TextIO,
+    keep: Sequence[str],
+) -> int:
+    """Write computed columns beside each chunk of a table, and return the number of rows."""
+    chunks = (_with_kept(content, table, computed, keep) for table, computed in answers)
     if isinstance(out, str | os.PathLike):
         return write_file(chunks, Path(out))
     return write_text(chunks, out)
 
 
-def prediction_columns(
-    content: Content, table: Table, prediction: Prediction, keep: Sequence[str]
+def names_files(content: Content, table: Table) -> bool:
+    """Say whether the table's column `file` tells its examples apart."""
+    return bool(KINDS[content.schema.kind].suffixes) and "file" in table.columns
+
+
+def _with_kept(
+    content: Content, table: Table, computed: Mapping[str, np.ndarray], keep: Sequence[str]
 ) -> dict[str, pa.Array]:
-    """Return the kept columns as they were read, and then the task's own."""
+    """Return the kept columns as they were read, and then the computed ones."""
     ours = {
         name: pa.array(values, pa.large_string())
         if values.dtype == object
         else pa.array(rounded(values))
-        for name, values in content.task.tabulate(prediction).items()
+        for name, values in computed.items()
     }
     if prediction.value.dtype.kind == "i" and prediction.value.ndim == 1:
         ours["prediction"] = pa.array(prediction.value)  # Formats with types keep whole numbers.
     kept = [table.pick(name, "--keep") for name in keep]
-    if KINDS[content.schema.kind].suffixes and "file" in table.columns:
+    if names_files(content, table):
         kept.append("file")
     if clash := next((name for name in kept if name in ours), None):
         raise OptionError(f"--keep {clash}: the output has a column of that name. Rename yours.")

@@ -46,6 +46,15 @@ class Answers:
     segments: Mapping[str, tuple[Index, list[str]]]  # For each column that was asked for.
 
 
+class Evaluation(dict[str, Any]):
+    """Scores in a dict, which a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        from wingspan.model.notebook import summary_html
+
+        return summary_html(self)
+
+
 def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
     scorer, predicted, baseline = answers.scorer, answers.predicted, answers.baseline
     baseline = np.array([content.constant]) if baseline is None else baseline
@@ -75,7 +84,7 @@ def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
         log.warning(found["message"])
     # Test data with the same columns gives the answer away as the training data did.
     leaks = [found for found in summary["findings"] if is_doubtful([found])]
-    return scores | {"findings": [*leaks, *findings], "doubtful": bool(leaks)}
+    return Evaluation(scores, findings=[*leaks, *findings], doubtful=bool(leaks))
 
 
 def read_answers(

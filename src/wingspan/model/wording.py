@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from wingspan.errors import counted, shorten
+from wingspan.errors import counted, listing, shorten
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.evaluation.segments import worst_segments
 from wingspan.tasks import is_loss
@@ -166,6 +166,12 @@ def account(scores: Scores, noun: str = "row") -> list[str]:
             f"{score(scores['random_score'], metric)}; --split random fits a model for that use."
         )
     return sentences
+
+
+def importance_words(scores: Scores) -> str:
+    """Name the inputs that the model relies on most, if that was measured."""
+    names = [name for name, share in scores.get("importance", {}).items() if share >= 0.1]
+    return f"The model relies most on {listing(names[:5])}." if names else ""
 
 
 def worst_words(segments: Sequence[Scores], scores: Scores) -> str:

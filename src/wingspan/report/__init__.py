@@ -2,7 +2,8 @@
 
 from wingspan.report.command import fit_command
 from wingspan.report.evidence import Evidence
+from wingspan.report.explanations import explain
 from wingspan.report.page import render
 from wingspan.report.testing import evaluate
 
-__all__ = ["Evidence", "evaluate", "fit_command", "render"]
+__all__ = ["Evidence", "evaluate", "explain", "fit_command", "render"]

@@ -117,6 +117,15 @@ def padded(values: np.ndarray) -> Span:
     return low - room, high + room
 
 
+def as_bytes(views: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return pictures of any type and channels as bytes of red, green and blue, on one scale."""
+    views = [view[..., :3] if view.shape[-1] in (3, 4) else view[..., [0, 0, 0]] for view in views]
+    low, high = min(view.min() for view in views), max(view.max() for view in views)
+    if views[0].dtype != np.uint8 or high < 32:  # Such as a mask of zeros and ones.
+        views = [(255 * ((view - low) / ((high - low) or 1))).astype(np.uint8) for view in views]
+    return views
+
+
 def picture(pixels: np.ndarray, form: str = "png") -> str:
     """Bytes of shape (height, width) or (height, width, 3), as a data URL."""
     out = io.BytesIO()

@@ -12,7 +12,7 @@ from wingspan.data.schema import Preview
 from wingspan.data.table.cells import IN_MEMORY, Table
 from wingspan.evaluation.importance import spreads
 from wingspan.model.wording import figure, percent
-from wingspan.report.charts import picture
+from wingspan.report.charts import as_bytes, picture
 from wingspan.report.evidence import Evidence
 from wingspan.report.tags import tag_answers
 from wingspan.report.timelines import traces
@@ -88,11 +88,7 @@ def _answers(evidence: Evidence, i: int) -> tuple[str, str, str]:
 
 def _thumbnail(views: Sequence[np.ndarray]) -> str:
     """Draw the views of one example side by side."""
-    views = [view[..., :3] if view.shape[-1] in (3, 4) else view[..., [0, 0, 0]] for view in views]
-    low, high = min(view.min() for view in views), max(view.max() for view in views)
-    if views[0].dtype != np.uint8 or high < 32:  # Such as a mask of zeros and ones.
-        views = [(255 * ((view - low) / ((high - low) or 1))).astype(np.uint8) for view in views]
-    images = [Image.fromarray(np.ascontiguousarray(view)) for view in views]
+    images = [Image.fromarray(np.ascontiguousarray(view)) for view in as_bytes(views)]
     for image in images:
         image.thumbnail((_SIDE, _SIDE))
     height, width = max(each.height for each in images), max(each.width for each in images) + 1

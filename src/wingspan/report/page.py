@@ -13,6 +13,7 @@ from wingspan.evaluation.findings import is_doubtful
 from wingspan.model import wording
 from wingspan.report import classes, learning, mistakes, quantities, tags, timelines
 from wingspan.report.charts import COLOURS
+from wingspan.report.effect_curves import effect_curves
 from wingspan.report.evidence import Evidence
 from wingspan.report.regions import regions
 from wingspan.report.segments import segments
@@ -23,6 +24,10 @@ _UNSHOWN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 def render(evidence: Evidence) -> bytes:
+    return fill("page.html", _facts(evidence) | _parts(evidence))
+
+
+def fill(template: str, values: dict[str, Any]) -> bytes:
     environment = Environment(
         loader=PackageLoader("wingspan.report"),
         autoescape=True,
@@ -40,7 +45,7 @@ def render(evidence: Evidence) -> bytes:
         "short": _short,
     }
     environment.globals |= {"wording": wording, "COLOURS": COLOURS, "is_loss": is_loss}
-    html = environment.get_template("page.html").render(_facts(evidence) | _parts(evidence))
+    html = environment.get_template(template).render(values)
     return _UNSHOWN.sub("\ufffd", html).encode()
 
 
@@ -79,6 +84,7 @@ def _parts(evidence: Evidence) -> dict[str, Any]:
     parts["charts"] = list(filter(None, [*charts, regions(evidence)]))
 
     parts["importance"], parts["segments"] = evidence.importance, segments(evidence)
+    parts["effect_curves"] = effect_curves(evidence)
     ranked = [effect.name for effect in parts["importance"].effects] if parts["importance"] else []
     names = ranked or [column.name for column in schema.input_columns]
     is_run = schema.labels_each_sample

@@ -18,7 +18,7 @@ from wingspan.model.content import Content
 from wingspan.model.disagreement import DISAGREES
 from wingspan.process_state import kept_warning_filters
 from wingspan.runtime import RUNTIME_VERSION
-from wingspan.workflow import curves
+from wingspan.workflow import curves, notebook
 from wingspan.workflow.candidates import choose_candidates, choose_encoders
 from wingspan.workflow.candidates.base import Context
 from wingspan.workflow.dataset import read_dataset
@@ -125,7 +125,8 @@ def fit(
         encoding, separator, header, decimal, date_order, sheet: How a file is written, where the
             file does not show it.
         skip_unreadable: Leave out files that cannot be read, and list them.
-        progress: Called with the share of the work that is done, and the present step.
+        progress: Called with the share of the work that is done, and the present step. Without
+            it, a notebook shows a bar and what was inferred.
         started: The `time.monotonic()` from which the budget counts. The default is now.
     """
     keywords = {**locals(), **unknown}
@@ -135,8 +136,8 @@ def fit(
         data, keywords["target"] = (data, target), None
     options = Options.from_keywords(keywords)
     run = _follow if place().rank else _fit
-    with kept_warning_filters():
-        return run(data, options, progress or (lambda share, step: None), started or monotonic())
+    with kept_warning_filters(), notebook.shown(progress) as tell:
+        return run(data, options, tell, started or monotonic())
 
 
 def _fit(data: Data, options: Options, progress: Progress, started: float) -> Model:
@@ -167,7 +168,7 @@ def _fit(data: Data, options: Options, progress: Progress, started: float) -> Mo
                 progress(0.95, "finishing")
                 outcome, model, summary = _choose(scheduler, content)
                 summary |= dataset.describe(scheduler, outcome.winner)
-                add_profile(model, scheduler)
+                summary["importance"] = add_profile(model, scheduler)
                 summary |= random_score(scheduler, outcome.winner, summary["metric"], spare)
                 if test is not None:
                     _add_test_scores(model, summary, test, options)

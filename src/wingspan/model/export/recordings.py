@@ -38,7 +38,9 @@ def add_recording(draft: Draft, schema: Schema, program: Program, inputs: Mappin
     graph, answers = draft.graph, _add_scan(draft.graph, program, inputs["x"], schema)
     if "shown" in inputs:
         answers = graph.op("Gather", answers, inputs["shown"])
-    draft.notes.append("Each call starts afresh. For frames as they arrive, use --streaming.")
+    draft.notes.append(
+        "Each call starts afresh. For frames as they arrive, use `wingspan export --streaming`."
+    )
     return answers if schema.labels_each_sample else graph.op("ReduceMean", answers, [0])
 
 
