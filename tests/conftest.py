@@ -21,6 +21,7 @@ def _messages_as_written():
     with naming_flags():
         yield
 
+
 # Some tests import torch before Wingspan can ask this of it, and they run side by side.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
