@@ -135,9 +135,9 @@ def speed(names):
 def torchvision_models(names):
     from torchvision.models import video
 
-    def timed_check(*args):
+    def timed_check(*args, **keywords):
         marks.append(time.perf_counter())
-        return check(*args)
+        return check(*args, **keywords)
 
     check = compiler.check
     print("| Model | Contract | Compile | Self-check | Stride | Delay | Fewer operations |")
@@ -164,8 +164,8 @@ def memory():
     layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
     attention = nn.Sequential(layer, nn.Flatten(), nn.Linear(8 * 16, 2))
     for name, streamer in [
-        ("tcn (fused)", convert(models.TCN(), torch.randn(1, 16, 256))),
-        ("small Transformer (ONNX Runtime)", convert(attention, torch.randn(1, 8, 16), 1)),
+        ("TCN", convert(models.TCN(), torch.randn(1, 16, 256))),
+        ("small Transformer", convert(attention, torch.randn(1, 8, 16), 1)),
     ]:
         frames, sizes = list(np.random.default_rng(0).random((1000, 1, 16), np.float32)), []
         for _ in range(1000):

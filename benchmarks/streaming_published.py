@@ -229,6 +229,20 @@ def bc_resnet(scale=3):
     return nn.Sequential(*layers, nn.Conv2d(32 * scale, 12, 1), nn.Flatten())
 
 
+def strided_encoder(width=16):
+    """A causal encoder of the SoundStream kind (arXiv:2107.03312), padded with zeros."""
+
+    def causal(inputs, outputs, kernel, stride=1):
+        padding = nn.ConstantPad1d((kernel - stride, 0), 0.0)
+        return padding, nn.Conv1d(inputs, outputs, kernel, stride), nn.ELU()
+
+    layers = [*causal(1, width, 7)]
+    for stride in (2, 4, 5, 8):
+        layers += [*causal(width, width, 7), *causal(width, 2 * width, 2 * stride, stride)]
+        width *= 2
+    return nn.Sequential(*layers)
+
+
 def encodec(**settings):
     from transformers import EncodecConfig, EncodecModel
 

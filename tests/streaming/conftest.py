@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -22,8 +24,8 @@ class Net(nn.Module):
                 layer.running_mean.normal_(0, 0.3)
                 layer.running_var.uniform_(0.5, 2)
 
-    def forward(self, x):
-        return self.function(self, x)
+    def forward(self, *inputs, **keywords):
+        return self.function(self, *inputs, **keywords)
 
 
 def leaves(output):
@@ -70,6 +72,32 @@ def assert_keeps_stream(module, shape, time_axis, extra=40, over=None):
     return streamer
 
 
+def fed_in_chunks(streamer, recording, time_axis, out_axis):
+    """The first output for a recording, fed in chunks of uneven sizes, some of them empty."""
+    stride, length = streamer.plan.stride, recording.shape[time_axis]
+    sizes = itertools.cycle([0, 1, stride, 2, 9 * stride + 1, stride - 1, 21 * stride, 3 * stride])
+    edges = list(itertools.takewhile(lambda edge: edge < length, itertools.accumulate(sizes)))
+    chunks = recording.tensor_split(edges, time_axis)
+    return np.concatenate([leaves(streamer.feed(chunk))[0] for chunk in chunks], out_axis)
+
+
+def assert_feeds_whole(module, shape, time_axis, out_axis=None, times=4, over=None):
+    """Convert, and compare chunked feeding with the module, or `over`, on a longer recording."""
+    streamer = convert(module, torch.randn(shape), time_axis, "stream")
+    plan, out_axis = streamer.plan, time_axis if out_axis is None else out_axis
+    length = times * shape[time_axis] + -(-plan.delay // plan.stride) * plan.stride
+    recording = torch.randn(*shape[:time_axis], length, *shape[time_axis + 1 :])
+    expected = (over or module.eval())(recording)
+    found = fed_in_chunks(streamer, recording, time_axis, out_axis)
+    answers = (length - plan.warmup) // plan.stride + 1
+    assert found.shape[out_axis] % answers == 0
+    assert found.shape[out_axis] >= expected.shape[out_axis] * (1 - 1 / times) / 2
+    assert_close(found, expected.narrow(out_axis, 0, found.shape[out_axis]))
+    assert {row.mode for row in plan.layers} <= {"cached"}
+    assert streamer.program.chunk_graph
+    return streamer
+
+
 def modes_of(streamer, *operations):
     """The modes of the plan's rows whose operation's name holds one of `operations`."""
     rows = streamer.plan.layers
@@ -109,3 +137,13 @@ def keeps_stream():
 @pytest.fixture(scope="session")
 def modes():
     return modes_of
+
+
+@pytest.fixture(scope="session")
+def feeds_whole():
+    return assert_feeds_whole
+
+
+@pytest.fixture(scope="session")
+def in_chunks():
+    return fed_in_chunks

@@ -39,6 +39,7 @@ PER_FRAME = {
         fn.softplus(x, 2, 3),
         fn.gelu(x, approximate="tanh"),
         fn.glu(x),
+        fn.logsigmoid(x) + x.expm1() + x.abs().log1p(),
         fn.rrelu(x),
     ],
     "arithmetic": lambda x: [
@@ -54,6 +55,7 @@ PER_FRAME = {
         x.var((1, 3), unbiased=False, keepdim=True),
         fn.normalize(x) + fn.rms_norm(x, [6]) + x.cumsum(1) + x.log_softmax(-1),
         x.norm(1, -1),
+        x.cummin(1).values + x.cumprod(3),
         (x > 1).any(1).float() + (x < 1).all(1),
     ],
     "movement": lambda x: [
@@ -71,7 +73,7 @@ PER_FRAME = {
         torch.einsum("dc,bctw,w->bdt", torch.arange(8.0).view(2, 4), x, torch.arange(6.0)),
         x @ torch.arange(6.0),
     ],
-    "no lowering of ours": lambda x: [torch.atan2(x, torch.arange(6.0))],
+    "no lowering of ours": lambda x: [torch.logaddexp(x, torch.arange(6.0))],
 }
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-SEEDS = range(int(os.environ.get("STREAMING_SEEDS", "10")))
+SEEDS = range(int(os.environ.get("STREAMING_SEEDS", "12")))
 WIDTH = 4
 
 
@@ -32,7 +32,9 @@ class Blocks:
 
     def padded(self, body, before, after):
         amounts = (0, 0) * len(self.space) + (before, after)
-        style = self.random.choice([{}, {}, {"value": 0.5}, {"mode": "replicate"}])
+        style = self.random.choice(
+            [{}, {}, {"value": 0.5}, {"mode": "replicate"}, {"mode": "reflect"}]
+        )
         return self.net(lambda m, x: m.body(functional.pad(x, amounts, **style)), body=body)
 
     def conv(self, kernel, stride=1, dilation=1, padding=0):
@@ -89,6 +91,30 @@ class Blocks:
 
         return self.net(forward, rnn=self.random.choice([nn.GRU, nn.LSTM])(WIDTH, WIDTH))
 
+    def scanned(self):
+        def forward(m, x):
+            state, rows = m.start, []
+            for frame in x.unbind(2):
+                rows.append(state := frame.sigmoid() * state + frame)
+            return torch.stack(rows, 2)
+
+        if self.random.random() < 0.3:
+            return self.net(lambda m, x: x.cumsum(2) / 8)
+        return self.net(forward, start=torch.tensor(self.random.choice([0.0, 0.5])))
+
+    def resampled(self):
+        """Down by a factor, and up again to the same length."""
+        factor, extra = self.random.randint(2, 3), self.random.randint(0, 3)
+        sizes = self.sizes(factor + extra, 1), self.sizes(factor, 1)
+        up = self.layer("ConvTranspose")(WIDTH, WIDTH, *sizes, groups=self.random.choice([1, 2]))
+        if self.random.random() < 0.4:
+            mode = self.random.choice(
+                ["nearest", ["linear", "bilinear", "trilinear"][self.dims - 1]]
+            )
+            up = nn.Upsample(scale_factor=sizes[1], mode=mode)
+        down = self.conv(3, factor, padding=1)
+        return self.net(lambda m, x: m.up(m.down(x))[:, :, : x.shape[2]], up=up, down=down)
+
     def residual(self):
         return self.net(lambda m, x: x + m.a(m.b(x)), a=self.keeping(), b=self.keeping())
 
@@ -102,6 +128,7 @@ class Blocks:
         """A block that keeps the length."""
         makers = [self.symmetric, self.causal, self.causal, self.chomped, self.shifted]
         makers += [self.smoothed, self.pointwise, self.per_frame, self.attention, self.recurrent]
+        makers += [self.scanned, self.resampled]
         return self.random.choice(makers)()
 
     def shortening(self):
@@ -140,11 +167,10 @@ def test_window_contract(seed, net, keeps_window):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_stream_contract(seed, net, keeps_stream, close):
+def test_stream_contract(seed, net, feeds_whole, close):
     blocks = Blocks(1000 + seed, net)
     module, shape = net(HEADS[0], body=blocks.network()), blocks.shape()
-    streamer = keeps_stream(module, shape, 2, 20)
-    assert {row.mode for row in streamer.plan.layers} == {"cached"}
+    streamer = feeds_whole(module, shape, 2, times=3)
 
     # One stream, reset in the middle of the others, must repeat what it did from a fresh start.
     frames = torch.randn(streamer.plan.warmup + 12, *np.delete(shape, 2))

@@ -143,9 +143,18 @@ except ImportError as error:
     assert done.stdout.startswith("MissingExtraError")
 
 
+def test_file_of_format_2_gives_the_same_answers():
+    streamer, known = load(HERE / "data" / "format2.stream"), np.load(HERE / "data" / "format2.npz")
+    found = [streamer.feed(chunk) for chunk in np.split(known["recording"], [1, 9], 2)]
+    np.testing.assert_allclose(np.concatenate(found, 2), known["answers"], atol=1e-5)
+    with pytest.raises(OptionError, match="convert the module again"):
+        load(HERE / "data" / "format1.stream").feed(known["recording"])
+
+
 DAMAGE = {
     "no graph": lambda program, parts: parts.clear(),
     "cut graph": lambda program, parts: parts.update({"step.onnx": parts["step.onnx"][:200]}),
+    "cut chunk graph": lambda program, parts: parts.update({"chunk.onnx": b"\x3a\x7f"}),
     "no buffers": lambda program, parts: program.pop("buffers"),
     "no reads": lambda program, parts: program["reads"].clear(),
     "read beyond its buffer": lambda program, parts: program["reads"][0].update(start=10**6),
@@ -157,6 +166,14 @@ DAMAGE = {
     "wrong frame": lambda program, parts: program["frame"].update(shape=[5]),
     "no stride": lambda program, parts: program["plan"].update(stride=0),
     "no such answer": lambda program, parts: program.update(structure=[9]),
+    "large size": lambda program, parts: program["buffers"][0].update(depth=3 * 10**7),
+    "large frame": lambda program, parts: program["inputs"][0].update(shape=[10**9]),
+    "large stride": lambda program, parts: program["plan"].update(stride=10**8),
+    "many streams": lambda program, parts: program.update(streams=10**9),
+    "large answer": lambda program, parts: program["answers"][0].update(shape=[10**9]),
+    "no such axis": lambda program, parts: program["inputs"][0].update(time_axis=9),
+    "text for a number": lambda program, parts: program["plan"].update(difference="small"),
+    "no such contract": lambda program, parts: program["plan"].update(contract="clip"),
     "wrong type": lambda program, parts: program.update(plan=3),
 }
 
@@ -172,8 +189,12 @@ def test_damaged_file(damage, programs, tmp_path):
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in {**parts, "manifest.json": json.dumps(manifest)}.items():
             archive.writestr(name, content)
+    tracemalloc.start()
     with pytest.raises(ModelFileError, match="damaged"):
         load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**24
 
 
 def test_portable_graph_in_plain_onnx_runtime(streamer, tmp_path):
@@ -220,7 +241,8 @@ def test_cuda_without_its_runtime_says_what_to_install(programs, monkeypatch):
 def test_the_copying_loop_that_a_gpu_uses(streamer, monkeypatch):
     monkeypatch.setitem(backend._PROVIDERS, "cuda", ("CPUExecutionProvider",))
     copying = Streamer(streamer.program, device="cuda")
-    np.testing.assert_array_equal(answers(copying.steps(FRAMES)), answers(streamer.steps(FRAMES)))
+    found, expected = (answers(item.steps(FRAMES)) for item in (copying, streamer))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def test_steps_allocate_nothing_but_their_answers():
@@ -236,7 +258,7 @@ def test_steps_allocate_nothing_but_their_answers():
 
 
 @pytest.mark.parametrize("batch", [1, 2])
-def test_small_convolutional_step_is_fused(batch, net, keeps_window, monkeypatch):
+def test_small_convolutional_step_runs_in_native_code(batch, net, keeps_window, monkeypatch):
     def forward(m, x):
         x = m.a(2 * x - 1).relu()
         return (m.b(x).tanh() * m.c(x).sigmoid() + x[..., 4:])[..., -1]

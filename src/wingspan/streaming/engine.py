@@ -2,22 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from wingspan.errors import DataError
 from wingspan.streaming import backend
 from wingspan.streaming.memory import PHASES, Memory
-from wingspan.streaming.program import AGE, Array, Program, frames_name
+from wingspan.streaming.program import Array, Program
 
 # The chunk graph copies every buffer and computes its sizes, which fewer ticks do not repay.
 _LEAST_TICKS = 4
 # A chunk may always have this many ticks, and as many as the window has. That bounds its memory.
 _MOST_TICKS = 64
 _MOST_OPERATIONS = 2**29
-_CHUNK_ERRORS: tuple[type[Exception], ...] = (*backend.RUN_ERRORS, ValueError)
 
 
 class Engine:
@@ -26,15 +23,18 @@ class Engine:
     def __init__(self, program: Program, threads: int, device: str) -> None:
         backend.check_placement(threads, device)
         self.program, self.memory = program, Memory(program)
-        self._placement, self._phase = (threads, device), 0
-        self._ticks = backend.open_ticks(program, self.memory, threads, device)
+        self._backend = backend.Backend(program, self.memory, threads, device)
+        self._ticks, self._phase = self._backend.ticks, 0
         plan = program.plan
         self.lead = -plan.warmup % plan.stride
         """How many of the frames of a stream's first tick lie before its start."""
         self.young = True
         """Whether some stream's age may still matter. Otherwise the ages are not kept up."""
+        self._opens = min(map(program.opens, program.answers))
         cheap = _MOST_OPERATIONS // max(plan.operations_after, 1)
         self._most_ticks = max(plan.window // plan.stride, _MOST_TICKS, min(cheap, 4 * _MOST_TICKS))
+        if any(answer.lane and not answer.run for answer in program.answers):
+            self._most_ticks = _MOST_TICKS  # Each of these answers has a window of its own.
         # A trial tick, so that a program that cannot run fails here and not in mid-stream.
         self._ticks[0]()
         self.restart(np.ones(program.streams, bool), -self.lead)
@@ -95,23 +95,40 @@ class Engine:
             self._grow()
 
     def run(self, frames: Sequence[Array]) -> list[Array]:
-        """Take each input's frames for whole ticks, and give each answer for every one of them."""
+        """Take each input's frames for whole ticks, and give each answer, stacked.
+
+        The stacks leave out the first ticks, as long as no answer means anything for any stream.
+        """
         program, memory, stride = self.program, self.memory, self.program.plan.stride
         count, done = len(frames[0]) // stride, 0
-        stacks = [np.empty((count, *answer.shape), answer.dtype) for answer in memory.answers]
+        early = (
+            min(self.ticks_before(self._opens, max(memory.age.tolist())), count)
+            if self.young
+            else 0
+        )
+        stacks = [
+            np.empty((count - early, *answer.shape), answer.dtype) for answer in memory.answers
+        ]
         while done < count:
             ticks = min(count - done, self._most_ticks)
             if ticks >= _LEAST_TICKS and program.chunk_graph and self._is_steady():
                 answers = self._run_chunk([x[done * stride :][: ticks * stride] for x in frames])
+                ticks = len(answers[0])
             else:
                 for slots, given in zip(memory.frames, frames, strict=True):
                     slots[...] = given[done * stride : (done + 1) * stride]
                 self.tick()
                 ticks, answers = 1, memory.answers
-            for stack, answer in zip(stacks, answers, strict=True):
-                stack[done : done + ticks] = answer
+            if (kept := min(done + ticks - early, ticks)) > 0:
+                for stack, answer in zip(stacks, answers, strict=True):
+                    stop = done + ticks - early
+                    stack[stop - kept : stop] = answer[-kept:] if kept < ticks else answer
             done += ticks
         return stacks
+
+    def ticks_before(self, wanted: int, age: int) -> int:
+        """How many ticks a stream of a given age takes that leave it younger than `wanted`."""
+        return max(wanted - 1 - age, 0) // self.program.plan.stride
 
     def check_room(self, frames: int) -> None:
         """Refuse to let a stream see more frames than the model has positions for."""
@@ -136,34 +153,16 @@ class Engine:
             if youngest < ring.buffer.opens:
                 self.memory.by_stream(ring, self._phase)[:, age < ring.buffer.opens] = 0
 
-    @cached_property
-    def _chunk_session(self) -> Any:
-        """It holds a second copy of the weights, so it is opened only when a chunk calls for it."""
-        graph = backend.whole_chunk_graph(self.program).SerializeToString()
-        return backend.open_graph(graph, *self._placement)
-
-    @cached_property
-    def _state_shapes(self) -> dict[str, list[int]]:
-        given = self._chunk_session.get_inputs()
-        return {item.name: item.shape for item in given if item.name.startswith("state")}
-
     def _run_chunk(self, frames: Sequence[Array]) -> list[Array]:
-        memory, count = self.memory, len(self.program.answers)
-        histories = [ring.history(self._phase) for ring in memory.rings]
-        feeds = {frames_name(index): np.ascontiguousarray(x) for index, x in enumerate(frames)}
-        feeds[AGE] = memory.age + self.program.plan.stride
+        age, stride = self.memory.age, self.program.plan.stride
         try:
-            for history, (name, shape) in zip(histories, self._state_shapes.items(), strict=True):
-                feeds[name] = history.reshape(shape)
-            results: list[Array] = self._chunk_session.run(None, feeds)
-        except _CHUNK_ERRORS as error:
+            answers = self._backend.run_chunk(frames, age + stride, self._phase)
+        except backend.RUN_ERRORS as error:
             raise _failure(error) from error
-        for history, result in zip(histories, results[count:], strict=True):
-            history[...] = result.ravel()
-        memory.age += len(frames[0])
         if self.young:
+            age += stride * len(answers[0])
             self._grow()
-        return results[:count]
+        return answers
 
 
 def _failure(error: Exception) -> DataError:

@@ -37,7 +37,7 @@ class Ring:
         self.buffer, self.period = buffer, period
         self.size = buffer.size
         self.shift = buffer.advance * buffer.inner
-        self.data = _zeros((self.size + self.period * self.shift,), buffer.source.dtype)
+        self.data = aligned_zeros((self.size + self.period * self.shift,), buffer.source.dtype)
 
     def history(self, phase: int, later: int = 0) -> Array:
         """The flat history as tick `phase` finds it, or, with `later=1`, as it leaves it."""
@@ -54,8 +54,14 @@ class Phase:
     """The arrays that one tick reads and writes, and the (target, source) copies that follow."""
 
     inputs: dict[str, Array]
-    outputs: dict[str, Array]
+    targets: dict[str, Array] = field(default_factory=dict)
+    """Where each of the graph's outputs belongs."""
+    outputs: dict[str, Array] = field(default_factory=dict)
+    """The same for ONNX Runtime, which needs contiguous arrays."""
+    scatters: list[tuple[Array, Array]] = field(default_factory=list)
+    """The copies that then take `outputs` to `targets`."""
     copies: list[tuple[Array, Array]] = field(default_factory=list)
+    """The copies that take rings back to their start."""
 
 
 class Memory:
@@ -63,13 +69,17 @@ class Memory:
 
     def __init__(self, program: Program) -> None:
         self.streams = program.streams
-        self.frames = [_zeros((program.plan.stride, *p.shape), p.dtype) for p in program.ports]
+        self.frames = [
+            aligned_zeros((program.plan.stride, *p.shape), p.dtype) for p in program.ports
+        ]
         self.age = np.zeros(program.streams, np.int64)
-        self.answers = [_zeros(answer.shape, answer.source.dtype) for answer in program.answers]
+        self.answers = [
+            aligned_zeros(answer.shape, answer.source.dtype) for answer in program.answers
+        ]
         self.rings = [Ring(buffer, period_of(buffer, program.plan)) for buffer in program.buffers]
         # An output must be contiguous, so new rows that are scattered pass through a spare array.
         self._spare = {
-            ring: _zeros((ring.buffer.outer, ring.shift), ring.data.dtype.name)
+            ring: aligned_zeros((ring.buffer.outer, ring.shift), ring.data.dtype.name)
             for ring in self.rings
             if ring.buffer.outer > 1
         }
@@ -80,7 +90,7 @@ class Memory:
         return ring.history(phase).reshape(-1, self.streams, ring.buffer.lane)
 
     def _phase(self, program: Program, index: int) -> Phase:
-        phase = Phase({frames_name(i): frames for i, frames in enumerate(self.frames)}, {})
+        phase = Phase({frames_name(i): frames for i, frames in enumerate(self.frames)})
         phase.inputs[AGE] = self.age
         for read in program.reads:
             history = self.rings[read.buffer].history(index)
@@ -88,10 +98,11 @@ class Memory:
             phase.inputs[read.target.name] = _view(run, read.target)
         for answer, array in zip(program.answers, self.answers, strict=True):
             phase.outputs[answer.source.name] = _view(array, answer.source)
+            phase.targets[answer.source.name] = array
         for ring in self.rings:
-            rows = ring.newest(index)
+            phase.targets[ring.buffer.source.name] = rows = ring.newest(index)
             if ring in self._spare:
-                phase.copies.append((rows, self._spare[ring]))
+                phase.scatters.append((rows, self._spare[ring]))
                 rows = self._spare[ring]
             phase.outputs[ring.buffer.source.name] = _view(rows, ring.buffer.source)
             if (index + 1) % ring.period == 0:
@@ -103,7 +114,7 @@ def _view(array: Array, tensor: Tensor) -> Array:
     return array.reshape(tensor.shape, copy=False)
 
 
-def _zeros(shape: tuple[int, ...], dtype: str) -> Array:
+def aligned_zeros(shape: tuple[int, ...], dtype: str) -> Array:
     """An array of numbers that starts on a cache line."""
     kind = np.dtype(dtype)
     size = prod(shape) * kind.itemsize

@@ -122,7 +122,7 @@ class Plan:
             lines.append(
                 f"The module itself{within} gave the same answers on {self.checked} frames."
             )
-        if self.difference is not None and self.difference > _WORTH_TELLING:
+        if not self.checked and self.difference is not None and self.difference > _WORTH_TELLING:
             lines.append(f"Answers differed from the clip model's by up to {self.difference:.2%}.")
         other_saving = after / self.stride / max(self.other_operations, 1)
         if self.contract == "window" and other_saving >= _WORTH_SWITCHING:

@@ -1,6 +1,7 @@
 """Streams that join, leave and advance independently, yet are computed in one batch."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -111,39 +112,33 @@ class Pool:
 
     def _advance(self, frames: dict[int, list[Array]]) -> dict[int, Any]:
         """Run all whole ticks, the streams that have them together. On failure nothing changes."""
-        program, stride = self.program, self.program.plan.stride
-        ages = self._engine.memory.age.copy()
+        engine, stride = self._engine, self.program.plan.stride
+        ages, done = engine.memory.age.tolist(), 0
         ticks = {place: len(given[0]) // stride for place, given in frames.items()}
-        stacks: dict[int, list[list[Array]]] = {place: [] for place in frames}
-        done = 0
-        with self._engine.undone_on_failure():
-            for stop in sorted({0, *ticks.values()}):
-                moving = [place for place in frames if ticks[place] >= stop]
-                answers = (
-                    self._run(
-                        {p: [x[done * stride : stop * stride] for x in frames[p]] for p in moving}
-                    )
-                    if moving
-                    else []
-                )
+        runs: dict[int, list[list[Array]]] = {place: [] for place in frames}
+        stops = sorted(set(ticks.values()))
+        # A single tick that fails changes nothing by itself.
+        with engine.undone_on_failure() if stops[-1:] > [1] else nullcontext():
+            for stop in stops:
+                part = slice(done * stride, stop * stride)
+                moving = {p: [x[part] for x in frames[p]] for p in frames if ticks[p] >= stop}
+                stacks, done = self._run(moving), stop
                 for place in moving:
-                    stacks[place].append(
-                        [
-                            _of_stream(stack, answer, place, program.streams)
-                            for stack, answer in zip(answers, program.answers, strict=True)
-                        ]
-                    )
-                done = stop
-        results = {}
-        for place, runs in stacks.items():
-            self._waiting[place] = [item[ticks[place] * stride :].copy() for item in frames[place]]
-            outputs = []
-            for answer, parts in zip(program.answers, zip(*runs, strict=True), strict=True):
-                early = max(-((ages[place] - program.opens(answer)) // stride) - 1, 0)
-                stack = np.concatenate(parts)[early:]
-                outputs.append(joined(stack, replace(answer, shape=stack.shape[1:])))
-            results[place] = nest(program.structure, outputs)
-        return results
+                    runs[place].append(stacks)
+        for place, given in frames.items():
+            self._waiting[place] = [item[ticks[place] * stride :].copy() for item in given]
+        return {p: self._answers(p, runs[p], ages[p], ticks[p]) for p in frames}
+
+    def _answers(self, place: int, runs: list[list[Array]], age: int, ticks: int) -> Any:
+        """One stream's part of the answers to some ticks, which it began at a given age."""
+        program, outputs = self.program, []
+        for answer, stacks in zip(program.answers, zip(*runs, strict=True), strict=True):
+            stack = np.concatenate([_of_stream(x, answer, place, program.streams) for x in stacks])
+            due = max(ticks - self._engine.ticks_before(program.opens(answer), age), 0)
+            outputs.append(
+                joined(stack[len(stack) - due :], replace(answer, shape=stack.shape[1:]))
+            )
+        return nest(program.structure, outputs)
 
     def _run(self, frames: dict[int, list[Array]]) -> list[Array]:
         """Run equally many ticks for some streams."""

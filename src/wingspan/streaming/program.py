@@ -169,6 +169,8 @@ class Program:
     steady: Count = 0
     """The age from which the chunk graph may be used."""
     chunk_graph: bytes = b""
+    native: bool = True
+    """False if ONNX Runtime proved quicker than native code when the program was made."""
 
     @property
     def ports(self) -> tuple[Port, ...]:

@@ -133,7 +133,8 @@ class Streamer:
         for slots, given in zip(self._memory.frames, frames, strict=True) if rest else ():
             slots[:rest] = given[-rest:]
         if ages is not None and min(ages.tolist()) < self._warmup:
-            ages = ages + self._stride * np.arange(1, len(stacks[0]) + 1)[:, None]
+            ticks = len(frames[0]) // self._stride
+            ages = ages + self._stride * np.arange(ticks - len(stacks[0]) + 1, ticks + 1)[:, None]
             for index, answer in enumerate(program.answers):
                 missing = ages < program.opens(answer)
                 blank(stacks[index], answer, missing)

@@ -18,6 +18,7 @@ def check_sizes(program: Program) -> None:
     """Raise ValueError unless every size in the description is one that the graph calls for."""
     try:
         graph = onnx.load_from_string(program.graph).graph
+        chunk = onnx.load_from_string(program.chunk_graph).graph
     except Exception as error:  # The parser's own error belongs to a library of ONNX's.
         raise ValueError("its graph cannot be read") from error
     plan, ports = program.plan, program.ports
@@ -42,6 +43,11 @@ def check_sizes(program: Program) -> None:
     _require(
         all(_holds(buffer, program.streams) for buffer in program.buffers),
         "a buffer has the wrong size",
+    )
+    counts = len(ports) + 1 + len(program.buffers), len(made)
+    _require(
+        not program.chunk_graph or (len(chunk.input), len(chunk.output)) == counts,
+        "its two graphs do not belong together",
     )
     for read in program.reads:
         size = program.buffers[read.buffer].size if read.buffer < len(program.buffers) else 0

@@ -6,7 +6,6 @@ emit        `live` and `window` have each rule build its ONNX nodes; `report` wr
 check       the streamer against the module; `timing` measures it against plain ONNX Runtime
 """
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
@@ -20,7 +19,7 @@ from wingspan.streaming.compiler.network import Network
 from wingspan.streaming.compiler.optimise import plan_for, simplify
 from wingspan.streaming.compiler.report import describe
 from wingspan.streaming.compiler.schedule import Schedule
-from wingspan.streaming.compiler.timing import caching_loses, measure
+from wingspan.streaming.compiler.timing import Stopwatch, is_quicker, is_too_slow
 from wingspan.streaming.errors import ConversionError
 from wingspan.streaming.plan import Contract
 from wingspan.streaming.program import Program
@@ -49,27 +48,35 @@ def compile_module(
     if contract == "stream":
         chosen, other = other, chosen
 
-    def timed(schedule: Schedule) -> Program:
-        program = emit(schedule, captured.structure, partial(describe, network, schedule, other))
-        seconds = measure(program, network, captured.examples, threads, device)
-        return replace(program, plan=replace(program.plan, seconds=seconds))
+    def emitted(schedule: Schedule) -> Program:
+        return emit(schedule, captured.structure, partial(describe, network, schedule, other))
 
     try:
-        program = timed(chosen)
-        if contract == "window" and caching_loses(program.plan):
-            chosen = Schedule(network, contract, cache=False, stride=chosen.stride)
-            program = timed(chosen)
+        stopwatch = Stopwatch(network, captured.examples, threads, device)
+        program = stopwatch.quickest(emitted(chosen))
+        if contract == "window" and is_too_slow(program):
+            plain = Schedule(network, contract, cache=False, stride=chosen.stride)
+            if is_quicker(recomputing := stopwatch.quickest(emitted(plain)), program):
+                chosen, program = plain, recomputing
+        del stopwatch  # It holds a copy of the weights.
         program = check(program, captured, chosen, network, recompute=recompute)
         return Streamer(program, threads=threads, device=device)
+    except ConversionError:
+        raise
     except _RUN_FAILURES as error:
         raise ConversionError(f"ONNX Runtime cannot run the converted module: {error}") from error
 
 
 def _for_stream(network: Network, contract: Contract, recompute: bool) -> Schedule:
     schedule = plan_for(network, "stream")
-    fault = Reach(schedule).fault
-    if fault and contract == "stream":
-        if not recompute:
+    if contract == "window":
+        return schedule
+    fault, limit = Reach(schedule).fault, schedule.limit
+    if fault and not recompute:
+        raise refusal(fault)
+    # Positions are counted from the window's start where a stream would end too soon otherwise.
+    if fault or (limit and limit <= (schedule.window if recompute else schedule.warmup)):
+        schedule = plan_for(network, "stream", count_positions=False)
+        if not recompute and (fault := Reach(schedule).fault):
             raise refusal(fault)
-        return plan_for(network, "stream", count_positions=False)
     return schedule

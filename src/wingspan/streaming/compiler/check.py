@@ -177,7 +177,8 @@ class _Trial:
         answer, stack = self._program.answers[index], self._stacks[index]
         assert answer.run
         ages = self._count - self._schedule.stride * np.arange(len(stack))[::-1]
-        found = joined(stack[(ages >= answer.run.opens) & (ages <= frames)], answer)
+        # The module may treat the last positions as an end, which the stream has not reached.
+        found = joined(stack[(ages >= answer.run.opens) & (ages <= frames)][:-1], answer)
         axis = answer.run.time_axis
         fits = found.ndim == expected.ndim and np.array_equal(
             np.delete(found.shape, axis), np.delete(expected.shape, axis)

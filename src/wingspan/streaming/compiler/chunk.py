@@ -20,7 +20,7 @@ from wingspan.streaming.compiler.site import Keep, Reader
 from wingspan.streaming.compiler.timeline import overlap
 from wingspan.streaming.compiler.window import Window
 
-# With more elements than this in the window of each answer, copying them undoes the gain.
+# With more elements than this in each answer and what it reads, copying them undoes the gain.
 _MOST_GATHERED = 2**16
 
 _Request = tuple[Node, Use, range]
@@ -59,7 +59,7 @@ class _Chunk(Clocked):
     def model(self, shapes: list[Shape]) -> onnx.ModelProto:
         self.compute()
         outputs = {
-            f"y{index}": self.build.reshape(value, (self._ticks, *shape))
+            f"y{index}": self.build.reshape(value, (self.ticks, *shape))
             for index, (value, shape) in enumerate(zip(self._answers(), shapes, strict=True))
         }
         for index, store in enumerate(self._stores):
@@ -118,13 +118,14 @@ class _Chunk(Clocked):
         schedule, found = self.schedule, dict[Node, Value]()
         for node in schedule.network.outputs:
             if node.array is not None:
-                found[node] = self.build.expand(self.whole(node), (self._ticks, *node.shape))
+                found[node] = self.build.expand(self.whole(node), (self.ticks, *node.shape))
             elif (track := schedule.track(node)) and schedule.is_sequence(node):
                 found[node] = self._by_tick((node, Use(track), schedule.shown(node)))
         if heads := [node for node in schedule.network.outputs if node not in found]:
             requests = _Heads(schedule, Builder(), None).requests(heads)
             sequences = [self._by_tick(request) for request in requests]
-            if sum(prod(value.shape[1:]) for value in sequences) > _MOST_GATHERED:
+            sizes = [*(value.shape[1:] for value in sequences), *(node.shape for node in heads)]
+            if sum(map(prod, sizes)) > _MOST_GATHERED:
                 raise FixedLengthError
 
             def body(inner: Builder, states: list[Value], rows: list[Value]) -> list[Value]:
@@ -137,10 +138,10 @@ class _Chunk(Clocked):
         """The positions that each tick would read, with the ticks on a new first axis."""
         node, use, positions = request
         advance, build = self.schedule.advance(node), self.build
-        every = range(positions.start, positions.stop + (self._ticks - 1) * advance)
+        every = range(positions.start, positions.stop + (self.ticks - 1) * advance)
         run, axis = build.unfold(self.stored(node, use, every, 0)[0], use.track)
-        runs = build.windows(run, axis, self._ticks, len(positions), advance).move(axis, 0)
-        return build.reshape(runs, (self._ticks, *use.track.resize(node.shape, len(positions))))
+        runs = build.windows(run, axis, self.ticks, len(positions), advance).move(axis, 0)
+        return build.reshape(runs, (self.ticks, *use.track.resize(node.shape, len(positions))))
 
 
 class _Heads(Reader):

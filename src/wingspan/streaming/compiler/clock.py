@@ -1,11 +1,13 @@
 """What each stream's age says about the positions that a run of the graph works on."""
 
 from abc import abstractmethod
+from collections import defaultdict
 
 import numpy as np
 
 from wingspan.streaming.compiler.builder import Builder, Value
 from wingspan.streaming.compiler.network import Node, Track, Use, frame_shape, resized
+from wingspan.streaming.compiler.rules.arithmetic import Affine, affine_together
 from wingspan.streaming.compiler.rules.positions import Positional
 from wingspan.streaming.compiler.schedule import Schedule
 from wingspan.streaming.compiler.site import Reader, Site, build_site
@@ -22,7 +24,7 @@ class Clocked(Reader):
     def __init__(
         self, build: Builder, schedule: Schedule, batches: dict[Node, Track], ticks: int
     ) -> None:
-        self.build, self.schedule, self._batches, self._ticks = build, schedule, batches, ticks
+        self.build, self.schedule, self._batches, self.ticks = build, schedule, batches, ticks
         self.settled = schedule.warmup
         """The age from which no position is missing."""
         self.counts_positions = False
@@ -38,14 +40,30 @@ class Clocked(Reader):
 
     def compute(self) -> None:
         """Build the new positions of every live node."""
+        ranks: dict[Node, int] = {}  # In the module's order, calls of one layer lie side by side.
+        sharers: dict[int, list[Node]] = defaultdict(list)
         for node in self.schedule.live:
+            earlier = (ranks.get(item, 0) for item in node.inputs)
+            ranks[node] = max([node.origin.order if node.origin else 0, *earlier])
+            if isinstance(node.op, Affine):
+                sharers[id(node.op)].append(node)
+        for node in sorted(ranks, key=ranks.__getitem__):
             if node not in self.new:
-                self.working_on, follow = node, self.schedule.steps[node].follow
-                self.new[node] = build_site(Site(self, node, follow, self.newest(node)))
+                self.working_on = node
+                ready = [
+                    n for n in sharers[id(node.op)] if n not in self.new and n.inputs[0] in self.new
+                ]
+                if len(ready) > 1:
+                    self.new |= zip(ready, affine_together([*map(self._site, ready)]), strict=True)
+                else:
+                    self.new[node] = build_site(self._site(node))
+
+    def _site(self, node: Node) -> Site:
+        return Site(self, node, self.schedule.steps[node].follow, self.newest(node))
 
     def newest(self, node: Node) -> range:
         start = self.schedule.newest(node).start
-        return range(start, start + self._ticks * self.schedule.advance(node))
+        return range(start, start + self.ticks * self.schedule.advance(node))
 
     @abstractmethod
     def stored(self, node: Node, use: Use, positions: range, layout: int) -> list[Value]:

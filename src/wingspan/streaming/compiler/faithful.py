@@ -6,7 +6,7 @@ else that would have to be recomputed on the window is another function, and is 
 """
 
 from wingspan.streaming.compiler.network import Follow, Node, Origin
-from wingspan.streaming.compiler.rules.arithmetic import Affine, Along, MatMul, Reduce
+from wingspan.streaming.compiler.rules.arithmetic import Affine, Along, MatMul, Reduce, Resize
 from wingspan.streaming.compiler.rules.attention import Attention
 from wingspan.streaming.compiler.rules.layout import PICKS, Reshape, Slice
 from wingspan.streaming.compiler.rules.sliding import Conv, Pool
@@ -82,7 +82,7 @@ def _sums_up(node: Node, follow: Follow | None) -> bool:
     """Whether the node pools its window: by a reduction, a learned weighting or attention."""
     if isinstance(node.op, Along):
         return node.op.kind in _WEIGHS and (follow is None or bool(follow.why))
-    ends_time = follow is None or follow.track.length == 1
+    ends_time = (follow is None or follow.track.length == 1) and not isinstance(node.op, Resize)
     return ends_time and isinstance(
         node.op, Affine | Attention | Conv | MatMul | Pool | Reduce | Reshape
     )

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from wingspan.streaming.compiler.faithful import Reach
 from wingspan.streaming.compiler.network import Network, Node, Origin
-from wingspan.streaming.compiler.rules.positions import Positional
 from wingspan.streaming.compiler.schedule import Schedule, Step
 from wingspan.streaming.compiler.timeline import Obstacle, Timing
 from wingspan.streaming.plan import Layer, Plan
@@ -45,7 +44,7 @@ def describe(
         other_operations=sum(map(other.operations, other.steps)) // other.stride,
         blocker=_blocker(schedule, reach),
         bounds=_grouped(bounds),
-        limit=_limit(schedule),
+        limit=schedule.limit,
     )
 
 
@@ -86,17 +85,6 @@ def _grouped(bounds: Mapping[Origin | None, str]) -> tuple[str, ...]:
         f"{first} {bound}" + (f", as do {len(rest)} more" if rest else "")
         for bound, (first, *rest) in layers.items()
     )
-
-
-def _limit(schedule: Schedule) -> int | None:
-    """The number of frames that a stream can take before a table of positions runs out."""
-    ends = [
-        int(schedule.timing(node).frame(item.op.formula.limit))
-        for node in schedule.live
-        for item in node.inputs
-        if isinstance(item.op, Positional) and item.op.formula.limit is not None
-    ]
-    return min(ends, default=None)
 
 
 def _is_obstacle(step: Step, origin: Origin) -> bool:

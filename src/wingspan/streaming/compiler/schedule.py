@@ -13,6 +13,7 @@ from math import floor, lcm
 import numpy as np
 
 from wingspan.streaming.compiler.network import Array, Follow, Network, Node, Track, Use
+from wingspan.streaming.compiler.rules.positions import Positional
 from wingspan.streaming.compiler.timeline import Obstacle, Timing, time_nodes
 from wingspan.streaming.compiler.tracking import follow_all, track_of
 from wingspan.streaming.plan import Contract
@@ -66,6 +67,17 @@ class Schedule:
     @property
     def warmup(self) -> int:
         return self.last_frame + 1 + self.first_answer * self.stride
+
+    @property
+    def limit(self) -> int | None:
+        """The number of frames that a stream can take before a table of positions runs out."""
+        ends = [
+            int(self.timing(node).frame(item.op.formula.limit))
+            for node in self.live
+            for item in node.inputs
+            if isinstance(item.op, Positional) and item.op.formula.limit is not None
+        ]
+        return min(ends, default=None)
 
     def timing(self, node: Node) -> Timing:
         timing = self.steps[node].timing

@@ -15,6 +15,8 @@ class Reader(ABC):
     """A supplier of positions: of one window, or of the live stream."""
 
     build: Builder
+    ticks = 1
+    """The number of ticks whose positions are built together."""
     working_on: Node
     """The node being built, which answers for any state that its reads call for."""
 

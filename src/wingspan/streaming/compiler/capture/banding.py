@@ -27,6 +27,10 @@ class Banded(TorchFunctionMode):
             if kwargs.pop("is_causal", False):
                 mask = torch.ones(kwargs["query"].shape[-2], kwargs["key"].shape[-2]).tril().bool()
             kwargs["attn_mask"] = None if mask is None else self._limited(mask)
+        elif name == "multi_head_attention_forward" and kwargs.get("attn_mask") is not None:
+            mask = kwargs["attn_mask"]  # Here True hides a key.
+            mask = ~self._limited(~mask) if mask.dtype == torch.bool else self._limited(mask)
+            kwargs = kwargs | {"attn_mask": mask, "is_causal": False}
         elif name == "softmax" and args:
             args = (self._limited(args[0]), *args[1:])
         return func(*args, **kwargs)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from wingspan.streaming.compiler.capture.nesting import mapped
+from wingspan.streaming.compiler.capture.nesting import leaves, mapped
 from wingspan.streaming.compiler.capture.registry import Call, NoRuleError, lowers
 from wingspan.streaming.compiler.network import Node, Shape, constant
 from wingspan.streaming.compiler.rules.arithmetic import apply, cast
@@ -89,6 +89,8 @@ def complex_lowering(name: str, real: Callable[..., Any] | None) -> Callable[...
     """The lowering of a call on complex numbers, given the one for real numbers."""
     if real and name in (*_LINEAR, *_JOINING):
         return partial(_part_by_part, real)
+    if real and name in ("bmm", "einsum", "matmul", "mm"):
+        return partial(_bilinear, real)
     return _RULES.get(name)
 
 
@@ -114,6 +116,20 @@ def _part_by_part(lowering: Callable[..., Any], call: Call, *arguments: Any) -> 
         lowering(call, *mapped(Complex, attrgetter(part), arguments)) for part in ("real", "imag")
     )
     return list(map(Complex, real, imag)) if isinstance(real, list) else Complex(real, imag)
+
+
+def _bilinear(lowering: Callable[..., Any], call: Call, *arguments: Any) -> Complex:
+    """A product of two complex tensors, from the four products of their parts."""
+    factors = [leaf for leaf in leaves(arguments) if isinstance(leaf, Complex | Node)]
+    if len(factors) != 2 or not all(isinstance(factor, Complex) for factor in factors):
+        raise NoRuleError
+
+    def of(*parts: str) -> Any:
+        names = iter(parts)
+        return lowering(call, *mapped(Complex, lambda z: getattr(z, next(names)), arguments))
+
+    real = apply("Sub", of("real", "real"), of("imag", "imag"))
+    return Complex(real, apply("Add", of("real", "imag"), of("imag", "real")))
 
 
 @lowers_complex("_to_copy to type_as")
@@ -163,6 +179,12 @@ def _power(z: Complex) -> Node:
 @lowers_complex("abs")
 def _magnitude(call: Call, z: Complex) -> Node:
     return apply("Sqrt", _power(z))
+
+
+@lowers_complex("sgn")
+def _direction(call: Call, z: Complex) -> Complex:
+    size = apply("Max", _magnitude(call, z), float(np.finfo(z.real.dtype).tiny))
+    return z.each(lambda part: apply("Div", part, size))
 
 
 @lowers_complex("angle")

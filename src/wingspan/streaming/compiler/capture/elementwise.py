@@ -52,10 +52,15 @@ _COMPARISONS = {
 
 _FORMULAS: dict[str, Callable[..., Node]] = {
     "celu": lambda x, alpha: apply("Celu", x, alpha=float(alpha)),
+    "expm1": lambda x: apply(
+        "Mul", apply("Tanh", apply("Mul", x, 0.5)), apply("Add", apply("Exp", x), 1)
+    ),
     "gelu": lambda x, approximate: apply("Gelu", x, approximate=approximate),
     "hardsigmoid": lambda x: apply("HardSigmoid", x, alpha=1 / 6),
     "hardtanh": lambda x, low, high: apply("Clip", x, low, high),
     "leaky_relu": lambda x, slope: apply("LeakyRelu", x, alpha=float(slope)),
+    "log1p": lambda x: apply("Log", apply("Add", x, 1)),
+    "log_sigmoid": lambda x: apply("Neg", apply("Softplus", apply("Neg", x))),
     "relu6": lambda x: apply("Clip", x, 0, 6),
     "rsqrt": lambda x: apply("Reciprocal", apply("Sqrt", x)),
     "silu": lambda x: apply("Mul", x, apply("Sigmoid", x)),

@@ -1,6 +1,7 @@
 """Lowerings of operations that change an axis's length: resizing, patches and their inverses."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from math import prod
 from typing import Any
@@ -18,7 +19,7 @@ from wingspan.streaming.compiler.capture.registry import (
     lowers,
 )
 from wingspan.streaming.compiler.network import Array, Node, resized
-from wingspan.streaming.compiler.rules.arithmetic import affine
+from wingspan.streaming.compiler.rules.arithmetic import Resize, affine
 from wingspan.streaming.compiler.rules.layout import (
     cut,
     move,
@@ -56,7 +57,8 @@ def _resize(call: Call, x: Node, _: Any, *settings: Any) -> Node:
         elif is_local and 2 * ratio.denominator <= size:
             x = cut(_resample(x, axis, ratio, _filters(call.name, ratio)), axis, 0, wanted)
         else:
-            x = swap(affine(swap(x, axis, -1), _matrix(call, sizes, axis, x.dtype)), axis, -1)
+            rows = affine(swap(x, axis, -1), weight := _matrix(call, sizes, axis, x.dtype))
+            x = swap(replace(rows, op=Resize(weight, None)), axis, -1)
     return x
 
 
@@ -113,6 +115,12 @@ def _transposed_conv(
     )
     op = TransposedConv(fixed(weight), fixed_or_none(bias), groups, *sizes)
     return Node(op, (x,), (x.shape[0], *call.shape[1 - x.rank :]), x.dtype)
+
+
+@lowers("pixel_shuffle")
+def _channels_to_pixels(call: Call, x: Node, factor: int) -> Node:
+    x = reshape(x, (prod(call.shape[:-3]), call.shape[-3], factor, factor, *x.shape[-2:]))
+    return transpose(x, [0, 1, 4, 2, 5, 3])
 
 
 @lowers("unfold")

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from wingspan.graph import quietly
+from wingspan.process_state import shared
 from wingspan.streaming.compiler.capture.arguments import Arguments
 from wingspan.streaming.compiler.capture.copying import private_copy
 
@@ -19,6 +20,7 @@ FAILURES = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeErro
 _NARROWING = 5e-5
 
 
+@shared
 @contextmanager
 def plain_attention() -> Iterator[None]:
     """Keep PyTorch's Transformer layers off their fused path, which reads a bias as a mask."""

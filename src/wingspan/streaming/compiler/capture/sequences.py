@@ -1,6 +1,8 @@
 """Lowerings of products, attention and recurrent layers."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -16,6 +18,7 @@ from wingspan.streaming.compiler.rules.layout import (
     concat,
     cut,
     expand,
+    move,
     pad,
     reshape,
     swap,
@@ -23,6 +26,7 @@ from wingspan.streaming.compiler.rules.layout import (
     with_rank,
 )
 from wingspan.streaming.compiler.rules.recurrent import Recurrent
+from wingspan.streaming.compiler.rules.scan import Running
 
 # ONNX's operator, where each of its gates is in PyTorch's order, and its settings.
 _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
@@ -179,6 +183,24 @@ def _hide_keys(query: Node, key: Node, value: Node, present: Node, scale: float)
     penalty = apply("Where", present, 0, constant(-1e9 / scale, key.dtype))
     key = concat([key, expand(penalty, (*key.shape[:-1], 1))], -1)
     return [pad(query, -1, 0, 1, 1.0), key, apply("Where", present, value, 0)]
+
+
+_RUNNING: dict[str, Callable[[Node, Node], Node]] = {
+    "cummax": partial(apply, "Max"),
+    "cummin": partial(apply, "Min"),
+    "cumprod": partial(apply, "Mul"),
+    "logcumsumexp": lambda a, b: apply(
+        "Add", apply("Max", a, b), apply("Softplus", apply("Neg", apply("Abs", apply("Sub", a, b))))
+    ),
+}
+
+
+@lowers("cummax cummin cumprod logcumsumexp")
+def _running(call: Call, x: Node, axis: int, *_: Any) -> list[Node]:
+    if not x.rank or call.dtype.kind != "f":
+        raise NoRuleError
+    rows = move(cast(x, call.dtype), axis, 0)
+    return [move(Node(Running(_RUNNING[call.name]), (rows,), rows.shape, rows.dtype), 0, axis)]
 
 
 @lowers("gru_cell")

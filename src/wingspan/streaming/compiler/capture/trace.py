@@ -1,7 +1,7 @@
 """Exports a module with `torch.export`, and gives it as a network."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext, redirect_stderr
+from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from dataclasses import dataclass
 from dis import opname
 from io import StringIO
@@ -12,6 +12,7 @@ import torch
 
 from wingspan.errors import OptionError
 from wingspan.graph import quietly
+from wingspan.process_state import shared
 from wingspan.streaming.compiler.capture.arguments import Arguments, read_arguments
 from wingspan.streaming.compiler.capture.banding import Banded
 from wingspan.streaming.compiler.capture.copying import private_copy
@@ -98,10 +99,15 @@ class _Flat(torch.nn.Module):
         return leaves + (list(self.decisions.take().values()) if self.decisions else [])
 
 
+@shared
+def _silenced() -> AbstractContextManager[object]:
+    return redirect_stderr(StringIO())
+
+
 def _export(module: _Flat) -> torch.export.ExportedProgram:
     try:
         # On failure the exporter prints its partial graph, which would bury the message.
-        with torch.no_grad(), plain_attention(), quietly(), redirect_stderr(StringIO()):
+        with torch.no_grad(), plain_attention(), quietly(), _silenced():
             clips = tuple(clip.clone() for clip in module.arguments.clips)
             program: torch.export.ExportedProgram = torch.export.export(module, clips)
             program = program.run_decompositions({})

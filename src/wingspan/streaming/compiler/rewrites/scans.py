@@ -134,6 +134,14 @@ class _Roller:
         following = [loop.peer(state, _TEMPLATE) for state in states]
         template = [*filter(None, following), *results]
         firsts = self._first_turn(body, states, results, stacks)
+        # A first turn that differs from the others may read sequences that they do not.
+        own = {loop.peer(pick, 0) for pick in picks}
+        early = (
+            item for node in in_order(filter(None, firsts), loop.picks) for item in node.inputs
+        )
+        picks += dict.fromkeys(
+            n for n in (*early, *firsts) if n and _is_first(n, loop) and n not in own
+        )
         made = self._as_loop(picks, states, template, firsts)
         if not made or any(pick.inputs[0].shape[_axis(pick)] < self._length for pick in picks):
             return None
@@ -194,13 +202,14 @@ class _Roller:
         return list(body), list(states)
 
     def _repeats(self, node: Node, turns: int) -> bool:
-        """Whether each turn from the second to the last of `turns` has this node, wired alike."""
+        """Whether each turn from the second to the last of `turns` wires this node alike."""
         loop = self._loop
         for turn in range(1, turns):
             peer = loop.peer(node, turn)
-            if peer is None:
-                return turn == self._length - 1
-            if turn > 1 and node not in loop.picks:
+            if peer is None and turn == 1:
+                return False
+            # A node that a late turn lacks is one that nothing reads.
+            if peer and turn > 1 and node not in loop.picks:
                 pairs = zip(node.inputs, peer.inputs, strict=True)
                 if any(loop.roles.get(ours) != loop.roles.get(theirs) for ours, theirs in pairs):
                     return False
@@ -230,7 +239,10 @@ class _Roller:
         pairs = [(ours, theirs) for ours, theirs in zip(template, firsts, strict=True) if theirs]
         if self._match(pairs, states, initial) and len(initial) == len(states):
             return Loop(body, tuple(initial[state][None] for state in states))
-        own = [self._loop.peer(pick, 0) or pick for pick in picks]
+        own = [
+            pick if _is_first(pick, self._loop) else self._loop.peer(pick, 0) or pick
+            for pick in picks
+        ]
         outputs = [
             theirs or constant(np.zeros(ours.shape, ours.dtype))
             for ours, theirs in zip(template, firsts, strict=True)
@@ -263,6 +275,11 @@ class _Roller:
             if not same:
                 return False
         return True
+
+
+def _is_first(node: Node, loop: _Unrolled) -> bool:
+    """Whether the node picks position 0 of a sequence."""
+    return node in loop.picks and isinstance(node.op, Slice) and node.op.places.start == 0
 
 
 def _axis(node: Node) -> int:

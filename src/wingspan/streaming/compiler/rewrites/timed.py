@@ -1,13 +1,14 @@
 """Rewrites that depend on where time lies, and let more of a network follow it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from wingspan.streaming.compiler.network import Follow, Network, Node, in_order
+from wingspan.streaming.compiler.network import Follow, Network, Node, Track, in_order
 from wingspan.streaming.compiler.rewrites import pooling, shifts
 from wingspan.streaming.compiler.rules.arithmetic import Map, Reduce, apply, cast, ones_like
+from wingspan.streaming.compiler.rules.attention import Attention
 from wingspan.streaming.compiler.rules.layout import (
     Concat,
     Reshape,
@@ -53,11 +54,15 @@ class ByTime:
         for old in in_order([top], new):
             inputs = tuple(new[item] for item in old.inputs)
             new[old] = node = old if inputs == old.inputs else replace(old, inputs=inputs)
-            if inputs and not self.time.agrees(node):
+            if inputs and (not self.time.agrees(node) or self._counts_samples(node)):
                 finer = tuple(map(self._subdivide, inputs))
                 if finer != inputs and self.time.agrees(trial := replace(node, inputs=finer)):
                     new[old] = trial
         return new[top]
+
+    def _counts_samples(self, node: Node) -> bool:
+        """Whether the node reads a constant that changes along time, whose rows must be counted."""
+        return self._endless and any(_changing_constants(node, self.time))
 
     def _subdivide(self, x: Node) -> Node:
         track = self.time(x)
@@ -111,22 +116,29 @@ class ByTime:
         return apply("Where", is_later, pad(rest, axis, head.shape[axis], 0, 0.0), x)
 
 
+def _changing_constants(node: Node, time: Tracker) -> Iterator[tuple[Node, Track]]:
+    """The constants that an elementwise node or a join reads and that differ along time."""
+    if isinstance(node.op, Map | Concat) and isinstance(follow := time.follow(node), Follow):
+        for item, use in zip(node.inputs, follow.uses, strict=True):
+            if use and item.array is not None and not is_uniform(item.array, use.track):
+                yield item, use.track
+
+
 def continue_positions(network: Network) -> Network:
     """Give each constant that depends on the position the formula by which it goes on."""
     time, formulas = Tracker(network.time), Formulas()
-    wanted = {
-        (item, use.track): None
-        for node in network.nodes
-        if isinstance(node.op, Map | Concat) and isinstance(follow := time.follow(node), Follow)
-        for item, use in zip(node.inputs, follow.uses, strict=True)
-        if use and item.array is not None and not is_uniform(item.array, use.track)
-    }
+    wanted = dict.fromkeys(
+        pair for node in network.nodes for pair in _changing_constants(node, time)
+    )
     for item, track in wanted:  # This first round learns the frequencies in all tables of sines.
         formulas.of(item, track)
+    decodes = any(isinstance(node.op, Attention) and node.inputs[3:] for node in network.nodes)
     formulas, continued = Formulas(formulas.rates), {}
     for item, track in wanted:
         formula = formulas.of(item, track)
-        if formula and not track.folded and (formula.limit is None or formula.limit > track.length):
+        # A table that ends with the window still suits a decoder, whose texts are no longer.
+        least = track.length if decodes else track.length + 1
+        if formula and not track.folded and (formula.limit is None or formula.limit >= least):
             assert item.array is not None
             continued[item, track] = replace(item, op=Positional(item.array, formula=formula))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
@@ -174,8 +175,28 @@ class Affine(Op):
         return prod(node.shape) * len(self.weight)
 
 
+class Resize(Affine):
+    """A linear map that stretches an axis, in a way that depends on that axis's length."""
+
+    def follow(self, node: Node, tracks: Sequence[Track | None]) -> Follow | str:
+        found = super().follow(node, tracks)
+        return "stretches the window as a whole" if isinstance(found, str) else found
+
+
 def affine(x: Node, weight: Array, bias: Array | None = None) -> Node:
     return Node(Affine(weight, bias), (x,), (*x.shape[:-1], weight.shape[1]), x.dtype)
+
+
+def affine_together(sites: Sequence[Site]) -> list[Value]:
+    """Apply one linear layer to several tensors in one product, which reads its weight once."""
+    build, op = sites[0].build, sites[0].node.op
+    assert isinstance(op, Affine)
+    inputs = [at.input() for at in sites]
+    rows = [build.reshape(x, (x.size // x.shape[-1], x.shape[-1])) for x in inputs]
+    made = build.affine(build.concat(rows, 0), op.weight, op.bias)
+    edges = pairwise(accumulate((x.shape[0] for x in rows), initial=0))
+    pairs = zip(sites, edges, strict=True)
+    return [build.reshape(build.slice(made, 0, range(*ends)), at.shape) for at, ends in pairs]
 
 
 class MatMul(Op):

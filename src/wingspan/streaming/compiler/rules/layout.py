@@ -192,6 +192,21 @@ def cut(x: Node, axis: int, start: int | None, stop: int | None, step: int = 1) 
     places = range(x.shape[axis])[start:stop:step]
     if x.array is not None:
         return folded(x.array.take(np.array(places, np.int64), axis), Slice(axis, places), x)
+    if (
+        isinstance(op := x.op, Pad)
+        and op.axis == axis
+        and step == 1
+        and 1 < len(places) < x.shape[axis]
+    ):
+        # A position of padding waits for the first real one, so padding that is cut off goes.
+        first, stop, size = (
+            places.start - op.before,
+            places.stop - op.before,
+            x.inputs[0].shape[axis],
+        )
+        if not isinstance(op.fill, str) and first < size and stop > 0:
+            kept = cut(x.inputs[0], axis, max(first, 0), stop)
+            return _padded(kept, Pad(axis, max(-first, 0), max(stop - size, 0), op.fill))
     shape = resized(x.shape, axis, len(places))
     return x if shape == x.shape else Node(Slice(axis, places), (x,), shape, x.dtype)
 
@@ -227,10 +242,13 @@ class Pad(Op):
 def pad(x: Node, axis: int, before: int, after: int, fill: Fill) -> Node:
     """Pad one axis. A negative amount crops."""
     axis %= x.rank
-    if before > 0 or after > 0:
-        op = Pad(axis, max(before, 0), max(after, 0), fill)
-        x = Node(op, (x,), resized(x.shape, axis, op.before + x.shape[axis] + op.after), x.dtype)
+    x = _padded(x, Pad(axis, max(before, 0), max(after, 0), fill))
     return cut(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+
+
+def _padded(x: Node, op: Pad) -> Node:
+    shape = resized(x.shape, op.axis, op.before + x.shape[op.axis] + op.after)
+    return x if shape == x.shape else Node(op, (x,), shape, x.dtype)
 
 
 @dataclass(frozen=True)
@@ -301,6 +319,8 @@ def _as_padding(parts: Sequence[Node], axis: int) -> Node | None:
             for side, edge in zip(sides, (0, x.shape[axis] - 1), strict=True)
             for border in side
         }
+        if "reflect" in fills and max(map(len, sides)) > 1:
+            continue
         if len(fills) == 1 and (fill := fills.pop()) is not None:
             before, after = (sum(border.shape[axis] for border in side) for side in sides)
             return pad(x, axis, before, after, fill)
@@ -308,10 +328,17 @@ def _as_padding(parts: Sequence[Node], axis: int) -> Node | None:
 
 
 def _fill(border: Node, x: Node, axis: int, edge: int) -> Fill | None:
-    """What `border` pads `x` with, if it holds one number or copies of the row at `edge`."""
+    """What `border` pads `x` with, if it is one number, or copies or mirrors the rows at `edge`."""
     if border.array is not None:
         first = border.array.flat[0]
         return float(first) if (border.array == first).all() else None
+    if isinstance(border.op, Rearrange) and (run := border.inputs[0]).inputs == (x,):
+        size, flipped = (
+            border.shape[axis],
+            np.flip(np.arange(prod(run.shape)).reshape(run.shape), axis),
+        )
+        beside = Slice(axis, range(edge - size, edge) if edge else range(1, size + 1))
+        return "reflect" if run.op == beside and np.array_equal(border.op.index, flipped) else None
     row = border.inputs[0] if isinstance(border.op, Expand) else border
     return "edge" if row.op == Slice(axis, range(edge, edge + 1)) and row.inputs == (x,) else None
 

@@ -34,7 +34,7 @@ from wingspan.streaming.compiler.rules.layout import (
     Transpose,
     time_on,
 )
-from wingspan.streaming.compiler.rules.waves import as_waves
+from wingspan.streaming.compiler.rules.waves import as_cycle, as_waves
 from wingspan.streaming.compiler.site import Reader, Site, build_site
 from wingspan.streaming.compiler.tracking import is_uniform
 
@@ -130,6 +130,21 @@ class _Table(Op):
             beyond = build.map("Greater", positions, np.array(end), dtype=bool)
             rows = build.map("Where", build.reshape(beyond, (1, len(at.span), 1)), waves, rows)
         return build.reshape(rows, at.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class _Cycle(Op):
+    """Rows of an array of shape (before, positions, after), whose last `period` repeat for ever."""
+
+    rows: Array
+    period: int
+
+    def emit(self, at: Site) -> Value:
+        build, positions, start = at.build, _positions(at), self.rows.shape[1] - self.period
+        later = build.index("Max", build.index("Sub", positions, start), 0)
+        whole = build.index("Mul", build.index("Div", later, self.period), self.period)
+        rows = build.gather(self.rows, 1, build.index("Sub", positions, whole))
+        return build.reshape(build.cast(rows, at.node.dtype), at.shape)
 
 
 class _Cosine(Op):
@@ -231,7 +246,7 @@ def _rows_left(indices: Formula, size: int) -> list[int]:
 
 
 def _from_values(node: Node, track: Track, places: range, rates: list[Array]) -> Formula | None:
-    """A constant of unknown making is a count if it rises evenly, and otherwise a table."""
+    """A constant of unknown making is a count if it rises evenly, and else a cycle or a table."""
     assert node.array is not None
     dtype, follow = _widened(node.dtype), Follow(track, ())
     rows = node.array.reshape(track.around(node.shape)[0], track.length, -1)[:, places]
@@ -241,6 +256,8 @@ def _from_values(node: Node, track: Track, places: range, rates: list[Array]) ->
         op = _Table(rows[:, :1], None)
     elif line := _line(rows, dtype):
         op = line
+    elif cycle := as_cycle(rows):
+        op = _Cycle(rows[:, : cycle.stop], len(cycle))
     else:
         op = _Table(rows, _Line(*angles) if (angles := as_waves(rows, rates)) else None)
         limit = None if op.waves else rows.shape[1]

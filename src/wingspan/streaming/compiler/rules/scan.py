@@ -12,6 +12,7 @@ from wingspan.streaming.compiler.network import (
     Array,
     AxisMap,
     Follow,
+    Input,
     Network,
     Node,
     Op,
@@ -123,10 +124,14 @@ class Scan(Op):
 
     def _run(self, at: Site) -> list[Value]:
         build, loop, reader, count = at.build, self.loop, at.reader, at.shape[0]
-        batches = loop.across([reader.batch(item) for item in at.node.inputs])
+        batches = (
+            loop.across([reader.batch(item) for item in at.node.inputs])
+            if at.time_axis == 0
+            else None
+        )
         places = batches or [None] * len(loop.body.outputs)
         carries = [
-            reader.carry(at.node, state.shape, place, state.dtype)
+            reader.carry(at.node, state.shape, place, state.dtype) if at.time_axis == 0 else None
             for state, place in zip(loop.states, places, strict=False)
         ]
         states = [
@@ -156,6 +161,30 @@ class Scan(Op):
         if batch := at.reader.batch(at.node):
             flags = at.build.slice(flags, 1, range(0, batch.length * batch.inner, batch.inner))
         return [flags]
+
+
+@dataclass(frozen=True)
+class Running(Op):
+    """The running result of `combine(result so far, row)` along the first axis."""
+
+    combine: Callable[[Node, Node], Node]
+
+    def axes(self, node: Node) -> Sequence[AxisMap]:
+        return all_but(node, 0)
+
+    def follow(self, node: Node, tracks: Sequence[Track | None]) -> Follow | str:
+        if track := time_on(0, tracks[0]):
+            return Follow(track, (Use(track),), carries=True)
+        return super().follow(node, tracks)
+
+    def cost(self, node: Node) -> int:
+        return prod(node.shape)
+
+    def emit(self, at: Site) -> Value:
+        row, state = (Node(Input(), (), resized(at.shape, 0, 1), at.node.dtype) for _ in range(2))
+        total, blank = self.combine(state, row), np.zeros(row.shape, row.dtype)
+        body, first = Network((row, state), (total, total)), Network((row,), (row, row))
+        return Scan(Loop(body, (blank,), first), 0).emit(at)
 
 
 @dataclass(frozen=True)

@@ -125,14 +125,18 @@ class Conv(Sliding):
 
     def emit(self, at: Site) -> Value:
         axis, sweeps = at.time_axis, self._untimed(at)
-        if axis and self._by_taps(axis, len(at.span)):
+        if axis and self._by_taps(axis, len(at.span), at.reader.ticks):
             return self._emit_by_taps(at, axis)
         return self._convolve(at.build, at.input(), self.weight, self.bias, sweeps)
 
-    def _by_taps(self, axis: int, count: int) -> bool:
+    def _by_taps(self, axis: int, count: int, ticks: int) -> bool:
         if self.sweeps[axis - 2].kernel > _MAX_TAPS:
             return False
-        return len(self.sweeps) > 1 or (count == 1 and self.groups in (1, self._depthwise))
+        if len(self.sweeps) == 1:
+            # A chunk takes the form of its ticks where it can, and so shares their weights.
+            return count == ticks if self.groups == 1 else count == 1 and bool(self._depthwise)
+        # ONNX Runtime is at its quickest in two dimensions.
+        return len(self.sweeps) > 2 or count == 1
 
     @property
     def _depthwise(self) -> int | None:
@@ -236,6 +240,8 @@ def patches(x: Node, axis: int, sweep: Sweep) -> Node:
     """Slide a kernel along `axis`, and put what it covers on a new last axis."""
     axis %= x.rank
     rows = move(x, axis, -1)
+    if sweep.offsets == range(x.shape[axis]) and not sweep.padded:  # The axis itself is the patch.
+        return reshape(rows, (*rows.shape[:axis], 1, *rows.shape[axis:]))
     flat = reshape(rows, (prod(rows.shape[:-1]), 1, x.shape[axis]))
     taken = move(Patches((sweep,)).node(flat, sweep.kernel), 1, 2)
     return move(reshape(taken, (*rows.shape[:-1], *taken.shape[1:])), -2, axis)

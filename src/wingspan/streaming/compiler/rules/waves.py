@@ -1,4 +1,4 @@
-"""Recognises a stored table of sines and cosines, so that it can go on beyond its last row."""
+"""Recognises tables that repeat or hold sines and cosines, so that they can go on for ever."""
 
 from itertools import product
 from math import pi
@@ -11,6 +11,33 @@ from wingspan.streaming.compiler.network import Array
 _TOLERANCE = 2e-3
 _LEAST_ROWS = 8
 _MOST_ROWS = 4096
+
+
+def as_cycle(table: Array) -> range | None:
+    """The first run of rows that repeats through the middle of a table of (before, rows, after).
+
+    The sum of an inverse STFT's windows is such a table. Its last rows differ as its first do, but
+    a stream never reaches its end.
+    """
+    rows, count = np.moveaxis(table, 1, 0).astype(np.float64), table.shape[1]
+    middle = rows[count // 4 : count - count // 4]
+    if count < _LEAST_ROWS or not np.isfinite(middle).all():
+        return None
+    tolerance = 5e-7 * np.abs(middle).max()
+
+    def differ(left: Array, right: Array) -> Array:
+        flags: Array = ~(np.abs(left - right) <= tolerance).all((1, 2))
+        return flags
+
+    for period in (
+        1 + np.flatnonzero(~differ(middle[1 : len(middle) // 2 + 1], middle[:1]))
+    ).tolist():
+        # A smooth curve hardly moves in one step, so each period is held to the first.
+        if not differ(middle, middle[np.arange(len(middle)) % period]).any():
+            expected = middle[(np.arange(count // 4) - count // 4) % period]
+            start = int(np.flatnonzero(differ(rows[: count // 4], expected)).max(initial=-1)) + 1
+            return range(start, start + period)
+    return None
 
 
 def as_waves(table: Array, known: list[Array]) -> tuple[Array, Array] | None:
