@@ -76,6 +76,18 @@ def test_with_many_classes_each_row_explains_its_prediction(table):
     np.testing.assert_allclose(total(found), model.predict_proba(table[:8]).max(axis=1))
 
 
+def test_with_tags_each_row_explains_its_likeliest(table, tmp_path):
+    x = table[["price", "stock"]]
+    y = pd.DataFrame({"dear": x.price > 2000, "plenty": x.stock > 40_000}).astype(int)
+    model = wingspan.fit(x, y, model="trees", report=tmp_path / "r.html")
+    found, proba = model.explain(x[:20]), model.predict_proba(x[:20])
+    assert found["of"].tolist() == y.columns[proba.argmax(axis=1)].tolist()
+    np.testing.assert_allclose(total(found), proba.max(axis=1))
+    plenty = model.explain(x[:20], of="plenty")
+    assert plenty["effect_stock"].abs().mean() > 5 * plenty["effect_price"].abs().mean()
+    assert 'id="effects"' in (tmp_path / "r.html").read_text()
+
+
 def test_a_linear_model_has_its_known_effects(caplog):
     x = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=list("abc"))
     y = pd.DataFrame({"u": 3 * x.a - 2 * x.b, "v": x.c})

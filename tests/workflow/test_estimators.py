@@ -45,6 +45,17 @@ def test_a_regressor_in_a_pipeline_with_a_column_called_y():
     assert np.mean((low <= target) & (target <= high)) > 0.8
 
 
+def test_a_regressors_intervals_are_those_of_its_model():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(600, 2))
+    fitted = AutoRegressor(model="least-squares").fit(
+        X, X[:, 0] + X[:, 1] ** 3 * rng.normal(size=600)
+    )
+    low, high = fitted.predict_interval(X)
+    np.testing.assert_allclose([low, high], fitted.model_.predict_interval(X))
+    assert (high - low)[X[:, 1] > 0.8].mean() > 2 * (high - low)[X[:, 1] < 0.2].mean()
+
+
 def test_probabilities_are_in_the_order_of_the_classes():
     X = np.random.default_rng(0).normal(size=(90, 1)) + 9 * (np.arange(90) % 3)[:, None]
     y = np.array(["9", "10", "8"])[np.arange(90) % 3]

@@ -1,4 +1,4 @@
-"""The numbers that can be explained: the probability of each class or tag, or each target."""
+"""Which of a model's outputs is explained: the probability of a class or a tag, or a target."""
 
 from collections.abc import Sequence
 
@@ -10,19 +10,17 @@ from wingspan.tasks import Task
 from wingspan.tasks.class_labels import find_label
 
 
+def gives_probabilities(task: Task) -> bool:
+    return task.classes is not None
+
+
 def answer_names(task: Task) -> Sequence[str]:
-    return task.class_names or task.columns
-
-
-def answers(task: Task, outputs: Floats) -> Floats:
-    """Return what the user is given for these outputs, with a column for each name."""
-    prediction = task.decode(outputs)
-    found = prediction.value if prediction.proba is None else prediction.proba
-    return np.asarray(found, np.float64).reshape(len(outputs), -1)
+    """Return the class, tag or target that each output is about."""
+    return task.class_names or (task.columns if task.classes is None else list(task.classes))
 
 
 def fixed_answer(task: Task, name: object = None) -> int | None:
-    """Return the answer that is explained for every example, if one is.
+    """Return the output that is explained for every example, if one is.
 
     That is the one named, or else the positive class of two, or the only target.
     """
@@ -36,7 +34,6 @@ def fixed_answer(task: Task, name: object = None) -> int | None:
 
 def own_answers(task: Task, outputs: Floats) -> Index:
     """Return each example's predicted class, its likeliest tag, or else the first target."""
-    prediction = task.decode(outputs)
-    if prediction.proba is None:
-        return np.zeros(len(outputs), np.intp)
-    return prediction.proba.argmax(axis=1) if prediction.codes is None else prediction.codes
+    if task.class_names:
+        return np.asarray(task.decide(outputs))
+    return outputs.argmax(axis=1) if gives_probabilities(task) else np.zeros(len(outputs), np.intp)

@@ -12,7 +12,7 @@ from wingspan.data.examples import Examples
 from wingspan.data.schema import Schema
 from wingspan.data.table.cells import Table
 from wingspan.data.table.schema import Column
-from wingspan.explain.answers import answer_names, answers, own_answers
+from wingspan.explain.answers import answer_names, own_answers
 from wingspan.explain.parts import Memory, Parts, cut
 from wingspan.explain.shapley import Game, Masks, shapley
 from wingspan.explain.words import Piece, word_effects
@@ -57,14 +57,14 @@ class Explainer:
 
     def explain(self, examples: Examples) -> Iterator[Explanation]:
         outputs = self.run(examples.inputs)
-        values, own = answers(self.task, outputs), own_answers(self.task, outputs)
+        own = own_answers(self.task, outputs)
         for row in range(len(outputs)):
             of = int(own[row]) if self.of is None else self.of
             parts, cells = (
                 cut(self.schema, examples.x, row, self.memory),
                 examples.table.take(np.array([row])),
             )
-            game = self._game(parts, of, float(values[row, of]))
+            game = self._game(parts, of, float(outputs[row, of]))
             base, effects = shapley(game, orders_for(self.schema, self.memory))
             words = {
                 column.name: word_effects(
@@ -77,7 +77,7 @@ class Explainer:
             yield Explanation(cells, name, game.value, base, effects, parts, words)
 
     def _answers(self, x: Batch) -> Floats:
-        return answers(self.task, self.run({"x": x}))
+        return self.run({"x": x})
 
     def _game(self, parts: Parts, of: int, value: float) -> Game:
         own, backgrounds = parts.values, self._backgrounds(parts)

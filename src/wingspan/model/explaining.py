@@ -17,7 +17,7 @@ from wingspan.data.outputs import check_output
 from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.table.cells import ReadOptions, Table, concatenate
 from wingspan.errors import DataError, OptionError, collected_warnings, counted, warn
-from wingspan.explain.answers import answer_names, fixed_answer
+from wingspan.explain.answers import answer_names, fixed_answer, gives_probabilities
 from wingspan.explain.background import made_up_rows, sampled
 from wingspan.explain.explainer import Explainer, Explanation, orders_for
 from wingspan.explain.parts import Memory
@@ -100,7 +100,7 @@ def _explainer(
         plan = content.program.plan
         memory = Memory(max(schema.window, plan.warmup), plan.stride)
     of = fixed_answer(task, question.of)
-    if of is None and not task.class_names:
+    if of is None and not gives_probabilities(task):
         warn(f"Only the first target, {task.columns[0]!r}, is explained. --of names another.")
     background = _background(content, question, request, memory)
     return Explainer(schema, task, run, memory, background, of)

@@ -7,7 +7,7 @@ import numpy as np
 from wingspan.arrays import Floats, Index
 from wingspan.data.table.schema import Column
 from wingspan.evaluation.importance import Probe, pace, sample
-from wingspan.explain.answers import answer_names, answers, fixed_answer
+from wingspan.explain.answers import answer_names, fixed_answer, gives_probabilities
 from wingspan.model.wording import figure, percent
 from wingspan.report.charts import COLOURS, Chart, Marks
 from wingspan.report.evidence import Evidence
@@ -46,8 +46,7 @@ def effect_curves(evidence: Evidence) -> tuple[list[Chart], list[Levels]]:
             continue
         varied = np.tile(rows, (len(grid), 1))
         varied[:, j] = grid.repeat(len(rows))
-        found = answers(evidence.task, probe.predict(varied))
-        means = found.reshape(len(grid), len(rows), -1).mean(axis=1)
+        means = probe.predict(varied).reshape(len(grid), len(rows), -1).mean(axis=1)
         if column.levels:
             tables.append(_levels(evidence, column, grid, means))
         else:
@@ -81,14 +80,16 @@ def _grid(column: Column, values: Floats) -> Floats:
 def _shown(evidence: Evidence, means: Floats) -> Index:
     """Return the answers to draw: the only one that counts, or the classes that move most."""
     fixed = fixed_answer(evidence.task)
-    if fixed is not None or not evidence.task.class_names:  # Targets may have different units.
+    if fixed is not None or not gives_probabilities(
+        evidence.task
+    ):  # Targets may have different units.
         return np.array([fixed or 0])
     return np.argsort(-np.ptp(means, axis=0), kind="stable")[:_MOST_LINES]
 
 
 def _title(evidence: Evidence, k: int) -> str:
     name = answer_names(evidence.task)[k]
-    return f"Probability of {name}" if evidence.task.class_names else f"Predicted {name}"
+    return f"Probability of {name}" if gives_probabilities(evidence.task) else f"Predicted {name}"
 
 
 def _chart(evidence: Evidence, column: Column, grid: Floats, means: Floats) -> Chart:
@@ -104,7 +105,7 @@ def _chart(evidence: Evidence, column: Column, grid: Floats, means: Floats) -> C
 
 def _levels(evidence: Evidence, column: Column, grid: Floats, means: Floats) -> Levels:
     k = int(_shown(evidence, means)[0])
-    values, written = means[:, k], percent if evidence.task.class_names else figure
+    values, written = means[:, k], percent if gives_probabilities(evidence.task) else figure
     floor = min(0.0, values.min())
     shares = (values - floor) / ((values.max() - floor) or 1)
     order = np.argsort(-values, kind="stable")

@@ -10,6 +10,7 @@ import numpy as np
 from wingspan.data.examples import Data, Request
 from wingspan.data.outputs import check_output
 from wingspan.data.table.cells import ReadingKeywords, ReadOptions
+from wingspan.explain.answers import gives_probabilities
 from wingspan.explain.explainer import Explanation
 from wingspan.explain.words import Piece
 from wingspan.files import StrPath, atomic_write
@@ -60,7 +61,7 @@ def explain(
     question = explaining.Question(data, background, of, rows, _MOST_EXAMPLES)
     numbered = explaining.explanations(content, model.run, question, request)
     drawings = [_drawing(model, place, found) for place, found in numbered]
-    is_probability = bool(content.task.class_names)
+    is_probability = gives_probabilities(content.task)
     page = fill(
         "explanations.html",
         {
@@ -111,7 +112,7 @@ def _bars(found: Explanation) -> list[Bar]:
 
 
 def _points(effect: float) -> str:
-    return f"{100 * effect:+z.1f} points"
+    return f"{100 * effect:+z.{1 if abs(effect) >= 0.001 else 3}f} points"
 
 
 def _signed(effect: float) -> str:

@@ -54,9 +54,12 @@ def views(found: Explanation, is_clip: bool) -> list[View]:
         pixels, owners, layers = pixels[None], owners[None], {"": 0}
     else:
         _, starts, sizes = np.unique(owners[:, 0, 0], return_index=True, return_counts=True)
-        noun = "Frames" if is_clip else "Slices"
+        noun = "Frame" if is_clip else "Slice"
         spans = zip(starts.tolist(), sizes.tolist(), strict=True)
-        layers = {f"{noun} {start + 1} to {start + n}": start + n // 2 for start, n in spans}
+        layers = {
+            f"{noun}s {at + 1} to {at + n}" if n > 1 else f"{noun} {at + 1}": at + n // 2
+            for at, n in spans
+        }
     shown, colours, drawn = (
         as_bytes(list(pixels[list(layers.values())])),
         _colours(found.effects),

@@ -76,7 +76,8 @@ class _Auto(BaseEstimator):
         check_is_fitted(self)
         model, content = self.model_, self.model_.content
         chunks = content.schema.read(self._table(X, reset=False), Request(may_open=False))
-        return Prediction.join([content.task.decode(model.run(each.inputs)) for each in chunks])
+        raw = (model.raw_outputs(each.inputs) for each in chunks)
+        return Prediction.join(list(map(content.task.decode, raw)))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
