@@ -60,8 +60,18 @@ def _partition(groups: Index, strata: Index, count: int, rng: np.random.Generato
     rarity = dense(np.bincount(strata) + np.linspace(0, 0.5, strata.max() + 1))[strata]
     rarest = np.full(n_groups, rarity.max())
     np.minimum.at(rarest, groups, rarity)
-    order = np.lexsort((rng.permutation(n_groups), np.bincount(groups), rarest))
-    return np.asarray((np.argsort(order) % count)[groups])
+    sizes = np.bincount(groups)
+    keys = rarest * (sizes.max() + 1) + sizes
+    # NumPy sorts small integers in linear time, which matters with a million rows.
+    shuffled = _inverse(rng.permutation(n_groups))
+    ranked = np.argsort(keys.astype(np.min_scalar_type(keys.max()))[shuffled], kind="stable")
+    return np.asarray((_inverse(shuffled[ranked]) % count)[groups])
+
+
+def _inverse(permutation: Index) -> Index:
+    inverse = np.empty_like(permutation)
+    inverse[permutation] = np.arange(len(permutation))
+    return inverse
 
 
 def _forward(

@@ -53,11 +53,9 @@ def _with_kept(
     ours = {
         name: pa.array(values, pa.large_string())
         if values.dtype == object
-        else pa.array(rounded(values))
+        else pa.array(rounded(values) if values.dtype.kind == "f" else values)
         for name, values in computed.items()
     }
-    if prediction.value.dtype.kind == "i" and prediction.value.ndim == 1:
-        ours["prediction"] = pa.array(prediction.value)  # Formats with types keep whole numbers.
     kept = [table.pick(name, "--keep") for name in keep]
     if names_files(content, table):
         kept.append("file")

@@ -281,6 +281,8 @@ class Classification(Task):
         assert prediction.proba is not None
         names = (f"proba_{label}" for label in self.labels)
         columns = dict(zip(names, prediction.proba.T, strict=True))
+        if prediction.value.dtype.kind == "i":  # Formats with types keep whole numbers.
+            return {"prediction": prediction.value, **columns}
         return {"prediction": np.array(self.labels, object)[prediction.codes], **columns}
 
     def record(self, prediction: Prediction) -> dict[str, object]:
