@@ -28,7 +28,7 @@ def page(show, tmp_path):
 def test_the_verdict_comes_first_and_every_part_follows(page, make_shop):
     model, texts = page(make_shop(300), "bought", drop="spend", model="trees")
     summary, [first] = model.summary, texts("section:first-of-type")
-    assert first.startswith("The model does better than giving the same answer every time")
+    assert first.startswith("The model does better than always giving each class its usual share")
     for value in (summary["score"], *summary["interval"], summary["baseline"]):
         assert f"{value:.4f}" in first
     assert texts("#importance th")[:2] == ["price", "city"]
@@ -130,3 +130,19 @@ def test_a_released_model_gets_a_report(kind, show, tmp_path):
     frame = frame.assign(file=str(folder / frame.file[0]), **{model.inspect()["target"][0]: wrong})
     wingspan.report.evaluate(model, frame, to=tmp_path / "r.html")
     assert len(show(tmp_path / "r.html")("#mistakes img")) == 1
+
+
+def test_a_bad_test_score_turns_the_verdict_red(page, make_shop):
+    new = make_shop(200, seed=1)
+    new["price"] = 4000 - new.price
+    _, texts = page(make_shop(300), "bought", drop="spend", model="logistic", test=new)
+    assert texts("#verdict.worse h2")[0].startswith("The model does worse")
+    assert "test-disagrees" in texts("#findings")[0]
+
+
+def test_the_worst_segment_is_pointed_to(page, make_shop):
+    frame = make_shop(600)
+    frame["spend"] += np.where(frame.city == "Köln", np.random.default_rng(0).normal(0, 40, 600), 0)
+    _, texts = page(frame, "spend", drop="bought", model="least-squares")
+    assert "worst where 'city' is Köln" in texts("#segments p")[0]
+    assert texts("#segments tbody th")[0] == "city: Köln worse"

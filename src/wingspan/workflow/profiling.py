@@ -24,6 +24,13 @@ def add_profile(model: Model, scheduler: Scheduler) -> dict[str, float]:
     clocks = [clock.keys for clock in problem.clocks]
     profile = learn_profile(problem.schema, problem.x, reliance, clocks, groups, moving)
     profile = replace(profile, typical=typical_values(problem.schema, problem.x))
+    if inferred and inferred.suspect.by == "group":
+        # The score is for new groups, whose numbers may be of any size.
+        inputs = [
+            replace(each, range=None, sizes=None) if each.name == inferred.suspect.column else each
+            for each in profile.inputs
+        ]
+        profile = replace(profile, inputs=inputs)
     model.content = replace(model.content, profile=profile)
     if found is None:
         return {}
