@@ -24,6 +24,7 @@ nav:
       - explaining.md
       - python.md
       - deploying.md
+      - drift.md
       - clusters.md
       - examples.md
   - Methods:

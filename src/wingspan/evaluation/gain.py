@@ -8,6 +8,7 @@ import numpy as np
 from wingspan.arrays import Floats, Index
 from wingspan.errors import shorten
 from wingspan.evaluation.metrics import Scorer
+from wingspan.evaluation.periods import widened_for_periods
 from wingspan.tasks import is_loss
 from wingspan.tasks.base import Statistic
 
@@ -28,30 +29,45 @@ def gain_and_decision(
     baseline: Floats,
     scores: Mapping[str, Any],
     has_costs: bool,
+    times: Floats | None = None,
 ) -> dict[str, Any]:
-    """Return the keys `gain` and, if the model has a threshold or costs, `decision`.
+    """Return `gain`, the `metrics` with any cost, and `decision` if the model has such a rule.
 
     `scores` holds the `metric`, the `metrics` and the `baseline_rule`. A score there may have been
-    corrected for the choice of the model, and the gain is then corrected by as much.
+    corrected for the choice of the model, and the gain is then corrected by as much. `times` are
+    those of the rows, under a time split.
     """
-    metric = COST if has_costs else scores["metric"]
+    metric, metrics = COST if has_costs else scores["metric"], scores["metrics"]
     own = _values(scorer, _Rule("", outputs, decided), metric)
     rules = [
         (rule.words, _values(scorer, rule, metric))
         for rule in _trivial_rules(scorer, baseline, metric, scores["baseline_rule"])
     ]
-    sign = -1 if has_costs or is_loss(metric) else 1
+    sign = -1 if is_loss(metric) else 1
     words, trivial = max(rules, key=lambda rule: np.nan_to_num(sign * rule[1][0], nan=-np.inf))
-    correction = 0 if has_costs else scores["metrics"][metric]["value"] - own[0]
+    if metric not in metrics:
+        estimate = scorer.estimates(scorer.statistics(outputs, decided, [metric]))[metric]
+        added = {
+            metric: {
+                "value": estimate["value"],
+                "low": estimate["low"],
+                "high": estimate["high"],
+                "baseline": float(trivial[0]),
+            }
+        }
+        if times is not None:
+            added = widened_for_periods(added, scorer, outputs, decided, times)
+        metrics = metrics | added
+    correction = metrics[metric]["value"] - own[0]
     with np.errstate(invalid="ignore"):
         gain = scorer.bootstrap.estimate(Statistic(sign * (own + correction - trivial), -np.inf))
-    found: dict[str, Any] = {}
+    found: dict[str, Any] = {"metrics": metrics}
     if gain:
         found["gain"] = {"metric": metric, **gain, "rule": words, "rule_score": float(trivial[0])}
     if decision := scorer.task.decision_rule():
         found["decision"] = decision
-        if has_costs and (cost := scorer.bootstrap.estimate(Statistic(own, -np.inf))):
-            decision[COST] = {**cost, "baseline": float(trivial[0])}
+        if metric == COST:
+            decision[COST] = metrics[COST] | {"baseline": float(trivial[0])}
     return found
 
 

@@ -24,11 +24,11 @@ class Estimate(TypedDict):
 class Bootstrap:
     """Resamples whole units of rows. Only each unit's sums are touched, so rows cost little."""
 
-    def __init__(self, units: Index, weights: Floats | None) -> None:
+    def __init__(self, units: Index, weights: Floats | None, resamples: int = _RESAMPLES) -> None:
         self.units, self._count = units, int(units.max()) + 1
         self.weights = np.ones(len(units)) if weights is None else weights / weights.mean()
-        draws = np.random.default_rng(0).integers(self._count, size=(_RESAMPLES, self._count))
-        draws += np.arange(_RESAMPLES)[:, None] * self._count
+        draws = np.random.default_rng(0).integers(self._count, size=(resamples, self._count))
+        draws += np.arange(resamples)[:, None] * self._count
         times_drawn = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
         self._draws = np.vstack([np.ones(self._count), times_drawn])
         # Percentiles are too narrow with few units; Student's t says by how much.
@@ -36,16 +36,9 @@ class Bootstrap:
         self._widen = stdtrit(freedom, 0.975) / _Z * np.sqrt(self._count / freedom)
 
     def left_out(self) -> Self:
-        """The same resamples, each holding the units that it did not draw."""
+        """Return the same resamples, each holding the units that it did not draw."""
         other = copy.copy(self)
         other._draws = np.vstack([self._draws[0], self._draws[1:] == 0])
-        return other
-
-    def one_by_one(self, parts: Index) -> Self:
-        """Return resamples that each hold one of these parts of the rows, and nothing else."""
-        other, count = copy.copy(self), int(parts.max()) + 1
-        other.units, other._count = parts, count
-        other._draws = np.vstack([np.ones(count), np.eye(count)])
         return other
 
     def of_rows(self, rows: Index) -> "Bootstrap":
@@ -55,7 +48,7 @@ class Bootstrap:
         return Bootstrap(units % _UNITS_OF_A_PART, self.weights[rows])
 
     def sums(self, values: np.ndarray | float, by: Index | None = None, width: int = 1) -> Floats:
-        """Weighted sums for each value of `by`, of shape (1 + resamples, width).
+        """Return weighted sums for each value of `by`, of shape (1 + resamples, width).
 
         The first row is of the data as they are.
         """
@@ -67,12 +60,12 @@ class Bootstrap:
         return np.asarray(self._draws @ totals.reshape(self._count, width))
 
     def ends(self, statistic: Floats) -> Floats:
-        """The low and high ends for a statistic of `sums`."""
+        """Return the low and high ends for a statistic of `sums`."""
         percentiles = np.quantile(statistic[1:], [0.025, 0.975], axis=0)
         return np.asarray(statistic[0] + self._widen * (percentiles - statistic[0]))
 
     def estimate(self, statistic: Statistic) -> Estimate | None:
-        """The value with its interval, within its range. None if it is undefined."""
+        """Return the value with its interval, kept within its range, or None if it is undefined."""
         defined = np.isfinite(statistic.values)
         if not (defined[0] and defined[1:].any()):
             return None

@@ -1,7 +1,7 @@
 """A task's metrics, each with its 95% interval and beside the baseline's value."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,10 @@ class Scorer:
     bootstrap: Bootstrap
     folds: Index | None = None  # Each row's fold, where each fold was predicted by its own model.
     custom: CustomMetric | None = None
+
+    def of_rows(self, rows: Index) -> "Scorer":
+        folds = None if self.folds is None else self.folds[rows]
+        return replace(self, y=self.y[rows], bootstrap=self.bootstrap.of_rows(rows), folds=folds)
 
     def statistics(
         self, outputs: Floats, decided: Index | None = None, names: Sequence[str] = ()

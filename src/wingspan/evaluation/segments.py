@@ -71,8 +71,7 @@ def segment_scores(
         rows = np.flatnonzero(segment == k)
         if not scorer.bootstrap.weights[rows].any():
             continue
-        folds = None if scorer.folds is None else scorer.folds[rows]
-        own = Scorer(scorer.task, scorer.y[rows], scorer.bootstrap.of_rows(rows), folds)
+        own = scorer.of_rows(rows)
         answers = outputs[rows], None if decided is None else decided[rows]
         estimates = own.estimates(own.statistics(*answers, [metric] if baseline is None else ()))
         metrics = estimates if baseline is None else own.beside(estimates, baseline[rows])

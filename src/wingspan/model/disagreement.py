@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from wingspan.evaluation.findings import Finding, finding
-from wingspan.model.wording import Scores, metric_words, score
+from wingspan.model.wording import Scores, gain, metric_words, score
 from wingspan.tasks import is_loss
 
 DISAGREES = "test-disagrees"
@@ -16,7 +16,7 @@ _MARGINS = 1.25  # A difference of this many joint 95% margins is chance one tim
 
 def disagreement(summary: Scores, test: Scores, findings: Sequence[Finding]) -> list[Finding]:
     """Compare a test score with the model's own. `findings` are those of the test data."""
-    metric = test["metric"]
+    metric = gain(test)["metric"]
     if test["rows"] < _LEAST_ROWS or metric not in summary["metrics"]:
         return []
     own, new = summary["metrics"][metric], test["metrics"][metric]

@@ -116,12 +116,6 @@ def gain(scores: Scores) -> Scores:
     return {"metric": metric, "value": value, "low": low, "high": high, **rule}
 
 
-def headline(scores: Scores) -> tuple[str, Mapping[str, float]]:
-    """Return the metric of the verdict, and its estimate."""
-    metric = gain(scores)["metric"]
-    return metric, scores["decision"]["cost"] if metric == "cost" else scores["metrics"][metric]
-
-
 def standing(scores: Scores) -> Standing:
     """Say how the model compares with the best trivial rule, and whether that can be relied on."""
     lead = leading(scores)
@@ -187,7 +181,8 @@ def worst_words(segments: Sequence[Scores], scores: Scores) -> str:
 
 
 def _score_words(where: str, scores: Scores) -> str:
-    metric, found = headline(scores)
+    metric = gain(scores)["metric"]
+    found = scores["metrics"][metric]
     value, low, high = (score(found[key], metric) for key in ("value", "low", "high"))
     return f"{where}, its {metric_words(metric)} is {value} (95% interval {low} to {high})."
 
@@ -196,7 +191,7 @@ def _gain_words(scores: Scores) -> str:
     found = gain(scores)
     metric, size = found["metric"], abs(found["value"])
     amount = f"{100 * size:.1f} points" if metric in _SHARES else figure(size)
-    if (metric == "cost" or is_loss(metric)) and found["rule_score"] > 0:
+    if is_loss(metric) and found["rule_score"] > 0:
         amount = f"{size / found['rule_score']:.0%}"
     side = "better" if found["value"] >= 0 else "worse"
     return (

@@ -5,7 +5,6 @@ import numpy as np
 from wingspan.data.table.cells import ReadOptions
 from wingspan.data.table.notation import Notation
 from wingspan.evaluation.importance import sample
-from wingspan.evaluation.metrics import Scorer
 from wingspan.evaluation.segments import segment_scores, segments_of
 from wingspan.model.wording import Scores
 from wingspan.report.evidence import Evidence
@@ -21,9 +20,8 @@ def segments(evidence: Evidence) -> list[Scores]:
         return list(scores["segments"])
     if len(evidence.y) < _LEAST_ROWS:
         return []
-    rows, whole = np.sort(sample(len(evidence.y), _MOST_ROWS)), evidence.scorer
-    folds = None if whole.folds is None else whole.folds[rows]
-    scorer = Scorer(whole.task, whole.y[rows], whole.bootstrap.of_rows(rows), folds)
+    rows = np.sort(sample(len(evidence.y), _MOST_ROWS))
+    scorer = evidence.scorer.of_rows(rows)
     said = None if evidence.said is None else evidence.said[rows]
     outputs = np.pad(evidence.predicted[rows], [(0, 0), (0, len(evidence.unseen))])
     table, notation = table.take(evidence.places[rows]), Notation(ReadOptions())

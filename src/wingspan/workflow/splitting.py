@@ -153,5 +153,9 @@ def _reason(suspect: Suspect, found: Flattery) -> str:
     along = repr(suspect.column) if suspect.column else "the order of the rows"
     if found.shared < found.size:
         return f"the link between the inputs and the target changes with {along}"
-    related = f"with the same {along}" if suspect.by == "group" else f"that are close in {along}"
-    return f"rows {related} have {found.shared:.0%} of their error in common"
+    related = {
+        "group": f"rows with the same {along}",
+        "time": f"rows that are close in {along}",
+        "order": "neighbouring rows",
+    }[suspect.by]
+    return f"{related} have {found.shared:.0%} of their error in common"
