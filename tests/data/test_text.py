@@ -91,10 +91,11 @@ def test_spellings_of_a_word_are_one_word():
     assert ngrams_of(found, new) == [both, both, {"नमस्ते"}, {"好", "👍", "好 👍"}, set(), set()]
 
 
-def test_a_text_too_long_for_its_slots_keeps_its_commonest_words():
+def test_a_text_too_long_for_its_slots_keeps_its_commonest_words(caplog):
     found = problem([f"the {word}" for word in WORDS[:20]] * 5, type={"note": "text"})
     [kept] = ngrams_of(found, [" the ".join(WORDS[:12])])
     assert len(kept) == 8
+    assert "only their 8 commonest words" in caplog.text
     assert {"the"} < kept < {"the", *WORDS[:12]}
 
 

@@ -21,7 +21,14 @@ from wingspan.data.store import subset
 from wingspan.data.table.cells import IN_MEMORY, ReadOptions, Table
 from wingspan.data.table.frames import frame_table, is_series, is_sparse, join, value_columns
 from wingspan.data.table.header import Expected
-from wingspan.data.table.read import are_parts, read_folder, read_table, table_files, walk
+from wingspan.data.table.read import (
+    are_parts,
+    check_options,
+    read_folder,
+    read_table,
+    table_files,
+    walk,
+)
 from wingspan.errors import DataError, OptionError, counted, listing
 
 log = logging.getLogger(__name__)
@@ -138,6 +145,7 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
         if path.is_dir():
             return _from_folder(path, kind, options, expected)
         if path.is_file() and path.suffix.lower() in (".npz", ".npy"):
+            check_options(path, options, is_table=False)
             return _from_arrays(*read_arrays(path, part), kind, str(path))
         if kind in media_kinds() and (
             not path.exists() or kind_of_file(path.name) in media_kinds()
@@ -236,6 +244,7 @@ def _from_folder(
     if kind == "series":
         found = Collection(kind, read_folder(folder, names, options, expected), None)
     else:
+        check_options(folder, options, is_table=False)
         found = _from_files(names, folder, kind, str(folder))
     codes, paths = found.table.levels("file")
     classes = [unicodedata.normalize("NFC", p.partition("/")[0]) if "/" in p else "" for p in paths]

@@ -67,6 +67,8 @@ def _of_table(table: Table, brief: Brief) -> tuple[SeriesSchema, Layout]:
     if clock and layout.steps is not None:
         is_one_sensor = not _takes_turns(table, brief.targets, layout)
         sampling = Sampling.learn(layout.steps[~layout.begins], table.source, clock, is_one_sensor)
+        if sampling.tick:
+            log.info(f"Rows that share a time in {clock!r} are read as samples of one sensor.")
     clocks = [name for name in (clock, time_of_day) if name]
     channels, values = _channels(table, brief, keys, clocks, layout)
 

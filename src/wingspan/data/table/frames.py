@@ -96,7 +96,7 @@ def _arrow(series: Any) -> pa.Array:
     kind = series.cat.categories.dtype if series.dtype == "category" else series.dtype
     if isinstance(kind, pd.SparseDtype):
         series = series.sparse.to_dense()
-    elif isinstance(kind, pd.PeriodDtype) and kind.name.startswith("period[W"):
+    elif isinstance(kind, pd.PeriodDtype) and "W-" in kind.name:
         series = series.astype(kind).dt.start_time  # Other periods are written as dates are.
     elif isinstance(kind, pd.PeriodDtype | pd.IntervalDtype):
         series = series.astype(str)

@@ -32,7 +32,7 @@ from wingspan.data.table.schema import Column, TableSchema, canonical
 from wingspan.data.table.text import learn_ngrams, words_per_cell
 from wingspan.data.table.time_of_day import paired_columns
 from wingspan.data.table.vectors import read_vectors, vector_length
-from wingspan.errors import DataError, OptionError, shorten
+from wingspan.errors import DataError, OptionError, shorten, warn
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +63,8 @@ def learn_table(found: Collection, brief: Brief) -> Learned:
         layout = [name for name in layout if name.startswith("column")]
         withheld |= dict.fromkeys(table.columns.keys() - {*layout, *brief.targets}, "not in x")
     schema, x = infer_schema(table, brief.notation, brief.targets, withheld, brief.types)
+    for _, message in schema.cut_texts(x):
+        warn(message)
     examples = Examples({"x": x}, table, brief.notation)
     return Learned(replace(schema, layout=layout), examples, roles)
 

@@ -225,16 +225,17 @@ def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def check_options(path: Path, options: ReadOptions) -> None:
-    """Warn of options that this file has no use for. They may be meant for the test data."""
-    taken = {"sheet", "header"} if _suffix(path) in WORKBOOK else set()
-    if is_separated_text(path):
-        taken = {"encoding", "separator", "header"}
-    elif not taken and not is_parquet(path):
-        taken = {"encoding"}
+def check_options(path: Path, options: ReadOptions, is_table: bool = True) -> None:
+    """Warn of options that this data has no use for. They may be meant for the test data."""
+    if not is_table or is_parquet(path):
+        taken = set()
+    elif _suffix(path) in WORKBOOK:
+        taken = {"sheet", "header"}
+    else:
+        taken = {"encoding", "separator", "header"} if is_separated_text(path) else {"encoding"}
     for name in ("sheet", "encoding", "separator", "header"):
         if name not in taken and getattr(options, name) is not None:
-            warn(f"--{name} does not apply to a file in the format of {path}, and is not used.")
+            warn(f"--{name} does not apply to the format of {path}, and is not used.")
 
 
 def _file_chunks(path: Path, options: ReadOptions, expected: Expected) -> Iterator[Table]:

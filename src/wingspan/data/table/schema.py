@@ -30,7 +30,7 @@ from wingspan.data.table.header import Expected
 from wingspan.data.table.notation import Habits, Notation, Readings
 from wingspan.data.table.numbers import MISSING, find_missing
 from wingspan.data.table.read import read_chunks
-from wingspan.data.table.text import MAX_SLOTS, encode_texts
+from wingspan.data.table.text import MAX_SLOTS, encode_texts, text_spans
 from wingspan.data.table.vectors import read_vectors
 from wingspan.errors import DataError, collected_warnings, counted, listing, warn
 
@@ -179,23 +179,41 @@ class TableSchema(Schema):
 
     def read(self, data: Any, request: Request) -> Iterator[Examples]:
         notation = Notation(request.options, self.habits)
-        warned: set[str] = set()
+        warned: set[tuple[str, str]] = set()
         for table, parsed in self._pieces(data, request, notation):
             x, unknown = self.encode(table, parsed)
-            for name in unknown.keys() - warned:
-                warn(
-                    f"Column {name!r} has values that training saw once or never, read as unknown: "
-                    f"{listing(unknown[name], 3)}."
-                )
-            warned.update(unknown)
-            for name in {column.name for column in self.columns if column.is_zoned} - warned:
-                if is_in_utc(table.columns[name]):
-                    warned.add(name)
-                    warn(
-                        f"Column {name!r} is in UTC, but was in a local time zone in training. Its "
-                        "hours and days are read as written, so convert it to that zone."
-                    )
+            for key, message in self._doubts(table, x, unknown):
+                if key not in warned:
+                    warned.add(key)
+                    warn(message)
             yield Examples({"x": x}, table, notation)
+
+    def _doubts(
+        self, table: Table, x: Floats, unknown: Mapping[str, list[str]]
+    ) -> Iterator[tuple[tuple[str, str], str]]:
+        """Yield the warnings about a chunk, each under a key by which it is given only once."""
+        for name, values in unknown.items():
+            doubt = "has values that training saw once or never, read as unknown"
+            yield (name, "unknown"), f"Column {name!r} {doubt}: {listing(values, 3)}."
+        for name in (column.name for column in self.columns if column.is_zoned):
+            if is_in_utc(table.columns[name]):
+                doubt = "is in UTC, but was in a local time zone in training"
+                remedy = "Its hours and days are read as written, so convert it to that zone."
+                yield (name, "zone"), f"Column {name!r} {doubt}. {remedy}"
+        for name, message in self.cut_texts(x):
+            yield (name, "length"), message
+
+    def cut_texts(self, x: Floats) -> Iterator[tuple[str, str]]:
+        """Yield each column in which many texts have more words than slots, with a message."""
+        texts = [column for column in self.columns if column.slots]
+        for column, span in zip(
+            texts, text_spans(self.feature_types) if texts else (), strict=True
+        ):
+            last = x[:, span.stop - 1]
+            codes = last[~np.isnan(last)].astype(np.intp).tolist()
+            if sum(" " not in column.levels[code] for code in codes) > 0.05 * len(x):
+                kept = f"only their {column.slots:,} commonest words are read"
+                yield column.name, f"Column {column.name!r} has texts so long that {kept}."
 
     def encode(
         self, table: Table, parsed: Mapping[str, Floats]

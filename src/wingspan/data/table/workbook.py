@@ -43,11 +43,11 @@ def workbook_chunks(path: Path, options: ReadOptions, expected: Expected) -> lis
 
     rows = [(number, list(map(cell_text, row))) for number, row in enumerate(cells, top + 1)]
     heading = find_heading(rows[:_HEAD_ROWS], source, options.header, expected)
+    _check_formulas(source, uncomputed, heading.last_row)
     chunks = list(Body(heading, source, None).chunks(rows[heading.last_row - top :], is_last=True))
     if not chunks:
         return []
     table = concatenate(chunks)
-    _check_formulas(table, uncomputed)
     # True numbers have no decimal mark to misread, so they do not stay text.
     columns = dict(table.columns)
     for j, name in enumerate(columns):
@@ -150,11 +150,10 @@ def _uncomputed_cells(path: Path, sheet: str) -> Iterator[str]:
             yield cell.attrib["r"]
 
 
-def _check_formulas(table: Table, uncomputed: list[str]) -> None:
-    """Refuse a formula without a value in the table. One in a title or a total does no harm."""
-    rows = set(table.rows.tolist())
-    if cells := [cell for cell in uncomputed if int(re.sub(r"\D", "", cell)) in rows]:
+def _check_formulas(source: str, uncomputed: list[str], last_heading_row: int) -> None:
+    """Refuse a formula without a value in the table. One in a title does no harm."""
+    if cells := [cell for cell in uncomputed if int(re.sub(r"\D", "", cell)) > last_heading_row]:
         raise DataError(
-            f"{table.source} has formulas whose values were never worked out, in the cells "
+            f"{source} has formulas whose values were never worked out, in the cells "
             f"{listing(cells, 3)}. Open it in a spreadsheet program and save it, or write values."
         )
