@@ -17,8 +17,9 @@ _MAPPINGS = {"cost", "relabel", "set", "type"}  # They take NAME=VALUE.
 # The word after a flag is its value, unless the sentence just goes on: with one of these words, or
 # with a verb, as in "--group names the wrong column".
 _PROSE = (
-    "and|apply|are|as|at|both|but|by|can|cannot|for|from|if|in|instead|is|may|must|of|on|only|"
-    "or|plus|so|that|the|then|to|too|unless|was|when|where|which|will|with|without|would"
+    "after|and|apply|are|as|at|before|both|but|by|can|cannot|do|each|for|from|have|if|in|instead|"
+    "is|may|must|need|of|on|only|or|plus|so|take|that|the|then|to|too|unless|was|were|when|where|"
+    "which|will|with|without|would"
 )
 _VERB = r"[a-z]+s (?!--|(?:and|does|if|or|reads) )"
 _VALUE = (

@@ -56,6 +56,7 @@ def test_scores_are_a_dict_that_displays_as_a_table(shop):
         ("Pass --group subject.", "Pass group='subject'."),
         ("Pass it as --group instead.", "Pass it as group= instead."),
         ("--model trees does not apply.", "model='trees' does not apply."),
+        ("--cost and --positive do not apply.", "cost= and positive= do not apply."),
         ("--sheet picks another.", "sheet= picks another."),
         ("Pass --drop visits, or --drop 007.", "Pass drop='visits', or drop='007'."),
         ("Pass --drop 'it'\"'\"'s' --drop b", "Pass drop=[\"it's\", 'b']"),
