@@ -122,6 +122,13 @@ def fit(
     size: Annotated[
         int | None, Option(metavar="N", help="The longest side that images are scaled to.")
     ] = None,
+    pretrained: Annotated[
+        bool,
+        Option("--pretrained/--no-pretrained", help="Whether to fetch and use pretrained weights."),
+    ] = True,
+    encoder: Annotated[
+        str | None, Option(metavar="NAME", help="The encoder for text: a hub model or a folder.")
+    ] = None,
     device: Annotated[
         str, Option(metavar="D", help="Where networks train: auto, cpu, cuda.")
     ] = "auto",

@@ -9,11 +9,11 @@ try:
 except ModuleNotFoundError as error:
     raise MissingExtraError("Training a network", "torch") from error
 
+from wingspan.hub import DownloadError
 from wingspan.nets.augment import Augment
 from wingspan.nets.blueprint import Weights
 from wingspan.nets.estimators import NetClassifier, NetRegressor
 from wingspan.nets.features import PretrainedFeatures
-from wingspan.nets.pretrained import DownloadError
 from wingspan.nets.trainer import DivergenceError
 
 __all__ = [

@@ -4,11 +4,7 @@ Our own layers are written out directly, in milliseconds. Any other module goes 
 exporter, which takes from 2 to 12 seconds, so a pretrained backbone's graph is cached.
 """
 
-import gzip
-import zlib
-from contextlib import suppress
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,8 +12,8 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor, nn
 
+from wingspan import hub
 from wingspan.errors import WingspanError
-from wingspan.files import atomic_write
 from wingspan.graph import OPSETS, Graph, quietly
 from wingspan.nets.blueprint import Blueprint
 from wingspan.nets.emit import emit, emit_scaling
@@ -57,22 +53,14 @@ def trace_backbone(backbone: nn.Module, blueprint: Blueprint) -> bytes:
 
     It holds no weights, so it serves the fine-tuned backbone too, and reveals nothing of the data.
     """
-    from huggingface_hub.constants import HF_ASSETS_CACHE
-
     libraries = [OPSETS, *map(version, ["torch", "timm", "onnxscript"])]
     pooling = str(getattr(backbone, "global_pool", ""))  # A Transformer's `repr` omits it.
     key = digest(blueprint.architecture, blueprint.shape, repr(backbone), pooling, libraries)
     if key not in _backbones:
-        path = Path(HF_ASSETS_CACHE, "wingspan", f"{key}.onnx.gz")
-        try:
-            _backbones[key] = gzip.decompress(path.read_bytes())
-        except (OSError, EOFError, zlib.error):  # It is not there, or it is damaged.
-            example = torch.zeros(2, *blueprint.shape)
-            _backbones[key] = _trace(backbone, example, with_weights=False).SerializeToString()
-            with suppress(OSError):  # The cache need not be writable.
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with atomic_write(path) as stream:
-                    stream.write(gzip.compress(_backbones[key]))
+        example = torch.zeros(2, *blueprint.shape)
+        _backbones[key] = hub.cached(
+            f"{key}.onnx", lambda: _trace(backbone, example, with_weights=False).SerializeToString()
+        )
     return _backbones[key]
 
 

@@ -4,18 +4,17 @@ timm is imported where it is used, because that takes seconds and other networks
 """
 
 import difflib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from wingspan.errors import DataError, MissingExtraError, OptionError, WingspanError
+from wingspan import hub
+from wingspan.errors import DataError, MissingExtraError, OptionError
 from wingspan.nets.architectures.layers import Net, Shape
 from wingspan.nets.scaling import GridScaler
-from wingspan.process_state import shared
 
 if TYPE_CHECKING:
     from timm.models import PretrainedCfg
@@ -23,10 +22,6 @@ if TYPE_CHECKING:
 PREFIX = "timm:"
 
 _USUAL_SIDE = 224
-
-
-class DownloadError(WingspanError):
-    """Pretrained weights are not in the cache and cannot be fetched."""
 
 
 def configuration(name: str) -> "PretrainedCfg":
@@ -51,41 +46,10 @@ def configuration(name: str) -> "PretrainedCfg":
 def download(name: str) -> str:
     """Return the path of a backbone's weights, fetching them only if they are not yet cached."""
     record = configuration(name)
-    import huggingface_hub as hub
-    from huggingface_hub.errors import HTTPError  # type: ignore[attr-defined]
-
     repository, _, revision = str(record.hf_hub_id).partition("@")
     file = record.hf_hub_filename or "model.safetensors"
     file = "open_clip_model.safetensors" if file == "open_clip_pytorch_model.bin" else file
-    cached = hub.try_to_load_from_cache(repository, file, revision=revision or None)
-    if isinstance(cached, str):
-        return cached
-    try:
-        with _without_telemetry():
-            return hub.hf_hub_download(repository, file, revision=revision or None)
-    except (OSError, HTTPError) as error:
-        raise DownloadError(
-            f"The weights of {name} are not cached, and fetching {repository} from the Hugging "
-            f"Face Hub failed ({type(error).__name__}). Connect once, or choose another model."
-        ) from error
-
-
-@shared
-@contextmanager
-def _without_telemetry() -> Iterator[None]:
-    """Turn the hub's telemetry off, and put the caller's own settings back afterwards.
-
-    The hub reads its environment variables once, on import, so its constants are set. Its Xet
-    client has telemetry of its own, fixed by whoever uses it first, so plain HTTPS is used.
-    """
-    from huggingface_hub import constants
-
-    before = constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET
-    constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_XET = True
-    try:
-        yield
-    finally:
-        constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET = before
+    return str(hub.fetch(repository, [file], revision or None)[0])
 
 
 def input_shape(name: str, shape: Shape, side: int | None) -> tuple[int, ...]:

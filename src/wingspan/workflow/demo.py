@@ -31,7 +31,7 @@ def demo() -> tuple[Model, dict[str, Any], str]:
     train, test = train_test_split(table, test_size=0.25, stratify=data.target, random_state=0)
     with tempfile.TemporaryDirectory() as name:
         saved, predictions = Path(name, "tumours.wing"), Path(name, "predictions.csv")
-        fit(train, target="diagnosis", budget=20).save(saved)
+        fit(train, target="diagnosis", budget=20, pretrained=False).save(saved)
         model = load(saved)
         model.write_predictions(test.head(5), predictions, keep=["diagnosis"])
         return model, model.evaluate(test), predictions.read_text(encoding="utf-8")

@@ -69,6 +69,8 @@ def fit(
     cost: Mapping[Any, float] | None = None,
     threshold: float | Literal["auto"] | None = None,
     size: int | None = None,
+    pretrained: bool = True,
+    encoder: StrPath | None = None,
     device: str = "auto",
     seed: int = 0,
     jobs: int | None = None,
@@ -116,6 +118,8 @@ def fit(
         cost, threshold: What each `"TRUE:PREDICTED"` mistake costs, or the probability above which
             the positive class is predicted.
         size: The longest side that images are scaled to.
+        pretrained: Whether pretrained weights may be used. Without them, nothing is downloaded.
+        encoder: The sentence encoder for text: a model on the Hugging Face Hub, or a folder.
         device, jobs, scheduler: Where networks train, how many cores to use, and the address of a
             Dask cluster.
         seed: The seed of the splits and the learners.

@@ -57,6 +57,8 @@ class Options:
     cost: Mapping[Any, Any] = field(default_factory=dict)
     threshold: float | str | None = None
     size: int | None = None
+    pretrained: bool = True
+    encoder: str | None = None
     device: str = "auto"
     seed: int = 0
     jobs: int | None = None
@@ -78,8 +80,8 @@ class Options:
         for name in ("target", "drop"):
             if isinstance(given.get(name), str | Integral):
                 given[name] = [given[name]]
-        if "model" in given:
-            given["model"] = os.fspath(given["model"])
+        for name in given.keys() & {"model", "encoder"}:
+            given[name] = os.fspath(given[name])
         return cls(**given, reading=reading)
 
     def __post_init__(self) -> None:
@@ -107,6 +109,8 @@ class Options:
             raise OptionError(f"--device is auto, cpu, cuda or cuda:N, not {self.device!r}.")
         if self.set and self.model == "auto":
             raise OptionError("--set passes a setting to one learner. Name it with --model.")
+        if not self.pretrained and (self.encoder or self.model.startswith("timm:")):
+            raise OptionError(f"--no-pretrained rules out {self.encoder or self.model}.")
         if self.resume and not self.output_file:
             raise OptionError("--resume needs the `output` file of the run that it goes on with.")
 

@@ -7,6 +7,7 @@ import logging
 from typing import NamedTuple
 
 from wingspan.features.encoder import Encoding
+from wingspan.hub import DownloadError
 from wingspan.workflow.candidates.base import Candidate, Context, Family
 
 log = logging.getLogger(__name__)
@@ -36,10 +37,10 @@ def _plan_once(context: Context) -> PixelPlan:
 def _plan_pixels(context: Context) -> PixelPlan:
     asked, (*sides, channels) = context.options.model, context.problem.x.shape[1:]
     is_table_learner = asked not in ("auto", *_NAMES) and not is_transfer(asked)
-    if is_table_learner and (len(sides) != 2 or channels not in (1, 3) or min(sides) < 32):
+    is_photo = len(sides) == 2 and channels in (1, 3) and min(sides) >= 32
+    if is_table_learner and not (is_photo and context.options.pretrained):
         return PixelPlan([])  # No backbone can give it features.
 
-    from wingspan.nets import DownloadError
     from wingspan.workflow.candidates import net_recipes, net_transfer
 
     if asked.startswith("timm:"):
@@ -48,7 +49,7 @@ def _plan_pixels(context: Context) -> PixelPlan:
         return net_transfer.from_model(context, asked)
     if is_table_learner:
         return net_transfer.features_only(context)
-    if asked == "auto" and net_transfer.suits_a_backbone(context):
+    if asked == "auto" and context.options.pretrained and net_transfer.suits_a_backbone(context):
         try:
             return net_transfer.for_photographs(context)
         except DownloadError as error:

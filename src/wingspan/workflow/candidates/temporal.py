@@ -10,6 +10,7 @@ from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.series.timeline import Timeline
 from wingspan.errors import MissingExtraError
 from wingspan.evaluation.splits import Fold
+from wingspan.hub import DownloadError
 from wingspan.linear import LeastSquaresRegressor, LogisticClassifier, PerTargetRegressor
 from wingspan.temporal.baseline import WindowStatistics
 from wingspan.workflow.candidates.base import (
@@ -61,7 +62,6 @@ def plan(context: Context) -> list[Candidate]:
 
 
 def _affordable(context: Context, names: list[str]) -> list[Candidate]:
-    from wingspan.nets.pretrained import DownloadError
 
     frames, seconds = len(_timeline(context.problem).frames), context.seconds
     if not _has_pictures(context.problem):
@@ -69,6 +69,8 @@ def _affordable(context: Context, names: list[str]) -> list[Candidate]:
             log.info(f"Left out for want of time: {', '.join(names[1:])}.")
             return [_network(names[0])]
         return list(map(_network, names))
+    if not context.options.pretrained:
+        return [_network("cnn")]
     if frames > 0.35 * seconds * _BACKBONE_FRAMES * context.cores:
         log.info("The pretrained backbone is left out for want of time.")
         return [_network("cnn")]
