@@ -39,10 +39,10 @@ pd.DataFrame(model.predict_proba(pd.read_csv("new.csv"))).to_csv(sys.stdout)
 """
 
 
-def run(*arguments, one_core=False):
-    """Seconds and peak megabytes of one Python process."""
+def run(*arguments):
+    """Return the seconds and peak megabytes of one Python process."""
     start = time.perf_counter()
-    command = [*["taskset", "-c", "0"] * one_core, sys.executable, *arguments]
+    command = [sys.executable, *arguments]
     # A child starts with its parent's peak memory, so a small process stands between.
     peak = subprocess.check_output([sys.executable, "-S", "-c", MEASURE, *command])
     return time.perf_counter() - start, int(peak) / 1024

@@ -72,7 +72,9 @@ def test_rows_that_look_like_comments_or_totals_are_data(write):
 def test_bad_files_get_a_message(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(DataError, match=message):
-        read.read_table(tmp_path / name, ReadOptions(), Expected(["a"] * content.startswith(b"a")))
+        read.read_table(
+            tmp_path / name, ReadOptions(), Expected(["a"] if content[:1] == b"a" else [])
+        )
 
 
 def test_the_wrong_encoding_is_named(write):

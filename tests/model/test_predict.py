@@ -1,8 +1,12 @@
 import csv
 import io
 import pickle
+import re
+import subprocess
+import sys
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, log_loss
@@ -28,7 +32,7 @@ def test_columns_match_by_name(classifier, shop, write):
         classifier.predict(write(shop.drop(columns=["price", "city"])))
 
 
-def test_gaps_and_new_levels_still_predict(classifier, shop, write, caplog):
+def test_missing_values_and_new_levels_still_predict(classifier, shop, write, caplog):
     odd = shop.head(4).assign(price=["?", "", "NA", 1], city="Oslo", day="", branch="")
     np.testing.assert_allclose(classifier.predict_proba(write(odd)).sum(axis=1), [1, 1, 1, 1])
     assert "'Oslo'" in caplog.text
@@ -165,3 +169,22 @@ def test_evaluate_names_labels_that_the_model_never_saw(classifier, shop):
 def test_a_model_can_be_sent_to_another_process(classifier, shop):
     copy = pickle.loads(pickle.dumps(classifier))
     np.testing.assert_array_equal(copy.predict_proba(shop), classifier.predict_proba(shop))
+
+
+def test_the_command_predicts_without_pandas_or_scipy(classifier, shop, write, tmp_path):
+    classifier.save(tmp_path / "m.wing")
+    arguments = ["predict", tmp_path / "m.wing", write(shop), "-o", tmp_path / "p.parquet"]
+    command = [sys.executable, "-X", "importtime", "-m", "wingspan", *arguments]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert not re.search(r"\| +(pandas|scipy|sklearn|torch)\.", imports)
+    predicted = pd.read_parquet(tmp_path / "p.parquet")
+    np.testing.assert_allclose(predicted.iloc[:, 1:], classifier.predict_proba(shop), rtol=1e-11)
+
+
+def test_an_embedding_is_one_input_of_an_export(tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(40, 3))
+    frame = pd.DataFrame({"embedding": list(vectors), "y": vectors @ [1, -2, 3]})
+    wingspan.fit(frame, "y", model="least-squares", jobs=1).export(tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    [predicted] = session.run(["prediction"], {"embedding": vectors})
+    np.testing.assert_allclose(predicted, frame.y, atol=1e-3)

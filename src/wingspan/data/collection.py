@@ -161,7 +161,7 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
         )
     elif isinstance(data, list) and data and (np.ndim(data[0]) >= 2 or kind in media_kinds()):
         return _from_arrays(_objects(data), {}, kind or _list_kind(data), IN_MEMORY)
-    elif hasattr(data, "getbands"):  # One Pillow image.
+    elif hasattr(data, "getbands"):  # This is a single Pillow image.
         return _from_arrays(_objects([data]), {}, "image", IN_MEMORY)
     elif not hasattr(data, "columns") and (np.ndim(data) > 2 or kind in media_kinds()):
         return _from_arrays(np.asarray(data), {}, kind, IN_MEMORY)
@@ -267,7 +267,7 @@ def _from_arrays(
     if x.ndim == 0 or not len(x):
         raise DataError(f"{source} has no examples.")
     kind = kind or array_kind(x[0])
-    if kind == "table" or (kind == "series" and x.ndim == 2):  # Its rows are the table's.
+    if kind == "table" or (kind == "series" and x.ndim == 2):  # The array is itself a table.
         table, x = replace(frame_table(x[:].reshape(len(x), -1)), source=source), None
     else:
         table = Table(source, {}, np.arange(1, len(x) + 1))

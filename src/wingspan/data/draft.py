@@ -1,4 +1,4 @@
-"""A graph whose inputs and outputs have names for users, and what is to be said of it."""
+"""A graph that is being exported, with named inputs and outputs and notes for the user."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ class Draft:
         self.graph = Graph()
         self.inputs: list[dict[str, Any]] = []
         self.outputs: list[dict[str, Any]] = []
-        self.notes: list[str] = []  # On what is not in the graph.
+        self.notes: list[str] = []  # These tell the user what the graph does not do.
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape, meaning: str, **more: Any) -> str:
         self.inputs.append(_described(name, dtype, shape, meaning) | more)
@@ -30,7 +30,7 @@ class Draft:
         self.graph.output(f"output{len(self.outputs)}", value, dtype, shape)
 
     def model(self) -> onnx.ModelProto:
-        """A column may have any name, so the others move to where none can clash."""
+        """Rename the graph's inner values, so that none can clash with the name of a column."""
         model, prefix = self.graph.model(), "wingspan/"
         while any(item["name"].startswith(prefix) for item in self.inputs):
             prefix += "/"

@@ -41,7 +41,7 @@ class Request:
 
     options: ReadOptions = field(default_factory=ReadOptions)
     scoring: bool = False  # Whether its labels are wanted.
-    relabel: Mapping[str, str] = field(default_factory=dict)  # From its labels to the model's.
+    relabel: Mapping[str, str] = field(default_factory=dict)  # The model's name for each label.
     may_open: bool = True  # Whether the files that it names may be read.
     outputs: Sequence[Path] = ()  # These are about to be written, and so must not be among them.
 

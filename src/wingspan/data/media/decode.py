@@ -105,7 +105,12 @@ def _as_array(item: Any, dims: int, revision: Revision) -> Picture | None:
 
 
 def _opened(item: Path | Image.Image) -> Image.Image:
-    return item.copy() if isinstance(item, Image.Image) else Image.open(item, formats=_FORMATS)
+    if isinstance(item, Image.Image):
+        return item.copy()
+    image = Image.open(item, formats=_FORMATS)
+    if image.format == "TIFF":
+        image.filename = ""  # Pillow would map the file into memory, and garble a turned one.
+    return image
 
 
 def _orientation(image: Image.Image) -> int:

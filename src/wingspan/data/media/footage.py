@@ -37,21 +37,19 @@ class Footage:
                 count, shown_for = count + 1, float((packet.duration or 0) * self.stream.time_base)
                 end = stamp - origin + max(shown_for, 1 / self.rate)
                 yield stamp - origin, frame
-        # The declared count includes the frames that an edit list hides, and so do the packets,
-        # unless the list ends early. Sound may outlast the frames, but not by this much.
-        seconds = (self.stream.duration or 0) * self.stream.time_base
-        seconds = seconds or (self.container.duration or 0) / av.time_base
-        is_short = 1.4 * end < 0.75 * seconds
-        if self.stream.frames:
-            is_short = packets < 0.75 * self.stream.frames and (
-                not self._has_edits or end < 0.75 * seconds
-            )
-        if not count or (is_short and not lenient):
+        if not count or (self._is_cut_short(packets, end) and not lenient):
             raise ValueError(f"it is cut short after {count} frames")
 
-    @property
-    def _has_edits(self) -> bool:
-        return "mp4" in self.container.format.name
+    def _is_cut_short(self, packets: int, seconds: float) -> bool:
+        """Say whether the file has far less video than it declares."""
+        declared = (self.stream.duration or 0) * self.stream.time_base
+        if not self.stream.frames:  # Sound may outlast the frames, but not by this much.
+            declared = declared or (self.container.duration or 0) / av.time_base
+            return bool(seconds < 0.54 * declared)
+        # The declared frames include those that an edit list hides, and in AVI those of pauses.
+        if self.container.format.name == "avi":
+            declared = self.stream.frames * self.stream.time_base
+        return bool(packets < 0.75 * self.stream.frames and seconds < 0.75 * declared)
 
 
 def _decoded(packet: Any, lenient: bool) -> list[Any]:

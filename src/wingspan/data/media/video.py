@@ -83,7 +83,7 @@ class VideoSchema(TemporalSchema):
         return {"x": graph.op("Gather", frames, taken), "shown": latest}
 
     def add_frame(self, graph: "Graph") -> str:
-        """Frames are resized one at a time, which bounds the memory."""
+        """Add an input for one frame and resize it. One frame at a time bounds the memory."""
         from wingspan.data.media.export import add_resized
 
         frame = graph.op("Unsqueeze", graph.input("frame", np.uint8, [None, None, 3]), [0])

@@ -1,4 +1,4 @@
-"""The rate at which a sensor is sampled, and what counts as a gap."""
+"""The rate at which a sensor is sampled, and what counts as a gap in time."""
 
 from dataclasses import dataclass
 from typing import Annotated, Self

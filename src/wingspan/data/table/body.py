@@ -1,6 +1,5 @@
 """The rows below a header as tables, without empty rows, repeated headers or a footer of totals."""
 
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -13,8 +12,6 @@ from wingspan.data.table.cells import CHUNK_CELLS, Row, Table, trimmed
 from wingspan.data.table.header import Heading, is_figure, is_note
 from wingspan.data.table.numbers import MISSING
 from wingspan.errors import DataError, counted, shorten, warn
-
-log = logging.getLogger(__name__)
 
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|合计|合計|итого):?")
 _MEAN = re.compile(r"(average|mean|median):?")
@@ -68,7 +65,7 @@ class Body:
     def _report(self, what: str, number: int) -> None:
         if what not in self._reported:
             self._reported.add(what)
-            log.info(f"{self._source}: {what}, such as row {number}, are passed over.")
+            warn(f"{self._source}: {what}, such as row {number}, are passed over.")
 
     def _check_widths(self, rows: list[Row]) -> None:
         width, named = self._heading.width, len(self._heading.names)

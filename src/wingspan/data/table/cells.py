@@ -84,9 +84,9 @@ class Table:
     columns: Mapping[str, pa.Array]
     rows: NDArray[np.int64]  # Each row's number as the user's editor or spreadsheet shows it.
     named: bool = True  # False where the columns only have positions.
-    separator: str | None = None  # That of a text file, which hints at its decimal mark.
-    encoding: str | None = None  # That of a text file, if it was detected.
-    categorical: frozenset[str] = field(default_factory=frozenset)  # As declared by the source.
+    separator: str | None = None  # A text file's separator hints at its decimal mark.
+    encoding: str | None = None  # A text file's encoding, if it was detected.
+    categorical: frozenset[str] = field(default_factory=frozenset)  # The source says so.
     joined: bool = False  # Whether it joins a folder's files, which the column `file` names.
     files: NDArray[Any] | None = None  # Each row's source, where they come from several.
 
@@ -166,7 +166,7 @@ class Table:
 
 
 def _values(column: pa.Array) -> Any:
-    if pa.types.is_float32(column.type):  # So that 0.1 is not 0.10000000149011612.
+    if pa.types.is_float32(column.type):  # Otherwise 0.1 becomes 0.10000000149011612.
         column = column.cast(pa.string()).cast(pa.float64())
     return column.to_pylist()
 

@@ -70,7 +70,7 @@ class Calendar:
     """
 
     time: Literal["wall", "instant", "earlier"] = "earlier"
-    first_year: int | None = 1969  # That of two-digit years. With None, the column settles it.
+    first_year: int | None = 1969  # Two-digit years start here, or where the column suggests.
 
 
 INSTANTS, _WALL = Calendar("instant", None), Calendar("wall", None)
@@ -209,8 +209,10 @@ def _moments(fields: _Fields, order: str, is_given: bool, calendar: Calendar) ->
         short = pc.utf8_slice_codeunits(fields.text("name"), 0, 3)
         month = np.asarray(pc.index_in(short, pa.array(_MONTHS))) + 1.0
     if "first" in fields and order == "ymd":
-        may_lead = is_given | fields.equals("mark", "-")  # Unasked, only 24-01-31 may.
-        day = np.where(may_lead & (np.asarray(pc.binary_length(fields.text("year"))) == 2), day, 0)
+        year_may_lead = is_given | fields.equals("mark", "-")  # By default, only as in 24-01-31.
+        day = np.where(
+            year_may_lead & (np.asarray(pc.binary_length(fields.text("year"))) == 2), day, 0
+        )
     start = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("M8[M]")
     first, beyond = (edge.astype("M8[D]").astype(np.int64) for edge in (start, start + 1))
 

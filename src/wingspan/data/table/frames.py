@@ -40,7 +40,7 @@ def frame_table(data: Any) -> Table:
     if isinstance(data, dict) and not any(map(np.ndim, data.values())):
         data = [data]
     data = data.toarray() if is_sparse(data) else data
-    if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in "biuf":
+    if type(data) is np.ndarray and data.ndim == 2 and np.can_cast(data.dtype, np.float64):
         columns = np.ascontiguousarray(data.T, data.dtype.newbyteorder("="))
         arrays = [pa.array(column, from_pandas=True) for column in columns]
         return typed_table(IN_MEMORY, [""] * len(arrays), arrays, np.arange(len(data)) + 1, False)

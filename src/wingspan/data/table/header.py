@@ -30,7 +30,7 @@ class Expected:
 
     names: Sequence[str] = ()
     headless: bool = False  # Whether the training table had no header.
-    encoding: str | None = None  # That of the training file.
+    encoding: str | None = None  # The encoding of the training file.
 
     def count_in(self, cells: Iterable[str]) -> int:
         """Return how many of the expected names are among the cells."""
@@ -211,10 +211,12 @@ def _rows_of_units(rows: list[list[str]], width: int) -> int:
     for count in range(min(_MOST_HEADER_LINES, len(rows))):
         below = rows[max(count + 1, min(_MOST_HEADER_LINES, len(rows) // 2)) :]
         cells = _judged(rows[count])
-        signs = list(map(_sign, cells, _columns(below, width)))
-        words = [cell for cell, sign in zip(cells, signs, strict=False) if sign == "names figures"]
-        # One word among the figures of the first row is a slip, and is named as one later.
-        is_telling = len(words) > 1 or any(map(_UNIT.fullmatch, words)) or (words and count)
+        columns = _columns(below, width)
+        signs = list(map(_sign, cells, columns))
+        judged = zip(cells, signs, columns, strict=False)
+        words = [c for c, sign, column in judged if sign == "names figures" and c not in column]
+        # A single word among the first row's figures is a slip, which a later error names.
+        is_telling = len(set(words)) > 1 or any(map(_UNIT.fullmatch, words)) or (words and count)
         figures = signs.count("figure") - cells.count("1")  # The unit of a ratio is 1.
         if not is_telling or 4 * figures > len(words) or "recurs" in signs:
             return count

@@ -45,7 +45,7 @@ class Habits:
 class Reading:
     """A column's values under each convention, with NaN where a cell cannot be read under it."""
 
-    matter: str  # "decimal" or "date_order"
+    matter: str  # This is "decimal" or "date_order".
     values: Mapping[str, Floats]
     missing: NDArray[np.bool_]
 
@@ -77,7 +77,7 @@ class Reading:
         return {name: int(np.count_nonzero(self.unread(name))) for name in self.values}
 
 
-Readings = Mapping[str, Reading]  # By the name of the column.
+Readings = Mapping[str, Reading]  # The key is the name of the column.
 
 
 class Notation:
@@ -108,7 +108,7 @@ class Notation:
         return self.dates(table, name).share_read() >= self.numbers(table, name).share_read()
 
     def forget(self) -> None:
-        """Let the next rows show their own notation. In a live feed, one bad row must not bind."""
+        """Let the next rows show their own notation, so that one bad row cannot spoil a feed."""
         self._settled.clear()
 
     def times(self, table: Table, name: str, is_date: bool | None = None) -> Floats:

@@ -44,7 +44,7 @@ def encode_row(schema: TableSchema, data: Any) -> Floats | None:
 def _cells(schema: TableSchema, data: Any) -> Mapping[Any, Any]:
     if isinstance(data, list) and len(data) == 1 and isinstance(data[0], dict):
         data = data[0]
-    if isinstance(data, dict):  # Unless it holds columns.
+    if isinstance(data, dict):  # A dict of lists holds columns, and not one row.
         return data if all(map(pd.api.types.is_scalar, data.values())) else {}
     if isinstance(data, pd.Series):
         return dict(data.to_dict())

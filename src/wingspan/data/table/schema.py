@@ -157,7 +157,7 @@ class TableSchema(Schema):
 
     @property
     def batch_rows(self) -> int:
-        """Few rows fit where a linear model spreads each text over thousands of columns."""
+        """The rows in a batch, which are few if a text spreads over thousands of columns."""
         return 64 if any(column.slots for column in self.columns) else 1024
 
     def add_inputs(self, draft: "Draft") -> dict[str, str]:
@@ -283,7 +283,7 @@ class TableSchema(Schema):
         return bool(is_flat) and len(self.columns) > 1
 
     def may_use_positions(self, data: Any, options: ReadOptions) -> bool:
-        """Say whether columns may match by position. After named ones, a file's must be asked."""
+        """Say whether columns may match by position. For a file, that may need --no-header."""
         return not (self.named and isinstance(data, str | os.PathLike)) or options.header is False
 
     def parse(self, table: Table, notation: Notation) -> dict[str, Floats]:
