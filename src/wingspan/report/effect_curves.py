@@ -15,6 +15,7 @@ from wingspan.report.evidence import Evidence
 _MOST_COLUMNS, _MOST_LINES = 6, 4
 _POINTS, _MOST_LEVELS = 16, 8
 _FEWEST_ROWS, _MOST_ROWS = 8, 200
+_WEAKEST = 0.02  # A column gets no curve below this share of the greatest importance.
 _TIME_SHARE = 0.25  # The curves may take this share of the probe's time.
 
 
@@ -35,7 +36,8 @@ def effect_curves(evidence: Evidence) -> tuple[list[Chart], list[Levels]]:
     columns = content.schema.input_columns
     edges = np.cumsum([0, *(len(column.feature_types) for column in columns)])
     plain = {c.name: (c, j) for c, j in zip(columns, edges, strict=False) if _is_plain(c)}
-    names = [each.name for each in importance.effects if each.is_clear and each.name in plain]
+    least = max(0, _WEAKEST * importance.effects[0].rise)
+    names = [each.name for each in importance.effects if each.rise > least and each.name in plain]
     x = np.asarray(probe.x[sample(len(probe.x), 2000)])
     chosen = [plain[name] for name in names[:_MOST_COLUMNS]]
     rows = x[: _affordable(probe, x, len(chosen))]

@@ -112,7 +112,7 @@ def _bars(found: Explanation) -> list[Bar]:
 
 
 def _points(effect: float) -> str:
-    return f"{100 * effect:+z.{1 if abs(effect) >= 0.001 else 3}f} points"
+    return f"{100 * effect:+z.{1 if abs(effect) >= 0.001 or not effect else 3}f} points"
 
 
 def _signed(effect: float) -> str:
