@@ -30,7 +30,7 @@ class Draft:
         self.graph.output(f"output{len(self.outputs)}", value, dtype, shape)
 
     def model(self) -> onnx.ModelProto:
-        """Rename the graph's inner values, so that none can clash with the name of a column."""
+        """Return the model. Inner values get a prefix, so that none clashes with a column."""
         model, prefix = self.graph.model(), "wingspan/"
         while any(item["name"].startswith(prefix) for item in self.inputs):
             prefix += "/"

@@ -211,7 +211,7 @@ def _rows_of_units(rows: list[list[str]], width: int) -> int:
     for count in range(min(_MOST_HEADER_LINES, len(rows))):
         below = rows[max(count + 1, min(_MOST_HEADER_LINES, len(rows) // 2)) :]
         cells = _judged(rows[count])
-        columns = _columns(below, width)
+        columns = _columns([row for row in below if row != rows[count]], width)
         signs = list(map(_sign, cells, columns))
         judged = zip(cells, signs, columns, strict=False)
         words = [c for c, sign, column in judged if sign == "names figures" and c not in column]
