@@ -10,7 +10,7 @@ import wingspan
 from wingspan.data.examples import Request
 from wingspan.data.media.pixels import PixelSchema
 from wingspan.data.roles import Roles
-from wingspan.explain.parts import Memory, cut
+from wingspan.explain.parts import Lookback, cut
 from wingspan.graph import Graph
 from wingspan.model.content import Content
 from wingspan.tasks import Classification
@@ -77,7 +77,7 @@ def test_a_samples_stretch_gives_the_answer_of_the_whole_recording():
     rows, content = [3, 100, 101, 102, 599], model.content
     [examples], plan = content.schema.read(frame, Request()), content.program.plan
     for row in rows:
-        parts = cut(content.schema, examples.x, row, Memory(max(24, plan.warmup), plan.stride))
+        parts = cut(content.schema, examples.x, row, Lookback(max(24, plan.warmup), plan.stride))
         alone = model.run({"x": parts.as_input(parts.values[None])})
         np.testing.assert_allclose(alone, model.run(examples.inputs)[[row]], atol=1e-5)
     found = model.explain(frame, rows=rows[:2])

@@ -13,7 +13,7 @@ from wingspan.arrays import Batch, Floats
 from wingspan.data.examples import Examples
 from wingspan.data.schema import Schema
 from wingspan.data.series.timeline import Timeline
-from wingspan.explain.parts import Memory, example
+from wingspan.explain.parts import Lookback, example
 
 _MOST_QUANTILES = 20
 _MOST_VALUES = 20_000  # Of all features together.
@@ -72,13 +72,13 @@ def made_up_rows(typical: Sequence[Sequence[float | None]], count: int) -> list[
     return list(np.column_stack(columns))
 
 
-def sampled(chunks: Iterable[Examples], count: int, memory: Memory | None) -> list[np.ndarray]:
+def sampled(chunks: Iterable[Examples], count: int, lookback: Lookback | None) -> list[np.ndarray]:
     """Return the values of up to `count` examples, each as likely to be drawn as any other."""
     rng = np.random.default_rng(0)
     kept: list[tuple[float, np.ndarray]] = []
     for chunk in chunks:
         keys = rng.random(len(chunk.x))
         first = np.argsort(keys)[:count].tolist()
-        drawn = [(keys[row], example(chunk.x, row, memory)[0].copy()) for row in first]
+        drawn = [(keys[row], example(chunk.x, row, lookback)[0].copy()) for row in first]
         kept = sorted(kept + drawn, key=lambda pair: pair[0])[:count]
     return [values for _, values in kept]

@@ -13,7 +13,7 @@ from wingspan.data.schema import Schema
 from wingspan.data.table.cells import Table
 from wingspan.data.table.schema import Column
 from wingspan.explain.answers import answer_names, own_answers
-from wingspan.explain.parts import Memory, Parts, cut
+from wingspan.explain.parts import Lookback, Parts, cut
 from wingspan.explain.shapley import Game, Masks, shapley
 from wingspan.explain.words import Piece, word_effects
 from wingspan.tasks import Task
@@ -36,9 +36,9 @@ class Explanation:
     words: Mapping[str, list[Piece]]  # For each column of text.
 
 
-def orders_for(schema: Schema, memory: Memory | None) -> int:
+def orders_for(schema: Schema, lookback: Lookback | None) -> int:
     """Return how many orders are walked, which is also the most backgrounds that can be used."""
-    if memory or not schema.input_columns:
+    if lookback or not schema.input_columns:
         return _FEWEST_ORDERS
     return int(np.clip(_TABLE_STEPS // len(schema.input_columns), _FEWEST_ORDERS, _MOST_ORDERS))
 
@@ -48,7 +48,7 @@ class Explainer:
     schema: Schema
     task: Task
     run: Callable[[Inputs], Floats]
-    memory: Memory | None  # Only a temporal model has one.
+    lookback: Lookback | None  # Only a temporal model has one.
     background: Sequence[np.ndarray] | None  # None stands for a blank picture.
     of: int | None  # The answer to explain. None stands for each example's own.
 
@@ -61,11 +61,11 @@ class Explainer:
         for row in range(len(outputs)):
             of = int(own[row]) if self.of is None else self.of
             parts, cells = (
-                cut(self.schema, examples.x, row, self.memory),
+                cut(self.schema, examples.x, row, self.lookback),
                 examples.table.take(np.array([row])),
             )
             game = self._game(parts, of, float(outputs[row, of]))
-            base, effects = shapley(game, orders_for(self.schema, self.memory))
+            base, effects = shapley(game, orders_for(self.schema, self.lookback))
             words = {
                 column.name: word_effects(
                     cells.texts(column.name)[0], partial(self._with_texts, parts, column, of)
@@ -90,7 +90,7 @@ class Explainer:
             mixtures = np.where(masks[:, parts.owners], own, backgrounds[origins])
             return self._answers(parts.as_input(mixtures))[:, of]
 
-        if self._starts is None or self.background is None or self.memory:
+        if self._starts is None or self.background is None or self.lookback:
             self._starts = self._answers(parts.as_input(backgrounds))
         batch = 1 + _MOST_CELLS // max(own.size, self.task.outputs)
         return Game(play, differs, self._starts[:, of], value, batch)
@@ -101,8 +101,8 @@ class Explainer:
         if found is None:
             found = [np.median(own.reshape(-1, own.shape[-1]), axis=0)]
             # Against a still of a clip's own scene, only what moves has an effect.
-            found += [np.median(own, axis=0)] if self.memory else []
-        elif self.memory:  # A recording is cut or repeated to end where the example does.
+            found += [np.median(own, axis=0)] if self.lookback else []
+        elif self.lookback:  # A recording is cut or repeated to end where the example does.
             found = [
                 np.atleast_2d(each).take(np.arange(-len(own), 0), axis=0, mode="wrap")
                 for each in found

@@ -30,17 +30,17 @@ class Parts:
 
 
 @dataclass(frozen=True)
-class Memory:
+class Lookback:
     """How a temporal model's answer depends on the past."""
 
     frames: int  # How far back it looks.
     stride: int  # The frames from one answer to the next.
 
 
-def cut(schema: Schema, x: Batch, row: int, memory: Memory | None) -> Parts:
-    (values, as_input), columns = example(x, row, memory), schema.input_columns
+def cut(schema: Schema, x: Batch, row: int, lookback: Lookback | None) -> Parts:
+    (values, as_input), columns = example(x, row, lookback), schema.input_columns
     names = [column.name for column in columns]
-    if memory:
+    if lookback:
         layout = _channels(values.shape, names) if names else _clip_regions(values.shape)
     elif columns:
         widths = [len(column.feature_types) for column in columns]
@@ -51,10 +51,10 @@ def cut(schema: Schema, x: Batch, row: int, memory: Memory | None) -> Parts:
     return Parts(values, *layout, as_input)
 
 
-def example(x: Batch, row: int, memory: Memory | None) -> tuple[np.ndarray, AsInput]:
+def example(x: Batch, row: int, lookback: Lookback | None) -> tuple[np.ndarray, AsInput]:
     """Return the values that an example's answer rests on, and a way to run copies of them."""
-    if memory and isinstance(x, Timeline):
-        return _stretch(x, row, memory)
+    if lookback and isinstance(x, Timeline):
+        return _stretch(x, row, lookback)
     return x[row], np.asarray
 
 
@@ -87,12 +87,14 @@ def _grid(sides: Sequence[int], counts: Sequence[int], axes: str) -> tuple[Index
     return owners[..., None], list(map("_".join, itertools.product(*labels)))
 
 
-def _stretch(x: Timeline, row: int, memory: Memory) -> tuple[np.ndarray, AsInput]:
+def _stretch(x: Timeline, row: int, lookback: Lookback) -> tuple[np.ndarray, AsInput]:
     first, stop = int(x.first[row]), int(x.last[row]) + 1
     origin = int(x.starts[np.searchsorted(x.starts, first, side="right") - 1])
     # Answers must fall due on the same frames as in the whole recording.
-    latest = origin + (first - origin) // memory.stride * memory.stride
-    begin = max(origin, latest - math.ceil((memory.frames - 1) / memory.stride) * memory.stride)
+    latest = origin + (first - origin) // lookback.stride * lookback.stride
+    begin = max(
+        origin, latest - math.ceil((lookback.frames - 1) / lookback.stride) * lookback.stride
+    )
     starts = np.append(begin, x.starts[(x.starts > begin) & (x.starts < stop)])
 
     def as_input(copies: np.ndarray) -> Batch:

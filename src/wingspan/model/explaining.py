@@ -20,7 +20,7 @@ from wingspan.errors import DataError, OptionError, collected_warnings, counted,
 from wingspan.explain.answers import answer_names, fixed_answer, gives_probabilities
 from wingspan.explain.background import made_up_rows, sampled
 from wingspan.explain.explainer import Explainer, Explanation, orders_for
-from wingspan.explain.parts import Memory
+from wingspan.explain.parts import Lookback
 from wingspan.explain.words import Piece
 from wingspan.model.content import Content
 from wingspan.model.output import names_files, write_columns
@@ -91,38 +91,38 @@ def _asked_for(
 def _explainer(
     content: Content, run: Callable[[Inputs], Floats], question: Question, request: Request
 ) -> Explainer:
-    schema, task, memory = content.schema, content.task, None
+    schema, task, lookback = content.schema, content.task, None
     if len(schema.blank()) > 1 or (
         KINDS[schema.kind].form == "matrix" and not schema.input_columns
     ):
         raise OptionError(f"This model of {schema.kind} data has inputs that cannot be explained.")
     if content.program and isinstance(schema, TemporalSchema):
         plan = content.program.plan
-        memory = Memory(max(schema.window, plan.warmup), plan.stride)
+        lookback = Lookback(max(schema.window, plan.warmup), plan.stride)
     of = fixed_answer(task, question.of)
     if of is None and not gives_probabilities(task):
         warn(f"Only the first target, {task.columns[0]!r}, is explained. --of names another.")
-    background = _background(content, question, request, memory)
-    return Explainer(schema, task, run, memory, background, of)
+    background = _background(content, question, request, lookback)
+    return Explainer(schema, task, run, lookback, background, of)
 
 
 def _background(
-    content: Content, question: Question, request: Request, memory: Memory | None
+    content: Content, question: Question, request: Request, lookback: Lookback | None
 ) -> list[np.ndarray] | None:
-    count = orders_for(content.schema, memory)
+    count = orders_for(content.schema, lookback)
 
     def read(data: Data) -> Iterator[Examples]:
         return content.schema.read(data, replace(request, scoring=False))
 
     if question.background is not None:
-        return sampled(read(question.background), count, memory)
+        return sampled(read(question.background), count, lookback)
     if not content.schema.input_columns:
         return None
     typical = content.profile.typical if content.profile else ()
     if len(typical) == len(content.schema.feature_types) and all(typical):
         return made_up_rows(typical, count)
     with collected_warnings():  # They are given when the data is read again.
-        rows = sampled(read(question.data), max(count, _FEWEST_ROWS), memory)
+        rows = sampled(read(question.data), max(count, _FEWEST_ROWS), lookback)
     problem = "This model is too old to hold the typical values of its inputs"
     if len(rows) < _FEWEST_ROWS:
         raise DataError(f"{problem}. Refit it, or pass some ordinary data with --background.")

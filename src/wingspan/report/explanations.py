@@ -41,7 +41,7 @@ class Drawing:
     found: Explanation
     bars: Sequence[Bar] = ()
     texts: Sequence[tuple[str, Sequence[tuple[Piece, str]]]] = ()  # Each piece has its colour.
-    views: Sequence[heat_maps.View] = ()
+    views: Sequence[heat_maps.TintedView] = ()
     lanes: Sequence[heat_maps.Lane] = ()
 
 

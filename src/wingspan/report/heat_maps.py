@@ -18,7 +18,7 @@ _OPACITY = 0.7  # This is the opacity of the strongest effect.
 _MOST_LANES = 12
 
 
-class View(NamedTuple):
+class TintedView(NamedTuple):
     """A picture, a slice of a volume or a frame of a clip, plain and with its effects."""
 
     title: str
@@ -47,7 +47,7 @@ def _colours(effects: ArrayLike) -> Floats:
     return np.hstack([np.where(values > 0, to_rgb(UP), to_rgb(DOWN)), opacity])
 
 
-def views(found: Explanation, is_clip: bool) -> list[View]:
+def views(found: Explanation, is_clip: bool) -> list[TintedView]:
     """Draw an image, or the middle of each layer of regions in a volume or a clip."""
     pixels, owners = found.parts.values, found.parts.owners[..., 0]
     if owners.ndim == 2:
@@ -70,7 +70,7 @@ def views(found: Explanation, is_clip: bool) -> list[View]:
         grey = plain.mean(axis=2, keepdims=True)  # Its own colours would pass for effects.
         tinted = ((1 - opacity) * grey + opacity * 255 * tint).astype(np.uint8)
         effect = float(found.effects[np.unique(owners[place])].sum())
-        drawn.append(View(title, picture(plain), picture(tinted), effect))
+        drawn.append(TintedView(title, picture(plain), picture(tinted), effect))
     return drawn
 
 
