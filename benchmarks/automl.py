@@ -38,6 +38,7 @@ def ours(table, train, test, seconds, folder):
     data, saved = folder / "train.csv", folder / "model.wing"
     train.to_csv(data, index=False)
     options = ["--target", table.target, "--task", table.task, "--budget", str(seconds)]
+    options += ["--split", "random"]  # The test rows are drawn at random.
     took, _ = run("-m", "wingspan", "fit", str(data), *options, "-o", str(saved))
     model = wingspan.load(saved)
     predicted = model.predict(test) if model.classes is None else model.predict_proba(test)

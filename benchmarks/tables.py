@@ -24,7 +24,9 @@ def main(names):
     print("| Table | Metric | Wingspan | LightGBM | Ratio | Fit, s |\n|---|---|---|---|---|---|")
     for table in chosen:
         train, test = table.split()
-        model = wingspan.fit(train, target=table.target, task=table.task, model="trees")
+        model = wingspan.fit(
+            train, target=table.target, task=table.task, model="trees", split="random"
+        )
         feature_types = model.content.schema.feature_types
         classify = table.task == "classification"
         peer = (lightgbm.LGBMClassifier if classify else lightgbm.LGBMRegressor)(verbose=-1)

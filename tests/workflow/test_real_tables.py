@@ -39,7 +39,8 @@ import wingspan
 )
 def test_a_real_table(file, target, rows, task, left_out, real_data):
     linear = {"classification": "logistic", "regression": "least-squares"}[task]
-    model = wingspan.fit(real_data / file, target, model=linear, set={"alpha": 1.0}, jobs=1)
+    options = {"model": linear, "set": {"alpha": 1.0}, "split": "random", "jobs": 1}
+    model = wingspan.fit(real_data / file, target, **options)
     summary = model.summary
     assert (summary["rows"], summary["task"]) == (rows, task)
     assert list(model.content.schema.left_out) == left_out

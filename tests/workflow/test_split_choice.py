@@ -53,7 +53,7 @@ def test_each_kind_of_dependence_gets_its_split():
     dated = shuffled(drifting().assign(day=dates(np.arange(500) // 2)))
     assert chosen(dated) == chosen(dated, drop="day") == ("time", ["day"])
     assert chosen(dated.assign(y=dated.y > 0)) == ("time", ["day"])
-    assert chosen(drifting()) == ("order", [])
+    assert chosen(drifting()) == chosen(drifting().assign(sale=range(500))) == ("order", [])
     assert chosen(visits()) == chosen(shuffled(visits())) == ("group", ["patient"])
     assert chosen(dated, split="random") == ("random", [])
     assert chosen(visits().assign(ward=np.arange(480) % 9), group="ward") == ("group", ["ward"])
@@ -87,6 +87,7 @@ def test_sorting_categories_and_durations_are_no_reason_to_leave_it():
         frame.sort_values("y"),
         frame.assign(y=frame.y > 0).sort_values("y"),
         frame.assign(y=frame.y + frame.a**2).sort_values("a"),
+        frame.assign(y=frame.y + frame.a**2).sort_values("a").rename(columns={"a": "剂量"}),
         by_town,
         by_town.sort_values("town"),
         frame.assign(wait_time=10 + frame.a, a=0, y=frame.y + frame.a**2),

@@ -78,9 +78,9 @@ def _margin(scores: Floats, own: float) -> float:
 def _trend(losses: Floats) -> float:
     """Return how far above their mean the trend of some losses leads in the next two periods."""
     steps = np.arange(len(losses)) - (len(losses) - 1) / 2
-    slope = steps @ losses / (steps @ steps)
+    slope = float(steps @ losses / (steps @ steps))
     residuals = losses - losses.mean() - slope * steps
-    noise = residuals @ residuals / (len(losses) - 2) / (steps @ steps)
+    noise = float(residuals @ residuals / (len(losses) - 2) / (steps @ steps))
     # A model is expected to age, so a rise counts in full, and a fall only beyond its noise.
     if slope < 0:
         slope = min(0, slope + noise**0.5)

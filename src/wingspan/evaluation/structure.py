@@ -35,7 +35,6 @@ _ITEM = re.compile(
     rf"|video|question|business|restaurant|hotel|asin) ?{_KEY}?"
 )
 _CALENDAR = re.compile(r"(.* )?(yr|month|mnth|quarter|season|hour|hr|minute|second)s?|t")
-_COUNTER = re.compile(r"|id|index|idx|row|instant|no|nr|unnamed|(row|record|order) id")
 _STAMP = re.compile(r"(.* )?(timestamp|datetime|date|epoch|ts|\w+ed at)( m?s)?")
 _YEAR = re.compile(r"(.* )?(year|yr)")
 _OF_NAMES = ("number", "category")  # The types of column that can name something.
@@ -149,7 +148,11 @@ def is_clock(column: Variable) -> bool:
 def tells_time(column: Variable) -> bool:
     """Say whether rows that are sorted by this column are probably in the order of time."""
     words = _words(column.name)
-    return any(each.fullmatch(words) for each in (_CLOCK, _CALENDAR, _COUNTER))
+    if _CLOCK.fullmatch(words) or _CALENDAR.fullmatch(words):
+        return True
+    # Rows are usually given their serial numbers as they arrive.
+    first = column.values[:200]
+    return column.type == "number" and not (first % 1).any() and bool(np.diff(first).all())
 
 
 def takes_new_values(name: str) -> bool:

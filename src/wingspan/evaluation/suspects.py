@@ -91,7 +91,8 @@ def is_sorted(values: Floats | Index, are_levels: bool) -> bool:
     values = values[~np.isnan(values)]
     rises, falls = np.sum(np.diff(values) > 0), np.sum(np.diff(values) < 0)
     if are_levels:  # Their codes may be in any order.
-        return bool(0 < rises + falls < min(len(values) / 2, 2 * len(np.unique(values))))
+        changes = rises + falls
+        return bool(0 < changes < len(values) / 2 and changes < 2 * len(np.unique(values)))
     return bool(rises + falls and min(rises, falls) <= 1)
 
 
