@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 MAX_LEVELS = 10_000  # Rarer ones are read as unknown.
 _SAMPLE = 500
 _COMPACT = re.compile(r"\d{8}")
+_SHORT_YEAR = re.compile(r"\w[-/. ]\w+[-/., ]+\d\d\b")
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datum|fecha)($|[\W_])|^(day|when)$)|Date")
 _BIRTH_NAME = re.compile(r"(?i)birth|geburt|naissance|nacimiento|(^|[\W_])(dob|born)($|[\W_])")
 _ID_NAME = re.compile(
@@ -251,6 +252,10 @@ def _complete(column: Column, table: Table, values: Floats | None) -> Column:
         distinct = np.unique(values)
         parts = [name for name, part in PARTS.items() if _varies(part(distinct))]
         first_year = column.calendar.first_year or century_around(distinct)
+        texts = sample_texts(table, column.name)
+        if any(_SHORT_YEAR.search(text) and not re.search(r"\d{4}", text) for text in texts):
+            years = f"{first_year} to {first_year + 99}"
+            log.info(f"The two-digit years of {column.name!r} are read as {years}.")
         calendar, is_zoned = Calendar("wall", first_year), has_offsets(table.columns[column.name])
         return replace(column, parts=parts, calendar=calendar, is_zoned=is_zoned)
     return column
