@@ -23,7 +23,7 @@ _LEAST_VALUES = 20  # Fewer say too little about where new values may lie.
 _MOST_INPUTS = 1000
 _MOST_ROWS, _MOST_CELLS, _MOST_PICTURES = 20_000, 2_000_000, 256
 _BLOCKS = 10
-_MATTERS = 0.02  # The least reliance of an input that matters.
+_MATTERS = 0.01  # An input with this reliance moves the outputs a tenth as far as the strongest.
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 
