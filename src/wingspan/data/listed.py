@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from wingspan.data.kinds import KINDS, commonest_kind, kind_of_file, media_kinds
-from wingspan.data.table.cells import Table
+from wingspan.data.table.cells import Table, cell_text
 from wingspan.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -29,14 +29,9 @@ def listed_files(table: Table, source: Path | None, kind: str | None) -> Listed 
 
     `source` is the table's own file, if it has one. `kind` is None where it is to be inferred.
     """
-    is_narrow, top = (
-        len(table.columns) <= _NARROW,
-        table[:_PROBED_ROWS] if len(table) > _PROBED_ROWS else table,
-    )
-    usual = table.find("file")
-    texts = [n for n, c in top.columns.items() if c.type == pa.large_string() and "." in str(c[0])]
-    for column in [usual] if usual else texts:
-        names = _names(top, column)
+    is_narrow, usual = len(table.columns) <= _NARROW, table.find("file")
+    for column in [usual] if usual else _starting_with_a_file(table):
+        names = _names(table, column, _PROBED_ROWS)
         if not (suggested := commonest_kind(names, media_kinds())) and not (usual and kind):
             continue
         place = _place(names, source) if source or not kind else None
@@ -46,8 +41,8 @@ def listed_files(table: Table, source: Path | None, kind: str | None) -> Listed 
             log.info(f"{column!r} names files. To learn from them, pass --kind {suggested}.")
     # A column of bare names, such as `id`, may leave out the suffix that its files have.
     if source and (kind or is_narrow):
-        for column in top.columns:
-            if found := _with_suffix(_names(top, column), source, kind):
+        for column in table.columns:
+            if found := _with_suffix(_names(table, column, _PROBED_ROWS), source, kind):
                 return _listed(table, column, str(kind or kind_of_file(found[1])), *found)
     if kind:
         raise DataError(
@@ -61,8 +56,15 @@ def _listed(table: Table, column: str, kind: str, folder: Path, suffix: str = ""
     return Listed(kind, column, [folder / (name + suffix) for name in _names(table, column)])
 
 
-def _names(table: Table, column: str) -> list[str]:
-    return [name.replace("\\", "/") for name in table.texts(column)]
+def _starting_with_a_file(table: Table) -> Iterator[str]:
+    for name, column in table.columns.items():
+        first = column[0].as_py() if pa.types.is_large_string(column.type) else ""
+        if not first[-2:].isdecimal() and kind_of_file(first):  # Numbers are ruled out quickly.
+            yield name
+
+
+def _names(table: Table, column: str, most: int | None = None) -> list[str]:
+    return [cell_text(name).replace("\\", "/") for name in table.columns[column][:most].to_pylist()]
 
 
 def _root(source: Path | None) -> Path:
