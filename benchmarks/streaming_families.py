@@ -2,11 +2,11 @@
 
     python benchmarks/streaming_families.py [TABLE [NAME ...]]
 
-The tables are `hop` (one hop against plain ONNX Runtime on the window), `decoding` (against
-transformers' own cache), `chunk` (against ONNX Runtime on a chunk and its context) and `tract`
-(against its pulse mode). All are printed by default. A peer runs the quicker of PyTorch's two
-exports. Contenders take turns, and each figure is the
-best of several turns, in the processor time of the calling thread.
+The tables are `hop` and `window` (one answer under each contract, against plain ONNX Runtime on the
+window), `decoding` (against transformers' own cache), `chunk` (against ONNX Runtime on a chunk and
+its context) and `tract` (against its pulse mode). All are printed by default. A peer runs the
+quicker of PyTorch's two exports. Contenders take turns, and each figure is the best of several
+turns, in the processor time of the calling thread.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ import numpy as np
 import streaming_models
 import streaming_published as published
 import torch
-from streaming_published import CASES, Case, noise
+from streaming_published import CASES, CLIP_CASES, Case, noise
 from torch import nn
 
 from wingspan.runtime import open_session
@@ -185,10 +185,10 @@ def compared(theirs, ours):
     return f"{1e3 * theirs:.3g} ms", f"{1e3 * ours:.3g} ms", f"{theirs / ours:.3g}x"
 
 
-def hop(names):
+def hop(names, cases=CASES):
     header("Network", "Window", "Hop", "Delay", "Error", "ONNX Runtime", "Wingspan", "Ratio")
-    for name in names or CASES:
-        subject = Subject(CASES[name])
+    for name in names or cases:
+        subject = Subject(cases[name])
         plan, error = subject.streamer.plan, subject.error()
         peers, ours = onnx_runtime(subject.exportable, subject.clip), subject.feeder(plan.stride)
         if not peers:  # Neither exporter can write this network.
@@ -263,7 +263,13 @@ def tract_pulse(names):
             row(name, size, *compared(*race(peers, subject.feeder(size))))
 
 
-TABLES = {"hop": hop, "decoding": decoding, "chunk": chunk, "tract": tract_pulse}
+TABLES = {
+    "hop": hop,
+    "window": partial(hop, cases=CLIP_CASES),
+    "decoding": decoding,
+    "chunk": chunk,
+    "tract": tract_pulse,
+}
 
 
 def main(arguments):

@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn import functional
+from torchaudio import models, transforms
+from torchvision.models import resnet18
 
 
 def conv_block(inputs, outputs, kernel, **settings):
@@ -26,10 +28,8 @@ class KeywordSpotter(nn.Module):
     """
 
     def __init__(self, width=128, center=True):
-        from torchaudio.transforms import MelSpectrogram
-
         super().__init__()
-        self.mel = MelSpectrogram(16000, 400, hop_length=160, n_mels=40, center=center)
+        self.mel = transforms.MelSpectrogram(16000, 400, hop_length=160, n_mels=40, center=center)
         layers = [conv_block(40, width, 1)]
         for dilation in (1, 2, 4, 8):
             layers += [
@@ -250,10 +250,8 @@ def encodec(**settings):
 
 
 def emformer(width=256, depth=4):
-    from torchaudio.models import Emformer
-
     contexts = {"left_context_length": 16, "right_context_length": 1, "max_memory_size": 4}
-    return Emformer(width, 4, 4 * width, depth, segment_length=4, **contexts)
+    return models.Emformer(width, 4, 4 * width, depth, segment_length=4, **contexts)
 
 
 def language_model(kind, width=256, depth=4, **settings):
@@ -311,5 +309,28 @@ CASES = {
     "mamba": Case(lambda: language_model("mamba"), tokens, 64, 1),
     "wavenet": Case(WaveNet, noise(1, 1, None), 2047),
     "pytorch-tcn": Case(tcn, noise(1, 16, None), 256),
+}
+
+# These look at their whole window, so they leave little or nothing to cache.
+CLIP_CASES = {
     "bc-resnet": Case(bc_resnet, noise(1, 1, 40, None), 101, 3, "window"),
+    "resnet18": Case(resnet18, noise(1, 3, 64, None), 101, 3, "window"),
+    "conformer": Case(
+        lambda: models.Conformer(80, 4, 160, 2, 15), with_lengths(80), 100, (1, None), "window"
+    ),
+    "conv-tasnet": Case(
+        lambda: models.ConvTasNet(2, 16, 128, 3, 64, 128, 4, 2),
+        noise(1, 1, None),
+        4000,
+        2,
+        "window",
+    ),
+    "deepspeech": Case(lambda: models.DeepSpeech(40, 128), noise(1, 1, None, 40), 100, 2, "window"),
+    "wav2letter": Case(
+        lambda: models.Wav2Letter(40, "mfcc", 13), noise(1, 13, None), 100, 2, "window"
+    ),
+    "lstm": Case(
+        lambda: nn.LSTM(32, 64, 2, batch_first=True), noise(1, None, 32), 100, 1, "window"
+    ),
+    "llama-window": Case(lambda: language_model("llama", 128, 2), tokens, 64, 1, "window"),
 }

@@ -6,6 +6,7 @@ emit        `live` and `window` have each rule build its ONNX nodes; `report` wr
 check       the streamer against the module; `timing` measures it against plain ONNX Runtime
 """
 
+import gc
 from functools import partial
 from typing import Any, get_args
 
@@ -25,6 +26,7 @@ from wingspan.streaming.plan import Contract
 from wingspan.streaming.program import Program
 from wingspan.streaming.streamer import Streamer
 
+_WORTH_COLLECTING = 2**26
 _RUN_FAILURES: tuple[type[Exception], ...] = (*RUN_ERRORS, DataError)
 
 
@@ -52,19 +54,28 @@ def compile_module(
         return emit(schedule, captured.structure, partial(describe, network, schedule, other))
 
     try:
+        program = emitted(chosen)
+        _free_builders(program)
         stopwatch = Stopwatch(network, captured.examples, threads, device)
-        program = stopwatch.quickest(emitted(chosen))
+        program = stopwatch.quickest(program)
         if contract == "window" and is_too_slow(program):
             plain = Schedule(network, contract, cache=False, stride=chosen.stride)
             if is_quicker(recomputing := stopwatch.quickest(emitted(plain)), program):
                 chosen, program = plain, recomputing
-        del stopwatch  # It holds a copy of the weights.
+        del stopwatch
+        _free_builders(program)
         program = check(program, captured, chosen, network, recompute=recompute)
         return Streamer(program, threads=threads, device=device)
     except ConversionError:
         raise
     except _RUN_FAILURES as error:
         raise ConversionError(f"ONNX Runtime cannot run the converted module: {error}") from error
+
+
+def _free_builders(program: Program) -> None:
+    """Collect the builders, whose closures form cycles and hold copies of the weights."""
+    if len(program.graph) > _WORTH_COLLECTING:
+        gc.collect()
 
 
 def _for_stream(network: Network, contract: Contract, recompute: bool) -> Schedule:

@@ -4,7 +4,7 @@ In a small model's step, a node costs about as much to dispatch as to compute. S
 transposes are only noted on a value, and become nodes when an operation cannot do without them.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
@@ -16,6 +16,7 @@ import numpy as np
 from wingspan.graph import Graph, tensor_type
 from wingspan.streaming.compiler.kernels import add_node
 from wingspan.streaming.compiler.network import Array, Fill, Shape, Track, resized
+from wingspan.streaming.compiler.sharing import digest, is_weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +94,14 @@ _ON_INDICES: dict[str, Callable[..., Array]] = {
 
 
 class Builder:
-    """An `elastic` builder keeps the number of positions out of the sizes of its constants."""
+    """Given the `shared` weights of a tick's graph, by their digests, it builds a chunk's graph.
 
-    def __init__(self, *, elastic: bool = False) -> None:
-        self.graph, self.elastic = Graph(), elastic
+    It then reads those weights by name, and is *elastic*: it keeps the number of positions out of
+    the sizes of its constants.
+    """
+
+    def __init__(self, shared: Mapping[bytes, str] | None = None) -> None:
+        self.graph, self.elastic, self._shared = Graph(), shared is not None, shared
         self._bodies = count()
         self._made: dict[Hashable, Any] = {}
 
@@ -124,7 +129,12 @@ class Builder:
         return f"body{next(self._bodies)}/"
 
     def constant(self, array: Array) -> Value:
-        name = cache(lambda shape: self.graph.constant(array.reshape(shape)))
+        @cache
+        def name(shape: Shape) -> str:
+            weight = array.reshape(shape)
+            known = self._shared and is_weight(weight) and self._shared.get(digest(weight))
+            return known or self.graph.constant(weight)
+
         # The value holds on to the array, so no other array can take its id.
         return self.once(id(array), lambda: Value.of(Source(array.shape, array.dtype, name, array)))
 

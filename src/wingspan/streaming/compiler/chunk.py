@@ -16,12 +16,15 @@ from wingspan.streaming.compiler.live import Live, Store
 from wingspan.streaming.compiler.network import Node, Shape, Track, Use
 from wingspan.streaming.compiler.rules.scan import scan
 from wingspan.streaming.compiler.schedule import Schedule
+from wingspan.streaming.compiler.sharing import shared_weights
 from wingspan.streaming.compiler.site import Keep, Reader
 from wingspan.streaming.compiler.timeline import overlap
 from wingspan.streaming.compiler.window import Window
 
 # With more elements than this in each answer and what it reads, copying them undoes the gain.
 _MOST_GATHERED = 2**16
+# Where each answer recomputes this many operations, a chunk saves nothing worth a second graph.
+_MOST_RECOMPUTED = 2**21
 
 _Request = tuple[Node, Use, range]
 
@@ -34,19 +37,23 @@ def chunk_graph(
     `shapes` are those of one tick's answers.
     """
     schedule = live.schedule
-    if any(item.updated for item in schedule.steps.values()):
+    steps = schedule.steps
+    recomputed = sum(schedule.operations(node) for node in steps if steps[node].pieces)
+    if recomputed > _MOST_RECOMPUTED or any(step.updated for step in steps.values()):
         return b""
+    shared = shared_weights(step)
     try:
         return elastic_graph(
-            lambda ticks: _Chunk(live, batches, ticks).model(shapes), schedule.stride, step
+            lambda ticks: _Chunk(Builder(shared), live, batches, ticks).model(shapes),
+            schedule.stride,
         )
     except FixedLengthError:
         return b""
 
 
 class _Chunk(Clocked):
-    def __init__(self, live: Live, batches: dict[Node, Track], ticks: int) -> None:
-        super().__init__(Builder(elastic=True), live.schedule, batches, ticks)
+    def __init__(self, build: Builder, live: Live, batches: dict[Node, Track], ticks: int) -> None:
+        super().__init__(build, live.schedule, batches, ticks)
         self._stores = live.stores
         self._unclaimed = [s for s in live.stores if s.carried and s not in live.first_rows]
         self._held = {

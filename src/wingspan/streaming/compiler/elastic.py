@@ -5,7 +5,6 @@ numbers of ticks, and each whole-number constant that differs is replaced by tha
 """
 
 from collections.abc import Callable, Iterator
-from hashlib import sha256
 
 import numpy as np
 import onnx
@@ -14,19 +13,15 @@ from onnx import numpy_helper
 from wingspan.graph import Graph, add_prefix
 from wingspan.streaming.compiler.builder import FixedLengthError
 from wingspan.streaming.compiler.network import Array
-from wingspan.streaming.program import FRAMES, SHARED
+from wingspan.streaming.program import FRAMES
 
 # Primes, so that neither equals the size of another axis by chance, which rules might make use of.
 _SAMPLES = (1013, 1019)
-_LEAST_SHARED_BYTES = 1024
 
 
-def elastic_graph(
-    build: Callable[[int], onnx.ModelProto], stride: int, step: onnx.ModelProto
-) -> bytes:
-    """Generalise `build(ticks)`, leaving out the weights that `step` holds already."""
-    names = {_digest(tensor): tensor.name for tensor in _weights(step.graph)}
-    model, other = (_without(build(ticks), names) for ticks in _SAMPLES)
+def elastic_graph(build: Callable[[int], onnx.ModelProto], stride: int) -> bytes:
+    """Generalise `build(ticks)` to any number of ticks, of `stride` frames each."""
+    model, other = map(build, _SAMPLES)
     graph = model.graph
     if graph.node != other.graph.node or len(graph.initializer) != len(other.graph.initializer):
         raise FixedLengthError
@@ -81,31 +76,6 @@ def _prefaced(
     made = onnx.helper.make_graph(nodes, graph.name, graph.input, graph.output, kept)
     graph.CopyFrom(made)
     return model
-
-
-def _without(model: onnx.ModelProto, names: dict[bytes, str]) -> onnx.ModelProto:
-    """Drop the weights that are among `names`. They are then read as `step/NAME`."""
-    graph = model.graph
-    shared = {t.name: names[key] for t in _weights(graph) if (key := _digest(t)) in names}
-    for node in graph.node:
-        node.input[:] = [SHARED + shared[name] if name in shared else name for name in node.input]
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name in shared:
-            del graph.initializer[index]
-    # A message frees its memory only as a whole.
-    return onnx.load_from_string(model.SerializeToString())
-
-
-def _weights(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    return (
-        t
-        for t in graph.initializer
-        if 4 * np.prod(t.dims) >= _LEAST_SHARED_BYTES and t.data_type != onnx.TensorProto.INT64
-    )
-
-
-def _digest(tensor: onnx.TensorProto) -> bytes:
-    return repr((tensor.data_type, *tensor.dims)).encode() + sha256(tensor.raw_data).digest()
 
 
 def _dims(item: onnx.ValueInfoProto) -> Iterator[onnx.TensorShapeProto.Dimension]:

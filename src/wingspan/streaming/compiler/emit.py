@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import onnx
 
 from wingspan.streaming.compiler.builder import Builder, Value
 from wingspan.streaming.compiler.chunk import chunk_graph
@@ -67,6 +68,7 @@ def emit(
         size = buffer.outer * buffer.depth * buffer.inner
         state[store.owner] += size * np.dtype(buffer.source.dtype).itemsize
     ports, step = _ports(network), live.build.graph.model()
+    _sink_weights(step.graph)
     return Program(
         graph=step.SerializeToString(),
         plan=describe(state),
@@ -83,6 +85,19 @@ def emit(
         steady=live.steady,
         chunk_graph=chunk_graph(live, batches, [answer.shape for answer in answers], step),
     )
+
+
+def _sink_weights(graph: onnx.GraphProto) -> None:
+    """Move weights into the branch that alone reads them, where ONNX Runtime can pack them."""
+    branches = [
+        item.g for node in graph.node for item in node.attribute if item.name == "then_branch"
+    ]
+    outside = {name for node in graph.node for name in node.input}
+    for branch in branches:
+        own = {name for node in branch.node for name in node.input} - outside
+        for index in reversed(range(len(graph.initializer))):
+            if graph.initializer[index].name in own:
+                branch.initializer.append(graph.initializer.pop(index))
 
 
 def _streams(schedule: Schedule) -> tuple[dict[Node, Track], str]:

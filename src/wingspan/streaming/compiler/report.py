@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import itemgetter
 
 from wingspan.streaming.compiler.faithful import Reach
 from wingspan.streaming.compiler.network import Network, Node, Origin
@@ -73,7 +74,7 @@ def _blocker(schedule: Schedule, reach: Reach | None) -> str:
                     found.append((node.origin, "reaches the window's edge or padding"))
             elif step.timing.origin and sum(map(len, step.pieces)) > 1:
                 found.append((step.timing.origin, step.timing.why))
-    return "{} {}".format(*min(found)) if found else ""
+    return "{} {}".format(*min(found, key=itemgetter(0))) if found else ""
 
 
 def _grouped(bounds: Mapping[Origin | None, str]) -> tuple[str, ...]:

@@ -37,12 +37,15 @@ class Step:
 
 
 class Schedule:
-    """With `cache=False` only the frames are kept. `stride` is then the frames between answers."""
+    """With `cache=False` only the frames are kept, and the network runs whole.
+
+    `stride` is then the frames between answers.
+    """
 
     def __init__(
         self, network: Network, contract: Contract, *, cache: bool = True, stride: int = 1
     ) -> None:
-        self.network, self.contract = network, contract
+        self.network, self.contract, self.caches = network, contract, cache
         self.window = network.time[network.sources[0]].length
         self.steps: dict[Node, Step] = {}
         follows = follow_all(network, network.time)
@@ -126,6 +129,7 @@ class Schedule:
     def _decide(self, node: Node, cache: bool) -> None:
         """Settle one node, all of whose readers are settled, and pass its needs to its inputs."""
         step, follow = self.steps[node], self.steps[node].follow
+        step.needed |= not cache
         clean = np.zeros_like(step.needed)
         if isinstance(step.timing, Timing) and step.timing.clean:
             clean[step.timing.clean] = True

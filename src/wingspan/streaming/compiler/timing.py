@@ -75,7 +75,7 @@ def is_quicker(program: Program, other: Program) -> bool:
     assert program.plan.seconds
     assert other.plan.seconds
     ours, theirs = (times[0] / times[1] for times in (program.plan.seconds, other.plan.seconds))
-    return ours < 0.95 * theirs
+    return ours < 0.97 * theirs
 
 
 def _seconds(clock: Callable[[], float], run: Callable[[], object]) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from wingspan.streaming.compiler.builder import Builder, Value
 from wingspan.streaming.compiler.network import Node, Track, Use, resized
 from wingspan.streaming.compiler.schedule import Schedule
-from wingspan.streaming.compiler.site import Reader, Site, build_site
+from wingspan.streaming.compiler.site import Reader, Site, Whole, build_site
 from wingspan.streaming.compiler.timeline import overlap
 from wingspan.streaming.compiler.tracking import is_uniform
 
@@ -113,6 +113,10 @@ class Window(Finite):
 
     def answers(self, *, update: bool, outputs: Iterable[Node] | None = None) -> list[Value]:
         """Compute the pieces and give the outputs. `update` needs a stream that carries state."""
+        network = self.schedule.network
+        if not self.schedule.caches:
+            plain = Whole(self.build, {source: self._answer(source) for source in network.sources})
+            return [plain.whole(node) for node in outputs or network.outputs]
         for node, step in self.schedule.steps.items():
             self._stream.working_on = node
             for span in step.pieces:
@@ -122,7 +126,7 @@ class Window(Finite):
                     follow = step.follow if step.follow and any(step.follow.uses) else None
                     value = build_site(Site(self, node, follow, span))
                 self._runs.setdefault(node, []).append((span, value))
-        return [self._answer(node) for node in outputs or self.schedule.network.outputs]
+        return [self._answer(node) for node in outputs or network.outputs]
 
     def _answer(self, node: Node) -> Value:
         self._stream.working_on = node

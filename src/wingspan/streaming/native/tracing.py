@@ -93,6 +93,7 @@ class Tracer:
         else_branch: onnx.GraphProto,
     ) -> list[View]:
         """ONNX's If, for an else-branch that costs little, since that one always runs."""
+        self._weights |= weights_of(then_branch)
         results = [self._tape.compute(0, view) for view in self._run(else_branch, outer, kept)]
         with self._tape.only_if(flag):
             chosen = self._run(then_branch, outer, [*kept, *results])

@@ -35,10 +35,12 @@ class Recurrent(Op):
         return prod(node.shape[:2]) * (self.weights[0].size + self.weights[1].size)
 
     def emit(self, at: Site) -> Value:
-        build, (steps, *initial) = at.build, at.inputs()
-        carries = [at.reader.carry(at.node, state.shape) for state in initial if at.time_axis == 0]
-        if not any(carries):
-            return self._run(build, steps, initial)[0]
+        build, shapes = at.build, [item.shape for item in at.node.inputs[1:]]
+        carries = [at.reader.carry(at.node, shape) for shape in shapes if at.time_axis == 0]
+        if not any(carries):  # One run serves for both an LSTM's hidden states and its cell.
+            key = (at.reader, id(self.weights), at.node.inputs, at.span)
+            return self._output(build, *build.once(key, lambda: self._run(build, *at.inputs())))
+        steps, *initial = at.inputs()
         states = [carry[0] for carry in carries if carry]
         uneven = at.reader.starts_between_ticks(at.node)
         size = 1 if uneven or self.cells else len(at.span)
@@ -51,22 +53,23 @@ class Recurrent(Op):
                 pairs = zip(states, initial, strict=True)
                 states = [build.map("Where", later, state, first) for state, first in pairs]
             run = build.slice(steps, 0, range(start, start + size))
-            output, states = self._run(build, run, states)
-            outputs.append(output)
+            every, states = self._run(build, run, *states)
+            outputs.append(self._output(build, every, states))
         for carry, state in zip(filter(None, carries), states, strict=True):
             carry[1](state)
         return build.concat(outputs, 0)
 
-    def _run(self, build: Builder, steps: Value, states: list[Value]) -> tuple[Value, list[Value]]:
-        """The output and the final states."""
-        count, (directions, batch, hidden) = steps.shape[0], states[0].shape
+    def _run(self, build: Builder, steps: Value, *states: Value) -> tuple[Value, list[Value]]:
+        """The hidden state after every step, and the final states."""
+        shape, hidden = states[0].shape, states[0].shape[-1]
         given = [build.name(steps), *map(build.name, self.weights), "", *map(build.name, states)]
         every, *finals = build.graph.multi_op(
             self.kind, 1 + len(states), *given, hidden_size=hidden, **self.attributes
         )
-        states = [build.named(name, states[0].shape, steps.dtype) for name in finals]
-        shape = (count, directions, batch, hidden)
-        output = (
-            build.expand(states[1], shape) if self.cells else build.named(every, shape, steps.dtype)
-        )
-        return build.reshape(output.move(1, 2), (count, batch, directions * hidden)), states
+        ends = [build.named(name, shape, steps.dtype) for name in finals]
+        return build.named(every, (steps.shape[0], *shape), steps.dtype), ends
+
+    def _output(self, build: Builder, every: Value, finals: list[Value]) -> Value:
+        count, directions, batch, hidden = every.shape
+        output = build.expand(finals[1], every.shape) if self.cells else every
+        return build.reshape(output.move(1, 2), (count, batch, directions * hidden))
