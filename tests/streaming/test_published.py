@@ -11,9 +11,8 @@ from torchaudio.models import Emformer
 
 from wingspan.streaming import convert
 
-zoo = SimpleNamespace(
-    **runpy.run_path(Path(__file__).parents[2] / "benchmarks/streaming_published.py")
-)
+NETWORKS = Path(__file__).parents[2] / "benchmarks" / "streaming_published.py"
+zoo = SimpleNamespace(**runpy.run_path(str(NETWORKS)))
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm")
 

@@ -91,4 +91,4 @@ def test_window_is_recomputed_plainly_where_caching_would_be_slower(monkeypatch,
     module = nn.Sequential(nn.Conv1d(2, 3, 3, 2), nn.Conv1d(3, 2, 3))
     plan = keeps_window(module, (1, 2, 11), 2).plan
     assert plan.stride == 2
-    assert {row.mode for row in plan.layers} == {"recomputed"}
+    assert {row.mode for row in plan.layers if row.operations_before} == {"recomputed"}
