@@ -7,7 +7,7 @@ output, `y`, of shape (batch, classes) for probabilities or (batch, targets) for
 import logging
 import warnings
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from itertools import count
@@ -22,6 +22,7 @@ from wingspan.process_state import kept_warning_filters, shared
 
 IR_VERSION = 10
 OPSETS = {"": 21, "ai.onnx.ml": 5, "com.microsoft": 1}
+PAST = "past"  # The label of the nodes that `Graph.past` adds.
 
 Shape = Sequence[int | str | None]
 
@@ -92,6 +93,8 @@ class Graph:
         self._ids = count()
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> str:
+        """Add an input. A side of -1 may have any length."""
+        shape = [None if side == -1 else side for side in shape]
         self._graph.input.append(helper.make_tensor_value_info(name, tensor_type(dtype), shape))
         return name
 
@@ -139,6 +142,49 @@ class Graph:
         self._graph.node.extend(part.node)
         self._graph.initializer.extend(part.initializer)
         return [output.name for output in part.output]
+
+    def map(self, rows: str, rank: int, add: Callable[["Graph", str], str]) -> str:
+        """Stack what `add` makes of each float32 row, of `rank` axes, in a graph of its own."""
+        body = Graph()
+        result = body.op("Identity", add(body, body.input("row", np.float32, [None] * rank)))
+        body._graph.output.append(helper.make_tensor_value_info(result, tensor_type("f4"), None))
+        add_prefix(body._graph, self._fresh("each") + "/")
+        return self.op("Scan", rows, body=body._graph, num_scan_inputs=1)
+
+    def halved(self, weights: np.ndarray) -> str:
+        """Add float32 weights that are stored in half precision, and widened when loaded."""
+        return self.cast(self.constant(weights.astype(np.float16)), np.float32)
+
+    def mark(self, value: str, label: str) -> str:
+        """Label the node that gives a value, so that it can be found whatever it is renamed to."""
+        next(node for node in reversed(self._graph.node) if value in node.output).doc_string = label
+        return value
+
+    def past(self, value: str, count: int) -> str:
+        """Put that many zeros in front of a value whose third axis is time, and mark the node."""
+        return self.mark(self.op("Pad", value, [count, 0], "", [2]), PAST)
+
+    def copy(self, source: onnx.GraphProto, value: str, known: dict[str, str]) -> str:
+        """Copy in what another graph needs to compute a value, and return its name here.
+
+        `known` maps that graph's values to ours, and gains those that are copied. The nodes must
+        have no branches. A KeyError names any input that is needed and is not known.
+        """
+        weights = {each.name: each for each in source.initializer}
+        wanted, needed = {value}, []
+        for node in reversed(source.node):
+            if any(name in wanted and name not in known for name in node.output):
+                needed.append(node)
+                wanted.update(node.input)
+        for name in sorted(wanted & weights.keys() - known.keys()):
+            known[name] = self.constant(numpy_helper.to_array(weights[name]))
+        for node in reversed(needed):
+            known |= {name: self._fresh(node.op_type) for name in node.output}
+            twin = self._graph.node.add()
+            twin.CopyFrom(node)
+            for names in (twin.input, twin.output):
+                names[:] = [name and known[name] for name in names]
+        return known[value]
 
     def only_if(
         self,

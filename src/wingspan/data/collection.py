@@ -33,7 +33,11 @@ from wingspan.errors import DataError, OptionError, counted, listing
 
 log = logging.getLogger(__name__)
 
-_SHARED_SUFFIXES = {"image": (".npy",), "volume": (".tif", ".tiff")}
+_SHARED_SUFFIXES = {
+    "image": (".npy",),
+    "volume": (".tif", ".tiff"),
+    "audio": KINDS["video"].suffixes,  # Their sound tracks are read.
+}
 _PARTS = {
     name: rf"(?i)(.*[ _-])?({words})([ _-]?(set|data|images|\d+))?"
     for name, words in [
@@ -159,7 +163,7 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
         return _from_files(
             names, Path(), kind or commonest_kind(names, media_kinds()) or "image", IN_MEMORY
         )
-    elif isinstance(data, list) and data and (np.ndim(data[0]) >= 2 or kind in media_kinds()):
+    elif isinstance(data, list) and data and (kind in media_kinds() or np.ndim(data[0]) >= 2):
         return _from_arrays(_objects(data), {}, kind or _list_kind(data), IN_MEMORY)
     elif hasattr(data, "getbands"):  # This is a single Pillow image.
         return _from_arrays(_objects([data]), {}, "image", IN_MEMORY)
@@ -235,7 +239,7 @@ def _from_folder(
     suffixes = KINDS[kind].suffixes + _SHARED_SUFFIXES.get(kind, ()) if kind else ()
     names = [name for name in every if name.lower().endswith(suffixes)]
     if not kind or not names:
-        wanted = f"{kind} files" if kind else "images, volumes, clips or recordings"
+        wanted = f"{kind} files" if kind else "images, volumes, clips, sounds or recordings"
         raise DataError(f"{folder} is a folder, and holds no {wanted}.")
     if others := sorted(set(every) - set(names)):
         log.info(

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from wingspan.data.schema import Schema
 
 # The form of a kind's input `x`. It decides which families of learners can take it.
-Form = Literal["matrix", "pixels", "timeline"]
+Form = Literal["matrix", "pixels", "timeline", "waveform"]
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,14 @@ VIDEO = Kind(
     _suffixes("mp4 avi mov mkv webm m4v mpg mpeg wmv flv 3gp ogv ts mts m2ts"),
     ("window", "size"),
 )
+AUDIO = Kind(
+    "audio",
+    "wingspan.data.sound.schema:SoundSchema",
+    "waveform",
+    "sound",
+    _suffixes("wav wave flac mp3 ogg oga opus m4a aac aif aiff au caf wma"),
+    ("window",),
+)
 
 _KINDS = [
     TABLE,
@@ -84,6 +92,7 @@ _KINDS = [
     VOLUME,
     SERIES,
     VIDEO,
+    AUDIO,
 ]
 KINDS = {kind.name: kind for kind in _KINDS}
 

@@ -1,0 +1,1 @@
+"""Sound: decoding it, holding clips of any length, and its mel spectrogram."""
