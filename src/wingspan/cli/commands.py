@@ -71,7 +71,8 @@ def fit(
         Option(metavar="classification|regression|multilabel", help="Inferred by default."),
     ] = None,
     kind: Annotated[
-        str | None, Option(metavar="table|image|volume|series|video", help="Inferred by default.")
+        str | None,
+        Option(metavar="table|image|volume|series|video|audio", help="Inferred by default."),
     ] = None,
     metric: Annotated[
         str | None, Option(metavar="NAME", help="What to fit for; log_loss or rmse by default.")
@@ -92,7 +93,11 @@ def fit(
     weight: Annotated[str | None, _column("Weights for training and scoring.")] = None,
     sequence: Annotated[str | None, _column("Tells the recordings in a table apart.")] = None,
     window: Annotated[
-        int | None, Option(metavar="N", help="How many samples or frames an answer looks back on.")
+        int | None,
+        Option(
+            metavar="N",
+            help="How many samples or frames (for sound, milliseconds) an answer looks back on.",
+        ),
     ] = None,
     horizon: Annotated[
         int | None, Option(metavar="N", help="Forecast the target this many samples ahead.")

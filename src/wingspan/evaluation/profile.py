@@ -15,6 +15,8 @@ from msgspec import Meta
 from wingspan.arrays import Batch, Floats, Index
 from wingspan.data.schema import Schema
 from wingspan.data.series.timeline import Timeline
+from wingspan.data.sound.clips import Sounds
+from wingspan.data.sound.measures import SOUND_MEASURES, sound_measures
 
 CUTS = 9  # An input's distribution is kept at its deciles.
 PICTURE_MEASURES = ("brightness", "contrast")
@@ -67,6 +69,8 @@ def measurements(schema: Schema, x: Batch) -> np.ndarray:
     if len(values.shape) == 2:  # Such features have no names to report.
         return np.empty((len(values), 0))
     some = np.unique(np.linspace(0, len(values) - 1, _MOST_PICTURES).astype(np.intp))
+    if isinstance(x, Sounds):
+        return np.array([sound_measures(sound, x.rate) for sound in x.subset(some)])
     return np.array([picture_measures(values[row]) for row in some.tolist()])
 
 
@@ -117,7 +121,7 @@ def learn_profile(
 def _listed(schema: Schema, x: Batch, reliance: Mapping[str, float]) -> list[InputProfile]:
     if not schema.input_columns:
         is_matrix = len(x.shape) == 2
-        names = () if is_matrix else PICTURE_MEASURES
+        names = () if is_matrix else SOUND_MEASURES if isinstance(x, Sounds) else PICTURE_MEASURES
         return [InputProfile(name, i, "picture", 1, 0) for i, name in enumerate(names)]
     found, feature = [], 0
     for column in schema.input_columns:

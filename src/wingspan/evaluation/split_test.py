@@ -17,6 +17,8 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from wingspan.arrays import Batch, Floats, Index
 from wingspan.data.series.timeline import Timeline
+from wingspan.data.sound.clips import Sounds
+from wingspan.data.sound.measures import mean_spectrum
 from wingspan.evaluation.dependence import dense, time_blocks
 from wingspan.evaluation.suspects import Suspect
 from wingspan.evaluation.variables import ranks
@@ -125,6 +127,8 @@ def _features(x: Batch, usable: Index, rows: Index) -> Floats:
     if isinstance(x, Timeline):
         clips = (x.spread(row, 16).astype(np.float64) for row in rows.tolist())
         return np.array([[*_pooled(c.mean(axis=0)), *_pooled(c.std(axis=0))] for c in clips])
+    if isinstance(x, Sounds):
+        return np.array([mean_spectrum(sound, x.rate) for sound in x.subset(rows)])
     if len(x.shape) > 2:
         return np.array([_pooled(x[row]) for row in rows.tolist()])
     return np.asarray(x[rows])[:, usable]

@@ -1,4 +1,4 @@
-"""For very wide tables: keeping only the numbers that follow the target most closely."""
+"""Keeping only some columns: those that follow the target most closely, or a given run of them."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -46,4 +46,26 @@ class Screen(TransformerMixin, BaseEstimator):
         x = graph.input("x", np.float64, ["batch", len(self.feature_types)])
         kept = graph.op("Gather", x, self.columns_, axis=1)
         graph.output("y", kept, np.float64, ["batch", len(self.columns_)])
+        return graph.model()
+
+
+class Span(TransformerMixin, BaseEstimator):
+    """Keeps a run of columns, such as the features of one encoder."""
+
+    def __init__(self, start: int, stop: int) -> None:
+        self.start = start
+        self.stop = stop
+
+    def fit(self, X: Floats, y: np.ndarray) -> Self:
+        self.n_features_in_ = X.shape[1]
+        return self
+
+    def transform(self, X: Floats) -> Floats:
+        return np.ascontiguousarray(X[:, self.start : self.stop])
+
+    def to_onnx(self) -> onnx.ModelProto:
+        graph = Graph()
+        x = graph.input("x", np.float64, ["batch", self.n_features_in_])
+        kept = graph.op("Slice", x, [self.start], [self.stop], [1])
+        graph.output("y", kept, np.float64, ["batch", self.stop - self.start])
         return graph.model()

@@ -30,6 +30,11 @@ class SoundEncoder:
     add_features: Callable[[Graph, str], str]  # From (1, 1, samples) to a vector.
     n_jobs: int = 1
 
+    @cached_property
+    def width(self) -> int:
+        """The number of features."""
+        return int(self.transform(np.zeros((1, 1, 1), np.float32)).shape[1])
+
     def to_onnx(self) -> onnx.ModelProto:
         graph = Graph()
         x = graph.input("x", np.float32, ["batch", None, 1])

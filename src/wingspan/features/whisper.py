@@ -65,7 +65,9 @@ class Whisper:
             both = graph.op("Concat", mean, graph.op("Sqrt", variance), axis=1)
             return graph.op("Reshape", both, [-1])
 
-        return SoundEncoder(f"{REPOSITORY} {rate} {frames} {pieces}", _LICENCE, add_features, n_jobs)
+        return SoundEncoder(
+            f"{REPOSITORY} {rate} {frames} {pieces}", _LICENCE, add_features, n_jobs
+        )
 
     def add_spectrogram(self, graph: Graph, x: str, rate: int) -> str:
         """Add Whisper's input, as (bands, frames), for the sound brought to a standard loudness."""
@@ -102,10 +104,14 @@ class Whisper:
     def _add_attention(self, graph: Graph, x: str, name: str) -> str:
         def heads(part: str, order: list[int]) -> str:
             whole = self._add_dense(graph, x, f"{name}{part}_proj")
-            return graph.op("Transpose", graph.op("Reshape", whole, [0, self.heads, -1]), perm=order)
+            return graph.op(
+                "Transpose", graph.op("Reshape", whole, [0, self.heads, -1]), perm=order
+            )
 
         scale = np.float32((len(self.weights["layer_norm.bias"]) / self.heads) ** -0.5)
-        scores = graph.op("MatMul", graph.op("Mul", heads("q", [1, 0, 2]), scale), heads("k", [1, 2, 0]))
+        scores = graph.op(
+            "MatMul", graph.op("Mul", heads("q", [1, 0, 2]), scale), heads("k", [1, 2, 0])
+        )
         mixed = graph.op("MatMul", graph.op("Softmax", scores, axis=-1), heads("v", [1, 0, 2]))
         joined = graph.op("Reshape", graph.op("Transpose", mixed, perm=[1, 0, 2]), [0, -1])
         return self._add_dense(graph, joined, name + "out_proj")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wingspan.arrays import Batch
+from wingspan.data.kinds import KINDS
 from wingspan.data.schema import Schema
 from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.table.cells import Table
@@ -23,6 +24,7 @@ class BatchWatch:
     def __init__(self, limits: Limits, schema: Schema) -> None:
         self._limits, self._schema = limits, schema
         self._noun = "row" if schema.input_columns else "picture"
+        self._noun = schema.noun if KINDS[schema.kind].form == "waveform" else self._noun
         self._sample: list[np.ndarray] = []
         self._rows, self._share, self._far = 0, 1.0, list[Drift]()
         self._odd: dict[int, tuple[int, str]] = {}  # Each input's odd rows, and the first's place.

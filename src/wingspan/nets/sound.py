@@ -105,7 +105,10 @@ class SoundVariation:
         # Scaling the frequency scales the low bands, which are linear, and shifts the high ones.
         moved = bands + 2.0 * scale * (bands / 13).clamp(max=1)
         moved = (moved + 0.8 * bend * (2 * math.pi * bands / BANDS).sin()).clamp(0, BANDS - 1)
-        places = (2 * moved[:, None] + 1) / BANDS - 1, (2 * times[..., None] + 1) / levels.shape[1] - 1
+        places = (
+            (2 * moved[:, None] + 1) / BANDS - 1,
+            (2 * times[..., None] + 1) / levels.shape[1] - 1,
+        )
         grid = torch.stack(torch.broadcast_tensors(*places), dim=3)
         return functional.grid_sample(levels[:, None], grid, align_corners=False)[:, 0]
 

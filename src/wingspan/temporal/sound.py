@@ -98,7 +98,7 @@ class SoundNet(BaseEstimator):
             **{name: value for name in _SHARED if (value := getattr(self, name)) is not None},
             batch_size=batch_size,
             epochs=self.epochs or int(np.clip(20_000 / len(targets), 100, 200)),
-            augment=sound.SoundVariation(self.augment and self.n_classes > 0),
+            augment=sound.SoundVariation(self.augment),
             monitor=self.monitor and self._crops(frames, *self.monitor),
         )
         return net.fit(crops, targets, weights)
@@ -122,7 +122,9 @@ class SoundNet(BaseEstimator):
     def _export(self, net: NetClassifier | NetRegressor) -> onnx.ModelProto:
         graph, network = Graph(), cast(sound.SoundNetwork, net.module_)
         x = graph.input("x", np.float32, ["batch", None, 1])
-        pooled = add_pooled(graph, x, partial(self._add_features, network), self.bank_, sound.STRIDE)
+        pooled = add_pooled(
+            graph, x, partial(self._add_features, network), self.bank_, sound.STRIDE
+        )
         scores = graph.op("MatMul", pooled, graph.halved(_array(network.head.weight).T))
         scores = graph.cast(graph.op("Add", scores, _array(network.head.bias)), np.float64)
         if isinstance(net, NetRegressor):
@@ -139,7 +141,10 @@ class SoundNet(BaseEstimator):
         loudest = graph.past(graph.op("ReduceMax", levels, [1]), sound.PEAK_FRAMES - 1)
         peak = graph.op("MaxPool", loudest, kernel_shape=[sound.PEAK_FRAMES])
         floor = graph.op("Relu", graph.op("Sub", peak, np.float32(sound.DEPTH)))
-        views = graph.op("Relu", graph.op("Sub", levels, floor)), graph.op("Div", levels, np.float32(4))
+        views = (
+            graph.op("Relu", graph.op("Sub", levels, floor)),
+            graph.op("Div", levels, np.float32(4)),
+        )
         x = graph.op("Concat", *(graph.op("Unsqueeze", view, [1]) for view in views), axis=1)
         x = graph.op("Transpose", x, perm=[0, 1, 3, 2])
         for block in network.body:

@@ -83,12 +83,6 @@ class Sounds:
     def subset(self, rows: Index) -> Self:
         return replace(self, starts=self.starts[rows], lengths=self.lengths[rows])
 
-    def spread(self, rows: Index, count: int) -> Self:
-        """Return `count` sounds, of which these are the ones at `rows` and the rest are empty."""
-        starts, lengths = np.zeros((2, count), np.intp)
-        starts[rows], lengths[rows] = self.starts, self.lengths
-        return replace(self, starts=starts, lengths=lengths)
-
 
 def sound_at(x: Batch, row: int) -> Samples:
     """Return one sound without its padding, from `Sounds` or from an array in a graph's form."""

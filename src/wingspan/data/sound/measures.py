@@ -29,7 +29,7 @@ def median_frequency(sound: Samples, rate: int) -> float:
     return float(np.searchsorted(energy, energy[-1] / 2) * rate / _FRAME)
 
 
-def mean_spectrum(sound: Samples, rate: int, bands: int) -> Floats:
+def mean_spectrum(sound: Samples, rate: int, bands: int = 24) -> Floats:
     """Return the logarithm of each mel band's mean power."""
     return np.log(MelBank(rate, bands).power(sound).mean(axis=1, dtype=np.float64) + _FLOOR)
 

@@ -16,11 +16,13 @@ _FAMILIES = [
     "dense:FAMILY",
     "networks:FOR_TABLES",
     "networks:FOR_PIXELS",
+    "sound:FAMILY",
     "temporal:FAMILY",
 ]
 # Each of these functions returns the encoders that it offers for a problem, which may be none.
 _ENCODERS = [
     "networks:plan_encoders",
+    "sound:plan_encoders",
 ]
 
 FAMILIES: list[Family] = [resolve_name(f"{__name__}.{name}") for name in _FAMILIES]
@@ -42,12 +44,14 @@ def choose_encoders(context: Context) -> list[Encoding]:
 def choose_candidates(context: Context, may_be_empty: bool = False) -> list[Candidate]:
     asked, problem = context.options.model, context.problem
     families = [family for family in FAMILIES if family.serves(problem)]
+    alone = [family for family in families if family.stands_alone and asked == "auto"]
+    families = alone or families
     candidates = [candidate for family in families for candidate in family.plan(context)]
     if asked != "auto":
         candidates = [replace(candidate, racing=Racing()) for candidate in candidates]
     elif problem.kind.form == "matrix":
         candidates += screened(problem, candidates)
-    else:
+    elif not alone:
         candidates = _for_features(candidates)
     if not candidates and not may_be_empty:
         raise OptionError(

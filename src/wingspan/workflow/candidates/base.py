@@ -214,6 +214,8 @@ class Candidate:
     memorises: bool = False  # Whether it fits its own rows closely by design, as a forest does.
     paced: bool = True  # Whether it plans for its seconds. If not, it may get fewer rows.
     most_rows: int | None = None  # Past this, its inputs would not fit in memory.
+    encodings: tuple[str, ...] | None = None  # The problem's encodings that it reads, if not all.
+    blends: bool = False  # Whether it may join the blend of the cheap ones, though it is costly.
     watches: bool = False  # Whether its learner is a `WatchingLearner`.
     wrap: Callable[[Learner], Learner] | None = None  # It adapts the learner to the task's loss.
     pretrained: str | None = None  # The name of any pretrained weights that it starts from.
@@ -236,6 +238,7 @@ class Family:
     plan: Callable[[Context], list[Candidate]]  # It returns those that the options ask for.
     forms: Sequence[Form] = ("matrix",)
     tasks: Sequence[str] = ("classification", "regression")
+    stands_alone: bool = False  # Whether `auto` tries no other family where this one serves.
 
     def serves(self, problem: Problem) -> bool:
         has_input = problem.kind.form in self.forms or (

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 import wingspan
 from wingspan import files
 from wingspan.data.series.timeline import Timeline
+from wingspan.data.sound.clips import Sounds
 from wingspan.errors import ModelFileError, OptionError
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
@@ -200,7 +201,10 @@ def fingerprint(problem: Problem) -> int:
         problem.dependence.times,
     ]
     for x in problem.inputs.values():
-        arrays += [x.frames, x.starts, x.first, x.last] if isinstance(x, Timeline) else [x]
+        if isinstance(x, Timeline):
+            arrays += [x.frames, x.starts, x.first, x.last]
+        else:
+            arrays += [x.blocks, x.starts, x.lengths] if isinstance(x, Sounds) else [x]
     meaning = [asdict(problem.schema), asdict(problem.task)]
     check = zlib.crc32(json.dumps(meaning, sort_keys=True).encode())
     for array in arrays:

@@ -1,0 +1,212 @@
+"""The encoders and the candidates for sound. torch is imported only once a network is wanted."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wingspan.data.sound.clips import Sounds
+from wingspan.errors import MissingExtraError, OptionError
+from wingspan.features.encoder import Encoding
+from wingspan.features.screening import Span
+from wingspan.features.sound import SoundEncoder, mel_statistics
+from wingspan.features.whisper import REPOSITORY, Whisper
+from wingspan.hub import DownloadError
+from wingspan.workflow.candidates import linear, trees
+from wingspan.workflow.candidates.base import (
+    Candidate,
+    Context,
+    Family,
+    Pipeline,
+    Racing,
+    Refit,
+    Settings,
+    Setup,
+    TimeShare,
+)
+
+if TYPE_CHECKING:
+    from wingspan.temporal.sound import SoundNet
+
+log = logging.getLogger(__name__)
+
+_STATISTICS = "log-mel statistics"
+_SHARE = 0.45  # The part of the budget that the pretrained encoder may take.
+_HEARD_SECONDS = (math.inf, 60, 30, 20, 10, 5, 3, 2, 1)  # Of each sound, as time allows.
+_OVERHEAD = 0.2  # A sound costs the encoder as much as this many more seconds of it would.
+_SAVING_SECONDS = 1.5  # To check, join and save the encoder's graph.
+_TIMED_SOUNDS, _TIMED_SECONDS = 8, 3
+_NETWORK_SPEED = 1000  # The seconds of sound that a core predicts in a second, at the least.
+_TRAINING_SPEED = 500  # And those that it trains on.
+_FEWEST_PASSES = 3
+
+
+def plan_encoders(context: Context) -> list[Encoding]:
+    asked = context.options.model
+    if context.problem.kind.form != "waveform" or asked == "cnn":
+        return []
+    if asked == "whisper":
+        if not context.options.pretrained:
+            raise OptionError("--no-pretrained rules out whisper.")
+        return _pretrained(context, "x", 2 * _SHARE, is_required=True)
+    return [_statistics(context, "x")] if asked == "statistics" else sound_encodings(context, "x")
+
+
+def sound_encodings(context: Context, name: str, share: float = _SHARE) -> list[Encoding]:
+    """Return the encoders for an input of `Sounds`, which may take that share of the budget.
+
+    The pretrained one comes first, if it is allowed, can be fetched and can be afforded.
+    """
+    found = []
+    if context.options.pretrained:
+        try:
+            found = _pretrained(context, name, share)
+        except DownloadError as error:
+            log.warning(f"The pretrained sound encoder is left out. {error}")
+    return [*found, _statistics(context, name)]
+
+
+def _sounds(context: Context, name: str) -> Sounds:
+    x = context.problem.inputs[name]
+    assert isinstance(x, Sounds)
+    return x
+
+
+def _statistics(context: Context, name: str) -> Encoding:
+    encoder = mel_statistics(_sounds(context, name).rate, context.options.cores)
+    return Encoding(_STATISTICS, name, encoder)
+
+
+def _pretrained(
+    context: Context, name: str, share: float, is_required: bool = False
+) -> list[Encoding]:
+    """Plan Whisper on as much of each sound as there is time for, at a measured speed."""
+    x, cores, room = _sounds(context, name), context.options.cores, share * context.seconds
+    if room < _SAVING_SECONDS and not is_required:
+        log.info("The budget is too short to load and save the pretrained sound encoder.")
+        return []
+    with context.budget.paused():
+        whisper = Whisper.download()
+    encoder = whisper.encoder(x.rate, n_jobs=cores)
+    pace = context.remember(f"{REPOSITORY} on {name}", partial(_pace, encoder, x))
+    testing = context.test_rows / len(x)
+
+    def cost(heard: float) -> float:
+        return pace * float(np.sum(np.minimum(x.seconds, heard) + _OVERHEAD))
+
+    affordable = (each for each in _HEARD_SECONDS if (1 + testing) * cost(each) <= room)
+    heard = next(affordable, _HEARD_SECONDS[-1] if is_required else None)
+    if heard is None:
+        log.info(
+            "The pretrained sound encoder is left out for want of time: it needs a --budget of "
+            f"about {(1 + testing) * cost(math.inf) / share:,.0f} s to hear every sound."
+        )
+        return []
+    if heard < math.inf:
+        log.warning(
+            f"The budget lets {REPOSITORY} hear only the loudest {heard} s of each sound, now and "
+            "in prediction. A larger --budget lets it hear more."
+        )
+        encoder = whisper.encoder(x.rate, heard, cores)
+    context.budget.set_aside(_SAVING_SECONDS + testing * cost(heard))
+    return [Encoding(REPOSITORY, name, encoder)]
+
+
+def _pace(encoder: SoundEncoder, x: Sounds) -> float:
+    """Measure the time that a second of sound takes, on all cores together."""
+    rows = np.linspace(0, len(x) - 1, max(_TIMED_SOUNDS, encoder.n_jobs)).astype(np.intp)
+    few = Sounds.of((x.sound(row)[: _TIMED_SECONDS * x.rate] for row in rows.tolist()), x.rate)
+    encoder.transform(few[:1])  # The first call loads the graph.
+    start = time.perf_counter()
+    encoder.transform(few)
+    return (time.perf_counter() - start) / float(np.sum(few.seconds + _OVERHEAD))
+
+
+def plan(context: Context) -> list[Candidate]:
+    asked, task = context.options.model, context.problem.task
+    if asked == "cnn":
+        return [_network(context)]
+    if asked not in ("auto", "whisper", "statistics"):
+        return []
+    plain = "logistic" if task.loss in ("log", "binary") else "least-squares"
+    [head] = linear.plan(replace(context, options=replace(context.options, model=plain)))
+    found, start = [], 0
+    for each in context.problem.encodings:
+        assert isinstance(each.encoder, SoundEncoder)
+        span = start, start + each.encoder.width
+        name, start = "statistics" if each.name == _STATISTICS else "whisper", span[1]
+        found.append(_reading(each, span, replace(head, name=name, racing=Racing(stays=True))))
+        if asked == "auto" and name == "statistics":
+            found += [
+                _reading(each, span, replace(forest, name="statistics, forest"))
+                for forest in trees.plan(context)
+                if forest.name == "forest"
+            ]
+    return found + _affordable_network(context) if asked == "auto" else found
+
+
+def _reading(encoding: Encoding, span: tuple[int, int], candidate: Candidate) -> Candidate:
+    """Give a candidate one encoder's features, so that a model can go without the other encoder."""
+    build = partial(_build_on_span, candidate.build, span)
+    return replace(candidate, build=build, encodings=(encoding.name,))
+
+
+def _build_on_span(
+    build: Callable[[Setup], Pipeline], span: tuple[int, int], setup: Setup
+) -> Pipeline:
+    transformers, learner = build(replace(setup, feature_types=setup.feature_types[slice(*span)]))
+    return Pipeline([Span(*span), *transformers], learner)
+
+
+def _affordable_network(context: Context) -> list[Candidate]:
+    if not find_spec("torch"):
+        log.info(f"The causal network is left out. {MissingExtraError('Training it', 'torch')}")
+        return []
+    left = context.remember("left for the sound network", lambda: context.budget.left)
+    heard = float(np.minimum(_sounds(context, "x").seconds, 30).sum())
+    if left < 8 + 3 * _FEWEST_PASSES * heard / (_TRAINING_SPEED * min(context.cores, 4)):
+        log.info("The causal network is left out for want of time.")
+        return []
+    return [_network(context)]
+
+
+def _network(context: Context) -> Candidate:
+    import wingspan.temporal.sound  # noqa: F401  Its import is no fold's time.
+
+    x = _sounds(context, "x")
+    reserve = 0.5 + float(x.seconds.mean()) * (context.test_rows + 50) / _NETWORK_SPEED
+    timing = TimeShare(fold_share=0.3, reserve=reserve, is_network=True)
+    return Candidate(
+        "cnn", _build_network, "waveform", Refit(warm=_go_on), timing, tolerance=1e-4, blends=True
+    )
+
+
+def _build_network(setup: Setup) -> Pipeline:
+    from wingspan.temporal.sound import SoundNet
+
+    net = SoundNet(
+        len(setup.task.class_names),
+        **setup.loss_settings,
+        augment=setup.task.loss in ("log", "binary"),
+        monitor=setup.monitor(),
+        checkpoint=setup.checkpoint,
+        device=setup.options.device,
+        max_seconds=setup.seconds,
+        n_jobs=setup.jobs,
+        random_state=setup.options.seed,
+    )
+    return Pipeline([], net)
+
+
+def _go_on(first: "SoundNet") -> Settings:
+    """The final fit goes on from the first fold's weights, so that its time is not lost."""
+    return {"start_from": first.net_.get_weights()}
+
+
+FAMILY = Family(("whisper", "statistics", "cnn"), plan, forms=("waveform",), stands_alone=True)
