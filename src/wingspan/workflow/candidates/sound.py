@@ -18,6 +18,7 @@ from wingspan.features.screening import Span
 from wingspan.features.sound import SoundEncoder, mel_statistics
 from wingspan.features.whisper import REPOSITORY, Whisper
 from wingspan.hub import DownloadError
+from wingspan.linear import LogisticClassifier
 from wingspan.workflow.candidates import linear, trees
 from wingspan.workflow.candidates.base import (
     Candidate,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _STATISTICS = "log-mel statistics"
+_PENALTIES = [1e4, 1e3, 100, 10, 1]  # So many features part any classes, and need a firm one.
 _SHARE = 0.45  # The part of the budget that the pretrained encoder may take.
 _HEARD_SECONDS = (math.inf, 60, 30, 20, 10, 5, 3, 2, 1)  # Of each sound, as time allows.
 _OVERHEAD = 0.2  # A sound costs the encoder as much as this many more seconds of it would.
@@ -161,6 +163,8 @@ def _build_on_span(
     build: Callable[[Setup], Pipeline], span: tuple[int, int], setup: Setup
 ) -> Pipeline:
     transformers, learner = build(replace(setup, feature_types=setup.feature_types[slice(*span)]))
+    if isinstance(learner, LogisticClassifier) and np.ndim(learner.alpha):
+        learner.set_params(alpha=_PENALTIES)
     return Pipeline([Span(*span), *transformers], learner)
 
 
