@@ -125,7 +125,7 @@ class SoundVariation:
 
     def _masked(self, levels: Tensor, ends: Tensor) -> Tensor:
         """Muffle a few bands and a few frames, as SpecAugment does."""
-        for axis, size, most in [(2, BANDS, 0.1), (1, ends, 0.08)]:
+        for axis, size, most in [(2, ends.new_tensor(BANDS), 0.1), (1, ends, 0.08)]:
             centre, reach = (_uniform(levels, 1) + 1) / 2, most * self._spread(levels, 1).abs()
             places = torch.arange(levels.shape[axis], device=levels.device) / size
             is_hidden = ((places - centre).abs() < reach).unsqueeze(3 - axis)

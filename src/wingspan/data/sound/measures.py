@@ -31,7 +31,8 @@ def median_frequency(sound: Samples, rate: int) -> float:
 
 def mean_spectrum(sound: Samples, rate: int, bands: int = 24) -> Floats:
     """Return the logarithm of each mel band's mean power."""
-    return np.log(MelBank(rate, bands).power(sound).mean(axis=1, dtype=np.float64) + _FLOOR)
+    power = MelBank(rate, bands).power(sound)
+    return np.asarray(np.log(power.mean(axis=1, dtype=np.float64) + _FLOOR))
 
 
 def spectrogram_picture(sound: Samples, rate: int) -> NDArray[np.uint8]:
