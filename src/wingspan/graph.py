@@ -126,6 +126,10 @@ class Graph:
         node.attribute.extend(_attribute(key, value) for key, value in given)
         return outputs
 
+    def add(self, node: onnx.NodeProto) -> None:
+        """Add a node of another graph as it is."""
+        self._graph.node.append(node)
+
     def cast(self, value: str, dtype: DTypeLike) -> str:
         return self.op("Cast", value, to=tensor_type(dtype))
 
@@ -209,6 +213,21 @@ class Graph:
             then_branch=self._branch(skipped, values),
             else_branch=self._branch([], otherwise),
         )
+
+    def repeat(self, body: onnx.ModelProto, times: str, state: str, *constants: str) -> str:
+        """Run `body` that many times, and return the last state.
+
+        It takes the round's number, the state and the constants, and gives the next state.
+        """
+        part = deepcopy(body.graph)
+        outer = {each.name: name for each, name in zip(part.input[2:], constants, strict=True)}
+        del part.input[2:]
+        goes_on = [self._fresh("goes_on") for _ in range(2)]
+        add_prefix(part, self._fresh("round") + "/", outer)
+        part.input.insert(1, helper.make_tensor_value_info(goes_on[0], tensor_type(bool), []))
+        part.node.append(helper.make_node("Identity", goes_on[:1], goes_on[1:]))
+        part.output.insert(0, helper.make_tensor_value_info(goes_on[1], tensor_type(bool), []))
+        return self.op("Loop", times, "", state, body=part)
 
     def model(self) -> onnx.ModelProto:
         domains = sorted({""} | {node.domain for node in self._graph.node})

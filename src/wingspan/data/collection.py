@@ -4,8 +4,8 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from wingspan.data.examples import Request
 from wingspan.data.kinds import KINDS, commonest_kind, kind_of_file, media_kinds
-from wingspan.data.listed import listed_files
+from wingspan.data.listed import file_columns, listed_files
 from wingspan.data.npz import array_parts, read_arrays
 from wingspan.data.store import subset
 from wingspan.data.table.cells import IN_MEMORY, ReadOptions, Table
@@ -56,12 +56,20 @@ class Collection:
     table: Table
     items: Any  # Paths or arrays, one per row. None for a plain table, whose rows they are.
     labels: Sequence[str] = ()  # The columns that hold labels, where the layout says so.
+    # The kind and the folder of each column of paths, if the kind of the data was left open.
+    linked: Mapping[str, tuple[str, Path]] = field(default_factory=dict)
+    listing: str = ""  # The column that names the examples' files, if a table lists them.
 
     def take(self, rows: np.ndarray) -> Self:
         if len(rows) == len(self.table):
             return self
         items = None if self.items is None else subset(self.items, rows)
         return replace(self, table=self.table.take(rows), items=items)
+
+    @property
+    def kinds(self) -> list[str]:
+        """Its own kind, and that of the files in each column of paths."""
+        return [self.kind, *(kind for kind, _ in self.linked.values())]
 
     @property
     def files(self) -> list[Path]:
@@ -208,15 +216,13 @@ def _from_table(
 ) -> Collection:
     names = [*expected.names, "file"] if kind in media_kinds() else expected.names
     table = read_table(data, options, replace(expected, names=names))
-    listed = None
-    if kind is None or kind in media_kinds():
-        listed = listed_files(
-            table, Path(data) if isinstance(data, str | os.PathLike) else None, kind
-        )
+    source = Path(data) if isinstance(data, str | os.PathLike) else None
+    linked = file_columns(table, source) if kind is None else {}
+    listed = listed_files(table, source, kind) if kind is None or kind in media_kinds() else None
     if listed is None:
-        return Collection(kind or "table", table, None)
+        return Collection(kind or "table", table, None, linked=linked)
     table = replace(table, columns={**table.columns, "file": table.columns[listed.column]})
-    return Collection(listed.kind, table, _objects(listed.paths))
+    return Collection(listed.kind, table, _objects(listed.paths), (), linked, listed.column)
 
 
 def _from_folder(

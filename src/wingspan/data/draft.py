@@ -15,10 +15,17 @@ class Draft:
         self.inputs: list[dict[str, Any]] = []
         self.outputs: list[dict[str, Any]] = []
         self.notes: list[str] = []  # These tell the user what the graph does not do.
+        self.files: dict[str, bytes] = {}  # These are written beside it, under these suffixes.
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape, meaning: str, **more: Any) -> str:
         self.inputs.append(_described(name, dtype, shape, meaning) | more)
         return self.graph.input(f"input{len(self.inputs)}", dtype, shape)
+
+    def rename_input(self, name: str) -> None:
+        """Give the latest input another name. Its sizes get names of their own too."""
+        described = self.inputs[-1]
+        shape = [f"{name} {size}" if isinstance(size, str) else size for size in described["shape"]]
+        described |= {"name": name, "shape": ["batch", *shape[1:]]}
 
     def output(self, name: str, value: str, dtype: DTypeLike, shape: Shape, meaning: str) -> None:
         if any(item["name"] == name for item in self.inputs):
@@ -37,6 +44,10 @@ class Draft:
         ends = zip(
             [*model.graph.input, *model.graph.output], self.inputs + self.outputs, strict=True
         )
+        for end, item in zip(model.graph.input, self.inputs, strict=True):
+            for size, named in zip(end.type.tensor_type.shape.dim, item["shape"], strict=True):
+                if isinstance(named, str):
+                    size.dim_param = named
         add_prefix(model.graph, prefix, {end.name: item["name"] for end, item in ends})
         return model
 

@@ -1,18 +1,19 @@
 """Finding the images, volumes or clips that a table lists, and the folder that they are in."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wingspan.data.kinds import KINDS, commonest_kind, kind_of_file, media_kinds
 from wingspan.data.table.cells import Table, cell_text
+from wingspan.data.table.file_columns import is_blank
 from wingspan.errors import DataError
-
-log = logging.getLogger(__name__)
 
 _PROBED_ROWS, _MOST_FOLDERS = 20, 200
 _NARROW = 3  # A table with this many columns or fewer has little to offer but its files.
@@ -37,8 +38,6 @@ def listed_files(table: Table, source: Path | None, kind: str | None) -> Listed 
         place = _place(names, source) if source or not kind else None
         if kind or (usual and (is_narrow or place)) or (is_narrow and place):
             return _listed(table, column, kind or str(suggested), place or _root(source))
-        if place:
-            log.info(f"{column!r} names files. To learn from them, pass --kind {suggested}.")
     # A column of bare names, such as `id`, may leave out the suffix that its files have.
     if source and (kind or is_narrow):
         for column in table.columns:
@@ -50,6 +49,35 @@ def listed_files(table: Table, source: Path | None, kind: str | None) -> Listed 
             "Call it `file`, and give paths from the table's folder."
         )
     return None
+
+
+def file_columns(table: Table, source: Path | None) -> dict[str, tuple[str, Path]]:
+    """Find every column of paths to files that exist, and return their kind and their folder."""
+    found = {}
+    for column, cells in table.columns.items():
+        if cells.type != pa.large_string() or not _may_name_files(cells):
+            continue
+        names = _first_names(table, column)
+        kind = commonest_kind(names, media_kinds())
+        is_mostly = 2 * sum(kind_of_file(name) == kind for name in names) > len(names)
+        if kind and is_mostly and (folder := _place(names, source)):
+            found[column] = kind, folder
+    return found
+
+
+def folder_of(table: Table, column: str, source: Path | None) -> Path:
+    """Return the folder from which the paths in a column lead."""
+    return _place(_first_names(table, column), source) or _root(source)
+
+
+def _may_name_files(cells: pa.Array) -> bool:
+    some = cells.take(np.arange(0, len(cells), 1 + len(cells) // 2000))
+    return bool(pc.any(pc.match_substring_regex(some, r"\.[A-Za-z3]\w{1,3}\s*$")).as_py())
+
+
+def _first_names(table: Table, column: str) -> list[str]:
+    filled = np.flatnonzero(~is_blank(table, column))[:_PROBED_ROWS]
+    return _names(replace(table, columns={column: table.columns[column]}).take(filled), column)
 
 
 def _listed(table: Table, column: str, kind: str, folder: Path, suffix: str = "") -> Listed:

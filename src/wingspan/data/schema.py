@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from wingspan.arrays import Batch, Floats, Inputs
+from wingspan.arrays import Batch, Floats, Index, Inputs
 from wingspan.data.collection import Collection
 from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.kinds import KINDS
@@ -15,6 +15,7 @@ from wingspan.data.roles import Roles
 
 if TYPE_CHECKING:
     from wingspan.data.draft import Draft
+    from wingspan.data.table.encoders import ColumnEncoder
     from wingspan.data.table.schema import Column
 
 
@@ -65,6 +66,10 @@ class Schema(ABC):
     def add_inputs(self, draft: "Draft") -> dict[str, str]:
         """Add an exported graph's inputs, and return the value of each of the model's own."""
 
+    def is_text(self, data: object) -> bool:
+        """Say whether `data` is a string to answer for, and not the name of a file."""
+        return False
+
     def encode_one(self, data: object) -> Inputs | None:
         """Encode a single plain record more quickly than `read` would, or else return None."""
         return None
@@ -92,6 +97,27 @@ class Schema(ABC):
     def feature_types(self) -> list[str]:
         """Whether each feature of those columns is a number, a category, a cycle or text."""
         return [each for column in self.input_columns for each in column.feature_types]
+
+    @property
+    def owners(self) -> Index:
+        """For each feature, the position among `input_columns` of the column that it comes from."""
+        widths = [len(column.feature_types) for column in self.input_columns]
+        return np.repeat(np.arange(len(widths)), widths)
+
+    def encoded(self) -> "list[tuple[ColumnEncoder, str, slice]]":
+        """List each encoder that it holds with each of its columns, and their features' span."""
+        return []
+
+    def open(self, threads: int) -> None:  # noqa: B027  Few schemas have anything to load.
+        """Load any graphs of its own, to run on that many threads, or with 0 on every core."""
+
+    def for_encoder(self, x: Batch) -> Batch:
+        """Return examples as one array for an encoder, where they are the cells of a table."""
+        return x
+
+    def add_encoder_input(self, draft: "Draft") -> str:
+        """Add an exported graph's input for such cells, and return `for_encoder` of it."""
+        return self.add_inputs(draft)["x"]
 
     @property
     def baseline_rule(self) -> str:

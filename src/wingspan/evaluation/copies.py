@@ -9,8 +9,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import pdtrc
 
-from wingspan.arrays import Batch, Floats, Index
+from wingspan.arrays import Batch, Floats, Index, Inputs
 from wingspan.data.series.timeline import Timeline
+from wingspan.data.table.file_columns import with_digests
 from wingspan.errors import counted
 from wingspan.evaluation.dependence import Dependence, dense
 from wingspan.evaluation.findings import Finding, finding
@@ -20,6 +21,11 @@ Hashes = NDArray[np.uint64]
 _FOLDS = 5
 _BLOCK = 2**16  # Cells that are hashed at once.
 _NOTABLE_SHARE = 0.02  # Of a table's rows. Fewer copies are kept together without a word.
+
+
+def compared(inputs: Inputs) -> Batch:
+    """Return what two examples have to share to be copies."""
+    return inputs["x"] if (rows := with_digests(inputs)) is None else rows
 
 
 def as_rows(x: Batch) -> Floats | None:

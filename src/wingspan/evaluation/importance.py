@@ -54,9 +54,9 @@ class _Batch:
     units: Index  # Examples of one unit are not independent.
     donors: Index  # For each row or frame, the one whose value it gets.
 
-    def shuffled(self, features: slice) -> Any:
+    def shuffled(self, features: Index) -> Any:
         values = (self.x.frames if isinstance(self.x, Timeline) else self.x).copy()
-        values[:, features] = values[self.donors, features]
+        values[:, features] = values[:, features][self.donors]
         return replace(self.x, frames=values) if isinstance(self.x, Timeline) else values
 
 
@@ -74,21 +74,21 @@ def importance(probe: Probe, schema: Schema, task: Task, by_loss: bool = True) -
     else:
         least, most, draw = 32, 4000 if by_loss else 500, partial(_rows, np.asarray(probe.x))
     columns = schema.input_columns
-    edges = np.cumsum([0, *(len(column.feature_types) for column in columns)])
+    owners = schema.owners
     end, pilot = time.monotonic() + probe.seconds, draw(least)
     seconds, outputs = pace(probe, pilot.x)
     runs = 1 + min(len(columns), _BLOCKS) + (_HALVINGS if len(columns) > _BLOCKS else 0)
     affordable = least * (end - time.monotonic()) / (runs * seconds)
     if affordable < least / 3:
         return None
-    most = min(most, max(least, _MOST_CELLS // max(outputs, edges[-1])))
+    most = min(most, max(least, _MOST_CELLS // max(outputs, len(owners))))
     batch = draw(int(np.clip(affordable, least, most)))
     if batch.units.max() < 1:
         return None
     base, effect = (_measure if by_loss else _measure_change)(probe, task, batch)
 
     def measured(start: int, stop: int) -> tuple[float, int, int, bool]:
-        rise, is_clear = effect(slice(edges[start], edges[stop]))
+        rise, is_clear = effect(np.flatnonzero((start <= owners) & (owners < stop)))
         return -rise, start, stop, is_clear
 
     # The block that matters most is halved, until it is one input.
@@ -136,7 +136,7 @@ def pace(probe: Probe, x: Batch) -> tuple[float, int]:
 
 def _measure(
     probe: Probe, task: Task, batch: _Batch
-) -> tuple[float, Callable[[slice], tuple[float, bool]]]:
+) -> tuple[float, Callable[[Index], tuple[float, bool]]]:
     """Return the loss, and a function that gives its rise for some features."""
     y, units = probe.y[batch.rows], batch.units
     mass = np.ones(len(y)) if probe.weights is None else probe.weights[batch.rows]
@@ -150,7 +150,7 @@ def _measure(
     before = losses(batch.x)
     base = float(mass @ before)
 
-    def effect(features: slice) -> tuple[float, bool]:
+    def effect(features: Index) -> tuple[float, bool]:
         rises = losses(batch.shuffled(features)) - before
         mean = float(mass @ rises)
         variance = np.sum(np.bincount(units, mass * (rises - mean)) ** 2) * count / (count - 1)
@@ -162,10 +162,10 @@ def _measure(
 
 def _measure_change(
     probe: Probe, task: Task, batch: _Batch
-) -> tuple[float, Callable[[slice], tuple[float, bool]]]:
+) -> tuple[float, Callable[[Index], tuple[float, bool]]]:
     before, scale = probe.predict(batch.x), task.scale(probe.y)
 
-    def effect(features: slice) -> tuple[float, bool]:
+    def effect(features: Index) -> tuple[float, bool]:
         changes = (probe.predict(batch.shuffled(features)) - before) / scale
         return float(np.mean(changes**2)), True
 

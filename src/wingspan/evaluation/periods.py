@@ -83,7 +83,7 @@ def _trend(losses: Floats) -> float:
     noise = float(residuals @ residuals / (len(losses) - 2) / (steps @ steps))
     # A model is expected to age, so a rise counts in full, and a fall only beyond its noise.
     if slope < 0:
-        slope = min(0, slope + noise**0.5)
+        slope = np.minimum(0, slope + noise**0.5)
     return float(slope * (steps[-1] + 1.5))
 
 

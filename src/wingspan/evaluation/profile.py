@@ -34,7 +34,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 class InputProfile:
     name: str
     feature: Annotated[int, Meta(ge=0)]  # Its place among the columns of `measurements`.
-    type: Literal["number", "category", "date", "text", "picture"]
+    type: Literal["number", "category", "date", "text", "file", "picture"]
     reliance: Share  # How much the model relies on it, where the strongest input has 1.
     blank: Share
     cuts: Annotated[Sequence[float], Meta(max_length=CUTS)] = ()

@@ -118,7 +118,11 @@ def _words(name: str) -> str:
 
 def is_named(column: Variable) -> bool:
     """Say whether a column is named like an identifier."""
-    words = _words(column.name)
+    return is_identifier_name(column.name)
+
+
+def is_identifier_name(name: str) -> bool:
+    words = _words(name)
     return bool(_PERSON.fullmatch(words) or _THING.fullmatch(words))
 
 

@@ -36,7 +36,8 @@ def features(schema: TableSchema, x: Floats) -> list[Variable]:
     for column in schema.columns:
         levels = column.levels[: 4 * len(MISSING)] if column.type == "category" else ()
         blanks = sum(level.lower() in MISSING for level in levels)
-        found[column.name] = Variable(column.name, column.type, x[:, start], blanks)
+        kind = "number" if column.type == "file" else column.type
+        found[column.name] = Variable(column.name, kind, x[:, start], blanks)
         start += len(column.feature_types)
     return [found[name] for name in schema.layout if name in found]
 

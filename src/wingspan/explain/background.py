@@ -15,6 +15,7 @@ from wingspan.data.schema import Schema
 from wingspan.data.series.timeline import Timeline
 from wingspan.explain.parts import Lookback, example
 
+_WORDY = ("text", "token", "embedding")  # These features get one typical value, or none.
 _MOST_QUANTILES = 20
 _MOST_VALUES = 20_000  # Of all features together.
 _MOST_ROWS = 20_000
@@ -24,17 +25,20 @@ _SHARED = 5  # Each typical value is held by this many rows, or is a rounded mea
 def typical_values(schema: Schema, x: Batch) -> list[list[float | None]]:
     """Return, for each feature, values that stand for equal shares of the training rows.
 
-    None is a missing value. A text keeps only its length, and none of its words.
+    None is a missing value. A text keeps only its length, and none of its words. An encoder's
+    features are their means.
     """
     if not schema.input_columns:
         return []
     values = x.frames if isinstance(x, Timeline) else x
     values = np.asarray(values[np.arange(0, len(values), 1 + len(values) // _MOST_ROWS)])
-    features = sum(kind != "text" for kind in schema.feature_types)
+    features = sum(kind not in _WORDY for kind in schema.feature_types)
     count = max(1, min(_MOST_QUANTILES, len(values) // _SHARED, _MOST_VALUES // features))
     typical: list[list[float | None]] = []
     for j, kind in enumerate(schema.feature_types):
-        if kind == "text":
+        if kind == "embedding":
+            typical.append([float(f"{values[:, j].mean():.3g}")])
+        elif kind in _WORDY:
             typical.append([None])
         else:
             ordered = np.sort(values[:, j].astype(np.float64))

@@ -6,16 +6,17 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wingspan.arrays import Batch, Floats, Index, Inputs
 from wingspan.data.examples import Examples
 from wingspan.data.schema import Schema
 from wingspan.data.table.cells import Table
-from wingspan.data.table.schema import Column
+from wingspan.data.table.schema import Column, TableSchema
 from wingspan.explain.answers import answer_names, own_answers
 from wingspan.explain.parts import Lookback, Parts, cut
 from wingspan.explain.shapley import Game, Masks, shapley
-from wingspan.explain.words import Piece, word_effects
+from wingspan.explain.words import LEFT_OUT, Piece, word_effects
 from wingspan.tasks import Task
 
 _MOST_CELLS = 2_000_000  # Of the mixtures that are made at once, or of their outputs.
@@ -110,8 +111,12 @@ class Explainer:
         return np.stack([np.broadcast_to(each.astype(own.dtype), own.shape) for each in found])
 
     def _with_texts(self, parts: Parts, column: Column, of: int, texts: pa.Array) -> Floats:
-        """Answer for the row with the n-grams of each text, and its own text's length."""
+        """Answer for the row with the features of each text, and its own text's length."""
         rows = np.tile(parts.values, (len(texts), 1))
         features = np.flatnonzero(parts.owners == parts.names.index(column.name))
-        rows[:, features[1:]] = column.ngrams(texts)[:, 1:]
+        rows[:, features[1 : 1 + column.slots]] = column.ngrams(texts)[:, 1:]
+        assert isinstance(self.schema, TableSchema)
+        for encoder, name, span in self.schema.encoded():
+            if name == column.name:
+                rows[:, span] = encoder.of_texts(pc.replace_substring(texts, LEFT_OUT, ""))
         return self._answers(rows)[:, of]

@@ -43,8 +43,7 @@ def cut(schema: Schema, x: Batch, row: int, lookback: Lookback | None) -> Parts:
     if lookback:
         layout = _channels(values.shape, names) if names else _clip_regions(values.shape)
     elif columns:
-        widths = [len(column.feature_types) for column in columns]
-        layout = np.repeat(np.arange(len(names)), widths), names
+        layout = schema.owners, names
     else:
         sides = values.shape[:-1]
         layout = _grid(sides, _counts(sides, _REGIONS[len(sides)]), "zyx"[-len(sides) :])

@@ -15,7 +15,7 @@ _MOST_PIECES = 100  # A longer text is cut into runs of several words.
 _ORDERS = 8
 _BATCH = 256
 # A word that is left out becomes one that no model knows, so that its neighbours form no new pair.
-_UNKNOWN = "x" * (LONGEST_WORD + 1)
+LEFT_OUT = "x" * (LONGEST_WORD + 1)
 
 
 class Piece(NamedTuple):
@@ -36,10 +36,10 @@ def word_effects(text: str, answer: Callable[[pa.Array], Floats]) -> list[Piece]
         return [Piece(gaps[0], "", 0.0)]
 
     def play(masks: Masks, _: Index) -> Floats:
-        texts = list(map(" ".join, np.where(masks, np.array(words, object), _UNKNOWN)))
+        texts = list(map(" ".join, np.where(masks, np.array(words, object), LEFT_OUT)))
         return answer(pa.array(texts, pa.large_string()))
 
-    unknown, whole = answer(pa.array([_UNKNOWN, text], pa.large_string()))
+    unknown, whole = answer(pa.array([LEFT_OUT, text], pa.large_string()))
     game = Game(play, np.ones((1, len(words)), bool), np.array([unknown]), whole, _BATCH)
     _, effects = shapley(game, _ORDERS)
     return list(map(Piece, gaps, [*words, ""], [*effects.tolist(), 0.0]))

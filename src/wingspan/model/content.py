@@ -1,6 +1,6 @@
 """Everything that a model consists of, and its form as a `.wing` file. See docs/format.md."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -42,9 +42,12 @@ class Content:
 
 def write(content: Content, path: files.StrPath) -> None:
     program, parts = content.program.pack() if content.program else (None, {_GRAPH: content.graph})
+    schema = asdict(content.schema)
+    for encoder, key, name in _encoder_parts(schema):
+        parts[name] = encoder.pop(key)
     manifest = Manifest(
         content.schema.kind,
-        asdict(content.schema),
+        schema,
         content.task.name,
         asdict(content.task),
         content.roles,
@@ -70,6 +73,8 @@ def read(path: files.StrPath) -> Content:
     written, parts = files.read_archive(path, FORMAT, VERSION)
     manifest = msgspec.convert(migrated(written), Manifest)
     msgspec.convert(manifest.summary, Summary)
+    for encoder, key, name in _encoder_parts(manifest.schema):
+        encoder[key] = parts[name]
     program = manifest.program
     return Content(
         msgspec.convert(manifest.schema, KINDS[manifest.kind].schema),
@@ -87,3 +92,10 @@ def read(path: files.StrPath) -> Content:
         profile=manifest.profile,
         version=int(written["format_version"]),
     )
+
+
+def _encoder_parts(schema: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], str, str]]:
+    """List the fields of a table's encoders that are files of their own, with the files' names."""
+    for number, encoder in enumerate(schema.get("encoders", ()), 1):
+        yield encoder, "graph", f"encoder{number}.onnx"
+        yield encoder, "tokeniser", f"encoder{number}.tokenizer.json"

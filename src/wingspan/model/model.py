@@ -57,6 +57,7 @@ class Model:
 
     def __init__(self, content: wing.Content, threads: int | None = None) -> None:
         self.content, self._threads = content, threads
+        content.schema.open(threads or 0)
         if content.program:
             from wingspan.model.runner import RecordingRunner
 
@@ -119,6 +120,8 @@ class Model:
         Nothing is ever opened as a path, so the records may come from a stranger. Warnings about
         them are returned in place of being logged. Several threads may call this at once.
         """
+        if isinstance(records, str) and self.content.schema.is_text(""):
+            records = [records]
         if isinstance(records, str | os.PathLike):
             raise DataError("`infer` takes records or arrays. To read a file, call `predict`.")
         with collected_warnings() as warnings:
@@ -242,10 +245,12 @@ class Model:
         """Write one ONNX file from raw inputs to predictions. Returns notes on what it lacks."""
         from wingspan.model.export import whole_graph
 
-        graph, notes = whole_graph(self.content)
-        with files.atomic_write(path) as stream:
-            stream.write(graph)
-        return notes
+        graph, draft = whole_graph(self.content)
+        beside = {Path(path).with_suffix(end): data for end, data in draft.files.items()}
+        for place, data in {**beside, Path(path): graph}.items():
+            with files.atomic_write(place) as stream:
+                stream.write(data)
+        return list(dict.fromkeys(draft.notes))
 
     def export_streaming(self, path: files.StrPath) -> None:
         """Write the step as a plain ONNX graph with its state as inputs and outputs."""

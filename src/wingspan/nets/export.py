@@ -38,7 +38,7 @@ def score_graph(
     x = emit_scaling(network.resize, graph, emit_scaling(network.scaler, graph, x))
     if blueprint is None:
         example = network.scaler(torch.from_numpy(np.zeros((2, *shape), dtype)))
-        [x] = graph.inline(_trace(module, example, with_weights=True), x)
+        [x] = graph.inline(trace(module, (example,)), x)
         with Randomness(0):
             x = graph.op("Unsqueeze", x, [1]) if module(example).ndim == 1 else x
         return graph, graph.cast(x, np.float64)
@@ -59,7 +59,8 @@ def trace_backbone(backbone: nn.Module, blueprint: Blueprint) -> bytes:
     if key not in _backbones:
         example = torch.zeros(2, *blueprint.shape)
         _backbones[key] = hub.cached(
-            f"{key}.onnx", lambda: _trace(backbone, example, with_weights=False).SerializeToString()
+            f"{key}.onnx",
+            lambda: trace(backbone, (example,), with_weights=False).SerializeToString(),
         )
     return _backbones[key]
 
@@ -77,14 +78,20 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
     return dict(module.named_buffers()) | module.state_dict()
 
 
-def _trace(module: nn.Module, example: Tensor, with_weights: bool) -> onnx.ModelProto:
+def trace(
+    module: nn.Module,
+    examples: tuple[Tensor, ...],
+    with_weights: bool = True,
+    dynamic_axes: int = 1,
+) -> onnx.ModelProto:
+    """Export a module whose inputs may have any lengths on their first `dynamic_axes` axes."""
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     settings = {"opset_version": OPSETS[""], "optimize": False, "verbose": False}
-    batch = ({0: torch.export.Dim.DYNAMIC},)
+    batch = (dict.fromkeys(range(dynamic_axes), torch.export.Dim.DYNAMIC),) * len(examples)
     with Randomness(0), quietly(), kept_start_method():
         try:
-            program = torch.onnx.export(module, (example,), dynamic_shapes=batch, **settings)  # type: ignore[arg-type]
+            program = torch.onnx.export(module, examples, dynamic_shapes=batch, **settings)  # type: ignore[arg-type]
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise ExportError(f"torch cannot export this module to ONNX: {cause}") from error

@@ -35,7 +35,11 @@ def segments(evidence: Evidence) -> list[Scores]:
 
 def _columns(evidence: Evidence) -> list[str]:
     content = evidence.model.content
-    inputs = [column.name for column in content.schema.input_columns if column.type != "text"]
+    inputs = [
+        column.name
+        for column in content.schema.input_columns
+        if column.type not in ("text", "file")
+    ]
     ranked = [each.name for each in evidence.importance.effects] if evidence.importance else []
     own = [] if content.program else [*(name for name in ranked if name in inputs), *inputs]
     return list(dict.fromkeys([*content.summary["split"].get("columns", ()), *own]))

@@ -13,7 +13,7 @@ from wingspan.data.examples import Request
 from wingspan.data.kinds import KINDS, TABLE
 from wingspan.data.table.cells import concatenate
 from wingspan.errors import DataError
-from wingspan.evaluation.copies import fingerprints
+from wingspan.evaluation.copies import compared, fingerprints
 from wingspan.evaluation.splits import Fold, make_folds
 from wingspan.model.content import Content
 from wingspan.model.scoring import read_answers
@@ -58,7 +58,9 @@ class Dataset:
             log.info(f"Only the training part is learned from; {test} is for testing.")
         request = Request(options.reading, True, options.relabel, outputs=options.outputs)
         try:
-            answers = read_answers(content, test, request, lambda each: fingerprints(each["x"]))
+            answers = read_answers(
+                content, test, request, lambda each: fingerprints(compared(each))
+            )
         except DataError as error:
             if options.test is not None:
                 raise

@@ -19,7 +19,7 @@ from wingspan.model.disagreement import DISAGREES
 from wingspan.process_state import kept_warning_filters
 from wingspan.runtime import RUNTIME_VERSION
 from wingspan.workflow import curves, notebook
-from wingspan.workflow.candidates import choose_candidates, choose_encoders
+from wingspan.workflow.candidates import choose_candidates, encode
 from wingspan.workflow.candidates.base import Context
 from wingspan.workflow.dataset import read_dataset
 from wingspan.workflow.options import Name, Options, Progress, Role
@@ -158,9 +158,15 @@ def _fit(data: Data, options: Options, progress: Progress, started: float) -> Mo
         with ranks.leading(problem, test_rows):
             store.begin(problem, options, budget, dataset.stamps)
             context = Context(
-                problem, options, budget, test_rows, ranks.agreeing(store.remember), store.keep
+                problem,
+                options,
+                budget,
+                test_rows,
+                ranks.agreeing(store.remember),
+                store.keep,
+                bool(dataset.stamps),
             )
-            problem = problem.encoded(choose_encoders(context), store.keep)
+            problem = encode(context)
             candidates = choose_candidates(replace(context, problem=problem))
 
             runner = FoldRunner(problem, options, dataset.folds)

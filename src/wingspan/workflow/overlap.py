@@ -8,7 +8,7 @@ from wingspan.arrays import Floats
 from wingspan.data.table.cells import RECORDING, Table
 from wingspan.data.table.schema import canonical
 from wingspan.errors import counted
-from wingspan.evaluation.copies import as_rows, chance_of_match, exceeds, fingerprints
+from wingspan.evaluation.copies import as_rows, chance_of_match, compared, exceeds, fingerprints
 from wingspan.evaluation.findings import Finding, finding
 from wingspan.model.scoring import Answers
 from wingspan.workflow.problem import Problem
@@ -28,13 +28,14 @@ def check_overlap(problem: Problem, test: Answers, is_sample: bool) -> None:
 
 
 def _examples(problem: Problem, test: Floats) -> list[Finding]:
-    known, counts = np.unique(fingerprints(problem.x), return_counts=True)
-    shared, are_rows = int(np.isin(test, known).sum()), as_rows(problem.x) is not None
+    x = compared(problem.inputs)
+    known, counts = np.unique(fingerprints(x), return_counts=True)
+    shared, are_rows = int(np.isin(test, known).sum()), as_rows(x) is not None
     if shared < max(1, _NOTABLE_SHARE * len(test) if are_rows else 0):
         return []
     # A new example meets its like in training no more often than training examples do.
     twinned = (counts[counts > 1].sum() + 1) / counts.sum()
-    if not exceeds(shared, len(test) * min(twinned, chance_of_match(problem.x) * counts.sum())):
+    if not exceeds(shared, len(test) * min(twinned, chance_of_match(x) * counts.sum())):
         return []
     message = (
         f"The training data holds copies of {counted(shared, 'test example')} out of "

@@ -2,10 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from wingspan.data.roles import Roles
 from wingspan.data.schema import Schema
 from wingspan.data.series.timeline import Timeline
 from wingspan.data.table.cells import Table
+from wingspan.data.table.encoders import ColumnEncoder
 from wingspan.data.table.frames import join, value_columns, with_index
 from wingspan.data.table.header import Expected
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.relabelling import Relabelling
+from wingspan.data.table.schema import TableSchema
 from wingspan.errors import DataError, OptionError, counted, listing
-from wingspan.evaluation.copies import bind_copies, copy_groups
+from wingspan.evaluation.copies import bind_copies, compared, copy_groups
 from wingspan.evaluation.custom import CustomMetric
 from wingspan.evaluation.dependence import Dependence
 from wingspan.evaluation.findings import Finding, unlabelled
@@ -30,6 +32,7 @@ from wingspan.evaluation.suspects import Suspect
 from wingspan.features.encoder import Encoding
 from wingspan.tasks import TASKS, Classification, Goal, Regression, Task, infer_task
 from wingspan.workflow.checks import examined
+from wingspan.workflow.mixing import settled
 from wingspan.workflow.options import Options
 from wingspan.workflow.splitting import InferredSplit
 
@@ -38,6 +41,13 @@ log = logging.getLogger(__name__)
 MIN_ROWS = 5
 
 Keep = Callable[[str, Callable[[], Any]], Any]  # Computes an array, or finds it under its key.
+
+
+class ColumnFeatures(NamedTuple):
+    """An encoder of some of a table's columns, and its features for the training rows."""
+
+    encoder: ColumnEncoder
+    features: Floats
 
 
 @dataclass(frozen=True)
@@ -111,6 +121,31 @@ class Problem:
             self, encodings=encodings, joined=np.hstack([p[:] for p in parts], dtype=float)
         )
 
+    def with_column_features(self, found: Sequence[ColumnFeatures]) -> Self:
+        """Give a table's schema these encoders, and its matrix their features."""
+        if not found:
+            return self
+        assert isinstance(self.schema, TableSchema)
+        schema = replace(self.schema, encoders=[each.encoder for each in found])
+        x = np.hstack([self.matrix, *(each.features for each in found)])
+        return replace(self, schema=schema, inputs={"x": x})
+
+    def keeping(self, names: Container[str]) -> Self:
+        """Return the problem without its schema's encoders, except those with these names."""
+        if all(encoder.name in names for encoder, _, _ in self.schema.encoded()):
+            return self
+        assert isinstance(self.schema, TableSchema)
+        schema = replace(self.schema, encoders=[e for e in self.schema.encoders if e.name in names])
+        return replace(self, schema=schema, inputs={"x": self.matrix[:, self.features_of(schema)]})
+
+    def features_of(self, schema: Schema) -> Index:
+        """Return the places of the features that a schema with fewer encoders still has."""
+        is_kept = np.ones(len(self.feature_types), bool)
+        names = [encoder.name for encoder, _, _ in schema.encoded()]
+        for encoder, _, span in self.schema.encoded():
+            is_kept[span] = encoder.name in names
+        return np.flatnonzero(is_kept)
+
     def weights_of(self, rows: Index | slice) -> Floats | None:
         return None if self.weights is None else self.weights[rows]
 
@@ -150,7 +185,7 @@ def prepare(data: object, options: Options, from_file: bool = False) -> Problem:
     if schema.labels_each_sample:
         dependence = dependence.separated(schema.separation(dependence.groups is not None))
     else:
-        copies = copy_groups(examples.x)
+        copies = copy_groups(compared(examples.inputs))
         dependence = bind_copies(dependence, copies)
     goal = Goal(
         options.metric_name,
@@ -179,9 +214,6 @@ def _read(data: object, answers: object, options: Options) -> tuple[Collection, 
         log.info(
             "Each file is read as a recording. If they are parts of one table, pass --kind table."
         )
-    for name in options.given_for_kinds:
-        if name not in KINDS[found.kind].options:
-            raise OptionError(f"--{name} does not apply to {found.kind} data. See --kind.")
 
     table = found.table
     layout = [name for name in table.columns if name not in found.labels]
@@ -198,9 +230,14 @@ def _read(data: object, answers: object, options: Options) -> tuple[Collection, 
     withheld |= {roles.weight: "weighs the rows"} if roles.weight else {}
     shape = options.window, options.horizon, options.size
     notation = Notation(options.reading)
-    return found, Brief(
+    brief = Brief(
         options.reading, notation, targets, roles, layout, withheld, types, sequence, *shape
     )
+    found = settled(found, brief)
+    for name in options.given_for_kinds:
+        if not any(name in KINDS[kind].options for kind in found.kinds):
+            raise OptionError(f"--{name} does not apply to {found.kind} data. See --kind.")
+    return found, replace(brief, layout=[name for name in layout if name in found.table.columns])
 
 
 def _labelled(
@@ -225,7 +262,8 @@ def _stated_task(brief: Brief, options: Options) -> str | None:
     """Return the task that an option gives. `--type` does so when it names a target."""
     stated = options.stated_task
     for name in brief.types.keys() & brief.targets:
-        task = {"category": Classification, "number": Regression}.get(brief.types[name])
+        tasks: dict[str, type[Task]] = {"category": Classification, "number": Regression}
+        task = tasks.get(brief.types[name])
         if task is None or (stated and not issubclass(TASKS[stated], task)):
             raise OptionError(
                 f"--type {name}={brief.types[name]} does not suit the target. It is a category "

@@ -10,12 +10,16 @@ from wingspan.evaluation.importance import Importance, Probe, importance
 from wingspan.evaluation.profile import learn_profile
 from wingspan.explain.background import typical_values
 from wingspan.model import Model
+from wingspan.workflow.problem import Problem
 from wingspan.workflow.search.scheduler import Scheduler
 
 
 def add_profile(model: Model, scheduler: Scheduler) -> dict[str, float]:
     """Give the model its profile, and return the importance of its strongest columns."""
-    problem, found = scheduler.runner.problem, _measure(model, scheduler)
+    problem = scheduler.runner.problem.keeping(
+        [e.name for e, _, _ in model.content.schema.encoded()]
+    )
+    found = _measure(model, problem, scheduler)
     reliance = _reliance(found, problem.schema)
     inferred, dependence = problem.inferred_split, problem.dependence
     moving = list(filter(structure.takes_new_values, reliance))
@@ -38,8 +42,7 @@ def add_profile(model: Model, scheduler: Scheduler) -> dict[str, float]:
     return {e.name: round((e.rise / found.effects[0].rise) ** 0.5, 3) for e in found.effects}
 
 
-def _measure(model: Model, scheduler: Scheduler) -> Importance | None:
-    problem = scheduler.runner.problem
+def _measure(model: Model, problem: Problem, scheduler: Scheduler) -> Importance | None:
     is_measurable = len(problem.schema.input_columns) > 1 and len(problem.inputs) == 1
     if not is_measurable or scheduler.budget.stop.is_set():
         return None

@@ -65,12 +65,12 @@ def _report_page(model: Model, scheduler: Scheduler, outcome: Outcome, data: obj
         x=problem.x,
         rows=rows,
         said=outcome.decided,
-        probe=_probe(scheduler, outcome),
+        probe=_probe(model, scheduler, outcome),
     )
     return report.render(evidence)
 
 
-def _probe(scheduler: Scheduler, outcome: Outcome) -> Probe | None:
+def _probe(model: Model, scheduler: Scheduler, outcome: Outcome) -> Probe | None:
     """Return the model of the first fold, with the rows that it did not learn from."""
     problem, unseen = scheduler.runner.problem, scheduler.runner.folds[0][1]
     # A first fold that met only one class has no model.
@@ -78,9 +78,14 @@ def _probe(scheduler: Scheduler, outcome: Outcome) -> Probe | None:
     is_probed = problem.schema.input_columns and not problem.encodings
     if not has_first or not is_probed or scheduler.budget.stop.is_set():
         return None
+    predict, x = first_fold_model(scheduler, outcome.winner), problem.x[unseen]
+    if problem.schema.encoded():  # The report knows only of the encoders that the model has kept.
+        places, whole = problem.features_of(model.content.schema), predict
+        sources = np.searchsorted(places, np.arange(x.shape[1])).clip(max=len(places) - 1)
+        predict, x = lambda narrow: whole(np.asarray(narrow)[:, sources]), x[:, places]
     return Probe(
-        first_fold_model(scheduler, outcome.winner),
-        problem.x[unseen],
+        predict,
+        x,
         problem.y[unseen],
         problem.weights_of(unseen),
         float(np.clip(scheduler.budget.left + 0.03 * scheduler.seconds, 0.5, 2)),

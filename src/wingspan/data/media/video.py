@@ -35,6 +35,7 @@ _HIGHEST_RATE = 15
 _WINDOW = 16
 
 _PROBED_FRAMES = 30
+_SPREAD = 9  # The frames that stand for a clip in a table.
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,22 @@ class VideoSchema(TemporalSchema):
         due = graph.op("Floor", graph.op("Add", graph.op("Mul", times, self.rate), 0.1))
         _, taken, latest = graph.multi_op("Unique", 3, graph.cast(due, np.int64))
         return {"x": graph.op("Gather", frames, taken), "shown": latest}
+
+    def for_encoder(self, x: Batch) -> Batch:
+        """Return a few evenly spaced frames of each clip."""
+        assert isinstance(x, Timeline)
+        places = np.linspace(x.first, x.last, _SPREAD, axis=1).round().astype(np.intp)
+        return store((x.frames[row] for row in places), len(x), (_SPREAD, *self.shape), np.uint8)
+
+    def add_encoder_input(self, draft: "Draft") -> str:
+        from wingspan.data.media.export import add_resized
+
+        meaning = f"Of a clip at {self.rate:.4g} frames a second, {_SPREAD} evenly spaced, in RGB"
+        frames = draft.input("frames", np.uint8, ["batch", _SPREAD, "height", "width", 3], meaning)
+        graph = draft.graph
+        each = graph.op("Concat", [-1], graph.op("Shape", frames, start=2), axis=0)
+        resized = add_resized(graph, graph.op("Reshape", frames, each), self.shape, "uint8")
+        return graph.op("Reshape", resized, [-1, _SPREAD, *self.shape])
 
     def add_frame(self, graph: "Graph") -> str:
         """Add an input for one frame and resize it. One frame at a time bounds the memory."""

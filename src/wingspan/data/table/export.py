@@ -1,13 +1,16 @@
 """`TableSchema.encode` as a graph, which takes one input for each column."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import onnx
 
 from wingspan.data.draft import Draft
 from wingspan.data.table.dates import DAY
+from wingspan.data.table.encoders import ColumnEncoder
 from wingspan.data.table.export_text import add_lookup, add_text, add_trimmed
+from wingspan.data.table.export_tokens import add_texts
 from wingspan.data.table.numbers import BOOLEAN, MISSING
 from wingspan.data.table.schema import Column, TableSchema
 from wingspan.errors import listing
@@ -18,6 +21,7 @@ _INPUTS = {
     "category": (object, "A category; empty for a missing value"),
     "date": (np.float64, "Seconds since 1970-01-01 00:00; NaN for a missing value"),
     "text": (object, "Free text; empty for a missing value"),
+    "file": (np.bool_, "Whether the row has a file. If not, any values may stand in for it"),
 }
 _NOTES = {
     "category": "A category matches as in training, or in lower, upper or title case, with or "
@@ -34,6 +38,10 @@ _MONTH_STARTS = np.arange(4801).astype("M8[M]").astype("M8[D]").astype(np.int64)
 
 def add_table(draft: Draft, schema: TableSchema) -> str:
     graph, cells = draft.graph, add_columns(draft, schema, "batch")
+    encoded = [
+        _add_files(draft, encoder, cells) if encoder.kind else add_texts(draft, encoder, cells)
+        for encoder in schema.encoders
+    ]
     categories = [column.name for column in schema.columns if column.type == "category"]
     if categories:  # They are trimmed together, which takes fewer nodes.
         joined = graph.op("Concat", *(cells[name] for name in categories), axis=1)
@@ -47,9 +55,27 @@ def add_table(draft: Draft, schema: TableSchema) -> str:
             features.append(add_lookup(graph, value, _spellings(column), np.nan))
         elif column.type == "date":
             features += _add_date_parts(graph, value, column.parts)
+        elif column.type == "file":
+            features.append(graph.op("Where", value, 1.0, np.nan))
         else:
             features += add_text(graph, value, column) if column.type == "text" else [value]
-    return graph.op("Concat", *features, axis=1)
+    return graph.op("Concat", *features, *encoded, axis=1)
+
+
+def _add_files(draft: Draft, encoder: ColumnEncoder, is_there: Mapping[str, str]) -> str:
+    """Add an input for each of the encoder's columns, and their features side by side."""
+    graph, examples = draft.graph, []
+    for name in encoder.columns:
+        examples.append(encoder.reader.add_encoder_input(draft))
+        draft.rename_input(f"{name} {encoder.kind}")
+    stacked = graph.op("Concat", *examples, axis=0)
+    [features] = graph.inline(onnx.load_from_string(encoder.graph), stacked)
+    parts = graph.multi_op("Split", len(examples), features, num_outputs=len(examples))
+    filled = (
+        graph.op("Where", is_there[name], part, np.array(encoder.fill))
+        for name, part in zip(encoder.columns, parts, strict=True)
+    )
+    return graph.op("Concat", *filled, axis=1)
 
 
 def add_columns(draft: Draft, schema: TableSchema, axis: str) -> dict[str, str]:

@@ -18,6 +18,7 @@ from wingspan.data.examples import Brief, Examples
 from wingspan.data.schema import Learned
 from wingspan.data.table.cells import Table, cell_text
 from wingspan.data.table.dates import DAY, PARTS, Calendar, century_around, has_offsets
+from wingspan.data.table.file_columns import input_name, paths_in
 from wingspan.data.table.notation import Notation, Reading
 from wingspan.data.table.numbers import (
     BOOLEAN,
@@ -29,7 +30,7 @@ from wingspan.data.table.numbers import (
 )
 from wingspan.data.table.numbers import has_leading_zeros as has_leading_zeros
 from wingspan.data.table.schema import Column, TableSchema, canonical
-from wingspan.data.table.text import learn_ngrams, words_per_cell
+from wingspan.data.table.text import FRAGMENT, learn_ngrams, words_per_cell
 from wingspan.data.table.time_of_day import paired_columns
 from wingspan.data.table.vectors import read_vectors, vector_length
 from wingspan.errors import DataError, OptionError, shorten, warn
@@ -48,6 +49,10 @@ _ID_NAME = re.compile(
 )
 
 
+class NoInputError(DataError):
+    """No column of a table is of any use."""
+
+
 def learn_table(found: Collection, brief: Brief) -> Learned:
     """Learn the schema. A column with a role is no feature, unless it holds calendar dates."""
     table, roles, layout, withheld = found.table, brief.roles, brief.layout, dict(brief.withheld)
@@ -63,10 +68,12 @@ def learn_table(found: Collection, brief: Brief) -> Learned:
     if found.labels:  # The arrays beside `x` in a file only describe its rows.
         layout = [name for name in layout if name.startswith("column")]
         withheld |= dict.fromkeys(table.columns.keys() - {*layout, *brief.targets}, "not in x")
-    schema, x = infer_schema(table, brief.notation, brief.targets, withheld, brief.types)
+    files = [Column(name, "file", media=kind) for name, (kind, _) in found.linked.items()]
+    schema, x = infer_schema(table, brief.notation, brief.targets, withheld, brief.types, files)
     for _, message in schema.cut_texts(x):
         warn(message)
-    examples = Examples({"x": x}, table, brief.notation)
+    paths = {input_name(name): paths_in(table, name, at) for name, (_, at) in found.linked.items()}
+    examples = Examples({"x": x, **paths}, table, brief.notation)
     return Learned(replace(schema, layout=layout), examples, roles)
 
 
@@ -76,9 +83,11 @@ def infer_schema(
     targets: Sequence[str],
     withheld: Mapping[str, str],
     types: Mapping[str, str],
+    files: Sequence[Column] = (),
 ) -> tuple[TableSchema, Floats]:
     """Return the schema and the matrix. `withheld` gives the columns not to use, with reasons."""
-    names = [name for name in table.columns if name not in withheld and name not in targets]
+    taken = {*withheld, *targets, *(column.name for column in files)}
+    names = [name for name in table.columns if name not in taken]
     typed = {name: _type(table, name, notation, types.get(name)) for name in names}
     parsed = notation.settle(table, {name: read for name, (_, read) in typed.items() if read})
     parsed |= {c.name: read_vectors(table, c.name, c.length) for c, _ in typed.values() if c.length}
@@ -91,12 +100,12 @@ def infer_schema(
         if reason := _useless(columns[name], table, parsed.get(name), name in types):
             left_out[name] = reason
     used = [column for name, column in columns.items() if name not in left_out]
-    if not used:  # A lone evenly spaced x looks like a row number, and is not.
+    if not used and not files:  # A lone evenly spaced x looks like a row number, and is not.
         lone = [name for name in parsed if left_out[name] == "identifier"]
         used = [columns[name] for name in lone if not _ID_NAME.search(name)]
-    if not used:
+    if not used and not files:
         reasons = reasons_for(left_out)
-        raise DataError(
+        raise NoInputError(
             f"{table.source} has no column to learn from. Left out: {reasons or 'none'}."
         )
     for column in used:
@@ -111,7 +120,7 @@ def infer_schema(
     # Columns are ordered by content, so that neither their names nor their order change the model.
     used.sort(key=fingerprint)
     schema = TableSchema(
-        used, left_out, list(table.columns), targets, table.named, notation.habits(table)
+        [*used, *files], left_out, list(table.columns), targets, table.named, notation.habits(table)
     )
     return schema, schema.encode(table, parsed)[0]
 
@@ -314,7 +323,8 @@ def _useless(column: Column, table: Table, values: Floats | None, forced: bool) 
     if column.type == "text":
         if distinct == 1 and filled == len(table):
             return "constant"
-        return None if column.levels else "text in which no word repeats"
+        has_words = column.levels and not column.levels[0].startswith(FRAGMENT)
+        return None if has_words or (forced and column.levels) else "text in which no word repeats"
     if values is not None:
         if not _varies(values):
             return "constant"

@@ -27,7 +27,7 @@ def encode_row(schema: TableSchema, data: Any) -> Floats | None:
     """Return the matrix, or None unless `data` is one row whose every cell is plain."""
     cells, features = _cells(schema, data), list[float]()
     for column in schema.columns:
-        if column.name not in cells or column.length:
+        if column.name not in cells or column.length or column.type == "file":
             return None
         value = cells[column.name]
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
@@ -38,6 +38,10 @@ def encode_row(schema: TableSchema, data: Any) -> Floats | None:
         if found is None:
             return None
         features.extend(found)
+    for encoder, name, _ in schema.encoded():
+        if not isinstance(cells[name], str | None):
+            return None
+        features.extend(encoder.of_texts(pa.array([cells[name]], pa.large_string()))[0])
     return np.array([features], np.float64)
 
 

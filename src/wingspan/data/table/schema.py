@@ -13,33 +13,38 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Meta
 
-from wingspan.arrays import Floats, Inputs
+from wingspan.arrays import Floats, Index, Inputs
 from wingspan.data.collection import Collection, Part, collect_new
 from wingspan.data.examples import Brief, Examples, Request
+from wingspan.data.listed import folder_of
 from wingspan.data.schema import Learned, Schema
 from wingspan.data.table.cells import IN_MEMORY, MAX_COLUMNS, ReadOptions, Table, fold
 from wingspan.data.table.dates import CYCLES, PARTS, Calendar, is_in_utc
+from wingspan.data.table.encoders import ColumnEncoder
+from wingspan.data.table.file_columns import input_name, is_blank, paths_in
 from wingspan.data.table.frames import is_series
 from wingspan.data.table.header import Expected
 from wingspan.data.table.notation import Habits, Notation, Readings
 from wingspan.data.table.numbers import MISSING, find_missing
 from wingspan.data.table.read import read_chunks
-from wingspan.data.table.text import MAX_SLOTS, encode_texts, text_spans
+from wingspan.data.table.text import FRAGMENT, MAX_SLOTS, encode_texts, text_spans
 from wingspan.data.table.vectors import read_vectors
 from wingspan.errors import DataError, collected_warnings, counted, listing, warn
 
 if TYPE_CHECKING:
     from wingspan.data.draft import Draft
 
-ColumnType = Literal["number", "category", "date", "text"]
+ColumnType = Literal["number", "category", "date", "text", "file"]
 
 _MOST_CELLS = 4_000_000  # This bounds a chunk's matrix, which text makes far wider than it.
+_FILE_NAME = re.compile(r"(?i)\.(csv|tsv|txt|parquet|jsonl?|xlsx?|ods|arff|feather|gz|zip)$")
 
 
 def canonical(text: str) -> str:
@@ -73,6 +78,7 @@ class Column:
     calendar: Calendar = field(default_factory=Calendar)  # How a date's zone and year are read.
     is_zoned: bool = False  # Whether the training dates were in a zone other than UTC.
     length: Annotated[int, Meta(ge=0, le=MAX_COLUMNS)] = 0  # Above 0, a cell is a list of numbers.
+    media: str = ""  # The kind of the files that it names.
 
     def __post_init__(self) -> None:
         if not PARTS.keys() >= set(self.parts):
@@ -85,7 +91,13 @@ class Column:
             return ["number", *["text"] * self.slots]
         if self.type == "date":
             return ["cycle" if part in CYCLES else "number" for part in self.parts]
+        if self.type == "file":
+            return ["number"]  # It is 1 for a file, and NaN for a blank.
         return [self.type] * max(1, self.length)
+
+    @property
+    def has_fragments(self) -> bool:
+        return self.type == "text" and any(ngram.startswith(FRAGMENT) for ngram in self.levels[-1:])
 
     def code(self, text: str) -> float:
         """Return the position of the level that a trimmed text spells, or NaN."""
@@ -129,6 +141,7 @@ class TableSchema(Schema):
     targets: Sequence[str]
     named: bool
     habits: Habits
+    encoders: Sequence[ColumnEncoder] = ()
     kind: Literal["table"] = field(default="table", kw_only=True)
 
     @property
@@ -139,6 +152,28 @@ class TableSchema(Schema):
     def input_columns(self) -> Sequence[Column]:
         return self.columns
 
+    @property
+    def feature_types(self) -> list[str]:
+        encoded = (each.feature_type for each, _, _ in self.encoded() for _ in range(each.width))
+        return [*super().feature_types, *encoded]
+
+    @property
+    def owners(self) -> Index:
+        names = [column.name for column in self.columns]
+        encoded = (np.full(each.width, names.index(name)) for each, name, _ in self.encoded())
+        return np.concatenate([super().owners, *encoded])
+
+    def encoded(self) -> list[tuple[ColumnEncoder, str, slice]]:
+        start, found = sum(len(column.feature_types) for column in self.columns), []
+        for encoder in self.encoders:
+            for name in encoder.columns:
+                found.append((encoder, name, slice(start, start := start + encoder.width)))
+        return found
+
+    def open(self, threads: int) -> None:
+        for encoder in self.encoders:
+            encoder.open(threads)
+
     @classmethod
     def learn(cls, found: Collection, brief: Brief) -> Learned:
         from wingspan.data.table.infer import learn_table
@@ -146,14 +181,24 @@ class TableSchema(Schema):
         return learn_table(found, brief)
 
     def blank(self) -> Inputs:
-        return {"x": np.full((1, len(self.feature_types)), np.nan)}
+        x = np.full((1, len(self.feature_types)), np.nan)
+        for encoder, _, span in self.encoded():
+            x[:, span] = encoder.fill or encoder.of_texts(pa.array([""], pa.large_string()))
+        return {"x": x}
 
     def encode_one(self, data: object) -> Inputs | None:
-        if isinstance(data, str | os.PathLike):
+        if self.is_text(data):
+            data = {self.columns[0].name: data}
+        elif isinstance(data, str | os.PathLike):
             return None
         from wingspan.data.table.row import encode_row
 
         return None if (x := encode_row(self, data)) is None else {"x": x}
+
+    def is_text(self, data: object) -> bool:
+        """Say whether `data` is a text for a model of one text column, and not a file's name."""
+        is_one_text = isinstance(data, str) and [c.type for c in self.columns] == ["text"]
+        return is_one_text and not _FILE_NAME.search(str(data)) and not os.path.exists(str(data))  # noqa: PTH110
 
     @property
     def batch_rows(self) -> int:
@@ -174,11 +219,15 @@ class TableSchema(Schema):
                 detail = f"a list of {column.length:,}"
             if column.levels:
                 detail = counted(len(column.levels), "n-gram" if column.slots else "level")
-            uses[column.name] = f"{column.type} ({detail})" if detail else column.type
+            names = [each.name for each, name, _ in self.encoded() if name == column.name]
+            detail = "; ".join(filter(None, [detail, *names]))
+            what = column.media or column.type
+            uses[column.name] = f"{what} ({detail})" if detail else what
         return [(name, uses[name]) for name in self.layout]
 
     def read(self, data: Any, request: Request) -> Iterator[Examples]:
         notation = Notation(request.options, self.habits)
+        data = {self.columns[0].name: data} if self.is_text(data) else data
         warned: set[tuple[str, str]] = set()
         for table, parsed in self._pieces(data, request, notation):
             x, unknown = self.encode(table, parsed)
@@ -186,7 +235,24 @@ class TableSchema(Schema):
                 if key not in warned:
                     warned.add(key)
                     warn(message)
-            yield Examples({"x": x}, table, notation)
+            yield Examples(self._with_encoded(x, table, data, request), table, notation)
+
+    def _with_encoded(self, x: Floats, table: Table, data: Any, request: Request) -> Inputs:
+        """Add the encoders' features. Until there are encoders, the paths are inputs."""
+        names = [column.name for column in self.columns if column.type == "file"]
+        if not request.may_open and (named := [n for n in names if not is_blank(table, n).all()]):
+            raise DataError(
+                f"{listing(named)} names files, which are not opened here. Use `predict`."
+            )
+        source = Path(data) if isinstance(data, str | os.PathLike) else None
+        paths = {name: paths_in(table, name, folder_of(table, name, source)) for name in names}
+        if not self.encoders:
+            return {"x": x} | {input_name(name): each for name, each in paths.items()}
+        features = (
+            each.of_files(paths[name], request) if each.kind else each.of_texts(table.strings(name))
+            for each, name, _ in self.encoded()
+        )
+        return {"x": np.hstack([x, *features])}
 
     def _doubts(
         self, table: Table, x: Floats, unknown: Mapping[str, list[str]]
@@ -218,7 +284,7 @@ class TableSchema(Schema):
     def encode(
         self, table: Table, parsed: Mapping[str, Floats]
     ) -> tuple[Floats, dict[str, list[str]]]:
-        """Return the matrix and the unknown levels, given what `parse` made of the table."""
+        """Return the columns' own features and the unknown levels, given the result of `parse`."""
         features, unknown = [], {}
         for column in self.columns:
             if column.type == "category":
@@ -226,6 +292,8 @@ class TableSchema(Schema):
                 features.append(codes)
             elif column.type == "text":
                 features.append(column.ngrams(table.strings(column.name)))
+            elif column.type == "file":
+                features.append(np.where(is_blank(table, column.name), np.nan, 1))
             elif column.type == "date":
                 features.extend(PARTS[part](parsed[column.name]) for part in column.parts)
             else:

@@ -1,12 +1,14 @@
-"""Encoding free text as the codes of its n-grams: its words, and its pairs of neighbouring words.
+"""Encoding free text as the codes of its n-grams: its words, pairs of words, and word fragments.
 
-An exported graph cuts text with the same pattern and folds it with the same table of characters.
-Saved models depend on both, so neither ever changes.
+A fragment is a run of three or four characters within a word, which inflections and misspellings
+share. An exported graph cuts text with the same pattern and folds it with the same table of
+characters. Saved models depend on both, so neither ever changes.
 """
 
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +17,10 @@ import pyarrow.compute as pc
 from wingspan.arrays import Floats, Index
 
 MAX_NGRAMS = 20_000
+MAX_FRAGMENTS = 10_000
 MAX_SLOTS = 4096
+FRAGMENT, WORD_END = "#", "_"  # These mark a fragment, and a word's ends. No word holds either.
+FRAGMENT_LENGTHS = (3, 4)
 LONGEST_WORD = 32  # In characters, and a power of two. A longer run is never known.
 
 # Scripts that are written without spaces. Each character is a word, as is each symbol.
@@ -25,6 +30,7 @@ _BETWEEN = r"\pZ\pP\pC"
 WORD = rf"[{_ALONE}]\pM*|[^{_ALONE}{_BETWEEN}]+"  # In RE2's syntax.
 
 _MOST_CELLS = 32_000_000  # This bounds one column's slots, over all training rows.
+_MOST_WORDS = 60  # Texts that are longer on average have words enough, and get no fragments.
 _STOCK_COPIES = 5
 _SAMPLE_BYTES = 8_000_000
 _BLOCK_BYTES = 1_000_000
@@ -49,29 +55,34 @@ def learn_ngrams(texts: pa.Array) -> tuple[list[str], int]:
     Copies of one text count once, or a duplicated row could be pieced together from its pairs of
     words. Only a stock phrase, which many rows share, counts as two texts.
 
-    A text with more n-grams than slots keeps its words before its pairs, and the commonest first.
+    A text with more n-grams than slots keeps its words, then its pairs and then its fragments, and
+    the commonest of each first.
 
-    >>> learn_ngrams(pa.array(["Not good.", "not GOOD", "good!", "bad"], pa.large_string()))
-    (['good', 'not', 'not good'], 8)
+    >>> learn_ngrams(pa.array(["Not ok.", "not OK", "ok!", "bad"], pa.large_string()))[0][:5]
+    ['ok', 'not', 'not ok', '#_ok', '#_ok_']
     """
     # Evenly spaced rows would all be of one class in a table whose classes alternate.
     count = len(texts) // (1 + texts.nbytes // _SAMPLE_BYTES)
     drawn = np.sort(np.random.default_rng(0).permutation(len(texts))[: max(1, count)])
     tally = pc.value_counts(texts.take(drawn))
     sample, copies = tally.field("values"), tally.field("counts").to_numpy()
-    rows, ngrams, _ = _ngrams(sample)
+    most_slots = int(np.clip(_MOST_CELLS // len(texts), 32, MAX_SLOTS))
+    words = float(words_per_cell(sample).mean())
+    rows, ngrams, _ = _ngrams(sample, words <= min(_MOST_WORDS, most_slots / 20))
     encoded = pc.dictionary_encode(ngrams)
     rows, codes = _distinct(rows, encoded.indices.to_numpy(), len(encoded.dictionary))
     counts = np.bincount(codes, copies[rows])
     repeated = np.flatnonzero((np.bincount(codes) > 1) | (counts >= _STOCK_COPIES))
     named = dict(zip(encoded.dictionary.take(repeated).to_pylist(), counts[repeated], strict=True))
-    known = [ngram for ngram, _ in Counter(dict(sorted(named.items()))).most_common(MAX_NGRAMS)]
-    known.sort(key=lambda ngram: (" " in ngram, -named[ngram]))
+    ranked = [ngram for ngram, _ in Counter(dict(sorted(named.items()))).most_common()]
+    whole = [ngram for ngram in ranked if not ngram.startswith(FRAGMENT)][:MAX_NGRAMS]
+    known = sorted(whole, key=lambda ngram: " " in ngram)
+    known += [ngram for ngram in ranked if ngram.startswith(FRAGMENT)][:MAX_FRAGMENTS]
 
     is_known = np.asarray(pc.is_in(encoded.dictionary, pa.array(known, pa.large_string())))
     held = np.bincount(rows[is_known[codes]], minlength=len(sample))
     needed = np.quantile(held.repeat(copies), 0.995)
-    return known, int(np.clip(needed, 8, np.clip(_MOST_CELLS // len(texts), 32, MAX_SLOTS)))
+    return known, int(np.clip(needed, 8, most_slots))
 
 
 def encode_texts(texts: pa.Array, known: pa.Array, slots: int) -> Floats:
@@ -83,8 +94,9 @@ def encode_texts(texts: pa.Array, known: pa.Array, slots: int) -> Floats:
            [0. , nan, nan, nan, nan]])
     """
     encoded = np.full((len(texts), 1 + slots), np.nan)
+    with_fragments = len(known) > 0 and known[-1].as_py().startswith(FRAGMENT)
     for block in _blocks(texts):
-        rows, ngrams, lengths = _ngrams(texts[block])
+        rows, ngrams, lengths = _ngrams(texts[block], with_fragments)
         codes = pc.index_in(ngrams, known).fill_null(-1).to_numpy()
         rows, codes = _distinct(rows[codes >= 0], codes[codes >= 0], len(known))
         slot = np.arange(len(rows)) - np.searchsorted(rows, rows)
@@ -111,7 +123,7 @@ def _blocks(texts: pa.Array) -> Iterator[slice]:
     return map(slice, starts, [*starts[1:], len(texts)])
 
 
-def _ngrams(texts: pa.Array) -> tuple[Index, pa.Array, Index]:
+def _ngrams(texts: pa.Array, with_fragments: bool) -> tuple[Index, pa.Array, Index]:
     """Return the position of each n-gram's text, the n-grams, and each text's count of words."""
     # The pattern is slow, so it sees each run between spaces only once.
     runs = pc.ascii_split_whitespace(texts)
@@ -123,10 +135,15 @@ def _ngrams(texts: pa.Array) -> tuple[Index, pa.Array, Index]:
     run = pc.list_parent_indices(pieces).filter(is_word)
     rows = pc.list_parent_indices(runs).take(run).to_numpy().astype(np.intp)
     encoded = pc.dictionary_encode(written.filter(is_word))
-    words = pa.array(map(_fold, encoded.dictionary.to_pylist()), written.type).take(encoded.indices)
+    folded = list(map(_fold, encoded.dictionary.to_pylist()))
+    words = pa.array(folded, written.type).take(encoded.indices)
     pairs = pc.binary_join_element_wise(words[:-1], words[1:], pa.scalar(" ", written.type))
     ngrams = pa.concat_arrays([words, pairs.filter(rows[:-1] == rows[1:])])
     owners = np.concatenate([rows, rows[1:][rows[:-1] == rows[1:]]])
+    if with_fragments:
+        fragments = pa.array(map(_fragments, folded), pa.list_(written.type)).take(encoded.indices)
+        ngrams = pa.concat_arrays([ngrams, fragments.flatten()])
+        owners = np.concatenate([owners, rows[pc.list_parent_indices(fragments).to_numpy()]])
     usable = ngrams.is_valid()
     return owners[np.asarray(usable)], ngrams.filter(usable), np.bincount(rows, None, len(texts))
 
@@ -135,6 +152,21 @@ def _fold(word: str) -> str | None:
     if len(word) > LONGEST_WORD:
         return None
     return (word.lower() if word.isascii() else "".join(map(fold_character, word))) or None
+
+
+@lru_cache(maxsize=20_000)
+def _fragments(word: str | None) -> tuple[str, ...]:
+    """Return a word's fragments. A word of one character is its own.
+
+    >>> _fragments("cat")
+    ('#_ca', '#cat', '#at_', '#_cat', '#cat_')
+    """
+    marked = f"{WORD_END}{word}{WORD_END}" if word and len(word) > 1 else ""
+    return tuple(
+        FRAGMENT + marked[start : start + length]
+        for length in FRAGMENT_LENGTHS
+        for start in range(len(marked) - length + 1)
+    )
 
 
 def _distinct(rows: Index, codes: Index, count: int) -> tuple[Index, Index]:

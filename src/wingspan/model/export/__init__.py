@@ -14,8 +14,8 @@ from wingspan.model.export.recordings import add_recording, streaming_graph
 __all__ = ["streaming_graph", "whole_graph"]
 
 
-def whole_graph(content: Content) -> tuple[bytes, list[str]]:
-    """Return the graph from a user's data to the predictions, and notes on what it leaves out."""
+def whole_graph(content: Content) -> tuple[bytes, Draft]:
+    """Return the graph from a user's data to the predictions, and the draft with its notes."""
     draft, summary, task = Draft(), content.summary, content.task
     inputs = content.schema.add_inputs(draft)
     if content.program:
@@ -41,4 +41,4 @@ def whole_graph(content: Content) -> tuple[bytes, list[str]]:
     }
     model = draft.model()
     onnx.helper.set_model_props(model, {name: json.dumps(fact) for name, fact in facts.items()})
-    return bytes(model.SerializeToString()), draft.notes
+    return bytes(model.SerializeToString()), draft

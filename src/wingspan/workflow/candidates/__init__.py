@@ -6,9 +6,12 @@ from pkgutil import resolve_name
 
 from wingspan.errors import OptionError, unknown
 from wingspan.features.encoder import Encoding
+from wingspan.workflow.candidates import media, sentences
 from wingspan.workflow.candidates.base import Candidate, Context, Family, Racing
+from wingspan.workflow.candidates.encoded import with_encoders
 from wingspan.workflow.candidates.networks import is_transfer
 from wingspan.workflow.candidates.screened import screened
+from wingspan.workflow.problem import Problem
 
 _FAMILIES = [
     "linear:FAMILY",
@@ -18,6 +21,7 @@ _FAMILIES = [
     "networks:FOR_PIXELS",
     "sound:FAMILY",
     "temporal:FAMILY",
+    "encoded:FAMILY",
 ]
 # Each of these functions returns the encoders that it offers for a problem, which may be none.
 _ENCODERS = [
@@ -33,26 +37,40 @@ ENCODERS: list[Callable[[Context], list[Encoding]]] = [
 _TURNS_FOR_FEATURES = 4  # Later candidates suit a table's own columns, and not an encoder's.
 
 
-def choose_encoders(context: Context) -> list[Encoding]:
+def encode(context: Context) -> Problem:
+    """Return the problem with the features of every encoder that suits it."""
     asked = context.options.model
     names = ["auto", *dict.fromkeys(name for family in FAMILIES for name in family.names)]
     if asked not in names and not is_transfer(asked):
         raise unknown("--model", asked, names)
+    problem = context.problem.encoded(choose_encoders(context), context.keep)
+    return encode_columns(replace(context, problem=problem))
+
+
+def encode_columns(context: Context) -> Problem:
+    """Return the problem with the features of a table's files and texts."""
+    return context.problem.with_column_features(media.plan(context) + sentences.plan(context))
+
+
+def choose_encoders(context: Context) -> list[Encoding]:
     return [encoding for plan in ENCODERS for encoding in plan(context)]
 
 
 def choose_candidates(context: Context, may_be_empty: bool = False) -> list[Candidate]:
-    asked, problem = context.options.model, context.problem
+    asked, problem = context.options.model, context.problem.keeping(())
+    own = replace(context, problem=problem)
     families = [family for family in FAMILIES if family.serves(problem)]
     alone = [family for family in families if family.stands_alone and asked == "auto"]
     families = alone or families
-    candidates = [candidate for family in families for candidate in family.plan(context)]
+    candidates = [candidate for family in families for candidate in family.plan(own)]
     if asked != "auto":
         candidates = [replace(candidate, racing=Racing()) for candidate in candidates]
     elif problem.kind.form == "matrix":
         candidates += screened(problem, candidates)
     elif not alone:
         candidates = _for_features(candidates)
+    if problem is not context.problem:
+        candidates = with_encoders(context, candidates)
     if not candidates and not may_be_empty:
         raise OptionError(
             f"--model {asked} does not do {problem.task.name} on {problem.kind.name} data. "

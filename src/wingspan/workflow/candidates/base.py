@@ -11,11 +11,15 @@ import onnx
 from wingspan.arrays import Batch, Floats, Index, Labels
 from wingspan.data.kinds import Form
 from wingspan.data.store import subset
+from wingspan.data.table.encoders import in_batches
 from wingspan.data.table.text import text_spans
+from wingspan.errors import WingspanError
 from wingspan.evaluation.splits import Fold, make_folds
+from wingspan.features.encoder import Encoding
 from wingspan.features.quantile_bins import QuantileBins
 from wingspan.features.text_scores import TextScores
 from wingspan.launch import place
+from wingspan.runtime import open_session
 from wingspan.tasks import Task
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Keep, Problem
@@ -79,6 +83,7 @@ class Context:
     # Gives a measured figure that the plan depends on. A resumed run gets the first run's.
     remember: Callable[[str, Callable[[], float]], float]
     keep: Keep = lambda _, compute: compute()
+    is_sample: bool = False  # Whether the problem is a sample of a table that is too large to hold.
     _made: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -220,11 +225,13 @@ class Candidate:
     wrap: Callable[[Learner], Learner] | None = None  # It adapts the learner to the task's loss.
     pretrained: str | None = None  # The name of any pretrained weights that it starts from.
     weights: Callable[..., tuple[Settings, bytes]] | None = None  # Its weights, for fine-tuning.
+    encoders: tuple[str, ...] = ()  # Those of the schema's encoders whose features it reads.
+    is_costly: bool = False  # Whether it takes its turn, although it reads the matrix.
 
     @property
     def is_cheap(self) -> bool:
         """Whether its folds are quick enough to run side by side, in a race against others."""
-        return self.form == "matrix"
+        return self.form == "matrix" and not self.is_costly
 
     def input(self, problem: Problem) -> Batch:
         return problem.matrix if self.form == "matrix" else problem.x
@@ -245,6 +252,26 @@ class Family:
             "matrix" in self.forms and problem.has_matrix
         )
         return has_input and problem.task.learned_as in self.tasks
+
+
+def check_encoder(encoding: Encoding, x: Batch) -> onnx.ModelProto:
+    """Return an encoder's graph, once that has given the encoder's own features for `x`.
+
+    Trees may turn a rounding error into a jump, so features are checked by themselves.
+    """
+    graph, expected = encoding.encoder.to_onnx(), encoding.encoder.transform(x)
+    session = open_session(graph.SerializeToString())
+    got = in_batches(lambda some: session.run(["y"], {"x": some})[0], x, 256)
+    if not (gap := np.abs(got - expected).max() / (np.abs(expected).max() or 1)) <= TOLERANCE:
+        raise mismatch(encoding.name, gap)
+    return graph
+
+
+def mismatch(name: str, gap: float) -> WingspanError:
+    return WingspanError(
+        f"The ONNX form of {name} differs from the fitted learner by {gap:.2g}, "
+        "so it cannot be saved. Please report this, and choose another --model."
+    )
 
 
 def dense_width(problem: Problem, levels: int) -> int:

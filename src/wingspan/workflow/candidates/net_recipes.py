@@ -31,7 +31,7 @@ def for_table() -> Candidate:
 
 
 def _build_mlp(setup: Setup) -> Pipeline:
-    net, (steps, feature_types) = _network(setup, "mlp"), setup.text_steps()
+    net, (steps, feature_types) = network(setup, "mlp"), setup.text_steps()
     net.set_params(
         categorical=[i for i, kind in enumerate(feature_types) if kind == "category"],
         early_stopping=net.cv is not None and len(setup.rows) >= 50,
@@ -60,7 +60,7 @@ def trained(
     task, once = context.problem.task, len(context.problem.y) >= _MANY_ROWS
 
     def build(setup: Setup) -> Pipeline:
-        net = _network(setup, "auto").set_params(early_stopping=False, **settings)
+        net = network(setup, "auto").set_params(early_stopping=False, **settings)
         net.set_params(monitor=setup.monitor())
         if once and task.class_names and (fold := setup.split(50)[:1]):
             # Smoothing gains accuracy, and a few held-out rows set the temperature that undoes it.
@@ -86,7 +86,7 @@ def trained(
     )
 
 
-def _network(setup: Setup, architecture: str) -> Net:
+def network(setup: Setup, architecture: str) -> Net:
     problem, options = setup.problem, setup.options
     learner: type[Net] = setup.task.pick(NetClassifier, NetRegressor)
     return learner(

@@ -56,8 +56,11 @@ def suits_a_backbone(context: Context) -> bool:
     return True
 
 
-def features_only(context: Context) -> PixelPlan:
-    return _Backbone.measure(context, TO_FREEZE).frozen()._replace(candidates=[])
+def features_only(context: Context, share: float = 1) -> PixelPlan:
+    backbone = _Backbone.measure(context, TO_FREEZE)
+    if share < 1:
+        context.budget.set_aside(backbone.reserve(backbone.side_to_freeze(share), 0))
+    return backbone.frozen(share)._replace(candidates=[])
 
 
 def for_photographs(context: Context) -> PixelPlan:
@@ -153,7 +156,7 @@ class _Backbone:
         features.prepare_export()
         log.info(f"Learning from the frozen features of {self.name}, at {side} pixels.")
         if share == 1:  # Otherwise the fine-tuned network keeps this time free.
-            self.context.budget.set_aside(self._reserve(side, 0))
+            self.context.budget.set_aside(self.reserve(side, 0))
         head = Candidate(
             self.name,
             _linear_head,
@@ -174,7 +177,7 @@ class _Backbone:
         log.info(f"Fine-tuning {self.name}, at {side} pixels.")
         settings = {"architecture": self.name, "image_size": side, "epochs": _EPOCHS}
         rows = len(self.context.problem.y)
-        reserve = self._reserve(
+        reserve = self.reserve(
             side if isinstance(side, int) else self.side, rows // 20 if rows >= 20_000 else 0
         )
         return net_recipes.trained(self.context, label, settings, reserve, share)
@@ -189,7 +192,7 @@ class _Backbone:
         """Find the longest side at which there is time for that many and for the test rows."""
         context = self.context  # Loading the backbone took some of the time.
         left = context.remember(f"left for {self.name}", lambda: context.budget.left)
-        left = max(left - self._reserve(0, 0) - _TRACE_SECONDS, 0)
+        left = max(left - self.reserve(0, 0) - _TRACE_SECONDS, 0)
         room = left / (self.seconds * (predictions + self.context.test_rows))
         step = self._step
         return self.side if room >= 1 else step * round(self.side * math.sqrt(room) / step - 0.25)
@@ -204,7 +207,7 @@ class _Backbone:
                 log.warning(f"{error} The budget may not be kept.")
         return self.side, self.features
 
-    def _reserve(self, side: int, rows: int) -> float:
+    def reserve(self, side: int, rows: int) -> float:
         parameters = sum(weight.numel() for weight in self.features.network_.parameters())
         each = self.seconds * (side / self.side) ** 2
         return _saving_seconds(parameters) + each * (self.context.test_rows + rows)

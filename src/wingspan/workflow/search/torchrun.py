@@ -7,12 +7,13 @@ rank 0, as it calls for them, and are given the finished model.
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from wingspan.errors import OptionError, WingspanError
 from wingspan.launch import place
 from wingspan.model import Model
-from wingspan.workflow.candidates import choose_candidates, choose_encoders
+from wingspan.workflow.candidates import choose_candidates, choose_encoders, encode_columns
 from wingspan.workflow.candidates.base import Candidate, Context
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
@@ -99,6 +100,8 @@ class Torchrun(Processes):
             runner.problem, runner.options, budget, test_rows, lambda name, _: self._hear(name)
         )
         choose_encoders(context)  # Only rank 0 runs them, but choosing them takes measurements.
+        self._runner = replace(runner, problem=encode_columns(context))
+        context = replace(context, problem=self._runner.problem)
         candidates = choose_candidates(context, may_be_empty=True)
         with budget.running():  # On Ctrl-C, rank 0 decides when to stop.
             while not isinstance(order := self._hear("job"), Model):

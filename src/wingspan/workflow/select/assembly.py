@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from wingspan.arrays import Batch, Floats
+from wingspan.arrays import Batch, Floats, Index
+from wingspan.data.table.encoders import in_batches
 from wingspan.errors import WingspanError
 from wingspan.graph import Graph
 from wingspan.model import Model
 from wingspan.model.content import Content
 from wingspan.runtime import open_session
-from wingspan.workflow.candidates.base import TOLERANCE
+from wingspan.workflow.candidates.base import check_encoder, mismatch
 from wingspan.workflow.problem import Problem
 from wingspan.workflow.search.jobs import Job
 from wingspan.workflow.search.scheduler import Scheduler
@@ -67,21 +68,30 @@ def _assemble(
     if is_encoded:
         graph = _with_encoders(problem, graph)
         pretrained |= {each.name: each.encoder.licence for each in problem.encodings}
-    content = replace(content, graph=graph, program=head.program, pretrained=pretrained)
+    kept = problem.keeping({name for trial in winner.trials for name in trial.candidate.encoders})
+    if kept is not problem:
+        graph = _widened(graph, problem.features_of(kept.schema), len(problem.feature_types))
+    for encoder, _, _ in kept.schema.encoded():
+        pretrained |= encoder.pretrained
+    content = replace(
+        content, schema=kept.schema, graph=graph, program=head.program, pretrained=pretrained
+    )
     model = Model(replace(content, network=head.network, weights=head.weights), cores)
 
     x = candidate.input(problem)[problem.probe]
     got = (
         _session(head.graph, cores)(x)
         if is_encoded
-        else model.raw_outputs({"x": x})[:, : problem.task.outputs]
+        else model.raw_outputs({"x": candidate.input(kept)[problem.probe]})[
+            :, : problem.task.outputs
+        ]
     )
     if _difference(problem, got, head.probed) > max(t.candidate.tolerance for t in winner.trials):
         for trial, exports in zip(winner.trials, members, strict=True):
             for export in exports:  # Find the member that is to blame.
                 own = got if export is head else _session(export.graph, cores)(x)
                 if (gap := _difference(problem, own, export.probed)) > trial.candidate.tolerance:
-                    scheduler.fail(trial, error := _mismatch(trial.name, gap))
+                    scheduler.fail(trial, error := mismatch(trial.name, gap))
                     raise error
     return model
 
@@ -152,33 +162,29 @@ def _with_encoders(problem: Problem, head: bytes) -> bytes:
         if name in used
     }
     parts = [inputs["x"]] if is_matrix else []
-    for title, name, encoder in problem.encodings:
-        exported, x = encoder.to_onnx(), problem.inputs[name][problem.probe]
-        # Trees may turn a rounding error into a jump, so features are checked by themselves.
-        got, expected = _session(exported.SerializeToString(), 0)(x), encoder.transform(x)
-        if not (gap := np.abs(got - expected).max() / (np.abs(expected).max() or 1)) <= TOLERANCE:
-            raise _mismatch(title, gap)
-        parts += graph.inline(exported, inputs[name])
+    for each in problem.encodings:
+        exported = check_encoder(each, problem.inputs[each.input][problem.probe])
+        parts += graph.inline(exported, inputs[each.input])
     [y] = graph.inline(onnx.load_from_string(head), graph.op("Concat", *parts, axis=1))
     graph.output("y", y, np.float64, ["batch", None])
     return bytes(graph.model().SerializeToString())
 
 
+def _widened(head: bytes, places: Index, width: int) -> bytes:
+    """Make a graph take only the features at `places`. It reads none of the others."""
+    graph, sources = Graph(), np.zeros(width, np.int64)
+    sources[places] = np.arange(len(places))
+    x = graph.op("Gather", graph.input("x", np.float64, ["batch", len(places)]), sources, axis=1)
+    graph.output("y", graph.inline(onnx.load_from_string(head), x)[0], np.float64, ["batch", None])
+    return bytes(graph.model().SerializeToString())
+
+
 def _session(graph: bytes, threads: int) -> Callable[[Batch], Floats]:
     session = open_session(graph, threads)
-    return lambda x: np.concatenate(
-        [session.run(["y"], {"x": x[i : i + 256]})[0] for i in range(0, len(x), 256)]
-    )
+    return lambda x: in_batches(lambda some: session.run(["y"], {"x": some})[0], x, 256)
 
 
 def _difference(problem: Problem, got: Floats, expected: Floats) -> float:
     rounding = 4e-7 * np.abs(expected)  # Single precision, on a target far from zero.
     excess = (np.abs(got - expected) - rounding) / problem.task.scale(problem.y)
     return float(np.nan_to_num(np.max(excess), nan=np.inf))
-
-
-def _mismatch(name: str, gap: float) -> WingspanError:
-    return WingspanError(
-        f"The ONNX form of {name} differs from the fitted learner by {gap:.2g}, "
-        "so it cannot be saved. Please report this, and choose another --model."
-    )

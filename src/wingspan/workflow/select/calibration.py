@@ -25,7 +25,7 @@ def calibrate(scheduler: Scheduler, outcome: Outcome) -> tuple[Task, onnx.ModelP
     if not is_cheap or len(rows) < _LEAST_ROWS or task.outputs > 3:
         return task, None
     types = np.array(problem.feature_types)
-    columns = np.flatnonzero(types != "text")
+    columns = np.flatnonzero(~np.isin(types, ["text", "token", "embedding"]))
     step = -(-len(rows) // min(_MOST_ROWS, max(_LEAST_ROWS, _MOST_CELLS // len(columns))))
     rows, outputs = rows[::step], outputs[::step]
     sizes = problem.task.error_sizes(problem.y[rows], outputs)

@@ -1,5 +1,6 @@
 """Scoring the candidates' out-of-fold predictions, and choosing the best."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +17,8 @@ from wingspan.tasks.base import Statistic
 from wingspan.workflow.search.fold_runner import FoldRunner
 from wingspan.workflow.search.trials import Trial, raced
 from wingspan.workflow.select.ensemble import Blend, OutOfFold
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,25 @@ class Outcome:
 
 
 def rank(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome:
+    """Choose the best contender. A sentence encoder is kept only if it wins beyond noise."""
+    outcome = _ranked(runner, trials, metric)
+    costly = {each.name for each, _, _ in runner.problem.schema.encoded() if not each.kind}
+    plain = [t for t in trials if t.depth and costly.isdisjoint(t.candidate.encoders)]
+    if runner.options.encoder or not plain or all(t in plain for t in outcome.winner.trials):
+        return outcome
+    without = _ranked(runner, plain, metric)
+    board = _Board(runner, min(outcome.folds, without.folds), metric)
+    if board.is_ahead(outcome.winner, without.winner):
+        return outcome
+    log.info("The sentence encoder gains no more than noise, so the model goes without it.")
+    names = {trial.name for trial in trials if trial not in plain}
+    others = [entry for entry in outcome.leaderboard if entry["model"] in names]
+    first, *rest = without.leaderboard + others
+    rest.sort(key=lambda entry: entry["score"], reverse=not is_loss(metric))
+    return replace(without, leaderboard=[first, *rest])
+
+
+def _ranked(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome:
     """Compare on the folds that all ran. Those that ran more go on, if the best is one."""
     singles = [_single(trial) for trial in trials if trial.depth]
     if not singles:
@@ -177,13 +199,16 @@ class _Board:
             "dropped": contender.trials[0].is_dropped,
         }
 
+    def is_ahead(self, contender: Contender, other: Contender) -> bool:
+        return is_ahead(self._scorer, self._loss(contender), self._loss(other))
+
     def simpler(self, field: Sequence[Contender]) -> Contender | None:
         """Find the simplest that the best is not ahead of. `field` is in order."""
         best = field[0]
         for each in sorted(field, key=lambda each: each.complexity):
             if each.complexity >= best.complexity:
                 break
-            if not is_ahead(self._scorer, self._loss(best), self._loss(each)):
+            if not self.is_ahead(best, each):
                 return each
         return None
 
