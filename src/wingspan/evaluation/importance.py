@@ -19,6 +19,7 @@ from wingspan.tasks import Task
 
 _BLOCKS = 40  # More inputs than this are first shuffled in blocks.
 _HALVINGS = 120  # Predictions that are planned for taking the blocks apart.
+_FEWEST = 5  # This many inputs are measured, even if that runs past the time.
 _MOST_CELLS = 2_000_000  # The most inputs or outputs of one prediction.
 
 
@@ -99,7 +100,7 @@ def importance(probe: Probe, schema: Schema, task: Task, by_loss: bool = True) -
         fall, start, stop, is_clear = heapq.heappop(waiting)
         if stop - start == 1:
             effects.append(Effect(columns[start].name, -fall, is_clear))
-        elif effects and time.monotonic() > end:
+        elif len(effects) >= _FEWEST and time.monotonic() > end:
             break
         else:
             for half in [(start, (start + stop) // 2), ((start + stop) // 2, stop)]:
