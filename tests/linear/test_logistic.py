@@ -281,3 +281,16 @@ def test_one_extreme_value_is_not_taken_for_separation():
     x, y = simple(2)
     x[0, 0], y[0] = 1e8, 0
     assert not LogisticClassifier(0).fit(x, y).separable_
+
+
+def test_classes_far_apart_do_not_stall_the_solver():
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 60, 5000)
+    x = 0.2 * rng.normal(size=(60, 200))[y] + 0.12 * rng.normal(size=(5000, 200))
+    found = LogisticClassifier(0.1, tol=2e-3).fit(x, y)
+    best = LogisticRegression(C=10, tol=1e-6, max_iter=500).fit(x, y)
+
+    def objective(model):
+        return -np.log(model.predict_proba(x)[range(5000), y]).sum() + 0.05 * np.sum(model.coef_**2)
+
+    assert objective(found) < 1.01 * objective(best)

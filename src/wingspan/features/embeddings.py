@@ -8,13 +8,14 @@ import onnx
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from wingspan.arrays import Floats, Index
+from wingspan.features.text_scores import MOST_SCORES
 from wingspan.graph import Graph
 from wingspan.tasks import Task
 
 Shape = Literal["balanced", "whole", "summary"]
 
 _LENGTH = 3.0  # As for n-grams, so that one penalty suits numbers and embeddings alike.
-_COMPONENTS, _MOST_SCORES = 12, 12
+_COMPONENTS = 12
 _STEPS = 64.0  # A summary is rounded to this many steps in 1.
 _PENALTIES = np.logspace(-2, 3, 11)
 
@@ -99,7 +100,7 @@ class EmbeddingView(TransformerMixin, BaseEstimator):
 
     @property
     def _scores(self) -> int:
-        return min(self.task.outputs, _MOST_SCORES) if self.folds else 0
+        return min(self.task.outputs, MOST_SCORES) if self.folds else 0
 
     def _rounded(self, values: Floats) -> Floats:
         """Round a summary, so that a tree's threshold seldom lies within an encoder's rounding."""

@@ -16,7 +16,7 @@ from wingspan.features.tfidf import TfIdf, add_dense, placing
 from wingspan.graph import Graph
 from wingspan.tasks import Task
 
-_MOST_SCORES = 12
+MOST_SCORES = 12
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class TextScores(TransformerMixin, BaseEstimator):
 
     @property
     def _scores(self) -> int:
-        return min(self.task.outputs, _MOST_SCORES)
+        return min(self.task.outputs, MOST_SCORES)
 
     def _targets(self, y: np.ndarray) -> Floats:
         """Return a standardised column for each score."""

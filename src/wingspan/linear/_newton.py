@@ -34,6 +34,7 @@ STEADY = 1.3  # A row whose curvature fell by a larger factor in one step has no
 _NEGLIGIBLE_COST = 1e6  # The interpreter's own overhead in one iteration is about this.
 _HISTORY_CELLS = 2**19  # The secant pairs may always take this many numbers.
 _ROUGH_TOL = 2e-3  # Fitting a sample in place of all rows errs by about this.
+_USUAL_GAIN = 1e-2  # A sound preconditioner's steps need no more shortening than this.
 _ROUGH_EFFORT = 0.3  # Far from the minimum a Hessian is soon outdated, so a rough one serves.
 _WARM_EFFORT = 2.0  # Near it, a good one saves passes over very many rows.
 # These are gaps, as fractions of the objective, from far from the minimum to close to it.
@@ -125,7 +126,8 @@ class _InverseHessian:
     def slack(self, point: Point) -> float:
         """Return how many times the true gap may exceed the one that this model predicts."""
         if not self.base.exact:
-            return 10.0
+            # Where rows have no curvature, one huge step can shrink the gain for all directions.
+            return max(10.0, _USUAL_GAIN / self._gain)
         # The Hessian cannot have shrunk by more than the row whose curvature shrank most. With
         # several outputs only the trace is known, hence the wider margin.
         shrink = _kernels.largest_ratio(self._origin, point.curvature) if self.age else 1.0

@@ -22,7 +22,12 @@ def cold_start(loss: Loss, alpha: float) -> Point:
         totals = loss.task.totals
         chance = -float(totals @ np.log(totals / totals.sum()))
         with np.errstate(invalid="ignore", over="ignore"):
-            point = loss.evaluate(start + _discriminant(loss, alpha, size), alpha)
+            step = _discriminant(loss, alpha, size)
+            point = loss.evaluate(start + step, alpha)
+            # Classes that lie far apart give weights whose penalty outweighs the loss.
+            while alpha * np.sum(step[:-1] ** 2) > point.value:
+                step = step / 2
+                point = loss.evaluate(start + step, alpha)
         if point.value < chance:
             return point
     return loss.evaluate(start, alpha)

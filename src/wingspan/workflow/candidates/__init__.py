@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 
 from wingspan.errors import OptionError, unknown
 from wingspan.features.encoder import Encoding
+from wingspan.features.text_scores import MOST_SCORES
 from wingspan.workflow.candidates import media, sentences
 from wingspan.workflow.candidates.base import Candidate, Context, Family, Racing
 from wingspan.workflow.candidates.encoded import with_encoders
@@ -66,7 +67,7 @@ def choose_candidates(context: Context, may_be_empty: bool = False) -> list[Cand
     if asked != "auto":
         candidates = [replace(candidate, racing=Racing()) for candidate in candidates]
     elif problem.kind.form == "matrix":
-        candidates += screened(problem, candidates)
+        candidates = _for_text(problem, candidates + screened(problem, candidates))
     elif not alone:
         candidates = _for_features(candidates)
     if problem is not context.problem:
@@ -77,6 +78,21 @@ def choose_candidates(context: Context, may_be_empty: bool = False) -> list[Cand
             "Choose another, or check --task and --kind."
         )
     return sorted(candidates, key=lambda candidate: candidate.racing.turn)
+
+
+def _for_text(problem: Problem, candidates: list[Candidate]) -> list[Candidate]:
+    """Leave out learners that would get a text's scores for only a few of many outputs.
+
+    The small network stays, since it can read an encoder's features, but is tried last.
+    """
+    columns = problem.schema.input_columns
+    if problem.task.outputs <= MOST_SCORES or {column.type for column in columns} != {"text"}:
+        return candidates
+    return [
+        replace(each, racing=replace(each.racing, turn=99)) if each.complexity else each
+        for each in candidates
+        if not each.complexity or each.name == "dense"
+    ]
 
 
 def _for_features(candidates: list[Candidate]) -> list[Candidate]:

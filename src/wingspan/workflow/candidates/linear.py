@@ -77,6 +77,7 @@ _RECIPES = {
     },
 }
 _CURVED = ("piecewise", "additive", "polynomial", "radial-basis")
+_WIDE = {"text", "embedding"}  # The types of feature that come by the hundred.
 _MANY_CLASSES = 100
 _MOST_WORK = 1e10  # Rows times the square of the weights, for a feature map to be worth trying.
 
@@ -157,6 +158,8 @@ def _build(recipe: _Recipe, setup: Setup) -> Pipeline:
     learner = recipe.learner(**recipe.settings)
     known = learner.get_params()
     offered: dict[str, Any] = {"n_jobs": setup.jobs, "random_state": setup.options.seed}
+    if recipe.learner is linear.LogisticClassifier and _WIDE & set(setup.problem.feature_types):
+        offered["tol"] = 2e-3  # More digits change no score, and take thrice the time.
     if "cv" in known:
         offered["cv"] = folds = setup.folds
         if recipe.candidates:
