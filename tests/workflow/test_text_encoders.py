@@ -123,7 +123,7 @@ def test_the_export_takes_strings(saved, tmp_path):
 
 
 def test_an_explanation_sees_words_that_only_the_encoder_knows(saved):
-    [words] = wingspan.load(saved).explain(["look at that hamster over there"])["words_note"]
+    [words] = wingspan.load(saved).explain(["look at that hamster over there"], of="animal")["words_note"]
     assert words.startswith("hamster +")
 
 
@@ -131,7 +131,7 @@ def test_an_encoder_that_does_not_help_is_not_kept(english, tmp_path):
     rng = np.random.default_rng(0)
     table = sentences().assign(size=rng.normal(size=60))
     table["big"] = table.pop("kind").where(table["size"] > 0, "no").where(table["size"] <= 0, "yes")
-    wingspan.fit(table, "big", budget=40, jobs=1, output=tmp_path / "m.wing")
+    wingspan.fit(table, "big", type={"note": "text"}, budget=40, jobs=1, output=tmp_path / "m.wing")
     model = wingspan.load(tmp_path / "m.wing")
     assert any("encoder" in entry["model"] for entry in model.summary["leaderboard"])
     assert not model.inspect()["pretrained"]

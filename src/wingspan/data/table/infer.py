@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -69,7 +70,14 @@ def learn_table(found: Collection, brief: Brief) -> Learned:
         layout = [name for name in layout if name.startswith("column")]
         withheld |= dict.fromkeys(table.columns.keys() - {*layout, *brief.targets}, "not in x")
     files = [Column(name, "file", media=kind) for name, (kind, _) in found.linked.items()]
-    schema, x = infer_schema(table, brief.notation, brief.targets, withheld, brief.types, files)
+    infer = partial(infer_schema, table, brief.notation, brief.targets, withheld)
+    try:
+        schema, x = infer(brief.types, files)
+    except NoInputError:  # Where names or single words are all there is, their spelling may tell.
+        spare = (name for name in layout if name not in withheld and name not in brief.targets)
+        if not (words := {name: "text" for name in spare if _holds_words(table, name)}):
+            raise
+        schema, x = infer(words | dict(brief.types))
     for _, message in schema.cut_texts(x):
         warn(message)
     paths = {input_name(name): paths_in(table, name, at) for name, (_, at) in found.linked.items()}
@@ -135,6 +143,12 @@ def sample_texts(table: Table, name: str) -> list[str]:
         present = np.flatnonzero(~find_missing(column))
         spread = column.take(present[:: max(1, len(present) // _SAMPLE)])
     return list(spread.to_pylist())
+
+
+def _holds_words(table: Table, name: str) -> bool:
+    texts = sample_texts(table, name)
+    wordy = sum(bool(re.fullmatch(r"\D*[^\W\d_]\D*", text)) for text in texts)
+    return len(set(texts)) >= 10 and wordy > 0.9 * len(texts) and not _ID_NAME.search(name)
 
 
 def holds_booleans(table: Table, name: str) -> bool:

@@ -24,6 +24,7 @@ from wingspan.features.thumbnails import MiddleFrame, Thumbnail
 from wingspan.graph import Graph
 from wingspan.hub import DownloadError
 from wingspan.workflow.candidates.base import Context, check_encoder
+from wingspan.workflow.candidates.sound import sound_encodings
 from wingspan.workflow.problem import ColumnFeatures
 
 log = logging.getLogger(__name__)
@@ -92,6 +93,8 @@ def _encoded(context: Context, kind: str, columns: list[str], share: float) -> C
 def _encodings(context: Context, share: float) -> list[Encoding]:
     """Return the encoders for a problem whose input `x` is the files of one kind."""
     x, form = context.problem.x, context.problem.kind.form
+    if form == "waveform":
+        return sound_encodings(context, "x", share)
     found = [Encoding("thumbnails", "x", Thumbnail(x.dtype, x.shape[1:]))]
     if not context.options.pretrained:
         return found
