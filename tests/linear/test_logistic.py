@@ -289,8 +289,15 @@ def test_classes_far_apart_do_not_stall_the_solver():
     x = 0.2 * rng.normal(size=(60, 200))[y] + 0.12 * rng.normal(size=(5000, 200))
     found = LogisticClassifier(0.1, tol=2e-3).fit(x, y)
     best = LogisticRegression(C=10, tol=1e-6, max_iter=500).fit(x, y)
+    assert objective(found, x, y, np.ones(5000), 0.1) < 1.01 * objective(
+        best, x, y, np.ones(5000), 0.1
+    )
 
-    def objective(model):
-        return -np.log(model.predict_proba(x)[range(5000), y]).sum() + 0.05 * np.sum(model.coef_**2)
 
-    assert objective(found) < 1.01 * objective(best)
+def test_a_first_step_that_separates_wide_data_is_taken_back():
+    rng = np.random.default_rng(0)
+    y = np.arange(150) % 10
+    x = rng.normal(size=(10, 3000))[y] + rng.normal(size=(150, 3000))
+    found, ones = LogisticClassifier(0.01).fit(x, y), np.ones(150)
+    best = LogisticRegression(C=100, tol=1e-10, max_iter=2000).fit(x, y)
+    assert objective(found, x, y, ones, 0.01) < 1.01 * objective(best, x, y, ones, 0.01)

@@ -7,6 +7,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.io import wavfile
 
 import wingspan
 from wingspan.errors import DataError
@@ -106,6 +107,28 @@ def test_rows_that_differ_only_in_their_files_are_no_copies(shop):
         prepare(root / "new/alike.csv", Options(["price"], split="random")).dependence.groups
         is None
     )
+
+
+def test_a_column_of_sounds(tmp_path):
+    rng = np.random.default_rng(0)
+    pitch, bonus = rng.choice([300, 900], 40), rng.normal(size=40)
+    for i in range(40):
+        tone = np.sin(2 * np.pi * pitch[i] * np.arange(rng.integers(4000, 8000)) / 16_000)
+        wavfile.write(
+            tmp_path / f"{i}.wav", 16_000, (9000 * rng.uniform(0.3, 1) * tone).astype(np.int16)
+        )
+    table = pd.DataFrame({"call": [str(tmp_path / f"{i}.wav") for i in range(40)], "bonus": bonus})
+    model = wingspan.fit(table, pitch / 100 + bonus, **QUICK)
+    assert model.summary["score"] < 0.8  # Without the sounds it would be 3, and with them alone 1.
+    model.export(tmp_path / "m.onnx")
+    inputs = {
+        "call audio": wavfile.read(table.call[0])[1][None] / np.float32(2**15),
+        "call": np.ones(1, bool),
+    }
+    found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(
+        None, {"bonus": bonus[:1], **inputs}
+    )
+    np.testing.assert_allclose(found[0].ravel(), model.predict(table.head(1)), atol=1e-3)
 
 
 def test_a_column_of_clips(tmp_path, write_video):

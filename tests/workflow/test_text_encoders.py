@@ -123,7 +123,9 @@ def test_the_export_takes_strings(saved, tmp_path):
 
 
 def test_an_explanation_sees_words_that_only_the_encoder_knows(saved):
-    [words] = wingspan.load(saved).explain(["look at that hamster over there"], of="animal")["words_note"]
+    [words] = wingspan.load(saved).explain(["look at that hamster over there"], of="animal")[
+        "words_note"
+    ]
     assert words.startswith("hamster +")
 
 

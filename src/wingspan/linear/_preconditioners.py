@@ -50,7 +50,7 @@ class Diagonal(Preconditioner):
             return moments
 
         sums, squares = total(loss.threads.split(share, design.n_rows, loss.pass_cost))
-        self._mass = np.maximum(sums[-1], 1e-100)
+        self._mass = np.maximum(sums[-1], _least_curvature(alpha))
         self._mean = sums[:-1] / self._mass
         variance = np.maximum(squares[:-1] - sums[:-1] * self._mean, 1e-14 * squares[:-1]) + alpha
         self._variance = np.where(variance > 0, variance, 1.0)
@@ -93,6 +93,7 @@ class Blocks(Preconditioner):
             for dtype in _precisions(design):
                 matrix = design.gram(taken, own[taken] * gain, dtype)
                 matrix.flat[:: len(matrix) + 1] += design.penalty(alpha)
+                matrix[-1, -1] = max(matrix[-1, -1], _least_curvature(alpha))
                 result = Cholesky(matrix)
                 if result.smallest > _FLOAT32_FLOOR:
                     result.halve()
@@ -176,6 +177,11 @@ class Full(Preconditioner):
 
     def solve(self, gradient: Floats) -> Floats:
         return newton_step(self._design, self._factor, gradient)
+
+
+def _least_curvature(alpha: float) -> float:
+    """An intercept has no penalty, so its step would be unbounded where every row is certain."""
+    return max(1e-2 * min(alpha, 1), 1e-100)
 
 
 def _precisions(design: DesignMatrix) -> list[DTypeLike]:
