@@ -17,6 +17,7 @@ nav:
   - Jobs:
       - tables.md
       - targets.md
+      - text.md
       - images.md
       - recordings.md
       - streaming.md

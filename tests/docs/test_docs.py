@@ -45,6 +45,17 @@ def write_pictures(rng):
     np.savez("scans.npz", x=rng.random((10, 8, 8, 8)), y=[0, 1] * 5)
 
 
+def write_texts(rng):
+    cards, fees = rng.choice(["lost", "new", "my"], 20), rng.choice(["high", "the", "that"], 20)
+    texts = [f"{word} card {i}" for i, word in enumerate(cards)]
+    texts += [f"{word} fee {i}" for i, word in enumerate(fees)]
+    frame = pd.DataFrame({"text": texts, "intent": np.repeat(["card", "fee"], 20)})
+    frame.to_csv("messages.csv", index=False)
+    photos = sorted(map(str, Path("photos").glob("*/*.png")))
+    frame = pd.DataFrame({"photo": photos, "age": rng.normal(size=10), "price": rng.random(10)})
+    frame.to_csv("listings.csv", index=False)
+
+
 def write_recordings(rng, write_video):
     Path("recordings").mkdir()
     activity = np.repeat(["sit", "walk"] * 2, 20)
@@ -83,6 +94,7 @@ def test_a_page(page, cli, write_video, monkeypatch):
     rng, usual = np.random.default_rng(0), Options.from_keywords
     write_tables(rng)
     write_pictures(rng)
+    write_texts(rng)
     write_recordings(rng, write_video)
     monkeypatch.setattr(Options, "from_keywords", lambda given: usual({**given, "budget": 1}))
     names = names_taken_as_given(rng)

@@ -57,6 +57,11 @@ def test_pretraining_helps(run):
     assert accuracy["frozen features"] > accuracy["from scratch"]
 
 
+def test_a_sentence_encoder_helps_with_few_texts(run):
+    alone, encoded = run("text", "banking77")["accuracy"].values()
+    assert encoded > alone
+
+
 def test_the_3d_cnn_learns(run):
     assert run("volumes", "mnist")["accuracy"]["3-D CNN"] > 0.3
 

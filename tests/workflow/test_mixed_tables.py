@@ -22,7 +22,7 @@ def write_table(folder, rows, seed):
     is_red, is_bright, has_back = rng.random((3, rows)) < [[0.5], [0.5], [0.8]]
     size = rng.normal(size=rows)
     for i in range(rows):
-        front = rng.integers(0, 100, (20, 24, 3)) + [120 * is_red[i], 0, 120 * ~is_red[i]]
+        front = rng.integers(0, 100, (20, 24, 3)) + 120 * np.array([is_red[i], 0, ~is_red[i]])
         back = rng.integers(0, 100, (20, 24, 3)) + 120 * is_bright[i]
         for name, pixels in [("front", front), ("back", back)]:
             Image.fromarray(pixels.astype(np.uint8)).save(folder / "photos" / f"{name}{i}.png")

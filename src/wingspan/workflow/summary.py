@@ -80,5 +80,6 @@ def summarise(
         "split": describe_split(problem) | {"folds": outcome.folds, "rows": len(outcome.rows)},
         "metrics": metrics,
     }
-    summary |= gain_and_decision(*answers, outcome.baseline, summary, bool(options.cost))
+    scored = None if times is None else times[outcome.rows]
+    summary |= gain_and_decision(*answers, outcome.baseline, summary, bool(options.cost), scored)
     return summary | outcome.scorer.details(outcome.predicted, outcome.decided)
