@@ -7,14 +7,16 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wingspan.arrays import Batch, Index
 from wingspan.data.store import MEMORY_BYTES, DiskArray, store
-from wingspan.graph import Graph
+
+if TYPE_CHECKING:  # `predict` loads this module, and must start without the onnx package.
+    from wingspan.graph import Graph
 
 Samples = NDArray[np.float32]  # One channel, on the scale from -1 to 1.
 
@@ -92,13 +94,13 @@ def sound_at(x: Batch, row: int) -> Samples:
     return padded[: np.count_nonzero(~np.isnan(padded))]
 
 
-def add_for_each_sound(graph: Graph, x: str, add: Callable[[Graph, str], str]) -> str:
+def add_for_each_sound(graph: "Graph", x: str, add: Callable[["Graph", str], str]) -> str:
     """Stack the float32 results of `add`, which gets each sound in the shape (1, 1, samples).
 
     So no sound's result depends on the others in its batch, and no time is spent on padding.
     """
 
-    def trimmed(body: Graph, row: str) -> str:
+    def trimmed(body: "Graph", row: str) -> str:
         is_sound = body.cast(body.op("Not", body.op("IsNaN", row)), np.int64)
         length = body.op("ReduceSum", is_sound, [0], keepdims=0)
         kept = body.op("Slice", row, [0], length, [0])
