@@ -5,7 +5,8 @@
     python benchmarks/streaming.py memory        resident memory over a million steps
 
 The peers are eager PyTorch (with its fused Transformer path on), the same window in ONNX Runtime,
-and continual-inference if it is installed. Contenders take turns, and each figure is a median.
+and continual-inference if it is installed. Contenders take turns, and each figure is a median
+of the calling thread's processor time.
 """
 
 import itertools
@@ -109,8 +110,8 @@ def contenders(name):
 def turn(run):
     """The mean time of a call, so that a step's occasional copies count."""
     run()
-    start, calls = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < SECONDS_PER_TURN:
+    start, calls = time.thread_time(), 0
+    while (elapsed := time.thread_time() - start) < SECONDS_PER_TURN:
         run()
         calls += 1
     return elapsed / calls
@@ -136,7 +137,7 @@ def torchvision_models(names):
     from torchvision.models import video
 
     def timed_check(*args, **keywords):
-        marks.append(time.perf_counter())
+        marks.append(time.thread_time())
         return check(*args, **keywords)
 
     check = compiler.check
@@ -146,10 +147,10 @@ def torchvision_models(names):
     for name, contract in itertools.product(names, ["window", "stream"]):
         side = 224 if name == "s3d" else 112
         module, clip = getattr(video, name)(), torch.randn(1, 3, 16, side, side)
-        marks = [time.perf_counter()]
+        marks = [time.thread_time()]
         with patch.object(compiler, "check", timed_check):
             plan = convert(module, clip, 2, contract).plan
-        seconds = [f"{part:.1f} s" for part in np.diff([*marks, time.perf_counter()])]
+        seconds = [f"{part:.1f} s" for part in np.diff([*marks, time.thread_time()])]
         saving = f"{plan.operations_before / plan.operations_after:.2f}x"
         cells = [name, contract, *seconds, plan.stride, plan.delay, saving]
         print("|", " | ".join(map(str, cells)), "|", flush=True)

@@ -34,11 +34,11 @@ from wingspan.streaming.compiler import Stopwatch, capture, simplify
 
 ROUNDS, SECONDS_PER_TURN = 7, 0.1
 CHUNK = 160
-# Of the published networks, tract pulses only these. Any other can be named, to see it fail.
+# The networks that tract pulses. Any of the others can be named as well.
 PULSED = {
     "tcn": Case(lambda: streaming_models.TCN().blocks, noise(1, 64, None), 256),
-    "keyword-body": Case(lambda: published.KeywordSpotter().body, noise(1, 40, None), 101),
-    "strided-encoder": Case(published.strided_encoder, noise(1, 1, None), 3200),
+    "keyword-body": Case(lambda: published.KeywordSpotter().body, noise(1, 40, None), 200),
+    "strided-encoder": Case(published.strided_encoder, noise(1, 1, None), 16000),
     **{name: CASES[name] for name in ("wavenet", "pytorch-tcn")},
 }
 
@@ -256,7 +256,7 @@ def tract_pulse(names):
     for name in names or PULSED:
         subject = Subject((CASES | PULSED)[name])
         stride = subject.streamer.plan.stride
-        for size in [stride, 16 * stride]:
+        for size in [stride, 16 * stride] + ([CHUNK] if stride == 1 else []):
             if not (peers := pulsed(subject, size)):
                 row(name, size, "does not convert", "", "")
                 break
