@@ -19,6 +19,7 @@ nav:
       - targets.md
       - text.md
       - images.md
+      - forecasting.md
       - recordings.md
       - streaming.md
       - report.md

@@ -106,8 +106,8 @@ class Graph:
         """Make a node's result an output under its own name, which spares a copy."""
         self._graph.output.append(helper.make_tensor_value_info(value, tensor_type(dtype), shape))
 
-    def constant(self, value: ArrayLike) -> str:
-        name = self._fresh("constant")
+    def constant(self, value: ArrayLike, name: str = "") -> str:
+        name = name or self._fresh("constant")
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
@@ -228,6 +228,15 @@ class Graph:
         part.node.append(helper.make_node("Identity", goes_on[:1], goes_on[1:]))
         part.output.insert(0, helper.make_tensor_value_info(goes_on[1], tensor_type(bool), []))
         return self.op("Loop", times, "", state, body=part)
+
+    def prune(self) -> None:
+        """Remove the nodes and constants that no output depends on."""
+        graph = self._graph
+        needed = self._needed(each.name for each in graph.output)
+        nodes = [node for index, node in enumerate(graph.node) if index in needed]
+        read = {name for node in nodes for name in _reads(node)}
+        constants = [each for each in graph.initializer if each.name in read]
+        self._graph = helper.make_graph(nodes, graph.name, graph.input, graph.output, constants)
 
     def model(self) -> onnx.ModelProto:
         domains = sorted({""} | {node.domain for node in self._graph.node})

@@ -71,6 +71,14 @@ def write_recordings(rng, write_video):
     labels.to_csv("clips/labels.csv", index=False)
 
 
+def write_sales(rng):
+    days = np.tile(np.datetime64("2024-01-01") + np.arange(74), 2)
+    frame = pd.DataFrame({"store": np.repeat(["a", "b"], 74), "date": days})
+    frame = frame.assign(promo=rng.integers(0, 2, 148), units=rng.poisson(30, 148))
+    frame[days < days[60]].to_csv("sales.csv", index=False)
+    frame[days >= days[60]].drop(columns="units").to_csv("plans.csv", index=False)
+
+
 def names_taken_as_given(rng):
     X, y = rng.normal(size=(40, 3)), np.arange(40) % 2
     images, nn = rng.integers(0, 256, (40, 16, 16, 3), np.uint8), torch.nn
@@ -93,6 +101,7 @@ def names_taken_as_given(rng):
 def test_a_page(page, cli, write_video, monkeypatch):
     rng, usual = np.random.default_rng(0), Options.from_keywords
     write_tables(rng)
+    write_sales(rng)
     write_pictures(rng)
     write_texts(rng)
     write_recordings(rng, write_video)

@@ -76,3 +76,8 @@ def test_attention_is_a_share_for_each_patch(run):
 def test_streamed_answers_are_the_models_own(run):
     names = run("streaming", "mnist")
     np.testing.assert_allclose(names["streamed"], names["recomputed"], atol=1e-4)
+
+
+def test_known_plans_bring_a_forecast_near_the_noise(run):
+    blind, informed, best = run("forecasting", "mnist")["errors"].values()
+    assert informed < 1.25 * best < blind

@@ -73,7 +73,7 @@ def test_the_telling_place_and_time_of_a_clip(tmp_path):
 def test_a_samples_stretch_gives_the_answer_of_the_whole_recording():
     wave = np.sin(np.arange(600) / 9) + np.random.default_rng(0).normal(0, 0.1, 600)
     frame = pd.DataFrame({"level": wave, "noise": np.random.default_rng(1).normal(size=600)})
-    model = wingspan.fit(frame, "level", horizon=2, window=24, model="statistics")
+    model = wingspan.fit(frame, "level", kind="series", horizon=2, window=24, model="statistics")
     rows, content = [3, 100, 101, 102, 599], model.content
     [examples], plan = content.schema.read(frame, Request()), content.program.plan
     for row in rows:

@@ -118,7 +118,7 @@ def test_recordings_have_a_timeline(options, page):
     state = np.tile(np.repeat(["rest", "shake"], 40), 8)
     a, b = np.random.default_rng(0).normal(0, np.where(state == "rest", 0.5, 2), (2, 640))
     frame = pd.DataFrame({"a": a, "b": b, "state": state, "who": np.arange(640) // 160})
-    _, texts = page(frame, model="statistics", group="who", window=12, **options)
+    _, texts = page(frame, kind="series", model="statistics", group="who", window=12, **options)
     assert texts("#mistakes h3") == ["The worst stretch", "A typical stretch"]
 
 

@@ -43,14 +43,18 @@ def test_crops_hold_each_window_whole_and_nothing_from_after_the_training_rows()
     assert (np.isin(crops.places[crop, 0], x.starts) | (step >= 19)).all()
 
 
-@pytest.mark.parametrize("model", ["statistics", "tcn"])
-def test_a_forecast_beats_same_as_now(model):
+@pytest.mark.parametrize(
+    ("model", "kind"), [("statistics", None), ("statistics", "series"), ("tcn", "series")]
+)
+def test_a_forecast_beats_same_as_now(model, kind):
     rng, steps = np.random.default_rng(0), np.arange(2500)
     days = pd.Timestamp("2020-01-01") + pd.to_timedelta(steps, "h")
     frame = pd.DataFrame(
         {"at": days, "load": 500 + 100 * np.sin(steps / 4) + rng.normal(0, 3, 2500)}
     )
-    fitted = wingspan.fit(frame[:2000], "load", time="at", horizon=5, model=model, jobs=1)
+    fitted = wingspan.fit(
+        frame[:2000], "load", time="at", horizon=5, model=model, kind=kind, jobs=1
+    )
     load, predicted = frame.load[2000:].to_numpy(), fitted.predict(frame[2000:])
     rmse = fitted.evaluate(frame[2000:])["metrics"]["rmse"]
     assert rmse["value"] == pytest.approx(np.sqrt(np.mean((predicted[:-5] - load[5:]) ** 2)))

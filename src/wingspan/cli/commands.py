@@ -4,7 +4,7 @@ import json
 import logging
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -91,7 +91,7 @@ def fit(
     group: Annotated[str | None, _column("Never split rows that share this value.")] = None,
     time: Annotated[str | None, _column("Always validate on later rows than trained on.")] = None,
     weight: Annotated[str | None, _column("Weights for training and scoring.")] = None,
-    sequence: Annotated[str | None, _column("Tells the recordings in a table apart.")] = None,
+    sequence: Annotated[str | None, _column("Tells recordings or series apart.")] = None,
     window: Annotated[
         int | None,
         Option(
@@ -100,7 +100,10 @@ def fit(
         ),
     ] = None,
     horizon: Annotated[
-        int | None, Option(metavar="N", help="Forecast the target this many samples ahead.")
+        int | None, Option(metavar="N", help="Forecast the target this many periods ahead.")
+    ] = None,
+    known: Annotated[
+        list[str] | None, _column("A forecast will be given this column's future. Repeatable.")
     ] = None,
     drop: Annotated[list[str] | None, _column("Leave this column out. Repeatable.")] = None,
     types: Annotated[
@@ -186,15 +189,7 @@ def predict(
     context: Context,
     model: p.ModelPath,
     data: p.DataPath,
-    output: Annotated[
-        Path | None,
-        Option(
-            "-o",
-            "--output",
-            metavar="OUT",
-            help="A .csv, .tsv, .jsonl, .json, .parquet or .xlsx file; standard output by default.",
-        ),
-    ] = None,
+    output: p.TableOutput = None,
     keep: Annotated[
         list[str] | None, _column("Copy this column to the output. Repeatable.")
     ] = None,
@@ -218,6 +213,33 @@ def predict(
         loaded.write_predictions(
             path, output or sys.stdout, keep or (), allow_drift=allow_drift, **_reading(context)
         )
+    sys.stdout.flush()
+
+
+@app.command()
+def forecast(
+    context: Context,
+    model: p.ModelPath,
+    history: Annotated[Path, Argument(help="A table with the past of each series.")],
+    future: Annotated[
+        Path | None, Option(metavar="FILE", help="The known columns, for the periods ahead.")
+    ] = None,
+    output: p.TableOutput = None,
+    encoding: p.Encoding = None,
+    separator: p.Separator = None,
+    header: p.Header = None,
+    decimal: p.Decimal = None,
+    date_order: p.DateOrder = None,
+    sheet: p.Sheet = None,
+) -> None:
+    """Forecast every step ahead for each series, with dates and intervals."""
+    loaded = _load(model, history, output)
+    with ExitStack() as stack:
+        paths = (
+            each and stack.enter_context(p.rereadable(each, output)) for each in (history, future)
+        )
+        past, plans = paths
+        loaded.write_forecast(past or history, output or sys.stdout, plans, **_reading(context))
     sys.stdout.flush()
 
 

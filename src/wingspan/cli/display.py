@@ -80,6 +80,10 @@ def _choice(result: Result) -> Iterator[str]:
 
 
 def scores(result: Result) -> None:
+    if every := result.get("all_steps"):
+        _line(f"Scores of all steps together, on {counted(every['rows'], 'value')}:")
+        _metrics(every)
+        _line(f"\nWhat `predict` gives is step {result['step']:,}.")
     _test_scores(result)
     for column, segments in groupby(result.get("segments", ()), lambda each: each["column"]):
         _segments(column, list(segments), result["metric"])
@@ -148,7 +152,16 @@ def _metrics(result: Result) -> None:
         [name, figure(m["value"]), _range(m["low"], m["high"]), figure(m["baseline"])]
         for name, m in result["metrics"].items()
     ]
-    _table(["metric", "score" + _mark(result), "95% interval", result["baseline_rule"]], rows)
+    header = ["metric", "score" + _mark(result), "95% interval", result["baseline_rule"]]
+    for rule in wording.RULE_WORDS:  # A forecast is set beside each naive one.
+        if rule not in header and wording.rule_key(rule) in result["metrics"].get("mae", ()):
+            header.append(rule)
+            for row, m in zip(rows, result["metrics"].values(), strict=True):
+                row.append(figure(m[wording.rule_key(rule)]))
+    _table(header, rows)
+    if held := result.get("interval_coverage"):
+        share = wording.percent(held["value"])
+        _line(f"\nIts {100 * held['wanted']:g}% intervals held {share} of the true values.")
     matrix = result.get("confusion")
     if not matrix or len(matrix["classes"]) > _MOST_CLASSES:
         return

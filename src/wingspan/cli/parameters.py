@@ -19,6 +19,15 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wing file.")]
 DataPath = Annotated[
     Path, Argument(metavar="DATA", help="A table, an .npz, a folder, or a table of files.")
 ]
+TableOutput = Annotated[
+    Path | None,
+    Option(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="A .csv, .tsv, .jsonl, .json, .parquet or .xlsx file; standard output by default.",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Relabel = Annotated[
     list[str] | None,

@@ -27,6 +27,13 @@ class Draft:
         shape = [f"{name} {size}" if isinstance(size, str) else size for size in described["shape"]]
         described |= {"name": name, "shape": ["batch", *shape[1:]]}
 
+    def optional_input(self, name: str, default: np.ndarray, meaning: str) -> str:
+        """Add an input that takes the default unless it is given."""
+        while any(item["name"] == name for item in self.inputs):
+            name += "_"
+        value = self.input(name, default.dtype, default.shape, meaning, optional=True)
+        return self.graph.constant(default, value)
+
     def output(self, name: str, value: str, dtype: DTypeLike, shape: Shape, meaning: str) -> None:
         if any(item["name"] == name for item in self.inputs):
             usual = name

@@ -33,6 +33,7 @@ class Brief:
     window: int | None
     horizon: int | None
     size: int | None
+    known: Sequence[str] = ()  # In a forecast, the columns whose future values are known.
 
 
 @dataclass(frozen=True)

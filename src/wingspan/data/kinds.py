@@ -85,6 +85,15 @@ AUDIO = Kind(
     _suffixes("wav wave flac mp3 ogg oga opus m4a aac aif aiff au caf wma"),
     ("window",),
 )
+FORECAST = Kind(
+    "forecast",
+    "wingspan.data.panel.schema:ForecastSchema",
+    "timeline",
+    "forecast",
+    options=("known",),
+    budget=60,
+    is_media=False,
+)
 
 _KINDS = [
     TABLE,
@@ -93,6 +102,7 @@ _KINDS = [
     SERIES,
     VIDEO,
     AUDIO,
+    FORECAST,
 ]
 KINDS = {kind.name: kind for kind in _KINDS}
 

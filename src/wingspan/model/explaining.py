@@ -14,16 +14,19 @@ from wingspan.arrays import Floats, Index, Inputs
 from wingspan.data.examples import Data, Examples, Request
 from wingspan.data.kinds import KINDS
 from wingspan.data.outputs import check_output
+from wingspan.data.panel.schema import ForecastSchema
 from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.table.cells import ReadOptions, Table, concatenate
 from wingspan.errors import DataError, OptionError, collected_warnings, counted, warn
 from wingspan.explain.answers import answer_names, fixed_answer, gives_probabilities
 from wingspan.explain.background import made_up_rows, sampled
 from wingspan.explain.explainer import Explainer, Explanation, orders_for
+from wingspan.explain.forecasts import ForecastExplainer
 from wingspan.explain.parts import Lookback
 from wingspan.explain.words import Piece
 from wingspan.model.content import Content
 from wingspan.model.output import names_files, write_columns
+from wingspan.tasks.forecast import Forecast
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,8 +93,15 @@ def _asked_for(
 
 def _explainer(
     content: Content, run: Callable[[Inputs], Floats], question: Question, request: Request
-) -> Explainer:
+) -> Explainer | ForecastExplainer:
     schema, task, lookback = content.schema, content.task, None
+    of = fixed_answer(task, question.of)
+    if of is None and not gives_probabilities(task):
+        warn(f"Only the first target, {task.columns[0]!r}, is explained. --of names another.")
+    if isinstance(schema, ForecastSchema) and isinstance(task, Forecast):
+        if question.background is not None:
+            raise OptionError("--background does not apply to a forecast, whose base is its past.")
+        return ForecastExplainer(schema, task, run, of or 0)
     if len(schema.blank()) > 1 or (
         KINDS[schema.kind].form == "matrix" and not schema.input_columns
     ):
@@ -99,9 +109,6 @@ def _explainer(
     if content.program and isinstance(schema, TemporalSchema):
         plan = content.program.plan
         lookback = Lookback(max(schema.window, plan.warmup), plan.stride)
-    of = fixed_answer(task, question.of)
-    if of is None and not gives_probabilities(task):
-        warn(f"Only the first target, {task.columns[0]!r}, is explained. --of names another.")
     background = _background(content, question, request, lookback)
     return Explainer(schema, task, run, lookback, background, of)
 

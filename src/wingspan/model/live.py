@@ -3,19 +3,23 @@
 import os
 import re
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wingspan import files
 from wingspan.data.table.cells import ReadOptions
-from wingspan.errors import DataError
+from wingspan.errors import DataError, listing
 from wingspan.evaluation.drift import Limits
 from wingspan.model.content import Content
 from wingspan.model.guard import LiveWatch
+
+if TYPE_CHECKING:
+    from wingspan.streaming import Program
+    from wingspan.streaming.plan import Plan
 
 Answer = dict[str, Any]
 Answers = Generator[Answer, None, None]
@@ -30,8 +34,7 @@ class Live:
     """
 
     def __init__(self, content: Content) -> None:
-        assert content.program is not None
-        self.content, self.program, self.plan = content, content.program, content.program.plan
+        self.content = content
         self.busy_seconds = 0.0  # Spent in the model so far.
         self.restarts = 0  # These happen at gaps in time, and where a recording begins.
         self._index = 0
@@ -39,6 +42,16 @@ class Live:
             LiveWatch(Limits(content.profile, content.schema)) if content.profile else None
         )
         self._latest: tuple[Any, Answer] = None, {}
+
+    @property
+    def program(self) -> "Program":
+        if self.content.program is None:
+            raise AttributeError("A model that forecasts every step has no streaming program.")
+        return self.content.program
+
+    @property
+    def plan(self) -> "Plan":
+        return self.program.plan
 
     def step(self, frame: Any, time: float | None = None) -> Answer:
         """Answer for one sample or frame.
@@ -83,6 +96,18 @@ class Live:
         if self._watch and self._watch.columns:
             answer["drift"] = list(self._watch.columns)
         return answer
+
+
+def as_sample(frame: Any, names: Sequence[str], dtype: type) -> np.ndarray:
+    """Check that a frame is a number for each of the columns."""
+    try:
+        with np.errstate(over="ignore"):
+            values: np.ndarray = np.asarray(frame, dtype).reshape(len(names))
+    except (TypeError, ValueError) as error:
+        raise DataError(f"A sample is a number for each of {listing(names)}.") from error
+    if np.isinf(values).any():
+        raise DataError("The sample holds an infinite value. For a missing one, pass NaN.")
+    return values
 
 
 def seconds(time: Any) -> float:

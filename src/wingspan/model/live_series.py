@@ -17,9 +17,9 @@ from wingspan.data.table.cells import ReadOptions, Table
 from wingspan.data.table.frames import frame_table
 from wingspan.data.table.live_rows import arriving_rows, leniently
 from wingspan.data.table.notation import Notation
-from wingspan.errors import DataError, OptionError, listing
+from wingspan.errors import DataError, OptionError
 from wingspan.model.content import Content
-from wingspan.model.live import Answer, Answers, Live
+from wingspan.model.live import Answer, Answers, Live, as_sample
 from wingspan.model.live import seconds as to_seconds
 from wingspan.model.runner import Runner
 
@@ -56,15 +56,7 @@ class LiveSeries(Live):
             clock = {self._schema.clock: time} if time is not None and self._schema.clock else {}
             table = self._schema.align(frame_table({**dict(frame), **clock}), True)
             return next(self._rows(table, *self._schema.parse(table, self._notation)))
-        try:
-            with np.errstate(over="ignore"):
-                values = np.asarray(frame, np.float32).reshape(len(self._fill))
-        except (TypeError, ValueError) as error:
-            raise DataError(
-                f"A sample is a number for each of {listing(self._schema.names)}."
-            ) from error
-        if np.isinf(values).any():
-            raise DataError("The sample holds an infinite value. For a missing one, pass NaN.")
+        values = as_sample(frame, self._schema.names, np.float32)
         time = None if time is None else to_seconds(time)
         return self._answer(self._push((), values, time, "The stream"), time)
 

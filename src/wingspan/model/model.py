@@ -25,6 +25,7 @@ from wingspan.model.live import Live
 from wingspan.model.output import write_predictions
 from wingspan.runtime import GRAPH_ERRORS, open_session
 from wingspan.tasks import Prediction
+from wingspan.tasks.forecast import Forecast
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +33,10 @@ if TYPE_CHECKING:
     from wingspan.streaming import Program
 
 _MOST_OUTPUTS = 500_000  # The outputs that are computed and decoded at once.
+_CANNOT_FORECAST = (
+    "This model does not forecast every step ahead. Use `predict`, or fit one that does with "
+    "--horizon and without --kind."
+)
 _NONSENSE: tuple[type[Exception], ...] = (
     ArithmeticError,
     AttributeError,
@@ -82,7 +87,10 @@ class Model:
         return summary_html(self.summary)
 
     def __reduce__(self) -> tuple[type["Model"], tuple[wing.Content, int | None]]:
-        return Model, (self.content, self._threads)  # A session cannot be sent to another process.
+        return type(self), (
+            self.content,
+            self._threads,
+        )  # A session cannot be sent to another process.
 
     @property
     def task(self) -> str:
@@ -170,6 +178,26 @@ class Model:
             check_output(path, data, option="The output")
         request = Request(ReadOptions.of(reading), outputs=outputs)
         return write_predictions(self.content, self._chunks(data, request, allow_drift), out, keep)
+
+    def forecast(
+        self, history: Data, future: Data | None = None, **reading: Unpack[ReadingKeywords]
+    ) -> "pd.DataFrame":
+        """Forecast each series from the end of its history, for a model fitted with `horizon=N`.
+
+        The result has N rows for each series: its name, the time that is forecast, `step`,
+        `prediction`, `low` and `high`. `future` gives the `known` columns for those times.
+        """
+        raise OptionError(_CANNOT_FORECAST)
+
+    def write_forecast(
+        self,
+        history: Data,
+        out: files.StrPath | TextIO,
+        future: Data | None = None,
+        **reading: Unpack[ReadingKeywords],
+    ) -> int:
+        """Write what `wingspan forecast` does, and return the number of rows."""
+        raise OptionError(_CANNOT_FORECAST)
 
     def evaluate(
         self,
@@ -319,7 +347,7 @@ class Model:
                     watch.refuse_if_grave()
             rows = np.arange(len(examples.table))
             # A sample of a recording needs all those before it, so recordings are not cut.
-            count = 1 if self.content.program else -(-len(rows) * task.outputs // _MOST_OUTPUTS)
+            count = 1 if self.content.program else -(-len(rows) * task.width // _MOST_OUTPUTS)
             for piece in map(examples.take, np.array_split(rows, count)):
                 yield piece.table, task.decode(self._run(piece.inputs))
         if watch:
@@ -334,13 +362,21 @@ def load(path: files.StrPath, threads: int | None = None) -> Model:
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
         raise OptionError(f"`threads` is a whole number of 1 or more, not {threads!r}.")
     try:
-        model = Model(wing.read(path), threads)
+        model = _model_of(wing.read(path), threads)
         _check(model)
     except ModelFileError:
         raise
     except _NONSENSE as error:
         raise files.damaged(path, error) from error
     return model
+
+
+def _model_of(content: wing.Content, threads: int | None) -> Model:
+    if not isinstance(content.task, Forecast):
+        return Model(content, threads)
+    from wingspan.model.forecast import ForecastModel
+
+    return ForecastModel(content, threads)
 
 
 def _check(model: Model) -> None:

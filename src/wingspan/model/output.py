@@ -11,7 +11,7 @@ import pyarrow as pa
 from wingspan import files
 from wingspan.data.kinds import KINDS
 from wingspan.data.table.cells import Table
-from wingspan.data.table.write import rounded, write_file, write_text
+from wingspan.data.table.write import Chunk, rounded, write_file, write_text
 from wingspan.errors import OptionError
 from wingspan.model.content import Content
 from wingspan.tasks import Prediction
@@ -36,6 +36,10 @@ def write_columns(
 ) -> int:
     """Write computed columns beside each chunk of a table, and return the number of rows."""
     chunks = (_with_kept(content, table, computed, keep) for table, computed in answers)
+    return write_chunks(chunks, out)
+
+
+def write_chunks(chunks: Iterable[Chunk], out: files.StrPath | TextIO) -> int:
     if isinstance(out, str | os.PathLike):
         return write_file(chunks, Path(out))
     return write_text(chunks, out)

@@ -11,6 +11,12 @@ from wingspan.tasks import is_loss
 Scores = Mapping[str, Any]  # A model's summary, or what `evaluate` returns.
 Standing = Literal["doubtful", "better", "qualified", "unproven", "worse"]
 
+SAME_AS_NOW, SEASONAL_NAIVE = "same as now", "seasonal naive"
+RULE_WORDS = {
+    SAME_AS_NOW: "repeating the present value",
+    SEASONAL_NAIVE: "repeating the last season",
+}
+
 
 class _MetricNames(dict[str, str]):
     def __missing__(self, metric: str) -> str:
@@ -32,6 +38,8 @@ METRIC_NAMES = _MetricNames(
         "r2": "R²",
         "rmsle": "RMSLE",
         "mape": "MAPE",
+        "mase": "MASE",
+        "wape": "WAPE",
         "pinball": "Pinball loss",
         "mcc": "MCC",
         "brier": "Brier score",
@@ -72,8 +80,12 @@ def score(value: float, metric: str) -> str:
 
 
 def baseline_words(scores: Scores) -> str:
-    is_forecast = scores.get("baseline_rule") == "same as now"
-    return "repeating the present value" if is_forecast else "giving the same answer every time"
+    return RULE_WORDS.get(scores.get("baseline_rule", ""), "giving the same answer every time")
+
+
+def rule_key(rule: str) -> str:
+    """Return the key under which a forecast's scores hold those of a naive rule."""
+    return rule.replace(" ", "_")
 
 
 def metric_words(metric: str) -> str:
@@ -133,6 +145,8 @@ def standing(scores: Scores) -> Standing:
 
 def verdict(scores: Scores) -> str:
     rule = gain(leading(scores))["rule"]
+    if rule == RULE_WORDS[SAME_AS_NOW] and standing(scores) == "unproven":
+        return f'Nothing beats "{SAME_AS_NOW}": the model is not shown to do better than {rule}.'
     return {
         "doubtful": "Do not rely on these scores yet: the inputs seem to give the answer away.",
         "better": f"The model does better than {rule}.",

@@ -18,7 +18,7 @@ COLOURS = (
     *("#2463a6", "#e08214", "#1b9e77", "#c2589b", "#63b5e5", "#7a4f1d"),
     *("#d9c22e", "#6a51a3", "#c0392b", "#8bbf4d", "#12404a", "#f0a3a3"),
 )
-BLUE, ORANGE, GREY = *COLOURS[:2], "#8b95a1"
+BLUE, ORANGE, GREY, INK = *COLOURS[:2], "#8b95a1", "#3d4854"
 
 Span = tuple[float, float]
 
@@ -27,13 +27,15 @@ Span = tuple[float, float]
 class Marks:
     x: ArrayLike
     y: ArrayLike
-    style: Literal["line", "points", "dots", "guide", "bars"] = "line"  # Bars: y is (low, high).
+    # For bars or a band, y is the lows and the highs.
+    style: Literal["line", "trace", "points", "dots", "guide", "bars", "band"] = "line"
     colour: str = BLUE
     name: str = ""  # In the legend.
 
 
 _STYLES = {
     "line": {"linewidth": 1.7, "linestyle": "-", "marker": ""},
+    "trace": {"linewidth": 1, "linestyle": "-", "marker": "o", "markersize": 1.2},
     "points": {"linewidth": 1.7, "linestyle": "-", "marker": "o", "markersize": 4.5},
     "dots": {"linestyle": "", "marker": "o", "markeredgewidth": 0},
     "guide": {"linewidth": 1, "linestyle": (0, (4, 3)), "marker": "", "zorder": 3},
@@ -50,6 +52,7 @@ class Chart:
     limits: tuple[Span, Span] | None = None
     ground: np.ndarray | None = None  # Colours that fill the limits, from the bottom row up.
     whole_x: bool = False
+    x_ticks: Sequence[tuple[float, str]] = ()  # These replace the numbers, as dates do.
 
     @property
     def legend(self) -> list[tuple[str, str]]:
@@ -81,6 +84,8 @@ class Chart:
         across, texts = _ticks(axes.get_xlim(), 6, self.whole_x)
         if (longest := max(map(len, texts), default=0)) > 6:
             across, texts = _ticks(axes.get_xlim(), max(2, 32 // longest), self.whole_x)
+        if self.x_ticks:
+            across, texts, longest = [*dict(self.x_ticks)], [*dict(self.x_ticks).values()], 3
         axes.set_xticks(across, texts)
         axes.set_yticks(up, up_texts)
         left = 0.025 + 0.021 * max([3, *map(len, up_texts)])
@@ -95,6 +100,9 @@ class Chart:
 def _add(axes: Axes, marks: Marks, is_crowded: bool, has_ground: bool) -> None:
     if marks.style == "bars":
         axes.vlines(marks.x, *np.asarray(marks.y), color=marks.colour, alpha=0.4, linewidth=1.7)
+        return
+    if marks.style == "band":
+        axes.fill_between(marks.x, *np.asarray(marks.y), color=marks.colour, alpha=0.6, linewidth=0)
         return
     [line] = axes.plot(marks.x, marks.y, color=marks.colour)
     line.set(**_STYLES[marks.style])

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-_LISTS = ("target", "drop", "by")  # The options that can be repeated.
+_LISTS = ("target", "drop", "known", "by")  # The options that can be repeated.
 _WORDS = ("true", "false", "null", "none", "nan", "infinity")  # The command reads these as values.
 
 

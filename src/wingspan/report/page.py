@@ -1,6 +1,7 @@
 """From the evidence to one HTML file."""
 
 import re
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -10,7 +11,7 @@ import wingspan
 from wingspan.data.table.cells import IN_MEMORY
 from wingspan.errors import counted
 from wingspan.evaluation.findings import is_doubtful
-from wingspan.model import wording
+from wingspan.model import Model, wording
 from wingspan.report import classes, learning, mistakes, quantities, tags, timelines
 from wingspan.report.charts import COLOURS
 from wingspan.report.effect_curves import effect_curves
@@ -49,24 +50,30 @@ def fill(template: str, values: dict[str, Any]) -> bytes:
     return _UNSHOWN.sub("\ufffd", html).encode()
 
 
-def _facts(evidence: Evidence) -> dict[str, Any]:
-    content, source = evidence.model.content, evidence.table.source
-    summary = content.summary
-    scores = evidence.scores or summary
+def common_facts(
+    model: Model, source: str, command: str, scores: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Return what every report shows. `scores` are those on test data, in a report of them."""
     return {
-        "content": content,
-        "summary": summary,
-        "scores": scores,
-        "is_test": evidence.scores is not None,
-        "doubtful": is_doubtful(scores["findings"]),
+        "content": model.content,
+        "summary": model.summary,
+        "scores": scores or model.summary,
+        "is_test": scores is not None,
+        "doubtful": is_doubtful((scores or model.summary)["findings"]),
         "source": "" if source == IN_MEMORY else PurePath(source).name,
+        "command": command,
+        "version": wingspan.__version__,
+    }
+
+
+def _facts(evidence: Evidence) -> dict[str, Any]:
+    common = common_facts(evidence.model, evidence.table.source, evidence.command, evidence.scores)
+    return common | {
         "noun": evidence.noun,
         "labels": evidence.labels,
         "positive": classes.positive_class(evidence),
         "examples": len(evidence.y),
         "is_weighted": bool((evidence.mass != 1).any()),
-        "command": evidence.command,
-        "version": wingspan.__version__,
     }
 
 

@@ -13,8 +13,10 @@ from wingspan.data.table.cells import ReadingKeywords, ReadOptions, Table, conca
 from wingspan.evaluation.importance import Probe
 from wingspan.files import StrPath, atomic_write
 from wingspan.model import Model, scoring
+from wingspan.model.forecast import ForecastModel, evaluation
 from wingspan.report.command import evaluate_command
 from wingspan.report.evidence import Evidence
+from wingspan.report.forecasts import render_forecast
 from wingspan.report.page import render
 
 _MOST_CELLS = 10_000_000  # Of a table, that are kept for the report.
@@ -36,16 +38,23 @@ def evaluate(
     request = Request(
         ReadOptions.of(reading), scoring=True, relabel=relabel or {}, outputs=[Path(to)]
     )
+    options = {
+        name: value for name, value in reading.items() if value != getattr(ReadOptions, name)
+    }
+    options |= {name: value for name, value in [("by", by), ("relabel", relabel)] if value}
+    if isinstance(model, ForecastModel):
+        scores, hindcast = evaluation.evaluate(model, data, y, request, by)
+        with atomic_write(to) as stream:
+            stream.write(
+                render_forecast(model, hindcast, evaluate_command(data, to, options), scores)
+            )
+        return scores
     data, kept = (
         data if y is None else (data, y),
         _Kept(KINDS[model.content.schema.kind].form == "matrix"),
     )
     answers = scoring.read_answers(model.content, data, request, model.run, kept.add, by)
     scores = scoring.evaluate(model.content, answers)
-    options = {
-        name: value for name, value in reading.items() if value != getattr(ReadOptions, name)
-    }
-    options |= {name: value for name, value in [("by", by), ("relabel", relabel)] if value}
     evidence = Evidence(
         model,
         evaluate_command(data, to, options),

@@ -23,6 +23,7 @@ __all__ = [
 # A task that is not stated is the first of these that suits the labels.
 _TASKS = [
     "wingspan.tasks.multilabel:Multilabel",
+    "wingspan.tasks.forecast:Forecast",
     "wingspan.tasks.classification:Classification",
     "wingspan.tasks.regression:Regression",
 ]

@@ -103,7 +103,7 @@ class Boosted(NamedTuple):
 
 
 def grow(params: Params, rows: WeightedRows, rounds: int, deadline: float) -> Boosted:
-    booster = _booster(params, rows)
+    booster = new_booster(params, rows)
     for _ in range(rounds):
         if booster.update() or has_passed(deadline):
             break
@@ -112,8 +112,8 @@ def grow(params: Params, rows: WeightedRows, rounds: int, deadline: float) -> Bo
 
 def stop_early(params: Params, folds: Folds, rounds: int, deadline: float) -> Boosted:
     """Grow all folds in step, and keep the first. Their validation rows have equal parts."""
-    boosters = [_booster(params, *folds[0])]
-    boosters += [_booster(params, *fold) for fold in folds[1:] if not has_passed(deadline)]
+    boosters = [new_booster(params, *folds[0])]
+    boosters += [new_booster(params, *fold) for fold in folds[1:] if not has_passed(deadline)]
     patience = int(np.clip(2 / params["learning_rate"], 10, 200))
     whole, *curves = (_ValidationCurve(patience) for _ in range(1 + len(folds[0][1])))
     history: list[dict[str, float]] = []
@@ -134,7 +134,9 @@ def stop_early(params: Params, folds: Folds, rounds: int, deadline: float) -> Bo
     return Boosted(kept, min(whole.best, kept.current_iteration()), by_part, history)
 
 
-def _booster(params: Params, train: WeightedRows, parts: Sequence[WeightedRows] = ()) -> "Booster":
+def new_booster(
+    params: Params, train: WeightedRows, parts: Sequence[WeightedRows] = ()
+) -> "Booster":
     import lightgbm
 
     params = dict(params)

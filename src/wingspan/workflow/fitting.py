@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from importlib.metadata import version
 from time import monotonic
 from typing import Any, Literal, Never
 
@@ -17,19 +16,19 @@ from wingspan.model import Model
 from wingspan.model.content import Content
 from wingspan.model.disagreement import DISAGREES
 from wingspan.process_state import kept_warning_filters
-from wingspan.runtime import RUNTIME_VERSION
 from wingspan.workflow import curves, notebook
 from wingspan.workflow.candidates import choose_candidates, encode
 from wingspan.workflow.candidates.base import Context
 from wingspan.workflow.dataset import read_dataset
+from wingspan.workflow.forecast.fitting import fit_forecast
 from wingspan.workflow.options import Name, Options, Progress, Role
 from wingspan.workflow.problem import Problem
 from wingspan.workflow.profiling import add_profile
 from wingspan.workflow.random_score import random_score, reserve_for_random_score
-from wingspan.workflow.reporting import check_outputs, write_outputs
+from wingspan.workflow.reporting import check_outputs, versions, write_outputs
 from wingspan.workflow.search.budget import Budget
 from wingspan.workflow.search.fold_runner import FoldRunner
-from wingspan.workflow.search.resume import ProgressStore
+from wingspan.workflow.search.resume import ProgressStore, fingerprint
 from wingspan.workflow.search.scheduler import Scheduler
 from wingspan.workflow.search.strategy import search
 from wingspan.workflow.search.torchrun import Torchrun, processes
@@ -39,7 +38,6 @@ from wingspan.workflow.summary import announce, summarise
 
 log = logging.getLogger(__name__)
 
-_LIBRARIES = ("wingspan", "lightgbm", "numpy", "onnx", "scikit-learn")
 _REPORT_SECONDS = 2.0
 
 
@@ -61,6 +59,7 @@ def fit(
     sequence: Name | None = None,
     window: int | None = None,
     horizon: int | None = None,
+    known: Name | Sequence[Name] | None = None,
     drop: Name | Sequence[Name] | None = None,
     type: Mapping[Name, str] | None = None,
     positive: object = None,
@@ -108,8 +107,10 @@ def fit(
             would flatter the model. `random` never does. `group` and `time` override both.
         group, time, weight: A column, or a value for each example. No group is ever split,
             validation rows are later than training rows, and weights count in fits and scores.
-        sequence, window, horizon: The column that tells recordings apart, how many samples an
-            answer looks back on, and how many samples ahead to forecast.
+        sequence, window: The column that tells recordings or series apart, and how many samples
+            or periods an answer looks back on.
+        horizon, known: How many periods ahead to forecast, and the columns whose future values
+            will be known by then.
         drop, type: Columns to leave out, and columns to read as `number`, `category`, `date`
             or `text`.
         positive: The positive class of two. The default is the rarer.
@@ -139,7 +140,7 @@ def fit(
     if getattr(target, "shape", ()):  # As in scikit-learn's fit(X, y).
         data, keywords["target"] = (data, target), None
     options = Options.from_keywords(keywords)
-    run = _follow if place().rank else _fit
+    run = fit_forecast if options.is_forecast else _follow if place().rank else _fit
     with kept_warning_filters(), notebook.shown(progress) as tell:
         return run(data, options, tell, started or monotonic())
 
@@ -156,7 +157,7 @@ def _fit(data: Data, options: Options, progress: Progress, started: float) -> Mo
         budget = _budget(problem, options, started + dataset.unbudgeted)
 
         with ranks.leading(problem, test_rows):
-            store.begin(problem, options, budget, dataset.stamps)
+            store.begin([fingerprint(problem), *dataset.stamps], options, budget)
             context = Context(
                 problem,
                 options,
@@ -229,7 +230,6 @@ def _add_test_scores(model: Model, summary: dict[str, Any], test: Data, options:
 
 def _unfitted(problem: Problem, options: Options) -> Content:
     constant = problem.constant(slice(None)).tolist()
-    versions = {name: version(name) for name in _LIBRARIES} | {"onnxruntime": RUNTIME_VERSION}
     return Content(
-        problem.schema, problem.task, problem.roles, constant, options.to_json(), versions
+        problem.schema, problem.task, problem.roles, constant, options.to_json(), versions()
     )

@@ -14,13 +14,14 @@ from joblib import cpu_count
 from numpy.typing import ArrayLike
 
 from wingspan.data.examples import Data
-from wingspan.data.kinds import KINDS, implied_kind
+from wingspan.data.kinds import FORECAST, KINDS, implied_kind
 from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import OptionError, unknown
 from wingspan.evaluation.custom import MetricFunction
 from wingspan.files import StrPath, is_replaceable
 from wingspan.launch import place
 from wingspan.tasks import TASKS, Classification, Regression
+from wingspan.tasks.forecast import Forecast
 
 Name = str | int  # A column's name, or its number counted from 1.
 Role = Name | ArrayLike | None  # A column, or a value for each example.
@@ -49,6 +50,7 @@ class Options:
     sequence: Name | None = None
     window: int | None = None
     horizon: int | None = None
+    known: Sequence[Name] = ()
     drop: Sequence[Name] = ()
     type: Mapping[Name, str] = field(default_factory=dict)
     positive: object = None
@@ -77,7 +79,7 @@ class Options:
         for name in given.keys() - known:
             raise unknown("option", name, known)
         reading = ReadOptions(**{name: given.pop(name) for name in for_files if name in given})
-        for name in ("target", "drop"):
+        for name in ("target", "drop", "known"):
             if isinstance(given.get(name), str | Integral):
                 given[name] = [given[name]]
         for name in given.keys() & {"model", "encoder"}:
@@ -159,7 +161,7 @@ class Options:
     def given_for_kinds(self) -> list[str]:
         """Those options that were given, of the ones that only some kinds of data take."""
         names = dict.fromkeys(name for kind in KINDS.values() for name in kind.options)
-        return [name for name in names if getattr(self, name) is not None]
+        return [name for name in names if getattr(self, name) not in (None, (), [])]
 
     @property
     def target_names(self) -> list[str]:
@@ -172,8 +174,11 @@ class Options:
         """The task, where an option gives or implies it."""
         # Several tasks may share a metric. The later are the more general, but take one target.
         order = list(TASKS.values())[:: 1 if len(self.target) > 1 else -1]
+        order.sort(key=lambda task: task is Forecast)
         by_metric = next((each for each in order if each.has_metric(self.metric_name or "")), None)
         stated = TASKS[self.task] if self.task else by_metric
+        if stated is Forecast and not self.is_forecast:
+            raise OptionError("MASE, WAPE and --task forecast need --horizon, and no other --kind.")
         if self.horizon and stated and not issubclass(stated, Regression):
             raise OptionError("--horizon forecasts numbers, and cannot classify.")
         implied = (
@@ -187,7 +192,11 @@ class Options:
 
     @property
     def stated_kind(self) -> str | None:
-        return self.kind or implied_kind(self.given_for_kinds)
+        return self.kind or (FORECAST.name if self.horizon else implied_kind(self.given_for_kinds))
+
+    @property
+    def is_forecast(self) -> bool:
+        return self.stated_kind == FORECAST.name
 
     @property
     def cores(self) -> int:

@@ -169,7 +169,7 @@ def prepare(data: object, options: Options, from_file: bool = False) -> Problem:
     """Read the training data. `from_file` says that a table in memory was read from one."""
     data, answers = data if isinstance(data, tuple) else (data, None)
     from_file = from_file or (isinstance(data, str | os.PathLike) and answers is None)
-    found, brief = _read(data, answers, options)
+    found, brief = read_brief(data, answers, options)
     kind, targets, notation = KINDS[found.kind], brief.targets, brief.notation
 
     if kind.reads_unlabelled:
@@ -203,7 +203,7 @@ def prepare(data: object, options: Options, from_file: bool = False) -> Problem:
     return examined(problem, copies, notation, options)
 
 
-def _read(data: object, answers: object, options: Options) -> tuple[Collection, Brief]:
+def read_brief(data: object, answers: object, options: Options) -> tuple[Collection, Brief]:
     data = with_index(data, [options.group, options.time, options.sequence])
     part = parts_of(data).get("train", data)
     found = collect(part, options.stated_kind, options.reading, Expected(options.target_names))

@@ -1,8 +1,11 @@
 """Writing the model of a run, and its report."""
 
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, fields
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from wingspan.errors import OptionError
 from wingspan.evaluation.importance import Probe
 from wingspan.files import atomic_write
 from wingspan.model import Model
+from wingspan.runtime import RUNTIME_VERSION
 from wingspan.workflow.options import Options
 from wingspan.workflow.search.scheduler import Scheduler
 from wingspan.workflow.select.assembly import first_fold_model
@@ -21,7 +25,13 @@ from wingspan.workflow.select.leaderboard import Outcome
 
 log = logging.getLogger(__name__)
 
+_LIBRARIES = ("wingspan", "lightgbm", "numpy", "onnx", "scikit-learn")
 _NOT_REPEATED = ("reading", "resume", "scheduler")
+
+
+def versions() -> dict[str, str]:
+    """Return those of the libraries that a model is made with."""
+    return {name: version(name) for name in _LIBRARIES} | {"onnxruntime": RUNTIME_VERSION}
 
 
 def check_outputs(data: object, options: Options) -> None:
@@ -34,12 +44,16 @@ def check_outputs(data: object, options: Options) -> None:
 
 
 def write_outputs(model: Model, scheduler: Scheduler, outcome: Outcome, data: object) -> None:
+    page = partial(_report_page, model, scheduler, outcome, data)
+    save_outputs(model, scheduler.runner.options, page)
+
+
+def save_outputs(model: Model, options: Options, make_page: Callable[[], bytes]) -> None:
     """The report is drafted first, so that a full disk leaves the earlier pair as it was."""
-    options = scheduler.runner.options
     output, report, earlier = options.output, options.report_file, options.usual_report
     with ExitStack() as stack:
         if report:
-            page = _report_page(model, scheduler, outcome, data)
+            page = make_page()
             draft = stack.enter_context(atomic_write(report))
             draft.write(page)
             draft.flush()

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from wingspan.data.schema import Schema
 from wingspan.errors import counted, listing
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.evaluation.gain import gain_and_decision
@@ -25,15 +26,7 @@ def announce(problem: Problem, options: Options) -> None:
     log.info(f"Task: {task.name} of {listing(task.columns)}{task.describe()}{ending}")
     if not problem.has_matrix:
         log.info(f"Kind: {', '.join(problem.schema.describe()[0])}.")
-    by_reason = defaultdict(list)
-    for name, use in problem.schema.describe():
-        if use.startswith("left out: "):
-            by_reason[use.removeprefix("left out: ")].append(name)
-    for why, names in by_reason.items():
-        hint = (
-            " --type COL=number, category, date or text keeps one." if "identifier" in why else ""
-        )
-        log.info(f"Left out {listing(names, 20)}: {why}.{hint}")
+    announce_left_out(problem.schema)
     log.info(f"Learning from {counted(len(problem.y), 'row')}, split {split_rule(problem)}.")
     if problem.inferred_split:
         log.info(
@@ -42,6 +35,18 @@ def announce(problem: Problem, options: Options) -> None:
         )
     for found in problem.findings:
         log.warning(found["message"])
+
+
+def announce_left_out(schema: Schema) -> None:
+    by_reason = defaultdict(list)
+    for name, use in schema.describe():
+        if use.startswith("left out: "):
+            by_reason[use.removeprefix("left out: ")].append(name)
+    for why, names in by_reason.items():
+        hint = (
+            " --type COL=number, category, date or text keeps one." if "identifier" in why else ""
+        )
+        log.info(f"Left out {listing(names, 20)}: {why}.{hint}")
 
 
 def summarise(

@@ -36,8 +36,8 @@ _FARTHEST_DATE = 1e12  # In seconds from 1970, which is some 30,000 years.
 _MONTH_STARTS = np.arange(4801).astype("M8[M]").astype("M8[D]").astype(np.int64)
 
 
-def add_table(draft: Draft, schema: TableSchema) -> str:
-    graph, cells = draft.graph, add_columns(draft, schema, "batch")
+def add_table(draft: Draft, schema: TableSchema, axis: str = "batch") -> str:
+    graph, cells = draft.graph, add_columns(draft, schema, axis)
     encoded = [
         _add_files(draft, encoder, cells) if encoder.kind else add_texts(draft, encoder, cells)
         for encoder in schema.encoders
@@ -54,7 +54,7 @@ def add_table(draft: Draft, schema: TableSchema) -> str:
         if column.type == "category":
             features.append(add_lookup(graph, value, _spellings(column), np.nan))
         elif column.type == "date":
-            features += _add_date_parts(graph, value, column.parts)
+            features += add_date_parts(graph, value, column.parts)
         elif column.type == "file":
             features.append(graph.op("Where", value, 1.0, np.nan))
         else:
@@ -115,7 +115,7 @@ def _spellings(column: Column) -> dict[str, float]:
     return {text: float(code) for text, code in codes.items() if not np.isnan(code)}
 
 
-def _add_date_parts(graph: Graph, seconds: str, parts: Sequence[str]) -> list[str]:
+def add_date_parts(graph: Graph, seconds: str, parts: Sequence[str]) -> list[str]:
     # NumPy turns NaT into the least 64-bit integer, which is still far out after a change of unit.
     missing = graph.op("Not", graph.op("Less", graph.op("Abs", seconds), _FARTHEST_DATE))
     known = graph.op("Where", missing, 0.0, seconds)

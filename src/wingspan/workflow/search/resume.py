@@ -73,10 +73,8 @@ class ProgressStore:
             with suppress(OSError):  # It still holds progress.
                 folder.rmdir()
 
-    def begin(
-        self, problem: Problem, options: Options, budget: Budget, stamps: Sequence[str]
-    ) -> None:
-        """Go on from an earlier run if that is asked for, and otherwise start afresh."""
+    def begin(self, stamps: Sequence[int | str], options: Options, budget: Budget) -> None:
+        """Go on from an earlier run if asked to, or start afresh. `stamps` identify the data."""
         if self.folder is None:
             return
         for path in options.outputs:
@@ -84,7 +82,7 @@ class ProgressStore:
         settings = {name: value for name, value in options.to_json().items() if name not in _FREE}
         run = {
             "version": wingspan.__version__,
-            "data": [fingerprint(problem), *stamps],
+            "data": list(stamps),
             "options": settings,
         }
         if options.resume and (self.folder / _RUN).exists():

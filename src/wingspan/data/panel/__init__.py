@@ -1,0 +1,1 @@
+"""Series to forecast: their frequency, their columns, and windows on their history."""
