@@ -19,6 +19,7 @@ nav:
       - targets.md
       - text.md
       - images.md
+      - sound.md
       - forecasting.md
       - recordings.md
       - streaming.md

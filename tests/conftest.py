@@ -98,6 +98,25 @@ def write_video():
     return write
 
 
+@pytest.fixture(scope="session")
+def write_sound():
+    """Writes samples from -1 to 1, of shape (samples,) or (channels, samples), with any codec."""
+
+    def write(path, samples, rate=8000, codec=None):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        planes = np.atleast_2d(samples).astype(np.float32)
+        layout = {1: "mono", 2: "stereo", 6: "5.1", 8: "7.1"}[len(planes)]
+        frame = av.AudioFrame.from_ndarray(planes.T.reshape(1, -1).copy(), "flt", layout)
+        frame.sample_rate = rate
+        with av.open(path, "w") as container:
+            codec = codec or container.default_audio_codec
+            stream = container.add_stream(codec, rate, {"strict": "-2"}, layout=layout)
+            container.mux([*stream.encode(frame), *stream.encode()])
+        return path
+
+    return write
+
+
 @pytest.fixture
 def cli(capsys, monkeypatch, tmp_path):
     """Runs a command line in a scratch folder; gives its status, output and messages."""

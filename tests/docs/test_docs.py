@@ -79,6 +79,12 @@ def write_sales(rng):
     frame[days >= days[60]].drop(columns="units").to_csv("plans.csv", index=False)
 
 
+def write_sounds(rng, write_sound):
+    for path in ["call", *(f"words/{word}/{i}" for word in ("yes", "no") for i in range(5))]:
+        tone = np.sin(np.arange(2000) * (0.3 if "yes" in path else 0.9)) / 2
+        write_sound(Path(f"{path}.wav"), tone + rng.normal(0, 0.01, 2000))
+
+
 def names_taken_as_given(rng):
     X, y = rng.normal(size=(40, 3)), np.arange(40) % 2
     images, nn = rng.integers(0, 256, (40, 16, 16, 3), np.uint8), torch.nn
@@ -98,13 +104,14 @@ def names_taken_as_given(rng):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.stem
 )
-def test_a_page(page, cli, write_video, monkeypatch):
+def test_a_page(page, cli, write_video, write_sound, monkeypatch):
     rng, usual = np.random.default_rng(0), Options.from_keywords
     write_tables(rng)
     write_sales(rng)
     write_pictures(rng)
     write_texts(rng)
     write_recordings(rng, write_video)
+    write_sounds(rng, write_sound)
     monkeypatch.setattr(Options, "from_keywords", lambda given: usual({**given, "budget": 1}))
     names = names_taken_as_given(rng)
     for language, code in BLOCK.findall(page.read_text("utf-8")):

@@ -347,7 +347,7 @@ def stream(
     context: Context,
     model: p.ModelPath,
     source: Annotated[
-        str, Argument(help="A file, a URL, a camera's number, or - for standard input.")
+        str, Argument(help="A file, a URL, a camera's number, mic, or - for standard input.")
     ],
     segments: Annotated[
         bool, Option("--segments", help="Print start, end and label for each run of one label.")
@@ -362,7 +362,7 @@ def stream(
     decimal: p.Decimal = None,
     date_order: p.DateOrder = None,
 ) -> None:
-    """Answer each sample or frame as it arrives, as JSON Lines."""
+    """Answer for samples, frames or sound as they arrive, as JSON Lines."""
     from wingspan.cli import live
 
     loaded = _load(model, Path(source), annotate, "--annotate")

@@ -50,7 +50,7 @@ class Explainer:
     task: Task
     run: Callable[[Inputs], Floats]
     lookback: Lookback | None  # Only a temporal model has one.
-    background: Sequence[np.ndarray] | None  # None stands for a blank picture.
+    background: Sequence[np.ndarray] | None  # None stands for a blank picture, or for silence.
     of: int | None  # The answer to explain. None stands for each example's own.
 
     def __post_init__(self) -> None:
@@ -91,7 +91,7 @@ class Explainer:
             mixtures = np.where(masks[:, parts.owners], own, backgrounds[origins])
             return self._answers(parts.as_input(mixtures))[:, of]
 
-        if self._starts is None or self.background is None or self.lookback:
+        if self._starts is None or self.background is None or self.lookback or parts.is_sound:
             self._starts = self._answers(parts.as_input(backgrounds))
         batch = 1 + _MOST_CELLS // max(own.size, self.task.outputs)
         return Game(play, differs, self._starts[:, of], value, batch)
@@ -99,11 +99,13 @@ class Explainer:
     def _backgrounds(self, parts: Parts) -> np.ndarray:
         """Return the backgrounds in the example's shape."""
         own, found = parts.values, self.background
-        if found is None:
+        if found is None and parts.is_sound:
+            found = [np.zeros(1)]
+        elif found is None:
             found = [np.median(own.reshape(-1, own.shape[-1]), axis=0)]
             # Against a still of a clip's own scene, only what moves has an effect.
             found += [np.median(own, axis=0)] if self.lookback else []
-        elif self.lookback:  # A recording is cut or repeated to end where the example does.
+        elif self.lookback or parts.is_sound:  # It is cut or repeated to end with the example.
             found = [
                 np.atleast_2d(each).take(np.arange(-len(own), 0), axis=0, mode="wrap")
                 for each in found

@@ -10,6 +10,8 @@ import numpy as np
 from wingspan.arrays import Batch, Index
 from wingspan.data.schema import Schema
 from wingspan.data.series.timeline import Timeline
+from wingspan.data.sound.clips import Sounds
+from wingspan.explain import spectra
 
 # The number of parts sets the cost, and each costs a network several predictions.
 _REGIONS = {2: 49, 3: 64}  # Of an image, and of a volume.
@@ -27,6 +29,7 @@ class Parts:
     owners: Index  # This broadcasts to the shape of `values`.
     names: Sequence[str]
     as_input: AsInput
+    is_sound: bool = False  # If so, the values are its spectrum, and zeros are silence.
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Lookback:
 def cut(schema: Schema, x: Batch, row: int, lookback: Lookback | None) -> Parts:
     (values, as_input), columns = example(x, row, lookback), schema.input_columns
     names = [column.name for column in columns]
+    if isinstance(x, Sounds):
+        return Parts(values, spectra.cells(len(values), x.rate), spectra.NAMES, as_input, True)
     if lookback:
         layout = _channels(values.shape, names) if names else _clip_regions(values.shape)
     elif columns:
@@ -54,6 +59,8 @@ def example(x: Batch, row: int, lookback: Lookback | None) -> tuple[np.ndarray, 
     """Return the values that an example's answer rests on, and a way to run copies of them."""
     if lookback and isinstance(x, Timeline):
         return _stretch(x, row, lookback)
+    if isinstance(x, Sounds):
+        return spectra.spectrum(x.sound(row), x.rate)
     return x[row], np.asarray
 
 

@@ -18,14 +18,15 @@ from wingspan.graph import PAST, Graph
 from wingspan.runtime import open_session
 
 _SAMPLES, _FEATURES = "causal samples", "causal features"  # These name the ends of the causal part.
-_TIME = [2]
+_WINDOW, _TIME = "window", [2]
 
 
 @dataclass(frozen=True)
 class SoundStep:
     """A graph from `chunk` and the state to `y0` and the next state.
 
-    A chunk has the shape (1, 1, samples), and its length is a multiple of `stride`.
+    A chunk has the shape (1, 1, samples), and its length is a multiple of `stride`. `y0` has a
+    row of outputs for each `stride` samples.
     """
 
     graph: onnx.ModelProto
@@ -46,8 +47,9 @@ def add_pooled(
     return add_for_each_sound(graph, x, pooled)
 
 
-def sound_step(model: onnx.ModelProto, rate: int, seconds: float) -> SoundStep | None:
+def sound_step(saved: bytes, rate: int, seconds: float) -> SoundStep | None:
     """Return the step that pools over so many seconds, unless the model is not one such network."""
+    model = onnx.load_from_string(saved)
     loops = [node for node in model.graph.node if node.op_type == "Scan"]
     if len(loops) != 1:
         return None
@@ -59,18 +61,19 @@ def sound_step(model: onnx.ModelProto, rate: int, seconds: float) -> SoundStep |
     pasts = [node for node in body.node if node.doc_string == PAST]
     (*shapes, pooled), second = _shapes(body, marks, pasts, rate), MelBank(rate, 1).hop * 100
     stride = second // pooled[2]
-    shapes.append((*pooled[:2], max(1, -(-round(seconds * rate) // stride))))
+    shapes.append((*pooled[:2], (steps := max(2, -(-round(seconds * rate) // stride))) - 1))
 
     chunk = graph.input("chunk", np.float32, [1, 1, "samples"])
     names = [graph.input(f"state{i}", np.float32, shape) for i, shape in enumerate(shapes)]
     values, following = {marks[_SAMPLES]: chunk}, []
-    ends = [*((node.input[0], node.output[0]) for node in pasts), (marks[_FEATURES], "")]
+    ends = [*((node.input[0], node.output[0]) for node in pasts), (marks[_FEATURES], _WINDOW)]
     for (new, padded), name, shape in zip(ends, names, shapes, strict=True):
         values[padded] = graph.op("Concat", name, graph.copy(body, new, values), axis=2)
         following.append(graph.op("Slice", values[padded], [-shape[2]], [2**62], _TIME))
-    greatest = graph.op("ReduceMax", following[-1], _TIME, keepdims=0)
+    greatest = graph.op("MaxPool", values.pop(_WINDOW), kernel_shape=[steps])
+    greatest = graph.op("Transpose", graph.op("Squeeze", greatest, [0]))
     y = graph.copy(model.graph, "y", {loop.output[0]: greatest})
-    graph.output("y0", y, np.float64, [1, None])
+    graph.output("y0", y, np.float64, ["steps", None])
     for name, value, shape in zip(names, following, shapes, strict=True):
         graph.output(f"next_{name}", value, np.float32, shape)
     state = {name: np.zeros(shape, np.float32) for name, shape in zip(names, shapes, strict=True)}

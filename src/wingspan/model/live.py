@@ -33,6 +33,8 @@ class Live:
     `drift`, the names of the inputs concerned.
     """
 
+    _DEVICES = re.compile(r"/dev/video\d+|video=.+")  # The names of cameras, beside their numbers.
+
     def __init__(self, content: Content) -> None:
         self.content = content
         self.busy_seconds = 0.0  # Spent in the model so far.
@@ -46,7 +48,7 @@ class Live:
     @property
     def program(self) -> "Program":
         if self.content.program is None:
-            raise AttributeError("A model that forecasts every step has no streaming program.")
+            raise AttributeError("Models of sound and of every step ahead have no program.")
         return self.content.program
 
     @property
@@ -70,15 +72,15 @@ class Live:
     def follow(
         self, source: files.StrPath, annotate: files.StrPath | None = None, **reading: Any
     ) -> Answers:
-        """Answer all that comes from a file, a URL, a camera's number, or `-` for standard input.
+        """Answer all that comes from a file, a URL, a camera's number, `mic`, or `-` for a pipe.
 
         `annotate` names a file for a copy of a video with the predictions drawn on it.
         """
         text = os.fspath(source)
-        is_camera = re.fullmatch(r"/dev/video\d+|video=.+", text)
-        if Path(text).exists() and not is_camera:
+        is_device = self._DEVICES.fullmatch(text)
+        if Path(text).exists() and not is_device:
             return self._follow(Path(text), annotate, ReadOptions.of(reading))
-        if not (text == "-" or "://" in text or text.isdecimal() or is_camera):
+        if not (text == "-" or "://" in text or text.isdecimal() or is_device):
             raise DataError(f"{text} does not exist. Check the path.")
         return self._follow(text, annotate, ReadOptions.of(reading))
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from wingspan import files
 from wingspan.arrays import Floats, Inputs
 from wingspan.data.examples import Data, Request
+from wingspan.data.kinds import AUDIO
 from wingspan.data.outputs import check_output
 from wingspan.data.series.schema import SeriesSchema
 from wingspan.data.table.cells import ReadingKeywords, ReadOptions, Table
@@ -259,7 +260,11 @@ class Model:
         wing.write(self.content, path)
 
     def stream(self) -> Live:
-        """Start a fresh live run of a model of sensor recordings or video."""
+        """Start a fresh live run of a model of sensor recordings, video or sound."""
+        if self.content.schema.kind == AUDIO.name:
+            from wingspan.model.live_sound import LiveSound
+
+            return LiveSound(self.content, self._run)
         self._program()
         if isinstance(self.content.schema, SeriesSchema):
             from wingspan.model.live_series import LiveSeries
@@ -282,9 +287,12 @@ class Model:
 
     def export_streaming(self, path: files.StrPath) -> None:
         """Write the step as a plain ONNX graph with its state as inputs and outputs."""
-        from wingspan.model.export import streaming_graph
+        from wingspan.model.export import sound_step_graph, streaming_graph
 
-        graph = streaming_graph(self.content, self._program())
+        if self.content.schema.kind == AUDIO.name:
+            graph = sound_step_graph(self.content)
+        else:
+            graph = streaming_graph(self.content, self._program())
         with files.atomic_write(path) as stream:
             stream.write(graph)
 
@@ -313,7 +321,7 @@ class Model:
     def _program(self) -> "Program":
         if self.content.program is None:
             raise OptionError(
-                f"Only models of sensor recordings or video stream, and this one is for "
+                f"Only models of sensor recordings, video or sound stream, and this one is for "
                 f"{self.content.schema.kind} data. Use `predict`."
             )
         return self.content.program

@@ -85,6 +85,8 @@ def _drawing(model: Model, place: int, found: Explanation) -> Drawing:
     title = f"{schema.noun.capitalize()} {place + 1:,}"
     if names_files(model.content, row):
         title += f": {row.texts('file')[0]}"
+    if found.parts.is_sound:
+        return Drawing(title, found, views=heat_maps.sound_views(found, schema))
     if not schema.input_columns:
         return Drawing(title, found, views=heat_maps.views(found, bool(model.content.program)))
     if model.content.program:

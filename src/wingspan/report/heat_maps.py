@@ -1,6 +1,7 @@
 """Effects as colours: over words, over pictures, and behind the channels of a recording."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,9 @@ from matplotlib.colors import to_hex, to_rgb
 from numpy.typing import ArrayLike
 
 from wingspan.arrays import Floats
+from wingspan.data.schema import Schema
 from wingspan.explain.explainer import Explanation
+from wingspan.explain.spectra import picture_cells
 from wingspan.report.charts import BLUE, ORANGE, as_bytes, picture
 from wingspan.report.timelines import traces
 
@@ -72,6 +75,13 @@ def views(found: Explanation, is_clip: bool) -> list[TintedView]:
         effect = float(found.effects[np.unique(owners[place])].sum())
         drawn.append(TintedView(title, picture(plain), picture(tinted), effect))
     return drawn
+
+
+def sound_views(found: Explanation, schema: Schema) -> list[TintedView]:
+    """Draw a sound's spectrogram."""
+    [shown] = schema.preview(found.parts.as_input(found.parts.values[None]), 0).pictures
+    parts = replace(found.parts, values=shown, owners=picture_cells(*shown.shape[:2]))
+    return views(replace(found, parts=parts), is_clip=False)
 
 
 def lanes(found: Explanation, names: Sequence[str]) -> list[Lane]:

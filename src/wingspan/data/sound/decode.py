@@ -62,7 +62,7 @@ def _joined(frames: list[av.AudioFrame]) -> Samples:
 def load_sound(item: object, rate: int, array_rate: int, most: int) -> Samples:
     """Return a sound's samples at `rate`. Decoding ends soon after there are more than `most`."""
     converter, parts, count, is_empty = RateConverter(rate), [], 0, True
-    for stretch in _gathered(stretches(item, array_rate)):
+    for stretch in gathered(stretches(item, array_rate)):
         parts.append(converter.push(stretch))
         count, is_empty = count + len(parts[-1]), False
         if count > most:
@@ -83,7 +83,7 @@ def stretches(item: object, array_rate: int) -> Iterator[Stretch]:
         yield Stretch(samples[start : start + _PIECE], rate)
 
 
-def _gathered(given: Iterator[Stretch]) -> Iterator[Stretch]:
+def gathered(given: Iterator[Stretch]) -> Iterator[Stretch]:
     """Join a codec's short frames, since each call of the resampler has a cost of its own."""
     held, count, rate = list[Samples](), 0, 0
     for stretch in given:

@@ -1,0 +1,105 @@
+"""From sounds to a model, and all that is done with one."""
+
+import logging
+import zipfile
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+
+import wingspan
+from wingspan import hub
+from wingspan.workflow.candidates import sound
+
+
+@pytest.fixture
+def without_the_network(monkeypatch):
+    monkeypatch.setattr(sound, "find_spec", lambda _: None)
+
+
+def test_new_sounds_are_told_apart(model, words, tmp_path):
+    model.save(tmp_path / "m.wing")
+    scores = wingspan.load(tmp_path / "m.wing").evaluate(words / "test")
+    assert scores["metrics"]["accuracy"]["value"] > 0.9
+    assert (model.summary["kind"], model.inspect()["pretrained"]) == ("audio", {})
+    assert (tmp_path / "m.wing").stat().st_size < 100_000
+
+
+def test_the_export_takes_padded_batches(model, say, tmp_path):
+    model.export(tmp_path / "m.onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+    sounds, batch = [say("up", 70), say("hiss", 70)[:900]], np.full((2, 4000), np.nan, np.float32)
+    for row, each in zip(batch, sounds, strict=True):
+        row[: len(each)] = each
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    [proba] = session.run(["probabilities"], {"audio": batch})
+    np.testing.assert_allclose(proba, model.predict_proba(sounds), atol=1e-5)
+
+
+def test_the_pretrained_encoder_is_saved_with_its_licence(words, tmp_path):
+    try:
+        wingspan.fit(words / "train", model="whisper", jobs=1, output=tmp_path / "m.wing", report=False)
+    except hub.DownloadError as error:
+        pytest.skip(str(error))
+    model = wingspan.load(tmp_path / "m.wing")
+    assert model.inspect()["pretrained"] == {"openai/whisper-tiny": "apache-2.0"}
+    assert model.evaluate(words / "test")["metrics"]["accuracy"]["value"] > 0.9
+
+
+@pytest.mark.usefixtures("without_the_network")
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_the_search_goes_on_without_a_download(pretrained, words, monkeypatch, caplog):
+    asked = []
+
+    def fetch(repository, *_):
+        asked.append(repository)
+        raise hub.DownloadError("The hub is out of reach.")
+
+    monkeypatch.setattr(hub, "fetch", fetch)
+    with caplog.at_level(logging.INFO, "wingspan"):
+        model = wingspan.fit(words, pretrained=pretrained, jobs=1)
+    assert len(asked) == pretrained == ("sound encoder is left out. The hub is" in caplog.text)
+    assert "The causal network is left out" in caplog.text
+    assert model.summary["test"]["metrics"]["accuracy"]["value"] > 0.9
+
+
+def test_a_table_of_files_teaches_a_quantity(write_sound, tmp_path):
+    rng = np.random.default_rng(0)
+    gains = rng.uniform(-40, -10, 30).round(1)
+    for i, gain in enumerate(gains):
+        write_sound(tmp_path / f"{i}.flac", 10 ** (gain / 20) * rng.uniform(-1, 1, 4000))
+    table = pd.DataFrame({"file": [f"{i}.flac" for i in range(30)], "gain": gains})
+    table.to_csv(tmp_path / "labels.csv", index=False)
+    model = wingspan.fit(tmp_path / "labels.csv", "gain", model="statistics", jobs=1)
+    quiet, loud = model.predict([10 ** (g / 20) * rng.uniform(-1, 1, 4000) for g in (-38, -12)])
+    assert quiet + 5 < loud
+
+
+def test_check_notices_quieter_sounds(statistics, say):
+    usual = [say(word, seed) for word in ("up", "down", "hiss") for seed in range(20, 30)]
+    assert statistics.check(usual) == {"rows": 30, "findings": []}
+    [found] = statistics.check([each / 1000 for each in usual])["findings"]
+    assert found["columns"] == ["loudness (dB)"]
+
+
+def test_explain_finds_the_moment_and_the_pitch(cnn, say):
+    word = say("up", 60)
+    sound = np.pad(word, (4 * len(word), len(word)))
+    [row] = cnn.explain(sound, of="up").to_dict("records")
+    effects = pd.Series(row).filter(like="effect_").astype(float)
+    assert row["value"] == pytest.approx(cnn.predict_proba(sound)[0, 2])
+    assert row["base"] == pytest.approx(cnn.predict_proba(0 * sound)[0, 2], abs=1e-6)
+    assert row["base"] + effects.sum() == pytest.approx(row["value"])
+    assert effects.idxmax() in ("effect_t5_f2", "effect_t5_f3")
+    assert effects.filter(regex="t[123]_").abs().max() < 1e-6
+
+
+def test_a_model_holds_no_sound_and_no_file_name(model, say, tmp_path):
+    model.save(tmp_path / "m.wing")
+    with zipfile.ZipFile(tmp_path / "m.wing") as archive:
+        written = b"".join(map(archive.read, archive.namelist()))
+    samples = (np.round(say("up")[1000:1002] * 2**15) / 2**15).astype(np.float32)
+    assert samples.tobytes() not in written
+    assert b".wav" not in written
