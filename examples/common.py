@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 DOWNLOADS = Path.home() / ".cache" / "torchvision"
+SPOKEN_DIGITS = "https://github.com/Jakobovski/free-spoken-digit-dataset/archive/master.zip"
 
 plt.rcParams.update(
     {
@@ -62,6 +63,18 @@ def cifar10(folder: Path | None) -> tuple[Images, Images]:
     if not ((folder / "train").is_dir() and (folder / "test").is_dir()):
         _refuse(folder, "train/CLASS/ and test/CLASS/, or torchvision's cifar-10-batches-py")
     return _from_class_folders(folder / "train"), _from_class_folders(folder / "test")
+
+
+def spoken_digits(folder: Path | None) -> list[Path]:
+    """The files of the Free Spoken Digit Dataset, which are named DIGIT_SPEAKER_TAKE.wav."""
+    if folder is None:
+        from torchvision.datasets.utils import download_and_extract_archive
+
+        if not (folder := DOWNLOADS / "spoken-digits").is_dir():
+            download_and_extract_archive(SPOKEN_DIGITS, folder)
+    if not (files := sorted(folder.rglob("[0-9]_*_*.wav"))):
+        _refuse(folder, "files named like 7_jackson_0.wav")
+    return files
 
 
 def bars(ax: plt.Axes, shares: dict[str, float], title: str, label: str) -> None:

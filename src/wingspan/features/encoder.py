@@ -32,3 +32,4 @@ class Encoding(NamedTuple):
     name: str  # What it is called in messages, and in the record of pretrained weights.
     input: str
     encoder: Encoder
+    is_pretrained: bool = True  # If not, it is left out of that record.

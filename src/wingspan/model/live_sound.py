@@ -3,7 +3,7 @@
 import copy
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -16,6 +16,7 @@ from wingspan.data.sound import decode
 from wingspan.data.sound.clips import Samples
 from wingspan.data.sound.mel import MelBank
 from wingspan.data.sound.schema import SoundSchema
+from wingspan.data.sound.sources import listen
 from wingspan.data.table.cells import ReadOptions
 from wingspan.data.table.read import check_options
 from wingspan.errors import DataError, OptionError
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 _FRAMES_AN_ANSWER = 10
 _ANSWERS_A_WINDOW = 10  # A model that recomputes its window answers no more often than this.
 _GAP = 0.5  # Sound that comes this many seconds early or late starts afresh.
-_LAG = 3  # The user is told once the answers are this many seconds behind a live source.
+_LAG = 3  # The user is told once the answers are this many seconds behind a microphone.
 
 
 class _Stepping:
@@ -122,20 +123,12 @@ class LiveSound(Live):
         if annotate:
             raise OptionError("--annotate draws on video, and this model is for sound.")
         check_options(Path(source), options, is_table=False)
-        try:
-            with decode.open_sound(source) as container:
-                track = decode.sound_track(container, lenient=True)
-                is_file = isinstance(source, Path) and source.is_file()
-                is_live = isinstance(source, str) and source != "-" and not container.duration
-                for stretch in decode.gathered(track) if is_file else track:
-                    yield from self._due(self._converter.push(stretch))
-                    if is_live and self.busy_seconds > self._taken / self._schema.rate + _LAG:
-                        log.warning("The source outruns the model. --model cnn fits a faster one.")
-                        is_live = False
-        except (OSError, ValueError) as error:
-            if isinstance(error, DataError):
-                raise
-            raise DataError(f"{source} cannot be read as sound: {error}.") from error
+        may_lag = isinstance(source, str) and source != "-" and "://" not in source
+        for stretch in _heard(source):
+            yield from self._due(self._converter.push(stretch))
+            if may_lag and self.busy_seconds > self._taken / self._schema.rate + _LAG:
+                log.warning("The microphone outruns the model. --model cnn fits a faster one.")
+                may_lag = False
         yield from self.finish()
         if not self._index:
             raise DataError(f"{source} cannot be read as sound: it has no samples.")
@@ -174,3 +167,11 @@ class LiveSound(Live):
         [output] = copy.copy(self._listener).advance(rest, [len(rest)])
         self.busy_seconds += perf_counter() - start
         return self._answer(output, self._time(len(self._pending)))
+
+
+def _heard(source: Path | str) -> Iterator[decode.Stretch]:
+    try:
+        yield from listen(source)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"{source} cannot be read as sound: {reason}.") from error

@@ -113,7 +113,7 @@ class Problem:
         if not encodings:
             return self
         parts = [self.matrix] if self.has_matrix else []
-        for _, name, encoder in encodings:
+        for _, name, encoder, _ in encodings:
             parts.append(
                 keep(f"{name} {encoder.key}", partial(encoder.transform, self.inputs[name]))
             )

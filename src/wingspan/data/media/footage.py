@@ -14,8 +14,6 @@ import numpy as np
 from wingspan.errors import warn
 
 _CAMERAS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}")}
-_MICROPHONES = {"linux": ("alsa", "{}", "default"), "darwin": ("avfoundation", ":{}", "default")}
-_AT_ONCE = {"probesize": "32", "max_probe_packets": "1"}  # FFmpeg would study seconds of it first.
 _TIMEOUT = 15  # A URL is given up after this many seconds without data.
 
 
@@ -79,40 +77,18 @@ def open_footage(source: Path | str) -> Iterator[Footage]:
         raise ValueError(error.strerror) from error
 
 
-def open_media(source: Path | str, is_sound: bool = False) -> Any:
-    """Open a file, standard input, a URL, or else a camera or a microphone."""
+def open_media(source: Path | str) -> Any:
+    """Open a file, standard input, a URL, or else a camera."""
     if isinstance(source, Path):
         # A file may be a playlist in disguise, and must not lead to the network.
         options = {"protocol_whitelist": "file"}
         return av.open(str(source.absolute()), options=options, metadata_errors="ignore")
-    if source == "-" and is_sound:
-        return av.open(_Trickle(), "r", options=_AT_ONCE, metadata_errors="ignore")
     if source == "-":
         return av.open(sys.stdin.buffer, "r")
     if "://" in source:
         return av.open(source, timeout=_TIMEOUT)
-    if is_sound:
-        return _open_microphone(source.removeprefix("mic").removeprefix(":"))
     driver, pattern = _CAMERAS.get(sys.platform, ("dshow", "{}"))
     return av.open(pattern.format(source) if source.isdecimal() else source, format=driver)
-
-
-def _open_microphone(device: str) -> Any:
-    driver, pattern, default = _MICROPHONES.get(sys.platform, ("dshow", "audio={}", ""))
-    if driver not in av.formats_available:
-        raise ValueError(f"this build of PyAV lacks {driver}; pipe a recorder's WAV output to -")
-    if not (device := device or default):
-        raise ValueError("the microphone must be named, as in mic:NAME")
-    is_card = driver == "alsa" and device.isdecimal()
-    return av.open(f"plughw:{device}" if is_card else pattern.format(device), format=driver)
-
-
-class _Trickle:
-    """Standard input, read as it arrives. Waiting for a full buffer would take seconds of sound."""
-
-    def read(self, size: int) -> bytes:
-        stream: Any = sys.stdin.buffer
-        return bytes(stream.read1(size))
 
 
 def upright(frame: Any) -> np.ndarray:

@@ -4,8 +4,8 @@ Whatever cannot be used raises ValueError or OSError, with the reason.
 """
 
 import io
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +30,11 @@ class Stretch(NamedTuple):
 
     samples: Samples
     rate: int
+
+    @classmethod
+    def of(cls, values: np.ndarray, rate: object) -> "Stretch":
+        """Check and average values of the shape (channels, samples)."""
+        return cls(_mono(values), _checked_rate(rate))
 
 
 class RateConverter:
@@ -75,8 +80,7 @@ def load_sound(item: object, rate: int, array_rate: int, most: int) -> Samples:
 def stretches(item: object, array_rate: int) -> Iterator[Stretch]:
     """Decode a `Path`, bytes or an array. An array that comes without a rate has `array_rate`."""
     if isinstance(item, Path | bytes | bytearray):
-        with open_sound(item if isinstance(item, Path) else bytes(item)) as container:
-            yield from sound_track(container)
+        yield from sound_track(partial(open_file, item if isinstance(item, Path) else bytes(item)))
         return
     samples, rate = from_array(item, array_rate)
     for start in range(0, len(samples), _PIECE):
@@ -96,30 +100,27 @@ def gathered(given: Iterator[Stretch]) -> Iterator[Stretch]:
         yield Stretch(np.concatenate(held), rate)
 
 
-@contextmanager
-def open_sound(source: Path | bytes | str) -> Iterator[Any]:
-    """Open a file, encoded bytes, or a live source as `open_media` names it."""
+def open_file(source: Path | bytes) -> Any:
+    """Open a file, or the bytes of one."""
+    if isinstance(source, bytes):
+        options = {"format_whitelist": _SELF_CONTAINED, "protocol_whitelist": "none"}
+        return av.open(io.BytesIO(source), "r", options=options, metadata_errors="ignore")
+    if source.is_file() and not source.stat().st_size:
+        raise ValueError("it is empty")
+    return open_media(source)
+
+
+def sound_track(open_container: Callable[[], Any], lenient: bool = False) -> Iterator[Stretch]:
+    """Yield the first sound track, with its channels averaged. `lenient` goes on past damage."""
     try:
-        if isinstance(source, bytes):
-            options = {"format_whitelist": _SELF_CONTAINED, "protocol_whitelist": "none"}
-            opened = av.open(io.BytesIO(source), "r", options=options, metadata_errors="ignore")
-        elif isinstance(source, Path) and source.is_file() and not source.stat().st_size:
-            raise ValueError("it is empty")
-        else:
-            opened = open_media(source, is_sound=True)
-        with opened as container:
+        with open_container() as container:
             if not container.streams.audio:
                 raise ValueError("it holds no sound")
-            yield container
+            for packet in container.demux(container.streams.audio[0]):
+                for frame in decoded(packet, lenient):
+                    yield Stretch.of(_by_channel(frame), frame.sample_rate)
     except av.FFmpegError as error:
         raise ValueError(error.strerror) from error
-
-
-def sound_track(container: Any, lenient: bool = False) -> Iterator[Stretch]:
-    """Yield the first sound track, with its channels averaged. `lenient` goes on past damage."""
-    for packet in container.demux(container.streams.audio[0]):
-        for frame in decoded(packet, lenient):
-            yield Stretch(_mono(_by_channel(frame)), _checked_rate(frame.sample_rate))
 
 
 def _by_channel(frame: av.AudioFrame) -> np.ndarray:
@@ -155,8 +156,8 @@ def from_array(item: object, array_rate: int) -> Stretch:
     if values.dtype == np.int64:  # Python's whole numbers have no depth, and 16 bits are usual.
         values = values / 2**15
     is_last = values.ndim == 2 and values.shape[1] <= values.shape[0]
-    mono = _mono(np.atleast_2d(values.T if is_last else values)) if values.size else np.empty(0)
-    return Stretch(mono.astype(np.float32), _checked_rate(array_rate if rate is None else rate))
+    planes = np.atleast_2d(values.T if is_last else values) if values.size else np.empty((1, 0))
+    return Stretch.of(planes, array_rate if rate is None else rate)
 
 
 def _mono(values: np.ndarray) -> Samples:

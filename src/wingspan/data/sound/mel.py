@@ -8,6 +8,7 @@ before the sound, so the spectrogram is causal.
 import math
 from dataclasses import dataclass
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,8 +16,10 @@ from onnxruntime import InferenceSession
 
 from wingspan.arrays import Floats
 from wingspan.data.sound.clips import Samples
-from wingspan.graph import Graph
 from wingspan.runtime import open_session
+
+if TYPE_CHECKING:
+    from wingspan.graph import Graph
 
 FRAMES_A_SECOND = 100
 
@@ -49,7 +52,7 @@ class MelBank:
         power: NDArray[np.float32] = _session(self).run(None, {"x": x[None, None]})[0][0]
         return power
 
-    def add_power(self, graph: Graph, x: str) -> str:
+    def add_power(self, graph: "Graph", x: str) -> str:
         """Add the spectrogram of (1, 1, samples), as (1, bands, frames). See `add_whole_frames`."""
         padded = graph.past(x, self.window - self.hop)
         waves = graph.op("Conv", padded, self._add_waves(graph), strides=[self.hop])
@@ -58,7 +61,7 @@ class MelBank:
         )
         return graph.op("MatMul", self._add_triangles(graph), graph.op("Add", real, imaginary))
 
-    def add_whole_frames(self, graph: Graph, x: str, frames: int = 1) -> str:
+    def add_whole_frames(self, graph: "Graph", x: str, frames: int = 1) -> str:
         """Add silence after (1, 1, samples), up to a multiple of that many frames."""
         short = graph.op("Mod", graph.op("Neg", graph.op("Shape", x, start=2)), frames * self.hop)
         return graph.op("Pad", x, graph.op("Concat", [0], short, axis=0), "", [2])
@@ -70,7 +73,7 @@ class MelBank:
 
     # These two matrices are computed when a graph is loaded. Stored, they would outweigh a network.
 
-    def _add_waves(self, graph: Graph) -> str:
+    def _add_waves(self, graph: "Graph") -> str:
         def turns(values: str) -> str:
             angles = graph.op("Mul", graph.cast(graph.op("Mod", values, self.window), "f4"), step)
             return graph.op("Unsqueeze", angles, [-2])
@@ -83,7 +86,7 @@ class MelBank:
         waves = graph.op("Concat", graph.op("Cos", angles), graph.op("Sin", angles), axis=0)
         return graph.op("Mul", waves, hann)
 
-    def _add_triangles(self, graph: Graph) -> str:
+    def _add_triangles(self, graph: "Graph") -> str:
         edges = self.edges.astype(np.float32)[:, None]
         low, peak, high = edges[:-2], edges[1:-1], edges[2:]
         bins = graph.cast(graph.op("Range", 0, self._bins, 1), np.float32)
@@ -111,6 +114,8 @@ def hertz(pitches: ArrayLike) -> Floats:
 
 @cache
 def _session(bank: MelBank) -> InferenceSession:
+    from wingspan.graph import Graph  # `predict` starts without the onnx package.
+
     graph = Graph()
     x = bank.add_whole_frames(graph, graph.input("x", np.float32, [1, 1, None]))
     graph.output("y", bank.add_power(graph, x), np.float32, [1, bank.bands, None])

@@ -233,6 +233,9 @@ class Candidate:
         """Whether its folds are quick enough to run side by side, in a race against others."""
         return self.form == "matrix" and not self.is_costly
 
+    def reads(self, encoding: Encoding) -> bool:
+        return self.form == "matrix" and (self.encodings is None or encoding.name in self.encodings)
+
     def input(self, problem: Problem) -> Batch:
         return problem.matrix if self.form == "matrix" else problem.x
 

@@ -82,7 +82,7 @@ def _sounds(context: Context, name: str) -> Sounds:
 
 def _statistics(context: Context, name: str) -> Encoding:
     encoder = mel_statistics(_sounds(context, name).rate, context.options.cores)
-    return Encoding(_STATISTICS, name, encoder)
+    return Encoding(_STATISTICS, name, encoder, is_pretrained=False)
 
 
 def _pretrained(
@@ -185,7 +185,9 @@ def _network(context: Context) -> Candidate:
 
     x = _sounds(context, "x")
     reserve = 0.5 + float(x.seconds.mean()) * (context.test_rows + 50) / _NETWORK_SPEED
-    timing = TimeShare(fold_share=0.3, reserve=reserve, is_network=True)
+    # In a search it is judged against the others on its own folds, so it runs more and shorter ones.
+    share = 0.22 if context.options.model == "auto" else 0.3
+    timing = TimeShare(fold_share=share, reserve=reserve, is_network=True)
     return Candidate(
         "cnn", _build_network, "waveform", Refit(warm=_go_on), timing, tolerance=1e-4, blends=True
     )

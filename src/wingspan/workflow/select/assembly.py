@@ -10,6 +10,7 @@ import onnx
 from wingspan.arrays import Batch, Floats, Index
 from wingspan.data.table.encoders import in_batches
 from wingspan.errors import WingspanError
+from wingspan.features.encoder import Encoding
 from wingspan.graph import Graph
 from wingspan.model import Model
 from wingspan.model.content import Content
@@ -66,8 +67,9 @@ def _assemble(
     pretrained = dict(head.pretrained)
     is_encoded = bool(problem.encodings) and candidate.form == "matrix"
     if is_encoded:
-        graph = _with_encoders(problem, graph)
-        pretrained |= {each.name: each.encoder.licence for each in problem.encodings}
+        read = [e for e in problem.encodings if any(t.candidate.reads(e) for t in winner.trials)]
+        graph = _with_encoders(problem, graph, read)
+        pretrained |= {each.name: each.encoder.licence for each in read if each.is_pretrained}
     kept = problem.keeping({name for trial in winner.trials for name in trial.candidate.encoders})
     if kept is not problem:
         graph = _widened(graph, problem.features_of(kept.schema), len(problem.feature_types))
@@ -78,22 +80,35 @@ def _assemble(
     )
     model = Model(replace(content, network=head.network, weights=head.weights), cores)
 
-    x = candidate.input(problem)[problem.probe]
+    if any(trial.candidate.form != candidate.form for trial in winner.trials):
+        _check_members(scheduler, winner, members)
+        return model
     got = (
-        _session(head.graph, cores)(x)
+        _session(head.graph, cores)(candidate.input(problem)[problem.probe])
         if is_encoded
         else model.raw_outputs({"x": candidate.input(kept)[problem.probe]})[
             :, : problem.task.outputs
         ]
     )
-    if _difference(problem, got, head.probed) > max(t.candidate.tolerance for t in winner.trials):
-        for trial, exports in zip(winner.trials, members, strict=True):
-            for export in exports:  # Find the member that is to blame.
-                own = got if export is head else _session(export.graph, cores)(x)
-                if (gap := _difference(problem, own, export.probed)) > trial.candidate.tolerance:
-                    scheduler.fail(trial, error := mismatch(trial.name, gap))
-                    raise error
+    if (gap := _difference(problem, got, head.probed)) > max(
+        trial.candidate.tolerance for trial in winner.trials
+    ):
+        if head is members[0][0]:
+            raise mismatch(candidate.name, gap)
+        _check_members(scheduler, winner, members)  # Find the one that is to blame.
     return model
+
+
+def _check_members(
+    scheduler: Scheduler, winner: Contender, members: Sequence[Sequence[Export]]
+) -> None:
+    problem, cores = scheduler.runner.problem, scheduler.runner.options.cores
+    for trial, exports in zip(winner.trials, members, strict=True):
+        for export in exports:
+            got = _session(export.graph, cores)(trial.candidate.input(problem)[problem.probe])
+            if (gap := _difference(problem, got, export.probed)) > trial.candidate.tolerance:
+                scheduler.fail(trial, error := mismatch(trial.name, gap))
+                raise error
 
 
 def _needs_refit(scheduler: Scheduler, trial: Trial) -> bool:
@@ -118,7 +133,7 @@ def _refit(scheduler: Scheduler, trial: Trial, beside: int) -> Job:
         1.5 * trial.fit_seconds if candidate.is_cheap else trial.fit_seconds,
         1,
     )
-    cores = max(1, scheduler.workers.cores // beside)
+    cores = max(1, scheduler.workers.cores // (beside if candidate.is_cheap else 1))
     return Job(candidate, None, seconds, cores, carried=carried, exports=candidate.is_cheap)
 
 
@@ -148,12 +163,22 @@ def _blend(problem: Problem, winner: Contender, members: Sequence[Sequence[Expor
     blend = winner.blend or Blend(np.ones(1), problem.constant(slice(None)), problem.task)
     counts = list(map(len, members))
     blend = replace(blend, weights=np.repeat(blend.weights / counts, counts))
-    graph = blend.graph([export.graph for export in exports], problem.matrix.shape[1])
-    return Export(blend.apply(np.array([export.probed for export in exports])), graph)
+    graph, inputs, outputs = Graph(), dict[str, str](), list[str]()
+    for trial, member in zip(winner.trials, members, strict=True):
+        x, form = trial.candidate.input(problem), trial.candidate.form
+        if form not in inputs:  # A network beside those that read the matrix adds a second input.
+            inputs[form] = graph.input(form if inputs else "x", x.dtype, ["batch", *x.shape[1:]])
+        outputs += (graph.inline(onnx.load_from_string(e.graph), inputs[form])[0] for e in member)
+    graph.output("y", blend.add(graph, outputs), np.float64, ["batch", problem.task.outputs])
+    probed = blend.apply(np.array([export.probed for export in exports]))
+    return Export(probed, graph.model().SerializeToString())
 
 
-def _with_encoders(problem: Problem, head: bytes) -> bytes:
-    """Put each encoder, once, in front of the graph that reads the matrix."""
+def _with_encoders(problem: Problem, head: bytes, read: Sequence[Encoding]) -> bytes:
+    """Put each encoder, once, in front of the graph that reads the matrix.
+
+    Zeros stand in for the features of any that is not `read`.
+    """
     graph, is_matrix = Graph(), problem.kind.form == "matrix"
     used = {each.input for each in problem.encodings} | ({"x"} if is_matrix else set())
     inputs = {
@@ -163,9 +188,16 @@ def _with_encoders(problem: Problem, head: bytes) -> bytes:
     }
     parts = [inputs["x"]] if is_matrix else []
     for each in problem.encodings:
-        exported = check_encoder(each, problem.inputs[each.input][problem.probe])
-        parts += graph.inline(exported, inputs[each.input])
-    [y] = graph.inline(onnx.load_from_string(head), graph.op("Concat", *parts, axis=1))
+        x, given = problem.inputs[each.input], inputs[each.input]
+        if each in read:
+            parts += graph.inline(check_encoder(each, x[problem.probe]), given)
+        else:
+            width = each.encoder.transform(x[problem.probe[:1]]).shape[1]
+            shape = graph.op("Concat", graph.op("Shape", given, end=1), [width], axis=0)
+            parts.append(graph.op("Expand", 0.0, shape))
+    inner = onnx.load_from_string(head)
+    beside = [inputs["x"] for _ in inner.graph.input[1:]]
+    [y] = graph.inline(inner, graph.op("Concat", *parts, axis=1), *beside)
     graph.output("y", y, np.float64, ["batch", None])
     return bytes(graph.model().SerializeToString())
 

@@ -21,8 +21,9 @@ def calibrate(scheduler: Scheduler, outcome: Outcome) -> tuple[Task, onnx.ModelP
     problem, winner = scheduler.runner.problem, outcome.winner
     rows, outputs = outcome.rows, winner.predicted[: len(outcome.rows)]
     task = problem.task.calibrated(problem.y[rows], outputs, problem.weights_of(rows))
-    is_cheap = winner.trials[0].candidate.is_cheap and not scheduler.budget.stop.is_set()
-    if not is_cheap or len(rows) < _LEAST_ROWS or task.outputs > 3:
+    is_cheap = all(trial.candidate.is_cheap for trial in winner.trials)
+    is_wanted = is_cheap and not scheduler.budget.stop.is_set()
+    if not is_wanted or len(rows) < _LEAST_ROWS or task.outputs > 3:
         return task, None
     types = np.array(problem.feature_types)
     columns = np.flatnonzero(~np.isin(types, ["text", "token", "embedding"]))

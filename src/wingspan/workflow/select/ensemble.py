@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import onnx
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
@@ -49,17 +48,13 @@ class Blend:
                 mixed += weight * self.task.link(member)
         return self.task.unlink(mixed)
 
-    def graph(self, members: Sequence[bytes], width: int) -> bytes:
-        graph, origin, terms = Graph(), self.origin, []
-        x = graph.input("x", np.float64, ["batch", width])
-        for weight, member in zip(self.weights.tolist(), members, strict=True):
-            [value] = graph.inline(onnx.load_from_string(member), x)
-            terms.append(
-                graph.op("Mul", graph.op("Sub", self.task.add_link(graph, value), origin), weight)
-            )
-        mixed = self.task.add_unlink(graph, graph.op("Sum", *terms, origin))
-        graph.output("y", mixed, np.float64, ["batch", len(origin)])
-        return bytes(graph.model().SerializeToString())
+    def add(self, graph: Graph, members: Sequence[str]) -> str:
+        """Do in a graph what `apply` does, given each member's outputs."""
+        terms = [
+            graph.op("Mul", graph.op("Sub", self.task.add_link(graph, value), self.origin), weight)
+            for weight, value in zip(self.weights.tolist(), members, strict=True)
+        ]
+        return self.task.add_unlink(graph, graph.op("Sum", *terms, self.origin))
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,10 @@ def _ranked(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome
     field = [each for each in singles if not each.trials[0].is_dropped] or singles
     cheap = raced(trials)
     if members := [each.trials[0] for each in field if each.trials[0] in cheap]:
-        field = [*field, *_blended(runner, members)]
+        joining = [each.trials[0] for each in field if each.trials[0].candidate.blends]
+        wider = _blended(runner, members + joining) if joining else []
+        wider = [each for each in wider if any(trial in joining for trial in each.trials)]
+        field = [*field, *_blended(runner, members), *wider]
     everyone = dict.fromkeys([*field, *singles])
     boards = {n: _Board(runner, n, metric) for n in {each.depth for each in everyone}}
     while True:
@@ -129,6 +132,8 @@ def _blended(runner: FoldRunner, trials: Sequence[Trial]) -> list[Contender]:
     if len(members) == 1 and abs(blend.weights.sum() - 1) < 0.1:  # It needs no calibrating.
         return []
     name = "ensemble" if len(members) > 1 else f"{members[0].name}, calibrated"
+    if len(members) > 1 and members[-1].candidate.blends:
+        name += f" with {members[-1].name}"
     blend = replace(blend, weights=blend.weights[used])
     return [Contender(name, members, depth, seen.cross_fit(), blend)]
 
