@@ -22,7 +22,7 @@ keywords = {"1": "one", "5": "five", "9": "nine"}
 clips = []
 for file in common.spoken_digits(args.folder):
     digit, speaker, take = file.stem.split("_")
-    if int(take) < (50 if digit in keywords else 20) // (4 if args.small else 1):
+    if int(take) < (50 if digit in keywords else 20) // (5 if args.small else 1):
         clips.append((wavfile.read(file)[1] / 2**15, keywords.get(digit, "other"), speaker))
 stranger = max(speaker for _, _, speaker in clips)
 known = [clip for clip in clips if clip[2] != stranger]
@@ -48,8 +48,7 @@ model = wingspan.fit(
     group=np.array(speakers),
     model="cnn",
     window=300,
-    budget=10 if args.small else 90,
-    set={"epochs": 6} if args.small else None,
+    **({"set": {"epochs": 10}, "jobs": 1} if args.small else {"budget": 90}),
 )
 model.save(path := args.out / "keywords.wing")
 kilobytes = path.stat().st_size / 1000
@@ -71,7 +70,7 @@ live, answers = model.stream(), []
 for start in range(0, len(talk), rate // 50):
     answers += live.feed(talk[start : start + rate // 50])
 
-threshold, times = 0.8, np.array([answer["time"] for answer in answers])
+threshold, times = 0.6, np.array([answer["time"] for answer in answers])
 curves = {word: np.array([a["proba"][word] for a in answers]) for word in keywords.values()}
 spotted = set()
 for word, curve in curves.items():

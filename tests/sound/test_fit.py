@@ -2,6 +2,7 @@
 
 import logging
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -11,7 +12,14 @@ import pytest
 
 import wingspan
 from wingspan import hub
+from wingspan.features.encoder import Encoding
+from wingspan.features.sound import mel_statistics
+from wingspan.workflow import fitting
 from wingspan.workflow.candidates import sound
+from wingspan.workflow.candidates.base import Pipeline
+from wingspan.workflow.search.jobs import Job, job_key
+from wingspan.workflow.select import assembly
+from wingspan.workflow.select.ensemble import Blend
 
 
 @pytest.fixture
@@ -40,7 +48,9 @@ def test_the_export_takes_padded_batches(model, say, tmp_path):
 
 def test_the_pretrained_encoder_is_saved_with_its_licence(words, tmp_path):
     try:
-        wingspan.fit(words / "train", model="whisper", jobs=1, output=tmp_path / "m.wing", report=False)
+        wingspan.fit(
+            words / "train", model="whisper", jobs=1, output=tmp_path / "m.wing", report=False
+        )
     except hub.DownloadError as error:
         pytest.skip(str(error))
     model = wingspan.load(tmp_path / "m.wing")
@@ -74,7 +84,7 @@ def test_a_table_of_files_teaches_a_quantity(write_sound, tmp_path):
     table.to_csv(tmp_path / "labels.csv", index=False)
     model = wingspan.fit(tmp_path / "labels.csv", "gain", model="statistics", jobs=1)
     quiet, loud = model.predict([10 ** (g / 20) * rng.uniform(-1, 1, 4000) for g in (-38, -12)])
-    assert quiet + 5 < loud
+    assert (quiet, loud) == pytest.approx((-38, -12), abs=5)
 
 
 def test_check_notices_quieter_sounds(statistics, say):
@@ -103,3 +113,39 @@ def test_a_model_holds_no_sound_and_no_file_name(model, say, tmp_path):
     samples = (np.round(say("up")[1000:1002] * 2**15) / 2**15).astype(np.float32)
     assert samples.tobytes() not in written
     assert b".wav" not in written
+
+
+def test_a_network_is_blended_with_the_encoders_that_are_used(words, say, monkeypatch):
+    """The choice is forced, and the saved graph must then be the blend of the fitted learners."""
+    pytest.importorskip("torch")
+    from wingspan.temporal.sound import SoundNet
+
+    def build(setup):
+        return Pipeline([], SoundNet(3, width=8, epochs=1, n_jobs=1))
+
+    def finish(scheduler, outcome, content):
+        trials = [scheduler.trials[name] for name in ("statistics", "cnn")]
+        blend = Blend(np.array([0.2, 0.7]), np.full(3, 1 / 3), content.task)
+        winner = replace(outcome.winner, trials=trials, blend=blend)
+        model = assembly.finish(scheduler, replace(outcome, winner=winner), content)
+        finals = [scheduler.result(job_key(trial.name, None)) for trial in trials]
+        exports = [scheduler.export(t, Job(t.candidate, None, 0)) for t in trials]
+        problem = scheduler.runner.problem
+        expected = blend.apply(np.array([export.probed for export in exports]))
+        assert [final.rows for final in finals] == [30, 30]
+        np.testing.assert_allclose(
+            model.raw_outputs({"x": problem.x[problem.probe]}), expected, atol=1e-6
+        )
+        return model
+
+    unread = Encoding("unread", "x", replace(mel_statistics(16_000), licence="MIT"))
+    monkeypatch.setattr(sound, "_pretrained", lambda *_: [unread])
+    monkeypatch.setattr(sound, "_build_network", build)
+    monkeypatch.setattr(fitting, "finish", finish)
+    model = wingspan.fit(words / "train", jobs=1)
+    assert model.inspect()["pretrained"] == {}
+    live = model.stream()
+    assert live.step(say("up", 80))["prediction"] == model.predict(say("up", 80))[0] == "up"
+    assert [node.op_type for node in onnx.load_from_string(model.content.graph).graph.node].count(
+        "Scan"
+    ) == 2

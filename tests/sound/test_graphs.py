@@ -31,7 +31,13 @@ def test_the_spectrogram_is_torchaudios(rate, say):
     torch, torchaudio = pytest.importorskip("torch"), pytest.importorskip("torchaudio")
     bank, sound = MelBank(rate, 40), say("up", rate=rate)
     theirs = torchaudio.transforms.MelSpectrogram(
-        rate, bank.window, hop_length=bank.hop, n_mels=40, center=False, norm="slaney", mel_scale="slaney"
+        rate,
+        bank.window,
+        hop_length=bank.hop,
+        n_mels=40,
+        center=False,
+        norm="slaney",
+        mel_scale="slaney",
     )
     padded = np.pad(sound, (bank.window - bank.hop, -len(sound) % bank.hop))
     expected = theirs(torch.from_numpy(padded)).numpy() * (400 / bank.window) ** 2
@@ -74,8 +80,8 @@ def test_short_of_time_whisper_hears_the_loudest_piece(whisper, say):
 def test_the_statistics_tell_loudness_apart_from_all_else(say):
     sound = say("down")
     loud, quiet = mel_statistics(8000).transform(Sounds.of([sound, sound / 2], 8000))
-    assert loud[-1] - quiet[-1] == pytest.approx(np.log(4), abs=1e-4)
-    np.testing.assert_allclose(loud[:-1], quiet[:-1], atol=0.02)
+    np.testing.assert_allclose(loud[-40:] - quiet[-40:], np.log(4), atol=0.02)
+    np.testing.assert_allclose(loud[:-40], quiet[:-40], atol=0.02)
 
 
 def test_the_networks_graph_is_the_trained_module(say):

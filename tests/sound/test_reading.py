@@ -35,7 +35,8 @@ def load(item, rate=16_000):
         ("ogg", "vorbis", 44_100, 2),
         ("opus", "libopus", 48_000, 1),
         ("m4a", "aac", 32_000, 2),
-        ("m4a", "alac", 48_000, 8),
+        ("m4a", "alac", 48_000, 2),
+        ("wv", "wavpack", 48_000, 8),
     ],
 )
 def test_every_format_gives_the_same_tone(suffix, codec, rate, channels, write_sound, tmp_path):

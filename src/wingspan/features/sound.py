@@ -64,7 +64,7 @@ class SoundEncoder:
 def mel_statistics(rate: int, n_jobs: int = 1) -> SoundEncoder:
     """Return an encoder of each mel band's level, spread, changes and course over time."""
     add = partial(_add_statistics, MelBank(rate, _BANDS))
-    return SoundEncoder(f"log-mel statistics at {rate}", None, add, n_jobs)
+    return SoundEncoder(f"log-mel statistics {rate}", None, add, n_jobs)
 
 
 def add_moments(graph: Graph, values: str, axis: int) -> tuple[str, str]:
@@ -77,7 +77,7 @@ def add_moments(graph: Graph, values: str, axis: int) -> tuple[str, str]:
 def _add_statistics(bank: MelBank, graph: Graph, x: str) -> str:
     power = bank.add_power(graph, bank.add_whole_frames(graph, x))
     power = graph.op("Add", graph.op("Squeeze", power, [0]), _FLOOR)
-    # Levels are taken from the sound's own peak, which is one more feature, and go 70 dB below it.
+    # Levels count from the sound's own peak, down to 70 dB below. Only the last features show gain.
     peak = graph.op("ReduceMax", power)
     levels = graph.op("Log", graph.op("Add", graph.op("Div", power, peak), np.float32(1e-7)))
     mean, variance = add_moments(graph, levels, 1)
@@ -87,8 +87,8 @@ def _add_statistics(bank: MelBank, graph: Graph, x: str) -> str:
         change = graph.op("Sub", levels, graph.op("Slice", earlier, [0], [-lag], [1]))
         features.append(graph.op("ReduceMean", graph.op("Abs", change), [1]))
     course = graph.op("MatMul", graph.op("Sub", levels, mean), _add_parts(graph, power))
-    flat = [graph.op("Reshape", each, [-1]) for each in (*features, course, graph.op("Log", peak))]
-    return graph.op("Concat", *flat, axis=0)
+    features += [course, graph.op("Log", graph.op("ReduceMean", power, [1]))]
+    return graph.op("Concat", *(graph.op("Reshape", each, [-1]) for each in features), axis=0)
 
 
 def _add_parts(graph: Graph, power: str) -> str:

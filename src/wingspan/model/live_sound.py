@@ -136,7 +136,9 @@ class LiveSound(Live):
     def _restart(self, time: float) -> None:
         self._listener = copy.copy(self._fresh)  # Its state is replaced, and never written to.
         self._converter = decode.RateConverter(self._schema.rate)
-        self._origin, self._taken, self._pending = time, 0, np.empty(0, np.float32)
+        self._origin = time
+        self._taken: int = 0  # The samples that the listener has had.
+        self._pending: Samples = np.empty(0, np.float32)
 
     def _stretch(self, chunk: Any) -> decode.Stretch:
         try:

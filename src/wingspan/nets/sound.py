@@ -62,7 +62,7 @@ class SoundNetwork(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         is_heard = x[:, :, 0] >= 0
-        frames = STRIDE * math.ceil(int(is_heard.sum(dim=1).max()) / STRIDE)
+        frames = _rounded_up(is_heard.sum(dim=1))
         levels = x[:, None, :frames].clamp(min=0)
         loudest = functional.pad(levels.amax(dim=3), [PEAK_FRAMES - 1, 0])
         peak = functional.max_pool1d(loudest, PEAK_FRAMES, stride=1)[..., None]
@@ -89,7 +89,7 @@ class SoundVariation:
         # Half of the sounds have a pause before them, and half one after them, as in a stream.
         before, after = (12 * _uniform(x, 2).relu()).round().split(1, dim=1)
         ends = (before + lengths / speed + after).ceil()
-        frames = torch.arange(STRIDE * math.ceil(int(ends.max()) / STRIDE), device=x.device)
+        frames = torch.arange(_rounded_up(ends), device=x.device)
         levels = self._resampled(levels, (frames - before) * speed)
         levels = self._masked(self._recorded(levels), ends) if self.alters else levels
         return levels.masked_fill((frames >= ends)[..., None], ENDED)
@@ -131,6 +131,11 @@ class SoundVariation:
             is_hidden = ((places - centre).abs() < reach).unsqueeze(3 - axis)
             levels = (levels - 5 * is_hidden).relu()
         return levels
+
+
+def _rounded_up(lengths: Tensor) -> int:
+    """Return frames enough for the longest. Each size has its own kernels, so sizes are few."""
+    return 4 * STRIDE * math.ceil(int(lengths.max()) / (4 * STRIDE))
 
 
 def _uniform(x: Tensor, count: int) -> Tensor:

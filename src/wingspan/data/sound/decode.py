@@ -22,7 +22,7 @@ MOST_CHANNELS = 8  # An array's axis of channels is told from that of samples by
 _LOUDEST = 64  # Floats may pass 1 a little. Far beyond, they are whole numbers in disguise.
 _PIECE = 2**16  # A long array is resampled in pieces of this many samples.
 # Bytes may come from a stranger, so they are never read as a playlist, which names other files.
-_SELF_CONTAINED = "wav,w64,flac,mp3,ogg,mov,aac,aiff,au,caf,asf,matroska"
+_SELF_CONTAINED = "wav,w64,flac,mp3,ogg,mov,aac,aiff,au,caf,asf,matroska,wv"
 
 
 class Stretch(NamedTuple):

@@ -185,7 +185,7 @@ def _network(context: Context) -> Candidate:
 
     x = _sounds(context, "x")
     reserve = 0.5 + float(x.seconds.mean()) * (context.test_rows + 50) / _NETWORK_SPEED
-    # In a search it is judged against the others on its own folds, so it runs more and shorter ones.
+    # A search is decided on the folds that it runs, so there it runs more and shorter ones.
     share = 0.22 if context.options.model == "auto" else 0.3
     timing = TimeShare(fold_share=share, reserve=reserve, is_network=True)
     return Candidate(
