@@ -78,14 +78,13 @@ def test_streamed_answers_are_the_models_own(run):
     np.testing.assert_allclose(names["streamed"], names["recomputed"], atol=1e-4)
 
 
-<<<<<<< HEAD
 def test_known_plans_bring_a_forecast_near_the_noise(run):
     blind, informed, best = run("forecasting", "mnist")["errors"].values()
     assert informed < 1.25 * best < blind
-=======
+
+
 def test_keywords_are_spotted_in_a_stream(run):
     names = run("keyword_spotter", "spoken-digits")
     assert names["caught"] >= len(names["wanted"]) / 2
     assert names["false_alarms"] <= 3
     assert names["kilobytes"] < 200
->>>>>>> 2bede8f (Blend the sound network with the encoders, follow pipes at once, and document sound)
