@@ -26,5 +26,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[torch,dask,dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[torch,dask,serve,dev]"
 	touch $@

@@ -27,6 +27,7 @@ nav:
       - explaining.md
       - python.md
       - deploying.md
+      - serving.md
       - drift.md
       - clusters.md
       - examples.md

@@ -8,7 +8,7 @@ from typer.main import get_command
 
 from wingspan.cli.commands import app
 
-MODULES = ["", ".linear", ".trees", ".dense", ".nets", ".streaming", ".report"]
+MODULES = ["", ".linear", ".trees", ".dense", ".nets", ".streaming", ".report", ".serve"]
 INTERNAL = {"Contract", "Evidence", "Probe", "fit_command", "render"}
 
 

@@ -87,7 +87,8 @@ def write_video():
         with av.open(path, "w") as container:
             stream = container.add_stream("png", rate, pix_fmt="rgb24")
             stream.height, stream.width = frames.shape[1:3]
-            stream.set_display_rotation(rotation)
+            if rotation:
+                stream.set_display_rotation(rotation)
             for frame in frames:
                 container.mux(
                     stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame)))

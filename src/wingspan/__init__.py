@@ -25,7 +25,7 @@ _HOMES = {
     "fit": "workflow",
     "load": "model",
 }
-_PACKAGES = {"dense", "linear", "nets", "report", "streaming", "trees"}
+_PACKAGES = {"dense", "linear", "nets", "report", "serve", "streaming", "trees"}
 
 
 def __getattr__(name: str) -> Any:

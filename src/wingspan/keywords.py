@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _SWITCHES = {
+    "allow_anyone",
     "allow_drift",
     "header",
     "resume",

@@ -28,7 +28,7 @@ def test_the_rule_is_kept_in_the_saved_model(options, tmp_path):
 
 
 def test_a_tuned_threshold_raises_f1_on_a_rare_class():
-    plain, tuned = (fit(metric="f1", threshold=t).summary["score"] for t in (None, "auto"))
+    plain, tuned = (fit(metric="f1", threshold=t).summary["score"] for t in (0.5, None))
     assert tuned > plain + 0.1
 
 

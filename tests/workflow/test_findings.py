@@ -212,7 +212,7 @@ def test_coarse_columns_that_agree_are_no_copies():
     [((570, 30), True), ((450, 150), False), ((290, 290, 10, 10), True), ((300, 200, 100), False)],
 )
 def test_imbalance_is_raised_where_accuracy_misleads(counts, is_uneven):
-    frame = table("class").assign(y=np.repeat(np.arange(len(counts)), counts))
+    frame = table("class").assign(y=np.repeat(list("abcd")[: len(counts)], counts))
     assert found(frame) == [("imbalance", ["y"])] * is_uneven
     assert found(frame, metric="balanced_accuracy") == []
 

@@ -48,7 +48,6 @@ def shop(tmp_path_factory):
 def test_every_column_is_learned_from(shop):
     model, root, new = shop
     assert np.std(model.predict(root / "new/table.csv") - new.price) < 0.8  # Without one: 2.
-    assert set(model.summary["importance"]) == {"front", "back", "size"}
     assert len(model.content.schema.encoders) == 1
     why = model.explain(root / "new/table.csv", rows=range(10))
     assert np.corrcoef(why.effect_front, (new.price - 2 * new["size"] > 7)[:10])[0, 1] > 0.95

@@ -14,6 +14,7 @@ from typer import Argument, Context, Exit, Option, Typer
 
 import wingspan
 from wingspan.cli import parameters as p
+from wingspan.cli import serving
 from wingspan.errors import OptionError
 from wingspan.launch import place
 
@@ -388,6 +389,9 @@ def export(
     else:
         notes = loaded.export(output)
     log.info("\n".join([f"Saved {output}.", *notes]))
+
+
+app.command()(serving.serve)
 
 
 @app.command()

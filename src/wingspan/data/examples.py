@@ -44,6 +44,7 @@ class Request:
     scoring: bool = False  # Whether its labels are wanted.
     relabel: Mapping[str, str] = field(default_factory=dict)  # The model's name for each label.
     may_open: bool = True  # Whether the files that it names may be read.
+    warns_by_row: bool = False  # Whether the caller asks the schema for each row's own warnings.
     outputs: Sequence[Path] = ()  # These are about to be written, and so must not be among them.
 
 

@@ -12,6 +12,7 @@ from wingspan.data.collection import Collection
 from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.kinds import KINDS
 from wingspan.data.roles import Roles
+from wingspan.data.table.cells import Table
 
 if TYPE_CHECKING:
     from wingspan.data.draft import Draft
@@ -65,6 +66,14 @@ class Schema(ABC):
     @abstractmethod
     def add_inputs(self, draft: "Draft") -> dict[str, str]:
         """Add an exported graph's inputs, and return the value of each of the model's own."""
+
+    def encode_each(self, records: Sequence[object]) -> tuple[Index, Inputs]:
+        """Return the positions of the records that `encode_one` would take, and their inputs."""
+        return np.empty(0, np.intp), {}
+
+    def row_warnings(self, table: Table) -> Iterator[tuple[int, str]]:
+        """Yield the warnings that `read` holds back under `warns_by_row`, each with its row."""
+        return iter(())
 
     def is_text(self, data: object) -> bool:
         """Say whether `data` is a string to answer for, and not the name of a file."""

@@ -49,10 +49,14 @@ class LiveSeries(Live):
         self._notation = Notation(ReadOptions(), schema.channels.habits)
         self._recordings: dict[object, _Recording] = {}  # The one heard from last comes last.
         self._evicted: deque[object] = deque(maxlen=1000)
+        # Values with a unit, such as 12%, are read in their own way.
+        self._names = [None if each.unit else each.name for each in schema.channels.columns]
         self._said: set[str] = set()
 
     def step(self, frame: Any, time: float | None = None) -> Answer:
-        if isinstance(frame, Mapping) or hasattr(frame, "to_dict"):
+        if isinstance(frame, dict) and (plain := self._plain(frame, time)):
+            frame, time = plain
+        elif isinstance(frame, Mapping) or hasattr(frame, "to_dict"):
             clock = {self._schema.clock: time} if time is not None and self._schema.clock else {}
             table = self._schema.align(frame_table({**dict(frame), **clock}), True)
             return next(self._rows(table, *self._schema.parse(table, self._notation)))
@@ -63,6 +67,18 @@ class LiveSeries(Live):
     def reset(self) -> None:
         super().reset()
         self._recordings.clear()
+
+    def _plain(self, frame: dict[Any, Any], time: Any) -> tuple[list[float], Any] | None:
+        """Return the channels and the time, if the sample is plain numbers and needs no table."""
+        schema = self._schema
+        values = [frame.get(name) for name in self._names]
+        if schema.clock:
+            time = frame.get(schema.clock) if time is None else time
+            if schema.clock_is_date or schema.time_of_day or type(time) not in (int, float):
+                return None
+        is_plain = all(type(value) in (int, float) for value in values)
+        has_keys = any(name in frame for name in schema.keys)
+        return (values, time if schema.clock else None) if is_plain and not has_keys else None  # type: ignore[return-value]
 
     def _follow(
         self, source: Path | str, annotate: files.StrPath | None, options: ReadOptions

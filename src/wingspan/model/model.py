@@ -225,7 +225,7 @@ class Model:
 
         The findings are in the order of how much the model relies on their columns.
         """
-        if (watch := self._watch()) is None:
+        if (watch := self.watch()) is None:
             raise OptionError("This model is too old to hold a profile of its inputs. Refit it.")
         rows = 0
         for examples in self.content.schema.read(data, Request(ReadOptions.of(reading))):
@@ -327,16 +327,18 @@ class Model:
         return self.content.program
 
     @cached_property
-    def _limits(self) -> Limits | None:
+    def limits(self) -> Limits | None:
+        """What the inputs are compared with, unless the model is too old to hold a profile."""
         return Limits(self.content.profile, self.content.schema) if self.content.profile else None
 
-    def _watch(self) -> BatchWatch | None:
-        return BatchWatch(self._limits, self.content.schema) if self._limits else None
+    def watch(self) -> BatchWatch | None:
+        """Start to watch one batch of inputs for drift."""
+        return BatchWatch(self.limits, self.content.schema) if self.limits else None
 
     def _predictions(
         self, data: Data, reading: ReadingKeywords, allow_drift: bool, may_open: bool = True
     ) -> Iterator[Prediction]:
-        inputs, limits = None if reading else self.content.schema.encode_one(data), self._limits
+        inputs, limits = None if reading else self.content.schema.encode_one(data), self.limits
         # An odd row takes the longer way, which warns of it.
         if inputs and not (limits and limits.outside(np.asarray(inputs["x"])).any()):
             return iter([self.content.task.decode(self._run(inputs))])
@@ -347,7 +349,7 @@ class Model:
         self, data: Data, request: Request, allow_drift: bool
     ) -> Iterator[tuple[Table, Prediction]]:
         """Answer for the data in pieces whose size the width of the outputs bounds too."""
-        task, watch = self.content.task, self._watch()
+        task, watch = self.content.task, self.watch()
         for examples in self.content.schema.read(data, request):
             if watch:
                 watch.add(examples.x, examples.table)
@@ -396,5 +398,5 @@ def _check(model: Model) -> None:
     if (outputs.shape[1], len(content.constant)) != (content.task.width, content.task.outputs):
         raise ValueError("its graph gives other outputs than it lists")
     content.task.decode(outputs)
-    if watch := model._watch():
+    if watch := model.watch():
         watch.add(content.schema.blank()["x"])

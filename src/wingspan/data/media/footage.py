@@ -11,9 +11,15 @@ from typing import Any
 import av
 import numpy as np
 
+from wingspan.data.kinds import kind_of_file
 from wingspan.errors import warn
 
 _CAMERAS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}")}
+# These formats hold their own data, unlike playlists, which name other files.
+SELF_CONTAINED = (
+    "aac,ac3,aiff,amr,ape,apng,asf,au,avi,caf,dv,eac3,flac,flv,gif,h263,h264,hevc,ivf,m4v,matroska,"
+    "mjpeg,mov,mp3,mpeg,mpegts,mpegvideo,mxf,nistsphere,nut,obu,ogg,rm,voc,w64,wav,wv,yuv4mpegpipe"
+)
 _TIMEOUT = 15  # A URL is given up after this many seconds without data.
 
 
@@ -82,6 +88,8 @@ def open_media(source: Path | str) -> Any:
     if isinstance(source, Path):
         # A file may be a playlist in disguise, and must not lead to the network.
         options = {"protocol_whitelist": "file"}
+        if kind_of_file(source.name) in ("audio", "video"):  # Nor may it lead to other files.
+            options["format_whitelist"] = SELF_CONTAINED
         return av.open(str(source.absolute()), options=options, metadata_errors="ignore")
     if source == "-":
         return av.open(sys.stdin.buffer, "r")

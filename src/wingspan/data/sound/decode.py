@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
-from wingspan.data.media.footage import decoded, open_media
+from wingspan.data.media.footage import SELF_CONTAINED, decoded, open_media
 from wingspan.data.sound.clips import Samples
 
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
@@ -21,8 +21,6 @@ MOST_CHANNELS = 8  # An array's axis of channels is told from that of samples by
 
 _LOUDEST = 64  # Floats may pass 1 a little. Far beyond, they are whole numbers in disguise.
 _PIECE = 2**16  # A long array is resampled in pieces of this many samples.
-# Bytes may come from a stranger, so they are never read as a playlist, which names other files.
-_SELF_CONTAINED = "wav,w64,flac,mp3,ogg,mov,aac,aiff,au,caf,asf,matroska,wv"
 
 
 class Stretch(NamedTuple):
@@ -103,7 +101,7 @@ def gathered(given: Iterator[Stretch]) -> Iterator[Stretch]:
 def open_file(source: Path | bytes) -> Any:
     """Open a file, or the bytes of one."""
     if isinstance(source, bytes):
-        options = {"format_whitelist": _SELF_CONTAINED, "protocol_whitelist": "none"}
+        options = {"format_whitelist": SELF_CONTAINED, "protocol_whitelist": "none"}
         return av.open(io.BytesIO(source), "r", options=options, metadata_errors="ignore")
     if source.is_file() and not source.stat().st_size:
         raise ValueError("it is empty")

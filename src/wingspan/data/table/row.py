@@ -1,4 +1,4 @@
-"""Encoding one row of plain Python values, without the cost of building a table.
+"""Encoding single rows of plain Python values, without the cost of building a table.
 
 This decides nothing. Whatever needs a message, or could be read in two ways, is left to
 `TableSchema.read`, which gives the same numbers for the rest.
@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import is_scalar
 
-from wingspan.arrays import Floats
+from wingspan.arrays import Floats, Index
 from wingspan.data.table.dates import PARTS
 from wingspan.data.table.numbers import LARGEST, MISSING
 from wingspan.data.table.schema import Column, TableSchema
@@ -23,9 +24,26 @@ _ISO = re.compile(r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?Z?)?")
 Features = Sequence[float] | Floats | None
 
 
-def encode_row(schema: TableSchema, data: Any) -> Floats | None:
-    """Return the matrix, or None unless `data` is one row whose every cell is plain."""
-    cells, features = _cells(schema, data), list[float]()
+def encode_rows(schema: TableSchema, records: Sequence[Any]) -> tuple[Index, Floats]:
+    """Return the positions of the records that are one row of plain cells, and their matrix."""
+    rows, features, texts = [], [], {name: list[str | None]() for _, name, _ in schema.encoded()}
+    for row, record in enumerate(records):
+        cells = _cells(schema, record)
+        own = _own_features(schema, cells)
+        if own is not None and all(isinstance(cells[name], str | None) for name in texts):
+            rows.append(row)
+            features.append(own)
+            for name, column in texts.items():
+                column.append(cells[name])
+    x = np.array(features, np.float64)
+    if rows and texts:
+        strings = {name: pa.array(column, pa.large_string()) for name, column in texts.items()}
+        x = np.hstack([x, *(each.of_texts(strings[name]) for each, name, _ in schema.encoded())])
+    return np.array(rows, np.intp), x
+
+
+def _own_features(schema: TableSchema, cells: Mapping[Any, Any]) -> list[float] | None:
+    features = list[float]()
     for column in schema.columns:
         if column.name not in cells or column.length or column.type == "file":
             return None
@@ -38,18 +56,14 @@ def encode_row(schema: TableSchema, data: Any) -> Floats | None:
         if found is None:
             return None
         features.extend(found)
-    for encoder, name, _ in schema.encoded():
-        if not isinstance(cells[name], str | None):
-            return None
-        features.extend(encoder.of_texts(pa.array([cells[name]], pa.large_string()))[0])
-    return np.array([features], np.float64)
+    return features
 
 
 def _cells(schema: TableSchema, data: Any) -> Mapping[Any, Any]:
     if isinstance(data, list) and len(data) == 1 and isinstance(data[0], dict):
         data = data[0]
     if isinstance(data, dict):  # A dict of lists holds columns, and not one row.
-        return data if all(map(pd.api.types.is_scalar, data.values())) else {}
+        return data if all(map(is_scalar, data.values())) else {}
     if isinstance(data, pd.Series):
         return dict(data.to_dict())
     if isinstance(data, pd.DataFrame) and len(data) == 1 and data.columns.is_unique:

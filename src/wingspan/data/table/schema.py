@@ -67,6 +67,11 @@ def _loose(text: str) -> str:
     )
 
 
+def _of_unknown(name: str, values: Sequence[str]) -> str:
+    doubt = "has values that training saw once or never, read as unknown"
+    return f"Column {name!r} {doubt}: {listing(values, 3)}."
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -191,9 +196,14 @@ class TableSchema(Schema):
             data = {self.columns[0].name: data}
         elif isinstance(data, str | os.PathLike):
             return None
-        from wingspan.data.table.row import encode_row
+        rows, inputs = self.encode_each([data])
+        return inputs if len(rows) else None
 
-        return None if (x := encode_row(self, data)) is None else {"x": x}
+    def encode_each(self, records: Sequence[object]) -> tuple[Index, Inputs]:
+        from wingspan.data.table.row import encode_rows
+
+        rows, x = encode_rows(self, records)
+        return rows, {"x": x}
 
     def is_text(self, data: object) -> bool:
         """Say whether `data` is a text for a model of one text column, and not a file's name."""
@@ -231,7 +241,7 @@ class TableSchema(Schema):
         warned: set[tuple[str, str]] = set()
         for table, parsed in self._pieces(data, request, notation):
             x, unknown = self.encode(table, parsed)
-            for key, message in self._doubts(table, x, unknown):
+            for key, message in self._doubts(table, x, {} if request.warns_by_row else unknown):
                 if key not in warned:
                     warned.add(key)
                     warn(message)
@@ -259,8 +269,7 @@ class TableSchema(Schema):
     ) -> Iterator[tuple[tuple[str, str], str]]:
         """Yield the warnings about a chunk, each under a key by which it is given only once."""
         for name, values in unknown.items():
-            doubt = "has values that training saw once or never, read as unknown"
-            yield (name, "unknown"), f"Column {name!r} {doubt}: {listing(values, 3)}."
+            yield (name, "unknown"), _of_unknown(name, values)
         for name in (column.name for column in self.columns if column.is_zoned):
             if is_in_utc(table.columns[name]):
                 doubt = "is in UTC, but was in a local time zone in training"
@@ -268,6 +277,12 @@ class TableSchema(Schema):
                 yield (name, "zone"), f"Column {name!r} {doubt}. {remedy}"
         for name, message in self.cut_texts(x):
             yield (name, "length"), message
+
+    def row_warnings(self, table: Table) -> Iterator[tuple[int, str]]:
+        for column in (each for each in self.columns if each.type == "category"):
+            if unknown := set(column.codes(table)[1]):
+                cells = enumerate(table.texts(column.name))
+                yield from ((i, _of_unknown(column.name, [t])) for i, t in cells if t in unknown)
 
     def cut_texts(self, x: Floats) -> Iterator[tuple[str, str]]:
         """Yield each column in which many texts have more words than slots, with a message."""
@@ -277,7 +292,8 @@ class TableSchema(Schema):
         ):
             last = x[:, span.stop - 1]
             codes = last[~np.isnan(last)].astype(np.intp).tolist()
-            if sum(" " not in column.levels[code] for code in codes) > 0.05 * len(x):
+            ngrams = (column.levels[code] for code in codes)
+            if sum(" " not in each and each[0] != FRAGMENT for each in ngrams) > 0.05 * len(x):
                 kept = f"only their {column.slots:,} commonest words are read"
                 yield column.name, f"Column {column.name!r} has texts so long that {kept}."
 
