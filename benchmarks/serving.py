@@ -101,7 +101,8 @@ def requests(model, seconds=15):
         median, slow = 1e3 * np.quantile(times, [0.5, 0.99])
         name = "FastAPI" if is_peer else "Wingspan"
         print(
-            f"{name}: {rates[-1]:,.0f} a second, median {median:.1f} ms, 99% {slow:.1f} ms, {failures} failed"
+            f"{name}: {rates[-1]:,.0f} a second, {failures} failed;",
+            f"median {median:.1f} ms, 99% {slow:.1f} ms",
         )
     print(f"Ratio: {rates[0] / rates[1]:.1f}")
 
@@ -111,7 +112,8 @@ def soak(model, seconds=600):
         for part in range(1, 11):
             times, failures = uvloop.run(load(port, seconds / 10))
             print(
-                f"{part * seconds // 10} s: {len(times):,} answered, {failures} failed, {usage(process)[1]:.0f} MB"
+                f"{part * seconds // 10} s: {len(times):,} answered, {failures} failed,",
+                f"{usage(process)[1]:.0f} MB",
             )
 
 
@@ -121,7 +123,8 @@ class Sensor(asyncio.Protocol):
     def connection_made(self, transport):
         self.transport, self.answers, self.opened = transport, 0, asyncio.Event()
         transport.write(
-            b"GET /stream HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+            b"GET /stream HTTP/1.1\r\nHost: localhost\r\n"
+            b"Upgrade: websocket\r\nConnection: Upgrade\r\n"
             b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
         )
 
@@ -154,7 +157,8 @@ async def stream_load(process, port, names, seconds):
     busy, memory = (usage(process)[0] - before) / (time.monotonic() - started), usage(process)[1]
     print(
         f"{STREAMS} streams at {RATE} Hz: the slowest lags by {np.median(lags):.3f} s as a rule, "
-        f"{max(lags):.3f} s at most and {lags[-1]:.3f} s at the end; {busy:.0%} of a core, {memory:.0f} MB"
+        f"{max(lags):.3f} s at most and {lags[-1]:.3f} s at the end; "
+        f"{busy:.0%} of a core, {memory:.0f} MB"
     )
 
 

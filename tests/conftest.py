@@ -24,6 +24,7 @@ def _messages_as_written():
 
 # Some tests import torch before Wingspan can ask this of it, and they run side by side.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # A recipe in the manual imports it.
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ pytest.importorskip("wingspan.serve", exc_type=ImportError)
 
 @pytest.fixture(scope="session")
 def running():
-    """Runs `wingspan serve` on a free port of this machine, and gives the process and its address."""
+    """Runs `wingspan serve` on a free port of loopback, and gives the process and its address."""
 
     @contextmanager
     def running(*arguments):
@@ -25,7 +25,8 @@ def running():
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             try:
                 first = process.stderr.readline()
-                assert (address := re.search(r"http://(\S+)", first)), first
+                address = re.search(r"http://(\S+)", first)
+                assert address, first
                 yield process, address[1]
             finally:
                 process.send_signal(signal.SIGTERM)

@@ -336,3 +336,19 @@ def test_a_token_a_reload_and_a_clean_stop(folder, running, tmp_path):
                 each.sendall(body)
                 assert b"200 OK" in each.recv(1000)
         assert process.wait(30) == 0
+
+
+def test_the_command_of_the_container_recipe(folder, running, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/deploying.md").read_text("utf-8")
+    [line] = (line for line in page.splitlines() if line.startswith("CMD "))
+    local = {"/models/sold.wing": folder / "shop.wing", "0.0.0.0": "127.0.0.1"}
+    program, command, *arguments = (local.get(word, word) for word in json.loads(line[4:]))
+    assert (program, command) == ("wingspan", "serve")
+    monkeypatch.setenv("WINGSPAN_TOKEN", "sesame")
+    with running(*arguments) as (_, address):
+        assert POOL.request("POST", f"http://{address}/predict", json=ROW).status == 401
+        headers = {"Authorization": "Bearer sesame"}
+        assert (
+            POOL.request("POST", f"http://{address}/predict", json=ROW, headers=headers).status
+            == 200
+        )
