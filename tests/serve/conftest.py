@@ -61,7 +61,7 @@ def folder(tmp_path_factory, make_shop):
 
     days = pd.date_range("2022-01-01", periods=90)
     sales = pd.DataFrame(
-        {"day": days.astype(str), "units": 20 + 5 * (days.weekday > 4) + rng.random(90)}
+        {"day": days.astype(str), "units": 20 + 5 * (days.day_of_week > 4) + rng.random(90)}
     )
     sales.to_csv(folder / "sales.csv", index=False)
     wingspan.fit(

@@ -96,7 +96,7 @@ def test_a_drifted_batch_is_refused_unless_allowed(post):
         (json.dumps([ROW | {"day": "soon"}]), 422, "'day'"),
         (json.dumps([ROW | {"price": float("inf")}]), 422, "'price'"),
         (json.dumps([ROW | {"price": 10**400}]), 422, "'price'"),
-        (json.dumps([ROW | {"city": "\ud800"}]), 400, "Unicode"),
+        (json.dumps([ROW | {"city": "\ud800"}]), 422, "surrogates"),
         (json.dumps([ROW] * 501), 413, "501 rows"),
     ],
     ids=lambda value: str(value)[:20],
