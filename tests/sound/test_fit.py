@@ -149,3 +149,11 @@ def test_a_network_is_blended_with_the_encoders_that_are_used(words, say, monkey
     assert [node.op_type for node in onnx.load_from_string(model.content.graph).graph.node].count(
         "Scan"
     ) == 2
+
+
+def test_three_speakers_are_enough_to_split_by(words):
+    files = sorted(words.glob("train/*/*.wav"))
+    rows = [(str(file), file.parent.name, "abc"[int(file.stem) % 3]) for file in files]
+    table = pd.DataFrame(rows, columns=["file", "word", "speaker"])
+    summary = wingspan.fit(table, "word", model="statistics", jobs=1).summary
+    assert (summary["kind"], summary["split"]["columns"]) == ("audio", ["speaker"])

@@ -187,7 +187,8 @@ def _resemblance(
     levels = int(np.sum(~same)) + 1
     # A handful of values under such a name as `plan_id` or `device` is an ordinary category.
     may_be_few = _PERSON.fullmatch(_words(column.name)) or (has_name and not has_inputs)
-    if levels < (5 if may_be_few else 15) or same.sum() < (0.1 if has_name else 0.45) * len(y):
+    fewest = 3 if names_people(column) and not has_inputs else 5 if may_be_few else 15
+    if levels < fewest or same.sum() < (0.1 if has_name else 0.45) * len(y):
         return 0
     if has_name and not has_inputs:  # Beside images or clips, such a column has no other use.
         return 1

@@ -7,7 +7,7 @@ from wingspan.arrays import Floats
 from wingspan.data.sound.clips import Samples
 from wingspan.data.sound.mel import MelBank
 
-SOUND_MEASURES = ("loudness (dB)", "median frequency (Hz)", "duration (s)")
+SOUND_MEASURES = ("loudness (dB)", "median frequency (Hz)")
 
 _FLOOR = 1e-10  # Silence is taken to have this power, which is -100 dB.
 _MOST_SAMPLES = 2**18  # The spectrum of a longer sound is taken from frames all over it.
@@ -15,9 +15,9 @@ _FRAME = 512
 _HEIGHT, _WIDTH, _SHOWN_DECIBELS = 80, 160, 70
 
 
-def sound_measures(sound: Samples, rate: int) -> tuple[float, float, float]:
+def sound_measures(sound: Samples, rate: int) -> tuple[float, float]:
     power = float(sound @ sound) / max(1, len(sound))
-    return 10 * np.log10(power + _FLOOR), median_frequency(sound, rate), len(sound) / rate
+    return 10 * np.log10(power + _FLOOR), median_frequency(sound, rate)
 
 
 def median_frequency(sound: Samples, rate: int) -> float:
