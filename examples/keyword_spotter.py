@@ -44,7 +44,6 @@ sounds, labels, speakers = zip(*known, strict=True)
 model = wingspan.fit(
     [(sound, rate) for sound in sounds],
     np.array(labels),
-    kind="audio",
     group=np.array(speakers),
     model="cnn",
     window=300,

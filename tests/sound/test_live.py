@@ -1,11 +1,13 @@
 """A stream of sound has the answers of `predict`, however it arrives."""
 
+import io
 import json
-import os
 import subprocess
 import sys
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
 
-import av
 import numpy as np
 import onnxruntime
 import pytest
@@ -75,6 +77,17 @@ def test_the_command_ends_a_file_with_predicts_answer(model, say, write_sound, c
     assert "is for sound" in cli("stream m.wing up.flac --annotate copy.mp4")[2]
 
 
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.wav", "pcm_u8"), ("a.wav", "pcm_s24le"), ("a.flac", None)]
+)
+def test_a_pipe_is_read_as_its_file_is(
+    name, codec, statistics, talk, write_sound, tmp_path, monkeypatch
+):
+    path = write_sound(tmp_path / name, np.stack([talk, talk / 2])[:, :5000], 11_025, codec)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
+    assert list(statistics.stream().follow("-")) == list(statistics.stream().follow(path))
+
+
 def test_a_pipe_is_answered_while_it_is_open_and_without_torch(cnn, talk, write_sound, tmp_path):
     path = write_sound(tmp_path / "talk.wav", talk)
     cnn.save(tmp_path / "m.wing")
@@ -91,17 +104,13 @@ def test_a_pipe_is_answered_while_it_is_open_and_without_torch(cnn, talk, write_
     np.testing.assert_allclose(probabilities(map(json.loads, lines)), expected, atol=1e-5)
 
 
-@pytest.mark.skipif("alsa" not in av.formats_available, reason="PyAV lacks ALSA")
-def test_a_microphone_is_followed(statistics, tmp_path):
-    """ALSA's null device stands in for one."""
-    statistics.save(tmp_path / "m.wing")
-    (tmp_path / "alsa.conf").write_text("pcm.default { type null }\n")
-    settings = os.environ | {"ALSA_CONFIG_PATH": str(tmp_path / "alsa.conf")}
-    command = [sys.executable, "-m", "wingspan", "stream", tmp_path / "m.wing", "mic"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=settings) as process:
-        lines = [process.stdout.readline() for _ in range(3)]
-        process.terminate()
-    assert [json.loads(line)["time"] for line in lines] == [0.1, 0.2, 0.3]
+@pytest.mark.skipif(not Path("/usr/share/alsa/alsa.conf").exists(), reason="ALSA is not installed")
+def test_a_microphone_is_followed(statistics):
+    """ALSA's null device, which the system's settings define, stands in for one."""
+    with closing(statistics.stream().follow("mic:null")) as answers:
+        assert [answer["time"] for answer in islice(answers, 3)] == [0.1, 0.2, 0.3]
+    with pytest.raises(DataError, match="cannot open the microphone 'absent'"):
+        next(statistics.stream().follow("mic:absent"))
 
 
 def test_the_exported_step_gives_the_streams_answers(cnn, statistics, talk, tmp_path):

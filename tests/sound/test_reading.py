@@ -118,6 +118,16 @@ def test_unreadable_files_are_listed_together(statistics, write_sound, write_vid
     assert len(statistics.predict(tmp_path, skip_unreadable=True)) == 1
 
 
+def test_a_little_damage_is_passed_over_and_much_is_not(statistics, write_sound, tmp_path):
+    mp3, flac = (
+        write_sound(tmp_path / name, tone(8000, seconds=4)).read_bytes()
+        for name in ("a.mp3", "a.flac")
+    )
+    assert "damaged frames" in " ".join(statistics.infer(mp3 + mp3).warnings)
+    with pytest.raises(DataError, match="cut short"):
+        statistics.infer(flac[: len(flac) * 2 // 3])
+
+
 def test_any_length_is_answered_whatever_shares_its_batch(model, say):
     sounds = [np.zeros(1), np.zeros(4000), np.ones(3), say("up"), np.tile(say("down"), 40)]
     alone = np.vstack([model.predict_proba([sound]) for sound in sounds])
@@ -140,7 +150,7 @@ def test_the_user_is_told_where_a_long_sound_is_cut(statistics, say, monkeypatch
 def test_the_rate_suits_the_sounds(rates, hertz, expected):
     rate_of = [rates[i // 2 % len(rates)] for i in range(12)]
     sounds = [(tone(r, hertz * (1 + i % 2 / 4 + i / 999), 0.1), r) for i, r in enumerate(rate_of)]
-    model = wingspan.fit(sounds, np.arange(12) % 2, kind="audio", model="statistics", jobs=1)
+    model = wingspan.fit(sounds, np.arange(12) % 2, model="statistics", jobs=1)
     assert model.content.schema.rate == expected
     assert model.predict(sounds).tolist() == [0, 1] * 6
 

@@ -147,6 +147,7 @@ def collect_new(data: Any, kind: str, request: Request, expected: Expected) -> C
 def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expected) -> Collection:
     """Find the examples in `data`. Their kind is inferred if `kind` is None."""
     data, part = (data.path, data.name) if isinstance(data, Part) else (data, "")
+    kind = kind or _rated_kind(data)
     if kind != "table" and (is_series(data) or isinstance(data, list)) and len(data):
         is_listing = kind in media_kinds() or _lists_examples(data)
         data = list(data) if is_listing else data
@@ -178,6 +179,14 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
     elif not hasattr(data, "columns") and (np.ndim(data) > 2 or kind in media_kinds()):
         return _from_arrays(np.asarray(data), {}, kind, IN_MEMORY)
     return _from_table(data, kind, options, expected)
+
+
+def _rated_kind(data: Any) -> str | None:
+    """Return "audio" for a list of arrays that each come with a sampling rate."""
+    first = data[0] if isinstance(data, list) and data else None
+    is_pair = isinstance(first, tuple) and sorted(map(np.ndim, first)) in ([0, 1], [0, 2])
+    is_record = isinstance(first, dict) and {"array", "sampling_rate"} <= first.keys()
+    return "audio" if is_pair or is_record else None
 
 
 def _lists_examples(values: Any) -> bool:

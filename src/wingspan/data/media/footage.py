@@ -37,7 +37,7 @@ class Footage:
         origin, count, packets, end = None, 0, 0, 0.0
         for packet in self.container.demux(self.stream):
             packets += bool(packet.size)
-            for frame in decoded(packet, lenient):
+            for frame in _decoded(packet, lenient):
                 stamp = count / self.rate if frame.time is None else frame.time
                 origin = stamp if origin is None else origin
                 count, shown_for = count + 1, float((packet.duration or 0) * self.stream.time_base)
@@ -58,7 +58,7 @@ class Footage:
         return bool(packets < 0.75 * self.stream.frames and seconds < 0.75 * declared)
 
 
-def decoded(packet: Any, lenient: bool) -> list[Any]:
+def _decoded(packet: Any, lenient: bool) -> list[Any]:
     try:
         return list(packet.decode())
     except av.InvalidDataError:

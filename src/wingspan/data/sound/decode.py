@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
-from wingspan.data.media.footage import SELF_CONTAINED, decoded, open_media
+from wingspan.data.media.footage import SELF_CONTAINED, open_media
 from wingspan.data.sound.clips import Samples
+from wingspan.errors import warn
 
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
 MOST_CHANNELS = 8  # An array's axis of channels is told from that of samples by its length.
 
 _LOUDEST = 64  # Floats may pass 1 a little. Far beyond, they are whole numbers in disguise.
+_LEAST_INTACT = 0.75
 _PIECE = 2**16  # A long array is resampled in pieces of this many samples.
 
 
@@ -108,17 +110,32 @@ def open_file(source: Path | bytes) -> Any:
     return open_media(source)
 
 
-def sound_track(open_container: Callable[[], Any], lenient: bool = False) -> Iterator[Stretch]:
-    """Yield the first sound track, with its channels averaged. `lenient` goes on past damage."""
+def sound_track(open_container: Callable[[], Any]) -> Iterator[Stretch]:
+    """Yield the first sound track, with its channels averaged."""
     try:
         with open_container() as container:
             if not container.streams.audio:
                 raise ValueError("it holds no sound")
-            for packet in container.demux(container.streams.audio[0]):
-                for frame in decoded(packet, lenient):
-                    yield Stretch.of(_by_channel(frame), frame.sample_rate)
+            yield from _decoded(container)
     except av.FFmpegError as error:
         raise ValueError(error.strerror) from error
+
+
+def _decoded(container: Any) -> Iterator[Stretch]:
+    """Go on past a damaged frame, as a player does, unless much of the sound is lost."""
+    seconds, is_damaged = 0.0, False
+    for packet in container.demux(container.streams.audio[0]):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            frames, is_damaged = [], True
+        for frame in frames:
+            yield (stretch := Stretch.of(_by_channel(frame), frame.sample_rate))
+            seconds += len(stretch.samples) / stretch.rate
+    if is_damaged and seconds <= _LEAST_INTACT * (container.duration or 0) / av.time_base:
+        raise ValueError(f"it is damaged or cut short, and only {seconds:.3g} s can be decoded")
+    if is_damaged:
+        warn("Some damaged frames of sound were skipped.")
 
 
 def _by_channel(frame: av.AudioFrame) -> np.ndarray:

@@ -2,9 +2,12 @@
 
 import io
 import math
+import os
+import platform
 import sys
 import wave
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +19,10 @@ from wingspan.data.media.footage import open_media
 from wingspan.data.sound import decode
 
 _MICROPHONES = {"linux": ("alsa", "{}", "default"), "darwin": ("avfoundation", ":{}", "default")}
+_ALSA_FOLDERS = {
+    "ALSA_CONFIG_DIR": ["share/alsa"],
+    "ALSA_PLUGIN_DIR": [f"lib/{platform.machine()}*/alsa-lib", "lib64/alsa-lib", "lib/alsa-lib"],
+}
 _AT_ONCE = {"probesize": "32", "max_probe_packets": "1"}  # FFmpeg would study seconds of it first.
 _HEADER_BYTES = 36
 _DEPTHS = {1: "u1", 2: "<i2", 4: "<i4"}  # By the bytes of a sample.
@@ -23,9 +30,9 @@ _READS_A_SECOND = 50
 
 
 def listen(source: Path | str) -> Iterator[decode.Stretch]:
-    """Follow a `Path`, `-`, a URL, or `mic` with any `:DEVICE`. Damaged frames are skipped."""
+    """Follow a `Path`, `-`, a URL, or `mic` with any `:DEVICE`."""
     if isinstance(source, Path) and source.is_file():
-        yield from decode.gathered(decode.sound_track(partial(decode.open_file, source), True))
+        yield from decode.gathered(decode.sound_track(partial(decode.open_file, source)))
     elif isinstance(source, Path):  # It is a named pipe.
         with source.open("rb") as stream:
             yield from _piped(stream)
@@ -33,7 +40,7 @@ def listen(source: Path | str) -> Iterator[decode.Stretch]:
         yield from _piped(sys.stdin.buffer)
     else:
         opener = open_media if "://" in source else _open_microphone
-        yield from decode.sound_track(partial(opener, source), True)
+        yield from decode.sound_track(partial(opener, source))
 
 
 def _open_microphone(source: str) -> Any:
@@ -44,12 +51,29 @@ def _open_microphone(source: str) -> Any:
         raise ValueError("the microphone must be named, as in mic:NAME")
     is_card = driver == "alsa" and device.isdecimal()
     try:
-        return av.open(f"plughw:{device}" if is_card else pattern.format(device), format=driver)
+        with _system_alsa():
+            return av.open(f"plughw:{device}" if is_card else pattern.format(device), format=driver)
     except av.FFmpegError as error:
         raise ValueError(
             f"{driver} cannot open the microphone {device!r}; name another as in mic:NAME, or "
             "pipe a recorder's WAV output to -"
         ) from error
+
+
+@contextmanager
+def _system_alsa() -> Iterator[None]:
+    """Point ALSA to the system's files. PyAV's copy of it looks where it was built."""
+    added = {}
+    for name, patterns in _ALSA_FOLDERS.items():
+        folders = (folder for pattern in patterns for folder in Path("/usr").glob(pattern))
+        if name not in os.environ and (folder := next(folders, None)):
+            added[name] = str(folder)
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
 
 
 class _Trickle(io.RawIOBase):
@@ -74,7 +98,7 @@ def _piped(stream: Any) -> Iterator[decode.Stretch]:
     if is_pcm and header[4:8] != bytes(4) and header[-2] // 8 in _DEPTHS:
         return _plain_wav(io.BufferedReader(pipe))
     opener = partial(av.open, pipe, "r", options=_AT_ONCE, metadata_errors="ignore")
-    return decode.sound_track(opener, True)
+    return decode.sound_track(opener)
 
 
 def _plain_wav(stream: Any) -> Iterator[decode.Stretch]:

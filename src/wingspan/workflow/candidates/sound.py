@@ -19,7 +19,7 @@ from wingspan.features.sound import SoundEncoder, mel_statistics
 from wingspan.features.whisper import REPOSITORY, Whisper
 from wingspan.hub import DownloadError
 from wingspan.linear import LogisticClassifier
-from wingspan.workflow.candidates import linear, trees
+from wingspan.workflow.candidates import linear, networks, temporal, trees
 from wingspan.workflow.candidates.base import (
     Candidate,
     Context,
@@ -53,6 +53,9 @@ def plan_encoders(context: Context) -> list[Encoding]:
     asked = context.options.model
     if context.problem.kind.form != "waveform" or asked == "cnn":
         return []
+    others = {*networks.FOR_PIXELS.names, *temporal.FAMILY.names} - {*FAMILY.names}
+    if asked in others or networks.is_transfer(asked):  # It is refused before any download.
+        raise OptionError(f"--model {asked} is not for sound, whose network is --model cnn.")
     if asked == "whisper":
         if not context.options.pretrained:
             raise OptionError("--no-pretrained rules out whisper.")
