@@ -1,5 +1,6 @@
 """Changing a setting of the whole process for a while, safely across threads."""
 
+import multiprocessing
 import os
 import threading
 import warnings
@@ -83,3 +84,15 @@ def loading_openmp() -> Iterator[None]:
     finally:
         if is_ours:
             del os.environ["GOMP_SPINCOUNT"]
+
+
+@shared
+@contextmanager
+def kept_start_method() -> Iterator[None]:
+    """Leave the start method of `multiprocessing` open, which joblib and tqdm would fix."""
+    is_open = multiprocessing.get_start_method(allow_none=True) is None
+    try:
+        yield
+    finally:
+        if is_open:
+            multiprocessing.set_start_method(None, force=True)

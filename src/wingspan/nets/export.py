@@ -17,9 +17,10 @@ from wingspan.errors import WingspanError
 from wingspan.graph import OPSETS, Graph, quietly
 from wingspan.nets.blueprint import Blueprint
 from wingspan.nets.emit import emit, emit_scaling
-from wingspan.nets.isolation import Randomness, kept_start_method
+from wingspan.nets.isolation import Randomness
 from wingspan.nets.network import ScaledNetwork
 from wingspan.nets.signature import digest
+from wingspan.process_state import kept_start_method
 
 _backbones: dict[str, bytes] = {}
 

@@ -1,6 +1,5 @@
 """These helpers use process-wide state without disturbing the caller or other threads' fits."""
 
-import multiprocessing
 import os
 import re
 import threading
@@ -13,7 +12,6 @@ from joblib import cpu_count
 
 from wingspan.errors import OptionError
 from wingspan.launch import has_lost_openmp_threads
-from wingspan.process_state import shared
 
 # Up to this many rows are predicted on the CPU. An export is checked on so few, and a GPU's TF32
 # arithmetic would differ from the graph's by more than the check allows.
@@ -80,18 +78,6 @@ def _set_own_threads(count: int) -> None:
         default = other.submit(torch.get_num_threads).result()
         torch.set_num_threads(count)
         other.submit(torch.set_num_threads, default).result()
-
-
-@shared
-@contextmanager
-def kept_start_method() -> Iterator[None]:
-    """Leave the start method of `multiprocessing` open, which torch's exporter fixes via tqdm."""
-    is_open = multiprocessing.get_start_method(allow_none=True) is None
-    try:
-        yield
-    finally:
-        if is_open:
-            multiprocessing.set_start_method(None, force=True)
 
 
 def choose_device(name: str) -> torch.device:

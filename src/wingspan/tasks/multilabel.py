@@ -23,7 +23,6 @@ from wingspan.tasks.base import (
     Task,
     cellwise_objective,
 )
-from wingspan.tasks.decisions import best_threshold
 from wingspan.tasks.tags import find_separator, read_flags, split_tags
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
 
 MAX_TAGS = 1000
 _FLOOR = 1e-4  # A learner that fits squared error may give values outside 0 to 1.
-_ROWS_TO_TUNE = 10  # A tag on fewer rows keeps the threshold of one half.
+_ROWS_TO_TUNE = 3  # A tag on fewer rows keeps the threshold of one half.
 _PRIOR = 5.0  # The precision that holds a tag's calibration near none, where its rows are few.
 _OF_TAGS = (
     "micro_f1",
@@ -217,9 +216,10 @@ class Multilabel(Task):
         task = replace(self, slopes=slopes.tolist(), shifts=shifts.tolist())
         if not self.tunes:
             return task
+        pairs = zip(y.T, task.refined(outputs).T, strict=True)
         thresholds = [
-            best_threshold(proba, flags > 0, weights, "f1") if flags.sum() >= _ROWS_TO_TUNE else 0.5
-            for flags, proba in zip(y.T, task.refined(outputs).T, strict=True)
+            _threshold_for_f1(flags, proba, weights) if flags.sum() >= _ROWS_TO_TUNE else 0.5
+            for flags, proba in pairs
         ]
         return replace(task, thresholds=thresholds)
 
@@ -286,3 +286,14 @@ class Multilabel(Task):
             if np.abs(steps).max() < 1e-3:
                 break
         return slopes, shifts
+
+
+def _threshold_for_f1(flags: Floats, proba: Floats, weights: Floats) -> float:
+    """Return half of the best F1, which is the best cut on calibrated probabilities.
+
+    See Lipton, Elkan and Naryanaswamy (2014). Each label is averaged with its probability, which
+    steadies the F1 of a rare tag far more than a search over cuts would.
+    """
+    order = np.argsort(-proba, kind="stable")
+    hits = np.cumsum((weights * (flags + proba) / 2)[order])
+    return float(np.max(hits / (np.cumsum(weights[order]) + hits[-1])))

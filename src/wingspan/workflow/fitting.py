@@ -15,7 +15,7 @@ from wingspan.launch import place
 from wingspan.model import Model
 from wingspan.model.content import Content
 from wingspan.model.disagreement import DISAGREES
-from wingspan.process_state import kept_warning_filters
+from wingspan.process_state import kept_start_method, kept_warning_filters
 from wingspan.workflow import curves, notebook
 from wingspan.workflow.candidates import choose_candidates, encode
 from wingspan.workflow.candidates.base import Context
@@ -141,7 +141,7 @@ def fit(
         data, keywords["target"] = (data, target), None
     options = Options.from_keywords(keywords)
     run = fit_forecast if options.is_forecast else _follow if place().rank else _fit
-    with kept_warning_filters(), notebook.shown(progress) as tell:
+    with kept_warning_filters(), kept_start_method(), notebook.shown(progress) as tell:
         return run(data, options, tell, started or monotonic())
 
 

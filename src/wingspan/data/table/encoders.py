@@ -5,6 +5,7 @@ as an explanation, works on the matrix and does not run an encoder again.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +23,7 @@ from wingspan.data.kinds import KINDS
 from wingspan.data.schema import Schema
 from wingspan.data.table.cells import MAX_COLUMNS, trimmed
 from wingspan.data.table.tokens import Tokeniser, padded
-from wingspan.runtime import open_session
+from wingspan.runtime import available_cores, open_session
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -64,8 +65,9 @@ class ColumnEncoder:
 
     def open(self, threads: int) -> None:
         """Load the graph, to run on that many threads, or with 0 on every core."""
+        vars(self)["_threads"] = threads or available_cores()
         if self.graph:
-            vars(self)["_session"] = open_session(self.graph, threads)
+            vars(self)["_session"] = self._opened()
 
     def of_texts(self, texts: pa.Array) -> Floats:
         """Return each text's mean token vector, at length 1. Equal texts are encoded once."""
@@ -77,8 +79,10 @@ class ColumnEncoder:
             return padded(first, self.width).astype(np.float64)[index]
         sums = np.zeros((len(distinct), self.width))
         for start in range(0, len(distinct), _TEXTS_AT_ONCE):
-            for rows, pieces in self.tokens.batches(distinct[start : start + _TEXTS_AT_ONCE]):
-                np.add.at(sums, start + rows, self.run(pieces))
+            rows, batches = zip(
+                *self.tokens.batches(distinct[start : start + _TEXTS_AT_ONCE]), strict=True
+            )
+            np.add.at(sums, start + np.concatenate(rows), np.concatenate(self._run_all(batches)))
         sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
         return sums[index]
 
@@ -98,9 +102,23 @@ class ColumnEncoder:
     def run(self, x: np.ndarray) -> Floats:
         return np.asarray(self._session.run(["y"], {"x": x})[0])
 
+    def _run_all(self, batches: Sequence[np.ndarray]) -> list[Floats]:
+        if min(len(batches), self._threads) == 1:
+            return list(map(self.run, batches))
+        with ThreadPoolExecutor(self._threads) as pool:
+            return list(pool.map(self.run, batches))
+
+    def _opened(self) -> "InferenceSession":
+        # Batches of text run side by side. Threads within one would wait on busy cores.
+        return open_session(self.graph, self._threads if self.kind else 1)
+
     @cached_property
     def _session(self) -> "InferenceSession":
-        return open_session(self.graph)
+        return self._opened()
+
+    @cached_property
+    def _threads(self) -> int:
+        return available_cores()
 
 
 def in_batches(run: Callable[[np.ndarray], Floats], x: Batch, size: int) -> Floats:

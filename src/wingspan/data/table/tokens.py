@@ -9,7 +9,7 @@ from wingspan.arrays import Index
 PADDING = -1
 PIECE = 126  # The tokens of one piece. With two markers, that is what most encoders learned on.
 
-_BATCH_TOKENS = 1024  # Larger batches no longer fit in the processor's cache.
+_BATCH_TOKENS = 512  # Larger batches are no faster, and hold more padding.
 
 
 class Tokeniser:

@@ -33,6 +33,7 @@ _LEAST_ROWS, _MOST_CELLS = 30, 60_000_000
 _BYTES_A_SECOND = 2e7  # To save an encoder, and to load it for the test rows.
 # Three passes that train, on batches that are padded, cost as much as this many that encode.
 _TUNING_COST, _TUNING_SECONDS = 25, 40
+_SAMPLE_CHARACTERS = 8000  # For each core, to measure the speed by.
 _TUNING_ROWS = 300
 
 
@@ -90,7 +91,8 @@ def _affordable(
     assert table is not None
     costs = {
         column: context.remember(
-            f"encoding {column}", partial(_seconds, encoder, table.strings(column))
+            f"encoding {column}",
+            partial(_seconds, encoder, table.strings(column), context.options.cores),
         )
         for column in encoder.columns
     }
@@ -120,18 +122,17 @@ def _affordable(
     return [ColumnFeatures(encoder, np.hstack(features)), *found]
 
 
-def _seconds(encoder: ColumnEncoder, texts: pa.Array) -> float:
-    """Estimate the time to encode the texts, from the time for one full batch."""
+def _seconds(encoder: ColumnEncoder, texts: pa.Array, cores: int) -> float:
+    """Estimate the time to encode the texts, from the time for a sample of them."""
     distinct = pc.unique(texts.fill_null(""))
-    some: list[str] = distinct.take(
-        np.arange(0, len(distinct), 1 + len(distinct) // 200)
-    ).to_pylist()
-    some = [text[:5000] for text in some]
-    batches = [pieces for _, pieces in encoder.tokens.batches(some)]
-    typical = batches[(len(batches) - 1) // 2]
-    each = min(timeit.repeat(lambda: encoder.run(typical), number=1, repeat=3)) / typical.size
-    share = sum(map(len, some)) / (pc.sum(pc.utf8_length(distinct)).as_py() or 1)
-    return 1.15 * each * sum(int(np.sum(pieces >= 0)) for pieces in batches) / (share or 1)
+    lengths = np.asarray(pc.utf8_length(distinct))
+    cut = np.minimum(lengths, _SAMPLE_CHARACTERS // 4)
+    order = np.random.default_rng(0).permutation(len(distinct))
+    rows = order[np.cumsum(cut[order]) <= cores * _SAMPLE_CHARACTERS]
+    sample = pc.utf8_slice_codeunits(distinct.take(rows), 0, _SAMPLE_CHARACTERS // 4)
+    seconds = min(timeit.repeat(lambda: encoder.of_texts(sample), number=1, repeat=2))
+    # A sample's batches hold more padding, which leaves a margin.
+    return float(seconds * lengths.sum() / max(1, cut[rows].sum()))
 
 
 def _tokens(

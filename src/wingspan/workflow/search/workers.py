@@ -77,6 +77,8 @@ class _Local:
     def __init__(self, runner: FoldRunner) -> None:
         problem, self.cores, self._runner = runner.problem, runner.options.cores, runner
         cells = (problem.matrix if problem.has_matrix else problem.x).size
+        if problem.has_matrix and "text" in problem.feature_types:
+            cells //= 4  # Fits on text are many and small, and so gain little from threads.
         cells = max(cells, len(problem.y) * problem.task.outputs // 4)
         self.slots = int(np.clip(_CELLS_AT_ONCE // cells, 1, self.cores))
 
