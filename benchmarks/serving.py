@@ -67,10 +67,10 @@ def usage(process):
     return (int(fields[13]) + int(fields[14])) / 100, int(fields[23]) * 4096 / 1e6
 
 
-async def load(port, seconds):
+async def load(port, names, seconds):
     """Keep every connection busy with requests of one row. Return the times, and the failures."""
     rows = pd.read_csv(DATA / "adult/train.csv.gz", header=None, skipinitialspace=True, nrows=2000)
-    rows.columns = [f"column{i + 1}" for i in rows.columns]
+    rows.columns = names
     bodies = (json.dumps([row]).encode() for row in rows.to_dict("records"))
     head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     requests = [head + b"Content-Length: %d\r\n\r\n%s" % (len(body), body) for body in bodies]
@@ -92,11 +92,11 @@ async def load(port, seconds):
 
 
 def requests(model, seconds=15):
-    rates = []
+    rates, names = [], list(wingspan.load(model).inspect()["inputs"])
     for is_peer in (False, True):
         with server(model, is_peer) as (_, port):
-            uvloop.run(load(port, 2))
-            times, failures = uvloop.run(load(port, seconds))
+            uvloop.run(load(port, names, 2))
+            times, failures = uvloop.run(load(port, names, seconds))
         rates.append(len(times) / seconds)
         median, slow = 1e3 * np.quantile(times, [0.5, 0.99])
         name = "FastAPI" if is_peer else "Wingspan"
@@ -108,9 +108,10 @@ def requests(model, seconds=15):
 
 
 def soak(model, seconds=600):
+    names = list(wingspan.load(model).inspect()["inputs"])
     with server(model) as (process, port):
         for part in range(1, 11):
-            times, failures = uvloop.run(load(port, seconds / 10))
+            times, failures = uvloop.run(load(port, names, seconds / 10))
             print(
                 f"{part * seconds // 10} s: {len(times):,} answered, {failures} failed,",
                 f"{usage(process)[1]:.0f} MB",
@@ -146,7 +147,9 @@ async def stream_load(process, port, names, seconds):
         sensors.append(sensor := (await loop.create_connection(Sensor, "127.0.0.1", port))[1])
         await sensor.opened.wait()
         sensor.transport.write(frames[0])
-    await asyncio.sleep(3)
+    while min(sensor.answers for sensor in sensors) < 1:
+        await asyncio.sleep(0.1)
+    own = time.process_time()
     started, before, lags = time.monotonic(), usage(process)[0], []
     for tick in range(1, seconds * RATE):
         await asyncio.sleep(max(0, started + tick / RATE - time.monotonic()))
@@ -158,7 +161,7 @@ async def stream_load(process, port, names, seconds):
     print(
         f"{STREAMS} streams at {RATE} Hz: the slowest lags by {np.median(lags):.3f} s as a rule, "
         f"{max(lags):.3f} s at most and {lags[-1]:.3f} s at the end; "
-        f"{busy:.0%} of a core, {memory:.0f} MB"
+        f"{busy:.0%} of a core, {memory:.0f} MB; the client took {time.process_time() - own:.1f} s"
     )
 
 

@@ -37,13 +37,15 @@ class StreamRoutes:
                 await socket.close(_POLICY)
                 return
             is_sensor, rate = bool(hosted.schema.input_columns), socket.query_params.get("rate")
+            is_warm = False  # The first frame sets up the stream's state, which takes a while.
             while (message := await socket.receive())["type"] == "websocket.receive":
                 text = message.get("text")
                 given = message["bytes"] if text is None else text
-                if is_sensor and len(given) < _SHORT_MESSAGE:
+                if is_sensor and is_warm and len(given) < _SHORT_MESSAGE:
                     lines = self._answer(live, given, rate)
                 else:
                     lines = await asyncio.to_thread(self._answer, live, given, rate)
+                is_warm = live.restarts > 0
                 for line in lines:
                     await socket.send({"type": "websocket.send", "text": line})
 
