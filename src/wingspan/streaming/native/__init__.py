@@ -1,9 +1,8 @@
 """Runs the graph of a tick as one call of machine code.
 
 A tick is a few hundred small operations, and ONNX Runtime spends longer dispatching them than
-computing them. Here the same graph is traced once over NumPy views of the same memory. Slices,
-transposes and reshapes become strides, and the rest becomes a `tape` of calls to `kernels`. A graph
-with an operator that `operators` lacks stays with ONNX Runtime.
+computing them. Here the same graph is lowered, over views of the same memory, to a `tape` of calls
+to `kernels`. A graph with an operator that `lowering` lacks stays with ONNX Runtime.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -12,11 +11,11 @@ from functools import partial
 import numpy as np
 import onnx
 
+from wingspan.lowering.tape import UnsuitedError, View
+from wingspan.lowering.tracing import Tracer, is_known, weights_of
 from wingspan.streaming.memory import Memory, aligned_zeros
-from wingspan.streaming.native.ir import UnsuitedError
 from wingspan.streaming.native.kernels import driver
-from wingspan.streaming.native.tape import Tape, View
-from wingspan.streaming.native.tracing import Tracer, is_known, weights_of
+from wingspan.streaming.native.tape import MachineTape
 from wingspan.streaming.program import AGE, SHARED, Array, Program, frames_name
 
 # An attribute that no rule here knows, shapes that do not fit, or a system on which LLVM makes no
@@ -78,7 +77,10 @@ class NativeCode:
             return []
         inputs, targets = arrays[0]
         bases = [*inputs.values(), *targets.values()]
-        tape, views = Tape(bases, self._derived), [View(x, base) for base, x in enumerate(bases, 1)]
+        tape, views = (
+            MachineTape(bases, self._derived),
+            [View(x, base) for base, x in enumerate(bases, 1)],
+        )
         try:
             weights = weights_of(graph)
             if shared:

@@ -7,7 +7,8 @@ in the last place of a float. In double precision they are left to the system's 
 from collections.abc import Callable, Sequence
 from math import factorial, inf, log, nan, pi, sqrt
 
-from wingspan.streaming.native.ir import Register, Term, UnsuitedError
+from wingspan.lowering.tape import UnsuitedError
+from wingspan.streaming.native.ir import Register, Term
 
 Formula = Callable[..., Register]
 

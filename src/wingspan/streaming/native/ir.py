@@ -10,22 +10,12 @@ from typing import Any
 import numpy as np
 from llvmlite import binding  # type: ignore[import-untyped, unused-ignore]
 
-_TYPES = {"float32": "float", "float64": "double", "int32": "i32", "int64": "i64", "bool": "i1"}
+from wingspan.lowering.tape import UnsuitedError
+
 _SUFFIXES = {"float": "f32", "double": "f64"}
 _FROM_THE_SYSTEM = ("ceil", "cos", "exp", "floor", "log", "pow", "rint", "sin")
 _LOCK = Lock()
 _NAMES = count()
-
-
-class UnsuitedError(Exception):
-    """The graph is better left to ONNX Runtime."""
-
-
-def element_of(dtype: np.dtype[Any]) -> str:
-    """LLVM's name for a NumPy type."""
-    if dtype.name not in _TYPES:
-        raise UnsuitedError
-    return _TYPES[dtype.name]
 
 
 @dataclass(frozen=True)

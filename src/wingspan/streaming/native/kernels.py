@@ -11,22 +11,16 @@ import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from math import inf
-from typing import Any, Literal
 
+from wingspan.lowering.tape import NEUTRAL, Step, Tree, UnsuitedError
 from wingspan.streaming.native.formulas import FORMULAS, cast
-from wingspan.streaming.native.ir import Function, Register, UnsuitedError, has_wide_vectors
+from wingspan.streaming.native.ir import Function, Register, has_wide_vectors
 
 LANES = 16 if has_wide_vectors() else 8
 PANEL_VECTORS, ACCUMULATORS = (4, 24) if has_wide_vectors() else (3, 12)
 """A tile of a matrix product is at most this wide, and holds at most this many vectors."""
 
-Step = Literal["dense", "fixed", "strided"]
-Tree = int | tuple[Any, ...]
-"""The number of an input, or a formula's name and then its arguments. `to TYPE` is a cast."""
-
 _BYTES = {"i1": 1, "i32": 4, "float": 4, "i64": 8, "double": 8}
-NEUTRAL = {"Add": 0.0, "Max": -inf, "Min": inf}
 
 
 class _Row:

@@ -1,4 +1,4 @@
-"""Matrix products, convolutions, pooling and recurrent layers, in terms of the tape's kernels."""
+"""Matrix products, convolutions, pooling and recurrent layers, in terms of the tape's loops."""
 
 from collections.abc import Sequence
 from math import prod
@@ -7,76 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from wingspan.streaming.memory import aligned_zeros
-from wingspan.streaming.native.ir import UnsuitedError
-from wingspan.streaming.native.kernels import (
-    ACCUMULATORS,
-    LANES,
-    PANEL_VECTORS,
-    Step,
-    Tree,
-    product_kernel,
-)
-from wingspan.streaming.native.tape import Tape, View, constant
+from wingspan.lowering.tape import Tape, Tree, UnsuitedError, View, constant
 
-_PANEL = PANEL_VECTORS * LANES
-_MOST_ROWS = 8
 _MOST_TURNS = 512
 _TAPS_AT_ONCE = 5
-
-
-class Factor:
-    """The right side of products, of shape (batch, depth, columns). Weights are stored by panel."""
-
-    def __init__(self, tape: Tape, matrix: View) -> None:
-        self.shape = batch, depth, columns = matrix.shape
-        whole = columns // _PANEL * _PANEL
-        if matrix.array.strides[2] != 4 and not matrix.is_constant:
-            matrix = tape.dense(matrix)
-        self.panels: list[tuple[slice, View]] = []
-        """Runs of columns, each with its part of the matrix as (batch, panel, depth, column)."""
-        for run in (slice(0, whole), slice(whole, columns)):
-            if width := min(run.stop - run.start, _PANEL):
-                part = tape.reshape(matrix[..., run], (batch, depth, -1, width)).move(2, 1)
-                self.panels.append((run, tape.derived(part, _packed) if part.is_constant else part))
-
-
-def _packed(panels: View) -> View:
-    """A copy in which each panel can be read in one sweep of whole vectors."""
-    width = panels.shape[3]
-    stored = aligned_zeros((*panels.shape[:3], -(-width // LANES) * LANES), "float32")
-    stored[..., :width] = panels.array
-    return constant(stored)
-
-
-def multiply(tape: Tape, a: View, b: Factor, bias: View | None = None) -> View:
-    """`a @ b + bias`, for `a` of shape (batch, rows, depth)."""
-    batch, height, depth = a.shape
-    if b.shape[:2] != (batch, depth) or a.dtype != np.float32:
-        raise UnsuitedError
-    out = tape.new((batch, height, b.shape[2]), np.float32)
-    step: Step | None = None
-    if bias:
-        bias = (bias if bias.array.strides[-1:] in ((0,), (4,)) else tape.dense(bias)).expand(
-            out.shape
-        )
-        step = "dense" if bias.array.strides[2] else "fixed"
-    for run, panels in b.panels:
-        width = min(run.stop - run.start, _PANEL)
-        vectors = -(-width // LANES)
-        tiles = -(-height // min(ACCUMULATORS // vectors, _MOST_ROWS))
-        items: list[int | View] = [batch, panels.shape[1], height, depth, (width - 1) % LANES + 1]
-        items += _by_panel(out[..., run])
-        items += [a, a.array.strides[0], 0, a.array.strides[1], panels, *panels.array.strides[:3]]
-        items += _by_panel(bias[..., run]) if bias else []
-        kernel = product_kernel(-(-height // tiles), vectors, width % LANES > 0, step)
-        tape.record(kernel, *items, a.array.strides[2])
-    return out
-
-
-def _by_panel(view: View) -> list[int | View]:
-    across, down, along = view.array.strides
-    return [view, across, _PANEL * along, down]
 
 
 def matmul(tape: Tape, a: View, b: View, bias: View | None = None) -> View:
@@ -87,9 +21,7 @@ def matmul(tape: Tape, a: View, b: View, bias: View | None = None) -> View:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (height, depth), width = a.shape[-2:], b.shape[-1]
     shape = (*batch, height, width)
-    few_columns = width < 4 and (depth >= LANES or height >= LANES)
-    by_column = b.array.strides[-2] == 4 and b.array.strides[-1] != 4 and not b.is_constant
-    if a.dtype != np.float32 or few_columns or (by_column and height <= 2):
+    if not tape.has_product(a, b):
         out = tape.reduce(
             "Add", [-1], ("Mul", 0, 1), a[..., None, :], b.move(-1, -2)[..., None, :, :]
         )
@@ -105,8 +37,8 @@ def matmul(tape: Tape, a: View, b: View, bias: View | None = None) -> View:
             view.expand((*shape[:-1], columns)).transpose(order), (count, -1, columns)
         )
 
-    factor = Factor(tape, tape.reshape(b, (count, depth, width)))
-    out = multiply(tape, as_rows(a, depth), factor, bias and as_rows(bias, width))
+    factor = tape.reshape(b, (count, depth, width))
+    out = tape.multiply(as_rows(a, depth), factor, bias and as_rows(bias, width))
     return tape.reshape(out, [shape[axis] for axis in order]).transpose(np.argsort(order).tolist())
 
 
@@ -155,7 +87,9 @@ def convolve(tape: Tape, x: View, weight: View, bias: View | None = None, **sett
     covered = covered.transpose([0, 1, *range(3, 3 + count), *(summed[n] for n in order)])
     weight = tape.reshape(weight.transpose([0, 1, *(2 + n for n in order)]), (groups, outputs, -1))
     bias = bias and tape.reshape(bias, (groups, outputs, 1))
-    if 2 * outputs > LANES or outputs >= prod(places):  # Vectors run along the output channels.
+    if 2 * outputs > tape.lanes or outputs >= prod(
+        places
+    ):  # Vectors run along the output channels.
         rows = tape.reshape(covered, (batch, groups, prod(places), -1))
         out = matmul(tape, rows, weight.move(1, 2), bias and bias.move(1, 2)).move(2, 3)
     else:
@@ -221,9 +155,9 @@ def recur(tape: Tape, kind: str, inputs: Sequence[Any], settings: dict[str, Any]
     for way in range(ways):
         given, own = tape.reshape(biases[way], (2, -1))[0], tape.reshape(biases[way], (2, -1))[1]
         sums = matmul(tape, x, weights[way].move(0, 1), given)
-        factor, held = Factor(tape, recurrent[way].move(0, 1)[None]), [item[way] for item in states]
+        factor, held = recurrent[way].move(0, 1)[None], [item[way] for item in states]
         for turn in reversed(range(turns)) if way else range(turns):
-            fed_back = multiply(tape, held[0][None], factor, own)[0]
+            fed_back = tape.multiply(held[0][None], factor, own)[0]
             gates = [
                 view[:, start : start + size]
                 for start in range(0, fed_back.shape[1], size)

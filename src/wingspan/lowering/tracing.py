@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx
 from onnx import helper, numpy_helper
 
-from wingspan.streaming.native.ir import UnsuitedError
-from wingspan.streaming.native.operators import OPERATORS
-from wingspan.streaming.native.tape import Tape, View, constant
+from wingspan.lowering.operators import OPERATORS, Operator
+from wingspan.lowering.tape import Tape, UnsuitedError, View, constant
 
 # A loop is unrolled, which beyond this many nodes in all takes too long.
 _MOST_UNROLLED_NODES = 2048
@@ -28,33 +27,21 @@ def weights_of(graph: onnx.GraphProto) -> dict[str, View]:
 
 
 class Tracer:
-    def __init__(self, tape: Tape, weights: Mapping[str, View]) -> None:
-        self._tape, self._weights = tape, dict(weights)
+    def __init__(
+        self, tape: Tape, weights: Mapping[str, View], operators: Mapping[str, Operator] = OPERATORS
+    ) -> None:
+        self._tape, self._weights, self._operators = tape, dict(weights), operators
 
     def trace(
         self, graph: onnx.GraphProto, inputs: dict[str, View], targets: dict[str, View]
     ) -> None:
         """Record the graph, and the copies that put its outputs in `targets`."""
-        tape = self._tape
         results = dict(
-            zip((x.name for x in graph.output), self._run(graph, inputs, []), strict=True)
+            zip((x.name for x in graph.output), self.run(graph, inputs, []), strict=True)
         )
-        # New rows take the place of old ones, so none is written until all are known.
-        results = {name: tape.compute(0, x) if x.base else x for name, x in results.items()}
-        for name, target in targets.items():
-            if results[name].dtype != target.dtype or results[name].array.size != target.array.size:
-                raise UnsuitedError
-            if target.array.size:
-                self._deliver(target, results[name])
+        deliver(self._tape, [(target, results[name]) for name, target in targets.items()])
 
-    def _deliver(self, target: View, result: View) -> None:
-        try:
-            target = target.map(lambda array: array.reshape(result.shape, copy=False))
-        except ValueError:
-            result = self._tape.reshape(result, target.shape)
-        self._tape.store(target, 0, result)
-
-    def _run(
+    def run(
         self, graph: onnx.GraphProto, given: dict[str, View], kept: Sequence[View]
     ) -> list[View]:
         """Trace a graph or a subgraph, and give its outputs. The memory of `kept` is not reused."""
@@ -75,7 +62,7 @@ class Tracer:
                 made = self._scan([*map(read, node.input)], [*kept, *values.values()], **settings)
             else:
                 inputs = (read(name) if name else None for name in node.input)
-                result = OPERATORS[node.op_type](self._tape, *inputs, **settings)
+                result = self._operators[node.op_type](self._tape, *inputs, **settings)
                 made = result if isinstance(result, list) else [result]
             values |= zip(node.output, made, strict=True)
             for name in {*_reads(node), *node.output}:
@@ -94,9 +81,9 @@ class Tracer:
     ) -> list[View]:
         """ONNX's If, for an else-branch that costs little, since that one always runs."""
         self._weights |= weights_of(then_branch)
-        results = [self._tape.compute(0, view) for view in self._run(else_branch, outer, kept)]
+        results = [self._tape.compute(0, view) for view in self.run(else_branch, outer, kept)]
         with self._tape.only_if(flag):
-            chosen = self._run(then_branch, outer, [*kept, *results])
+            chosen = self.run(then_branch, outer, [*kept, *results])
             for result, view in zip(results, chosen, strict=True):
                 self._tape.store(result, 0, view)
         return results
@@ -112,12 +99,29 @@ class Tracer:
         for turn in range(turns):
             rows = (sequence[turn] for sequence in sequences)
             given = dict(zip((item.name for item in body.input), [*states, *rows], strict=True))
-            outputs = self._run(body, given, [*kept, *stacks])
+            outputs = self.run(body, given, [*kept, *stacks])
             states, results = outputs[: len(states)], outputs[len(states) :]
             stacks = stacks or [self._tape.new((turns, *x.shape), x.dtype) for x in results]
             for stack, result in zip(stacks, results, strict=True):
                 self._tape.store(stack[turn], 0, result)
         return [*states, *stacks]
+
+
+def deliver(tape: Tape, pairs: Sequence[tuple[View, View]]) -> None:
+    """Record the copies for pairs of a target and a result, which have as many elements."""
+    # New rows take the place of old ones, so none is written until all are known.
+    for target, result in [(target, tape.compute(0, x) if x.base else x) for target, x in pairs]:
+        if result.dtype != target.dtype or result.array.size != target.array.size:
+            raise UnsuitedError
+        if target.array.size:
+            tape.store(*_alike(tape, target, result))
+
+
+def _alike(tape: Tape, target: View, result: View) -> tuple[View, int, View]:
+    try:
+        return target.map(lambda array: array.reshape(result.shape, copy=False)), 0, result
+    except ValueError:
+        return target, 0, tape.reshape(result, target.shape)
 
 
 def _reads(node: onnx.NodeProto) -> Iterable[str]:

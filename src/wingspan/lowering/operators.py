@@ -1,4 +1,4 @@
-"""ONNX's operators in terms of views and the tape's kernels.
+"""ONNX's operators in terms of views and the tape's loops.
 
 Each takes the tape, the node's inputs and its attributes, and gives its output or a list of them.
 """
@@ -13,9 +13,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from onnx import helper, numpy_helper
 
-from wingspan.streaming.native import products
-from wingspan.streaming.native.ir import UnsuitedError, element_of
-from wingspan.streaming.native.tape import Tape, View, constant
+from wingspan.lowering import products
+from wingspan.lowering.tape import Tape, UnsuitedError, View, constant, element_of
+
+Operator = Callable[..., View | list[View]]
 
 _ON_FLOATS = (
     "Atan Ceil Cos Erf Exp Floor HardSwish Log Mish Pow Reciprocal Round Sigmoid Sin Softplus "
@@ -36,19 +37,19 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _require(holds: bool) -> None:
+def require(holds: bool) -> None:
     if not holds:
         raise UnsuitedError
 
 
-def _known(view: View) -> Any:
+def known(view: View) -> Any:
     """The values of an input that must be constant."""
-    _require(view.is_constant)
+    require(view.is_constant)
     return view.array.tolist()
 
 
 def _elementwise(name: str, kinds: str, tape: Tape, *inputs: View) -> View:
-    _require(all(view.dtype == inputs[0].dtype and view.dtype.kind in kinds for view in inputs))
+    require(all(view.dtype == inputs[0].dtype and view.dtype.kind in kinds for view in inputs))
     if name in _ON_SIZES and all(view.is_constant and view.dtype.kind == "i" for view in inputs):
         return constant(_ON_SIZES[name](*(view.array for view in inputs)))
     return tape.compute(name, *inputs, dtype=bool if name in _COMPARISONS.split() else None)
@@ -68,7 +69,7 @@ def _of_many(name: str, tape: Tape, *inputs: View) -> View:
 
 def _divide(tape: Tape, a: View, b: View) -> View:
     """A processor traps where it divides an integer by zero, so such a divisor must be known."""
-    _require(a.dtype.kind == "f" or np.min(_known(b)) > 0)
+    require(a.dtype.kind == "f" or np.min(known(b)) > 0)
     return _elementwise("Div", "if", tape, a, b)
 
 
@@ -77,7 +78,7 @@ def _gelu(tape: Tape, x: View, approximate: bytes = b"none") -> View:
 
 
 def _where(tape: Tape, flag: View, yes: View, no: View) -> View:
-    _require(flag.dtype == bool and yes.dtype == no.dtype)
+    require(flag.dtype == bool and yes.dtype == no.dtype)
     return tape.compute("Where", flag, yes, no)
 
 
@@ -87,24 +88,24 @@ def _cast(tape: Tape, x: View, to: int) -> View:
 
 
 def _reshape(tape: Tape, x: View, shape: View) -> View:
-    return tape.reshape(x, [size or x.shape[axis] for axis, size in enumerate(_known(shape))])
+    return tape.reshape(x, [size or x.shape[axis] for axis, size in enumerate(known(shape))])
 
 
 def _range(tape: Tape, *bounds: View) -> View:
-    places = range(*map(_known, bounds))
-    _require(len(places) <= _LONGEST_RANGE)
+    places = range(*map(known, bounds))
+    require(len(places) <= _LONGEST_RANGE)
     return constant(np.arange(places.start, places.stop, places.step), np.int64)
 
 
 def _slice(tape: Tape, x: View, starts: View, stops: View, axes: View, steps: View) -> View:
-    for start, stop, axis, step in zip(*map(_known, (starts, stops, axes, steps)), strict=True):
-        _require(step > 0)
+    for start, stop, axis, step in zip(*map(known, (starts, stops, axes, steps)), strict=True):
+        require(step > 0)
         x = x.along(axis, slice(start, stop, step))
     return x
 
 
 def _split(tape: Tape, x: View, sizes: View, axis: int = 0) -> list[View]:
-    return [x.along(axis, slice(*ends)) for ends in pairwise(accumulate(_known(sizes), initial=0))]
+    return [x.along(axis, slice(*ends)) for ends in pairwise(accumulate(known(sizes), initial=0))]
 
 
 def _concat(tape: Tape, *parts: View, axis: int) -> View:
@@ -114,7 +115,7 @@ def _concat(tape: Tape, *parts: View, axis: int) -> View:
     for part, place in zip(
         parts, _split(tape, out, constant([x.shape[axis] for x in parts]), axis), strict=True
     ):
-        _require(part.dtype == out.dtype and part.shape == place.shape)
+        require(part.dtype == out.dtype and part.shape == place.shape)
         tape.store(place, 0, part)
     return out
 
@@ -122,7 +123,7 @@ def _concat(tape: Tape, *parts: View, axis: int) -> View:
 def _gather(tape: Tape, x: View, index: View, axis: int = 0) -> View:
     """Indices that rise evenly along each of their axes, as those of windows do, give a view."""
     axis, places = axis % x.array.ndim, index.array
-    _require(places.dtype.kind == "i" and places.size > 0)
+    require(places.dtype.kind == "i" and places.size > 0)
     if index.is_constant and x.is_constant:
         return constant(x.array.take(places, axis))
     if index.is_constant and 0 <= places.min() <= places.max() < x.shape[axis]:
@@ -142,7 +143,7 @@ def _gather(tape: Tape, x: View, index: View, axis: int = 0) -> View:
 def _gather_elements(tape: Tape, x: View, index: View, axis: int = 0) -> View:
     step = prod(x.shape[axis:][1:])
     starts = np.arange(x.array.size).reshape(x.shape).take([0], axis)
-    _require(index.dtype == np.int64)
+    require(index.dtype == np.int64)
     places = tape.compute(
         "multiply-add", index, constant(step, np.int64), constant(starts, np.int64)
     )
@@ -150,7 +151,7 @@ def _gather_elements(tape: Tape, x: View, index: View, axis: int = 0) -> View:
 
 
 def _reduce(name: str, tape: Tape, x: View, axes: View | None = None) -> View:
-    over = _known(axes) if axes else range(x.array.ndim)
+    over = known(axes) if axes else range(x.array.ndim)
     if x.dtype.kind == "i" and name in ("Max", "Min"):
         best = tape.reduce(name, over, 0, tape.compute(("to double", 0), x, dtype=np.float64))
         return tape.compute((f"to {element_of(x.dtype)}", 0), best, dtype=x.dtype)
@@ -165,7 +166,7 @@ def _reduce(name: str, tape: Tape, x: View, axes: View | None = None) -> View:
 def _position_of(name: str, tape: Tape, x: View, axis: int = 0) -> View:
     x = x.move(axis, -1)
     places, last = constant(np.arange(x.shape[-1]), x.dtype), constant(x.shape[-1] - 1, x.dtype)
-    _require(x.shape[-1] < 2**24)
+    require(x.shape[-1] < 2**24)
     best = tape.reduce(name, [-1], 0, x)
     first = tape.reduce("Min", [-1], ("Where", ("Equal", 0, 1), 2, 3), x, best, places, last)
     return tape.compute(("to i64", 0), first, dtype=np.int64).move(-1, axis)
@@ -191,7 +192,7 @@ def _layer_norm(
     epsilon: float = 1e-5,
 ) -> View:
     over, shift = range(axis % x.array.ndim, x.array.ndim), shift or constant(0, x.dtype)
-    _require(x.dtype == scale.dtype == shift.dtype)
+    require(x.dtype == scale.dtype == shift.dtype)
     share, centred = constant(1 / prod(x.shape[over.start :]), x.dtype), ("Sub", 0, ("Mul", 1, 2))
     x = tape.compute(centred, x, tape.reduce("Add", over, 0, x), share)
     squares = tape.reduce("Add", over, ("Mul", 0, 0), x)
@@ -202,19 +203,19 @@ def _layer_norm(
 
 def _running_sum(tape: Tape, x: View, axis: View) -> View:
     out = tape.compute(0, x)
-    rows = out.move(_known(axis), 0)
-    _require(rows.shape[0] <= _MOST_SUMMED and x.dtype.kind in "if")
+    rows = out.move(known(axis), 0)
+    require(rows.shape[0] <= _MOST_SUMMED and x.dtype.kind in "if")
     for row in range(1, rows.shape[0]):
         tape.store(rows[row], "Add", rows[row], rows[row - 1])
     return out
 
 
 def _recur(kind: str, tape: Tape, *inputs: View | None, **settings: Any) -> list[View]:
-    _require(all(view.dtype == np.float32 for view in inputs if view))
+    require(all(view.dtype == np.float32 for view in inputs if view))
     return products.recur(tape, kind, inputs, settings)
 
 
-OPERATORS: dict[str, Callable[..., View | list[View]]] = {
+OPERATORS: dict[str, Operator] = {
     **{name: partial(_elementwise, name, "f") for name in _ON_FLOATS.split()},
     **{name: partial(_elementwise, name, "if") for name in f"{_ON_NUMBERS} {_COMPARISONS}".split()},
     **{name: partial(_elementwise, name, "b") for name in ("And", "Not", "Or")},
@@ -229,13 +230,13 @@ OPERATORS: dict[str, Callable[..., View | list[View]]] = {
     "Cast": _cast,
     "Concat": _concat,
     "ConstantOfShape": lambda tape, shape, value: constant(numpy_helper.to_array(value)[0]).expand(
-        _known(shape)
+        known(shape)
     ),
     "Conv": products.convolve,
     "CumSum": _running_sum,
     "Div": _divide,
     "Elu": partial(_with_settings, "Elu", {"alpha": 1.0}),
-    "Expand": lambda tape, x, shape: x.expand(np.broadcast_shapes(x.shape, _known(shape))),
+    "Expand": lambda tape, x, shape: x.expand(np.broadcast_shapes(x.shape, known(shape))),
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "Gelu": _gelu,
