@@ -28,6 +28,7 @@ nav:
       - python.md
       - deploying.md
       - serving.md
+      - microcontrollers.md
       - drift.md
       - clusters.md
       - examples.md

@@ -1,10 +1,13 @@
 import logging
 import os
+import runpy
 import shlex
+import shutil
 import signal
 import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -139,3 +142,19 @@ def cli(capsys, monkeypatch, tmp_path):
     yield run
     for number, handler in handlers.items():
         signal.signal(number, handler)
+
+
+@pytest.fixture(scope="session")
+def c():
+    """Builds and runs exported C: under the sanitisers, or on an emulated Cortex-M4."""
+    if not shutil.which("gcc"):
+        pytest.skip("gcc is not installed")
+    runner = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "c_runner.py"))
+    return SimpleNamespace(**runner)
+
+
+@pytest.fixture
+def cortex(c):
+    if not all(map(shutil.which, ["arm-none-eabi-gcc", "qemu-system-arm"])):
+        pytest.skip("the Cortex-M cross compiler or QEMU is not installed")
+    return c

@@ -36,6 +36,14 @@ class ModelFileError(WingspanError):
     """A saved model that is damaged, too large, or in a newer format."""
 
 
+class NotPortableError(WingspanError):
+    """A model that cannot be written as C. `remedy` names options that give one which can."""
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message)
+        self.remedy = remedy
+
+
 class MissingExtraError(WingspanError, ImportError):
     """A feature whose optional dependencies are not installed."""
 

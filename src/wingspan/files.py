@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from wingspan.errors import ModelFileError
+from wingspan.errors import ModelFileError, OptionError
 
 StrPath = str | os.PathLike[str]
 
@@ -26,6 +26,13 @@ def is_replaceable(path: StrPath) -> bool:
     """Whether the path is an ordinary file, and not a pipe, a device or an open stream."""
     is_open = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
     return not is_open and (Path(path).is_file() or not Path(path).exists())
+
+
+def is_c_source(path: StrPath) -> bool:
+    """Whether an export to the path is written in C, and not as ONNX."""
+    if Path(path).suffix.lower() in (".h", ".cc", ".cpp"):
+        raise OptionError(f"To export as C, name {Path(path).stem}.c. Its header is put beside it.")
+    return Path(path).suffix.lower() == ".c"
 
 
 @contextmanager

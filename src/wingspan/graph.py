@@ -38,6 +38,26 @@ def _reads(node: onnx.NodeProto) -> list[str]:
     return [*node.input, *(name for child in inner for name in _reads(child))]
 
 
+def _needed(graph: onnx.GraphProto, values: Iterable[str]) -> set[int]:
+    """The indices of the nodes that `values` depend on."""
+    wanted, needed = set(values), set()
+    for index, node in reversed(list(enumerate(graph.node))):
+        if wanted.intersection(filter(None, node.output)):
+            needed.add(index)
+            wanted.update(_reads(node))
+    return needed
+
+
+def pruned(graph: onnx.GraphProto) -> onnx.GraphProto:
+    """Return a graph without the nodes and constants that no output depends on."""
+    needed = _needed(graph, (each.name for each in graph.output))
+    nodes = [node for index, node in enumerate(graph.node) if index in needed]
+    read = {name for node in nodes for name in _reads(node)}
+    read.update(each.name for each in graph.output)
+    constants = [each for each in graph.initializer if each.name in read]
+    return helper.make_graph(nodes, graph.name, graph.input, graph.output, constants)
+
+
 def add_prefix(graph: onnx.GraphProto, prefix: str, given: Mapping[str, str] | None = None) -> None:
     """Rename everything, to its `given` name if it has one.
 
@@ -203,8 +223,8 @@ class Graph:
         when it does not hold. Nothing may use them afterwards.
         """
         outputs = [output.name for output in self._graph.output]
-        always = self._needed([condition, *otherwise, *keep, *outputs])
-        moved = sorted(self._needed(values) - always)
+        always = _needed(self._graph, [condition, *otherwise, *keep, *outputs])
+        moved = sorted(_needed(self._graph, values) - always)
         skipped = [self._graph.node.pop(index) for index in reversed(moved)][::-1]
         return self.multi_op(
             "If",
@@ -230,13 +250,7 @@ class Graph:
         return self.op("Loop", times, "", state, body=part)
 
     def prune(self) -> None:
-        """Remove the nodes and constants that no output depends on."""
-        graph = self._graph
-        needed = self._needed(each.name for each in graph.output)
-        nodes = [node for index, node in enumerate(graph.node) if index in needed]
-        read = {name for node in nodes for name in _reads(node)}
-        constants = [each for each in graph.initializer if each.name in read]
-        self._graph = helper.make_graph(nodes, graph.name, graph.input, graph.output, constants)
+        self._graph = pruned(self._graph)
 
     def model(self) -> onnx.ModelProto:
         domains = sorted({""} | {node.domain for node in self._graph.node})
@@ -251,15 +265,6 @@ class Graph:
         ends = [helper.make_node("Identity", [value], [self._fresh("end")]) for value in values]
         outputs = [helper.make_empty_tensor_value_info(end.output[0]) for end in ends]
         return helper.make_graph(nodes + ends, self._fresh("branch"), [], outputs)
-
-    def _needed(self, values: Iterable[str]) -> set[int]:
-        """The indices of the nodes that `values` depend on."""
-        wanted, needed = set(values), set()
-        for index, node in reversed(list(enumerate(self._graph.node))):
-            if wanted.intersection(filter(None, node.output)):
-                needed.add(index)
-                wanted.update(_reads(node))
-        return needed
 
     def _fresh(self, stem: str) -> str:
         return f"{stem}_{next(self._ids)}"

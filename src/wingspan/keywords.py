@@ -9,6 +9,7 @@ _SWITCHES = {
     "allow_anyone",
     "allow_drift",
     "header",
+    "int8",
     "resume",
     "simplest",
     "skip_unreadable",
@@ -28,7 +29,7 @@ _VALUE = (
 )
 _OPTION = re.compile(
     r"""(?<!\w)'[^']*'(?!\w)|"[^"]*"|`[^`]*`"""  # Quoted data and commands stay as they are.
-    rf"|(?<![^\s(])(?P<flag>--[a-z]+(?:-[a-z]+)*|-o)(?![\w=-])"
+    rf"|(?<![^\s(])(?P<flag>--[a-z]+8?(?:-[a-z]+)*|-o)(?![\w=-])"
     rf"(?P<rest> (?:{_VALUE})(?: (?P=flag) (?:{_VALUE}))*)?"
 )
 

@@ -16,6 +16,7 @@ import wingspan
 from wingspan.cli import parameters as p
 from wingspan.cli import serving
 from wingspan.errors import OptionError
+from wingspan.files import is_c_source
 from wingspan.launch import place
 
 log = logging.getLogger(__name__)
@@ -376,19 +377,29 @@ def stream(
 @app.command()
 def export(
     model: p.ModelPath,
-    output: Annotated[Path, Option("-o", "--output", metavar="OUT.onnx", help="Where to write.")],
+    output: Annotated[
+        Path,
+        Option("-o", "--output", metavar="OUT", help="A .onnx file, or a .c file and its header."),
+    ],
     streaming: Annotated[
         bool, Option("--streaming", help="One step, with its state as inputs and outputs.")
     ] = False,
+    int8: Annotated[bool, Option("--int8", help="In C, store the weights as bytes.")] = False,
+    test: Annotated[
+        Path | None, Option(metavar="DATA", help="Measure on this data what --int8 costs.")
+    ] = None,
 ) -> None:
-    """Write one ONNX file, with the preprocessing inside, for any runtime."""
-    loaded = _load(model, None, output)
+    """Write the model with its preprocessing, as ONNX for any runtime or as C99."""
+    loaded = _load(model, test, output)
+    if streaming and (int8 or test):
+        raise OptionError("--int8 and --test apply only to C, which needs no --streaming.")
     if streaming:
         loaded.export_streaming(output)
         notes = ["Its metadata describes the frames and how to warm it up."]
     else:
-        notes = loaded.export(output)
-    log.info("\n".join([f"Saved {output}.", *notes]))
+        notes = loaded.export(output, int8=int8, test=test)
+    header = f" and {output.with_suffix('.h')}" if is_c_source(output) else ""
+    log.info("\n".join([f"Saved {output}{header}.", *notes]))
 
 
 app.command()(serving.serve)

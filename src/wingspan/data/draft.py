@@ -10,8 +10,9 @@ from wingspan.graph import Graph, Shape, add_prefix
 
 
 class Draft:
-    def __init__(self) -> None:
+    def __init__(self, labels_by_position: bool = False) -> None:
         self.graph = Graph()
+        self.labels_by_position = labels_by_position  # Whether a class is given as its position.
         self.inputs: list[dict[str, Any]] = []
         self.outputs: list[dict[str, Any]] = []
         self.notes: list[str] = []  # These tell the user what the graph does not do.

@@ -13,9 +13,11 @@ from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.kinds import KINDS
 from wingspan.data.roles import Roles
 from wingspan.data.table.cells import Table
+from wingspan.errors import NotPortableError
 
 if TYPE_CHECKING:
     from wingspan.data.draft import Draft
+    from wingspan.data.table.cells import Table
     from wingspan.data.table.encoders import ColumnEncoder
     from wingspan.data.table.schema import Column
 
@@ -75,6 +77,10 @@ class Schema(ABC):
         """Yield the warnings that `read` holds back under `warns_by_row`, each with its row."""
         return iter(())
 
+    def add_row(self, draft: "Draft") -> str:
+        """Add one input, `row`, that holds an example as numbers, and return `x` for it."""
+        raise NotPortableError("Its input is no row of numbers.", "Export it to a .onnx file.")
+
     def is_text(self, data: object) -> bool:
         """Say whether `data` is a string to answer for, and not the name of a file."""
         return False
@@ -82,6 +88,10 @@ class Schema(ABC):
     def encode_one(self, data: object) -> Inputs | None:
         """Encode a single plain record more quickly than `read` would, or else return None."""
         return None
+
+    def record(self, x: Batch, table: "Table | None", row: int) -> dict[str, object]:
+        """Return a training example as plain values for `predict`, or nothing if it has none."""
+        return {}
 
     @property
     def batch_rows(self) -> int:

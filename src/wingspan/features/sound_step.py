@@ -32,6 +32,7 @@ class SoundStep:
     graph: onnx.ModelProto
     stride: int
     state: dict[str, np.ndarray]  # What it starts as.
+    arrivals: dict[str, str]  # For each state, the value that holds a chunk's new positions.
 
 
 def add_pooled(
@@ -77,7 +78,8 @@ def sound_step(saved: bytes, rate: int, seconds: float) -> SoundStep | None:
     for name, value, shape in zip(names, following, shapes, strict=True):
         graph.output(f"next_{name}", value, np.float32, shape)
     state = {name: np.zeros(shape, np.float32) for name, shape in zip(names, shapes, strict=True)}
-    return SoundStep(graph.model(), stride, state)
+    arrivals = {name: values[new] for name, (new, _) in zip(names, ends, strict=True)}
+    return SoundStep(graph.model(), stride, state, arrivals)
 
 
 def _shapes(

@@ -274,8 +274,23 @@ class Model:
 
         return LiveVideo(self.content)
 
-    def export(self, path: files.StrPath) -> list[str]:
-        """Write one ONNX file from raw inputs to predictions. Returns notes on what it lacks."""
+    def export(
+        self, path: files.StrPath, *, int8: bool = False, test: Data | None = None
+    ) -> list[str]:
+        """Write the model for other programs, from raw inputs to predictions, and return notes.
+
+        A path that ends in `.c` gets C99 with its header beside it, and any other gets ONNX. For
+        C, `int8` stores the weights as bytes, and `test` is labelled data on which to measure what
+        that costs.
+        """
+        if test is not None and not int8:
+            raise OptionError(
+                "--test measures what --int8 costs. To score a model, use `evaluate`."
+            )
+        if files.is_c_source(path):
+            return self._export_c(path, int8, test)
+        if int8:
+            raise OptionError("--int8 applies only to C. Name a file that ends in .c.")
         from wingspan.model.export import whole_graph
 
         graph, draft = whole_graph(self.content)
@@ -287,6 +302,8 @@ class Model:
 
     def export_streaming(self, path: files.StrPath) -> None:
         """Write the step as a plain ONNX graph with its state as inputs and outputs."""
+        if files.is_c_source(path):
+            raise OptionError("The C of a model that streams is a step. Leave out --streaming.")
         from wingspan.model.export import sound_step_graph, streaming_graph
 
         if self.content.schema.kind == AUDIO.name:
@@ -303,6 +320,19 @@ class Model:
     def raw_outputs(self, inputs: Inputs) -> Floats:
         """Return what the graph itself gives for such inputs."""
         return self._run(inputs)
+
+    def _export_c(self, path: files.StrPath, int8: bool, test: Data | None) -> list[str]:
+        from wingspan.embedded.library import header_for
+        from wingspan.model.export import c_source
+
+        for output in (path, header_for(path)):
+            check_output(output, test, option="The output")
+        content = c_source.rounded_to_int8(self.content) if int8 else self.content
+        library = c_source.library_of(content)
+        if int8:
+            runs = self.run, Model(content, self._threads).run
+            library.notes.append(c_source.cost_of_int8(library, content, test, runs))
+        return library.write(path)
 
     def _run_graph(self, inputs: Inputs) -> Floats:
         rows, size = len(inputs["x"]), self._batch_rows

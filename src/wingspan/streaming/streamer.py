@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from wingspan.errors import DataError, OptionError
-from wingspan.files import StrPath, atomic_write, damaged, read_archive, write_archive
+from wingspan.files import StrPath, atomic_write, damaged, is_c_source, read_archive, write_archive
 from wingspan.streaming.backend import RUN_ERRORS
 from wingspan.streaming.engine import Engine
 from wingspan.streaming.frames import (
@@ -170,17 +170,29 @@ class Streamer:
         manifest = {"program": description, "seconds": self.plan.seconds}
         write_archive(path, _FORMAT, FORMAT_VERSION, manifest, parts)
 
-    def export(self, path: StrPath, *, chunks: bool = False) -> None:
+    def export(self, path: StrPath, *, chunks: bool = False, int8: bool = False) -> list[str]:
         """Write a plain ONNX graph that takes a frame and its state and gives the next state.
 
         With `chunks=True` the graph does what `feed` does, for a chunk of any length.
+
+        A path that ends in `.c` gets a step in C, with its header beside it, and `int8=True` then
+        stores the weights as bytes. The result is what that step needs of flash, RAM and time.
         """
+        if is_c_source(path):
+            from wingspan.streaming.c_step import write_step
+
+            if chunks:
+                raise OptionError("C takes one frame at a time. Leave out `chunks`.")
+            return write_step(self.program, path, int8)
+        if int8:
+            raise OptionError("`int8` applies only to C. Name a file that ends in .c.")
         from wingspan.streaming.portable import portable_graph
         from wingspan.streaming.portable_chunks import portable_chunk_graph
 
         graph = (portable_chunk_graph if chunks else portable_graph)(self.program)
         with atomic_write(path) as stream:
             stream.write(graph.SerializeToString())
+        return []
 
     @cached_property
     def _snapshots(self) -> Snapshots:

@@ -273,7 +273,10 @@ class Classification(Task):
             expected = graph.op("MatMul", outputs, np.array(self.costs, np.float64))
             code = graph.op("ArgMin", expected, axis=1, keepdims=0)
             rule = "The class that the model's threshold or costs choose"
-        draft.output("label", graph.op("Gather", labels, code), labels.dtype, ["batch"], rule)
+        if draft.labels_by_position:
+            draft.output("label", code, np.int64, ["batch"], f"{rule}, as a position in `classes`")
+        else:
+            draft.output("label", graph.op("Gather", labels, code), labels.dtype, ["batch"], rule)
         shape: list[int | str] = ["batch", len(labels)]
         draft.output("probabilities", outputs, np.float64, shape, "In the order of `classes`")
 

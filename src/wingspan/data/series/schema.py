@@ -71,6 +71,10 @@ class SeriesSchema(TemporalSchema):
         return self.channels.columns
 
     @property
+    def first_values(self) -> Sequence[float]:
+        return self.fill
+
+    @property
     def frame_description(self) -> list[str]:
         return self.names
 

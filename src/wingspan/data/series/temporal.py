@@ -1,6 +1,7 @@
 """What the schemas of sensor recordings and of video share. Their models stream."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,6 +29,11 @@ class TemporalSchema(Schema):
     def fed_back(self) -> list[int]:
         """In a forecast, the channel that holds each target's present value."""
         return []
+
+    @property
+    def first_values(self) -> Sequence[float]:
+        """What stands in for each channel until it has had a value, if values may be missing."""
+        return ()
 
     @property
     @abstractmethod

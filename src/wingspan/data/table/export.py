@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import onnx
@@ -32,8 +33,8 @@ _NOTES = {
     "other runtimes may lack: {}.",
 }
 _FARTHEST_DATE = 1e12  # In seconds from 1970, which is some 30,000 years.
-# The calendar repeats after 400 years. These are the days on which its months start, from 1970.
-_MONTH_STARTS = np.arange(4801).astype("M8[M]").astype("M8[D]").astype(np.int64)
+# The calendar repeats after 400 years. 1970 began so many days after 1 March of the year 0.
+_ERA_DAYS, _DAYS_TO_1970 = 146_097, 719_468
 
 
 def add_table(draft: Draft, schema: TableSchema, axis: str = "batch") -> str:
@@ -124,20 +125,8 @@ def add_date_parts(graph: Graph, seconds: str, parts: Sequence[str]) -> list[str
     def whole(unit: float) -> str:
         return graph.cast(graph.op("Floor", graph.op("Div", known, unit)), np.int64)
 
-    def start(month: str) -> str:
-        return graph.op("Gather", _MONTH_STARTS, month)
-
     days = whole(float(DAY))
-    day = graph.op("Mod", days, _MONTH_STARTS[-1])
-    # Months of the mean length, counted from half a month back, give this one or the one before.
-    guess = graph.op("Div", graph.op("Mul", graph.op("Sub", day, 15), 4800), _MONTH_STARTS[-1])
-    is_next = graph.op("GreaterOrEqual", day, start(graph.op("Add", guess, 1)))
-    months = graph.op("Add", guess, graph.cast(is_next, np.int64))
-    month = graph.op("Mod", months, 12)
-    counts = {
-        "day_of_year": graph.op("Sub", day, start(graph.op("Sub", months, month))),
-        "day_of_month": graph.op("Sub", day, start(months)),
-        "month": month,
+    counts = _add_calendar(graph, days) | {
         "weekday": graph.op("Mod", graph.op("Add", days, 3), 7),
         "hour": graph.op("Mod", whole(3600.0), 24),
     }
@@ -147,3 +136,24 @@ def add_date_parts(graph: Graph, seconds: str, parts: Sequence[str]) -> list[str
         else graph.op("Where", missing, seconds, graph.cast(counts[part], np.float64))
         for part in parts
     ]
+
+
+def _add_calendar(graph: Graph, days: str) -> dict[str, str]:
+    """Count from 0 by Howard Hinnant's `civil_from_days`, in whose years March comes first."""
+    add, sub, mul, div = (partial(graph.op, name) for name in ("Add", "Sub", "Mul", "Div"))
+
+    def start(year: str) -> str:
+        leap_days = add(sub(div(year, 4), div(year, 100)), div(year, 400))
+        return add(mul(year, 365), leap_days)
+
+    day = graph.op("Mod", add(days, _DAYS_TO_1970), _ERA_DAYS)
+    year = div(sub(add(sub(day, div(day, 1460)), div(day, 36_524)), div(day, _ERA_DAYS - 1)), 365)
+    since_march = sub(day, start(year))
+    month = div(add(mul(since_march, 5), 2), 153)
+    # January is 306 days after a March. An era is added, so that no year is negative.
+    january = add(start(add(add(year, div(month, 10)), 399)), 306 - _ERA_DAYS)
+    return {
+        "day_of_year": sub(day, january),
+        "day_of_month": sub(since_march, div(add(mul(month, 153), 2), 5)),
+        "month": graph.op("Mod", add(month, 2), 12),
+    }

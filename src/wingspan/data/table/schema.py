@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Meta
 
-from wingspan.arrays import Floats, Index, Inputs
+from wingspan.arrays import Batch, Floats, Index, Inputs
 from wingspan.data.collection import Collection, Part, collect_new
 from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.listed import folder_of
@@ -205,6 +205,20 @@ class TableSchema(Schema):
         rows, x = encode_rows(self, records)
         return rows, {"x": x}
 
+    def record(self, x: Batch, table: Table | None, row: int) -> dict[str, object]:
+        if table is None or any(each.length or each.type == "file" for each in self.columns):
+            return {}
+        values = np.asarray(x[row : row + 1])[0, np.unique(self.owners, return_index=True)[1]]
+        cells: dict[str, object] = {}
+        for column, value in zip(self.columns, values.tolist(), strict=True):
+            if column.type == "text":
+                cells[column.name] = table[row : row + 1].strings(column.name)[0].as_py()
+            elif column.type == "category":
+                cells[column.name] = None if np.isnan(value) else column.levels[int(value)]
+            else:  # Its parts do not give a date back, and any date takes as long.
+                cells[column.name] = "2020-01-01" if column.type == "date" else value
+        return cells
+
     def is_text(self, data: object) -> bool:
         """Say whether `data` is a text for a model of one text column, and not a file's name."""
         is_one_text = isinstance(data, str) and [c.type for c in self.columns] == ["text"]
@@ -219,6 +233,11 @@ class TableSchema(Schema):
         from wingspan.data.table.export import add_table
 
         return {"x": add_table(draft, self)}
+
+    def add_row(self, draft: "Draft") -> str:
+        from wingspan.data.table.export_row import add_row
+
+        return add_row(draft, self)
 
     def describe(self) -> list[tuple[str, str]]:
         uses = {name: f"left out: {reason}" for name, reason in self.left_out.items()}
