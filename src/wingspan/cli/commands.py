@@ -150,6 +150,12 @@ def fit(
     simplest: Annotated[
         bool, Option("--simplest", help="Keep the simplest model that is as good within noise.")
     ] = False,
+    max_size: Annotated[
+        str | None, Option(metavar="200kB", help="The most that the saved model may take.")
+    ] = None,
+    max_latency: Annotated[
+        str | None, Option(metavar="1ms", help="The longest that one answer may take, on one core.")
+    ] = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on with a run that was killed or interrupted.")
     ] = False,

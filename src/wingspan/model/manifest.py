@@ -72,6 +72,19 @@ class _Scores(TypedDict):
     decision: NotRequired[_Decision]
 
 
+class _Costed(TypedDict):
+    score: float | None
+    size: Annotated[int, Meta(gt=0)]
+    latency: Annotated[float, Meta(gt=0)]
+
+
+class _Limited(_Costed):
+    max_size: Annotated[float, Meta(gt=0)] | None
+    max_latency: Annotated[float, Meta(gt=0)] | None
+    folds: int
+    candidates: list[_Costed]
+
+
 class Summary(_Scores):
     """The keys of a model's summary that Wingspan itself reads again. It may hold more."""
 
@@ -93,6 +106,7 @@ class Summary(_Scores):
     training_curve: NotRequired[_Curve | None]
     learning_curve: NotRequired[_Curve | None]
     test: NotRequired[_Scores]
+    limits: NotRequired[_Limited]
 
 
 class Manifest(Struct):

@@ -7,6 +7,7 @@ from wingspan.errors import counted, listing, shorten
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.evaluation.segments import worst_segments
 from wingspan.tasks import is_loss
+from wingspan.units import in_bytes, in_seconds
 
 Scores = Mapping[str, Any]  # A model's summary, or what `evaluate` returns.
 Standing = Literal["doubtful", "better", "qualified", "unproven", "worse"]
@@ -77,6 +78,12 @@ def percent(share: float) -> str:
 
 def score(value: float, metric: str) -> str:
     return percent(value) if metric in _SHARES else figure(value)
+
+
+def limits_words(limits: Scores) -> str:
+    """Say what a model that was fitted under limits was measured to take."""
+    size, latency = in_bytes(limits["size"]), in_seconds(limits["latency"])
+    return f"The saved model takes {size}, and answers in {latency} on one core."
 
 
 def baseline_words(scores: Scores) -> str:

@@ -28,7 +28,7 @@ class Marks:
     x: ArrayLike
     y: ArrayLike
     # For bars or a band, y is the lows and the highs.
-    style: Literal["line", "trace", "points", "dots", "guide", "bars", "band"] = "line"
+    style: Literal["line", "trace", "points", "dots", "spots", "guide", "bars", "band"] = "line"
     colour: str = BLUE
     name: str = ""  # In the legend.
 
@@ -38,6 +38,7 @@ _STYLES = {
     "trace": {"linewidth": 1, "linestyle": "-", "marker": "o", "markersize": 1.2},
     "points": {"linewidth": 1.7, "linestyle": "-", "marker": "o", "markersize": 4.5},
     "dots": {"linestyle": "", "marker": "o", "markeredgewidth": 0},
+    "spots": {"linestyle": "", "marker": "o", "markersize": 7.5, "markeredgecolor": "white"},
     "guide": {"linewidth": 1, "linestyle": (0, (4, 3)), "marker": "", "zorder": 3},
 }
 

@@ -14,6 +14,7 @@ from wingspan.evaluation.findings import is_doubtful
 from wingspan.model import Model, wording
 from wingspan.report import classes, learning, mistakes, quantities, tags, timelines
 from wingspan.report.charts import COLOURS
+from wingspan.report.costs import cost_charts
 from wingspan.report.effect_curves import effect_curves
 from wingspan.report.evidence import Evidence
 from wingspan.report.regions import regions
@@ -102,6 +103,7 @@ def _parts(evidence: Evidence) -> dict[str, Any]:
 
     curves = learning.training_chart(summary), learning.data_chart(summary, evidence.noun)
     parts["curves"] = list(filter(None, curves))
+    parts["costs"] = cost_charts(summary)
     parts["more_data"] = learning.more_data(summary, evidence.noun)
     return parts
 

@@ -21,6 +21,7 @@ from wingspan.workflow.candidates import choose_candidates, encode
 from wingspan.workflow.candidates.base import Context
 from wingspan.workflow.dataset import read_dataset
 from wingspan.workflow.forecast.fitting import fit_forecast
+from wingspan.workflow.limits import Limiter, limiter_for
 from wingspan.workflow.options import Name, Options, Progress, Role
 from wingspan.workflow.problem import Problem
 from wingspan.workflow.profiling import add_profile
@@ -75,6 +76,8 @@ def fit(
     jobs: int | None = None,
     scheduler: str | None = None,
     simplest: bool = False,
+    max_size: int | str | None = None,
+    max_latency: float | str | None = None,
     output: StrPath | None = None,
     report: StrPath | bool = True,
     resume: bool = False,
@@ -125,6 +128,8 @@ def fit(
             Dask cluster.
         seed: The seed of the splits and the learners.
         simplest: Keep the simplest model that is as good as the best within noise.
+        max_size, max_latency: The most that the saved model may take, as bytes or as `"200kB"`,
+            and the longest that one answer may take on one core, as seconds or as `"1ms"`.
         output, report, resume: Where to save the model; another path for its report, or False for
             none; and whether to go on with a run to that output that was cut short.
         encoding, separator, header, decimal, date_order, sheet: How a file is written, where the
@@ -174,10 +179,12 @@ def _fit(data: Data, options: Options, progress: Progress, started: float) -> Mo
             with ranks.workers(runner, candidates) as workers, budget.running():
                 spare = reserve_for_random_score(problem, budget)
                 scheduler = Scheduler(runner, workers, budget, store, progress)
-                search(scheduler, dataset.fit_on_all_rows(scheduler, candidates), test_rows)
+                limiter = limiter_for(scheduler, content, test_rows)
+                candidates = limiter.admit(dataset.fit_on_all_rows(scheduler, candidates))
+                search(scheduler, candidates, test_rows)
 
                 progress(0.95, "finishing")
-                outcome, model, summary = _choose(scheduler, content)
+                outcome, model, summary = _choose(scheduler, content, limiter)
                 summary |= dataset.describe(scheduler, outcome.winner)
                 summary["importance"] = add_profile(model, scheduler)
                 summary |= random_score(scheduler, outcome.winner, summary["metric"], spare)
@@ -186,6 +193,7 @@ def _fit(data: Data, options: Options, progress: Progress, started: float) -> Mo
                 if options.report_file and not budget.stop.is_set():
                     summary["learning_curve"] = curves.learning_curve(scheduler)
                 summary["seconds"] = round(monotonic() - started, 2)
+                limiter.confirm(model, summary)
                 write_outputs(model, scheduler, outcome, data)
     ranks.hand_out(model)
     progress(1, "done")
@@ -205,15 +213,18 @@ def _budget(problem: Problem, options: Options, started: float) -> Budget:
     return Budget(seconds - closing, started)
 
 
-def _choose(scheduler: Scheduler, content: Content) -> tuple[Outcome, Model, dict[str, Any]]:
+def _choose(
+    scheduler: Scheduler, content: Content, limiter: Limiter
+) -> tuple[Outcome, Model, dict[str, Any]]:
     """Finish the best contender that can be finished. The model holds the summary."""
-    problem, trials = scheduler.runner.problem, list(scheduler.trials.values())
-    metric = problem.metric
+    problem, metric = scheduler.runner.problem, scheduler.runner.problem.metric
     while True:
+        trials = limiter.field()
         outcome = rank(scheduler.runner, trials, metric)
         summary = summarise(problem, scheduler.runner.options, outcome, trials, metric)
         summary["training_curve"] = curves.training_curve(outcome.winner)
-        if model := finish(scheduler, outcome, replace(content, summary=summary)):
+        model = finish(scheduler, outcome, replace(content, summary=summary), limiter.allows_spread)
+        if model and limiter.accepts(outcome.winner, model):
             if rule := model.content.task.decision_rule():  # A tuned threshold is known only now.
                 summary["decision"] = summary.get("decision", {}) | rule
             summary["interrupted"] = scheduler.budget.stop.is_set()

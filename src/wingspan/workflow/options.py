@@ -22,6 +22,7 @@ from wingspan.files import StrPath, is_replaceable
 from wingspan.launch import place
 from wingspan.tasks import TASKS, Classification, Regression
 from wingspan.tasks.forecast import Forecast
+from wingspan.units import read_bytes, read_seconds
 
 Name = str | int  # A column's name, or its number counted from 1.
 Role = Name | ArrayLike | None  # A column, or a value for each example.
@@ -66,6 +67,8 @@ class Options:
     jobs: int | None = None
     scheduler: str | None = None
     simplest: bool = False
+    max_size: int | str | None = None
+    max_latency: float | str | None = None
     output: StrPath | None = None  # Where to save the model, and beside it the report.
     report: StrPath | bool = True  # Another place for the report, or False for none.
     resume: bool = False
@@ -113,6 +116,11 @@ class Options:
             raise OptionError("--set passes a setting to one learner. Name it with --model.")
         if not self.pretrained and (self.encoder or self.model.startswith("timm:")):
             raise OptionError(f"--no-pretrained rules out {self.encoder or self.model}.")
+        if self.is_limited and self.is_forecast:
+            raise OptionError(
+                "--max-size and --max-latency do not apply to a forecast of many steps. "
+                "--simplest or --model gives a smaller one."
+            )
         if self.resume and not self.output_file:
             raise OptionError("--resume needs the `output` file of the run that it goes on with.")
 
@@ -197,6 +205,21 @@ class Options:
     @property
     def is_forecast(self) -> bool:
         return self.stated_kind == FORECAST.name
+
+    @property
+    def size_limit(self) -> float:
+        """`max_size` in bytes, or infinity."""
+        return math.inf if self.max_size is None else read_bytes(self.max_size, "--max-size")
+
+    @property
+    def latency_limit(self) -> float:
+        """`max_latency` in seconds, or infinity."""
+        given = self.max_latency
+        return math.inf if given is None else read_seconds(given, "--max-latency")
+
+    @property
+    def is_limited(self) -> bool:
+        return min(self.size_limit, self.latency_limit) < math.inf
 
     @property
     def cores(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from wingspan.data.schema import Schema
 from wingspan.evaluation import structure
 from wingspan.evaluation.importance import Importance, Probe, importance
-from wingspan.evaluation.profile import learn_profile
+from wingspan.evaluation.profile import Profile, learn_profile
 from wingspan.explain.background import typical_values
 from wingspan.model import Model
 from wingspan.workflow.problem import Problem
@@ -20,6 +20,15 @@ def add_profile(model: Model, scheduler: Scheduler) -> dict[str, float]:
         [e.name for e, _, _ in model.content.schema.encoded()]
     )
     found = _measure(model, problem, scheduler)
+    model.content = replace(model.content, profile=profile_of(problem, found))
+    if found is None:
+        return {}
+    # A rise is a mean square, and its root is on the scale of the outputs.
+    return {e.name: round((e.rise / found.effects[0].rise) ** 0.5, 3) for e in found.effects}
+
+
+def profile_of(problem: Problem, found: Importance | None) -> Profile:
+    """Profile the inputs. Without importances, each column counts in full."""
     reliance = _reliance(found, problem.schema)
     inferred, dependence = problem.inferred_split, problem.dependence
     moving = list(filter(structure.takes_new_values, reliance))
@@ -35,11 +44,7 @@ def add_profile(model: Model, scheduler: Scheduler) -> dict[str, float]:
             for each in profile.inputs
         ]
         profile = replace(profile, inputs=inputs)
-    model.content = replace(model.content, profile=profile)
-    if found is None:
-        return {}
-    # A rise is a mean square, and its root is on the scale of the outputs.
-    return {e.name: round((e.rise / found.effects[0].rise) ** 0.5, 3) for e in found.effects}
+    return profile
 
 
 def _measure(model: Model, problem: Problem, scheduler: Scheduler) -> Importance | None:

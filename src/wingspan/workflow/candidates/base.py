@@ -179,6 +179,7 @@ class Refit:
     carry: Callable[[Sequence[Settings]], Settings] = _nothing  # From those to the final settings.
     warm: Callable[..., Settings] | None = None  # From the first fold's learner to more settings.
     cost: float = 1.2  # How many times as long as one fold it takes.
+    growth: float = 1  # How many times as large as one fold's its learner is.
 
 
 @dataclass(frozen=True)
@@ -227,6 +228,9 @@ class Candidate:
     weights: Callable[..., tuple[Settings, bytes]] | None = None  # Its weights, for fine-tuning.
     encoders: tuple[str, ...] = ()  # Those of the schema's encoders whose features it reads.
     is_costly: bool = False  # Whether it takes its turn, although it reads the matrix.
+    # From its settings and choices, and a share, to settings that cost about that share as much.
+    smaller: Callable[[Settings, float], Settings] | None = None
+    settings: Settings = field(default_factory=dict)  # Those that `smaller` has given it.
 
     @property
     def is_cheap(self) -> bool:

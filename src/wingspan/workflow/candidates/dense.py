@@ -17,6 +17,7 @@ from wingspan.workflow.candidates.base import (
     Setup,
     dense_width,
 )
+from wingspan.workflow.candidates.smaller import narrower
 
 _LEVELS = 40  # The most levels of each category that get a column.
 _MOST_CELLS = 30_000_000  # The largest design matrix that it is given.
@@ -52,6 +53,7 @@ def _candidate(
         tolerance=TOLERANCE,
         most_rows=max(1000, _MOST_CELLS // width),
         watches=True,
+        smaller=partial(narrower, settings["width"]),
         racing=Racing(turn, bagged=True, variants=variants),
     )
 

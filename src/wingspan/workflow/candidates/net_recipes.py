@@ -1,6 +1,7 @@
 """How a network spends the budget of `fit`. Importing this needs the `torch` extra."""
 
 import math
+from functools import partial
 from typing import Any
 
 from wingspan.nets import NetClassifier, NetRegressor
@@ -16,6 +17,7 @@ from wingspan.workflow.candidates.base import (
     Setup,
     TimeShare,
 )
+from wingspan.workflow.candidates.smaller import narrower
 
 Net = NetClassifier | NetRegressor
 
@@ -83,6 +85,7 @@ def trained(
         tolerance=TOLERANCE,
         pretrained=name.split()[0] if name.startswith("timm:") else None,
         weights=weights,
+        smaller=partial(narrower, settings["width"]) if "width" in settings else None,
     )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from wingspan.data.store import subset
 from wingspan.errors import OptionError
 from wingspan.features.encoder import Encoding
+from wingspan.features.half_precision import HalfPrecision
 from wingspan.linear import LeastSquaresRegressor, LogisticClassifier
 from wingspan.model import load
 from wingspan.nets import PretrainedFeatures, Weights, pretrained
@@ -36,6 +37,16 @@ log = logging.getLogger(__name__)
 TO_FREEZE = "timm:vit_small_patch14_dinov2.lvd142m"  # The best features for their cost.
 TO_TUNE = "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k"  # The best that a CPU can train.
 
+# Under a limit, the first of these that meets it is frozen. Each has so many weights.
+_BY_SIZE = {
+    TO_FREEZE: 21.7e6,
+    "timm:mobilenetv3_large_100.ra_in1k": 4.2e6,
+    "timm:mobilenetv3_small_100.lamb_in1k": 1.52e6,
+}
+_BYTES_A_WEIGHT = 3.8  # In single precision, once the file is compressed.
+_TUNED_BYTES = 45e6  # A model holds the weights of `TO_TUNE` twice, for its graph and for tuning.
+_LATENCY_SHARE = 0.7  # The rest of --max-latency is for error in the measured speed.
+
 _PENALTIES = [1e4, 1e3, 100, 10, 1, 0.1]
 _EPOCHS = budgeted_epochs(1, is_pretrained=True)
 _LEAST_SIDE = 96  # Below this a backbone recognises little.
@@ -53,20 +64,39 @@ def suits_a_backbone(context: Context) -> bool:
     if context.seconds < 12:
         log.info("The budget is too short to load and save a pretrained backbone.")
         return False
+    if context.options.is_limited and _within_limits(context) is None:
+        log.info("No pretrained backbone is small and quick enough for the limits.")
+        return False
     return True
 
 
+def _within_limits(context: Context) -> "_Backbone | None":
+    """Return the best backbone to freeze that is small and quick enough."""
+
+    def choose() -> _Backbone | None:
+        for name, weights in _BY_SIZE.items():
+            if weights * _BYTES_A_WEIGHT / 2 < context.options.size_limit:
+                backbone = _Backbone.measure(context, name)
+                if backbone.quick_side >= min(_LEAST_SIDE, backbone.side):
+                    return backbone
+        return None
+
+    return context.once(f"backbone for {context.problem.kind.name}", choose)
+
+
 def features_only(context: Context, share: float = 1) -> PixelPlan:
-    backbone = _Backbone.measure(context, TO_FREEZE)
+    backbone = _within_limits(context) or _Backbone.measure(context, TO_FREEZE)
     if share < 1:
         context.budget.set_aside(backbone.reserve(backbone.side_to_freeze(share), 0))
     return backbone.frozen(share)._replace(candidates=[])
 
 
 def for_photographs(context: Context) -> PixelPlan:
-    if not _must_adapt(context):
-        backbone = _Backbone.measure(context, TO_FREEZE)
-        if backbone.side_to_freeze() >= _LEAST_SIDE or len(context.problem.y) < 1000:
+    options = context.options
+    may_tune = options.size_limit > _TUNED_BYTES and options.latency_limit == math.inf
+    if not (may_tune and _must_adapt(context)) and (backbone := _within_limits(context)):
+        is_few = len(context.problem.y) < 1000
+        if backbone.side_to_freeze() >= _LEAST_SIDE or is_few or not may_tune:
             return backbone.frozen()
     return PixelPlan([_Backbone.measure(context, TO_TUNE).tuned(TO_TUNE)])
 
@@ -143,9 +173,22 @@ class _Backbone:
     def side(self) -> int:
         return int(self.features.image_size_)
 
+    @property
+    def weights(self) -> int:
+        return sum(weight.numel() for weight in self.features.network_.parameters())
+
+    @property
+    def quick_side(self) -> int:
+        """The longest side at which one core answers within `--max-latency`."""
+        options = self.context.options
+        room = _LATENCY_SHARE * options.latency_limit / (self.seconds * min(options.cores, 4))
+        return (
+            self.side if room >= 1 else int(self.side * math.sqrt(room)) // self._step * self._step
+        )
+
     def side_to_freeze(self, share: float = 1) -> int:
         # The rest of its share is for the linear fits, and for error in the measured speed.
-        return self._side_for(1.15 * len(self.context.problem.y) / share)
+        return min(self._side_for(1.15 * len(self.context.problem.y) / share), self.quick_side)
 
     def side_to_tune(self, share: float = 1) -> int:
         return self._side_for(_PASSES * _TRAINING_COST * len(self.context.problem.y) / share)
@@ -165,9 +208,10 @@ class _Backbone:
             complexity=0,
             paced=False,
         )
-        return PixelPlan(
-            [following(self.context.problem.task, head)], (Encoding(self.name, "x", features),)
-        )
+        options, head = self.context.options, following(self.context.problem.task, head)
+        is_halved = self.weights * _BYTES_A_WEIGHT > options.size_limit
+        encoder = HalfPrecision(features, options.cores) if is_halved else features
+        return PixelPlan([head], (Encoding(self.name, "x", encoder),))
 
     def tuned(self, label: str, share: float = 1) -> Candidate:
         least = math.ceil(_LEAST_SIDE / self._step) * self._step  # Fewer passes do less harm.
@@ -208,9 +252,8 @@ class _Backbone:
         return self.side, self.features
 
     def reserve(self, side: int, rows: int) -> float:
-        parameters = sum(weight.numel() for weight in self.features.network_.parameters())
         each = self.seconds * (side / self.side) ** 2
-        return _saving_seconds(parameters) + each * (self.context.test_rows + rows)
+        return _saving_seconds(self.weights) + each * (self.context.test_rows + rows)
 
 
 def _features(context: Context, name: str, side: int | None) -> PretrainedFeatures:

@@ -49,9 +49,10 @@ def _plan_pixels(context: Context) -> PixelPlan:
         return net_transfer.from_model(context, asked)
     if is_table_learner:
         return net_transfer.features_only(context)
-    if asked == "auto" and context.options.pretrained and net_transfer.suits_a_backbone(context):
+    if asked == "auto" and context.options.pretrained:
         try:
-            return net_transfer.for_photographs(context)
+            if net_transfer.suits_a_backbone(context):
+                return net_transfer.for_photographs(context)
         except DownloadError as error:
             log.warning(f"{error} Carrying on without a pretrained backbone.")
     return PixelPlan([net_recipes.from_scratch(context, "cnn" if asked == "auto" else asked)])

@@ -29,6 +29,7 @@ FINE_TUNED = "fine-tuned"
 
 _SHARE = 0.45  # The most of the budget that encoding may take.
 _LEAST_SECONDS = 8  # A shorter budget would go on loading and saving the encoder.
+_LEAST_BYTES = 15e6  # No model that holds a default encoder is smaller.
 _LEAST_ROWS, _MOST_CELLS = 30, 60_000_000
 _BYTES_A_SECOND = 2e7  # To save an encoder, and to load it for the test rows.
 # Three passes that train, on batches that are padded, cost as much as this many that encode.
@@ -48,6 +49,7 @@ def plan(context: Context) -> list[ColumnFeatures]:
         )
     is_worthwhile = context.seconds >= _LEAST_SECONDS and len(problem.y) >= _LEAST_ROWS
     is_open = options.model == "auto" and options.pretrained and not context.is_sample
+    is_open = is_open and options.size_limit > _LEAST_BYTES
     if not (is_asked or (columns and is_open and is_worthwhile)):
         return []
     assert problem.table is not None

@@ -31,6 +31,7 @@ from wingspan.workflow.candidates.base import (
     Setup,
     TimeShare,
 )
+from wingspan.workflow.candidates.smaller import narrower
 
 if TYPE_CHECKING:
     from wingspan.temporal.sound import SoundNet
@@ -42,6 +43,7 @@ _PENALTIES = [1e4, 1e3, 100, 10, 1]  # So many features part any classes, and ne
 _SHARE = 0.45  # The part of the budget that the pretrained encoder may take.
 _HEARD_SECONDS = (math.inf, 60, 30, 20, 10, 5, 3, 2, 1)  # Of each sound, as time allows.
 _OVERHEAD = 0.2  # A sound costs the encoder as much as this many more seconds of it would.
+_LEAST_BYTES = 10e6  # No model that holds the pretrained encoder is smaller.
 _SAVING_SECONDS = 1.5  # To check, join and save the encoder's graph.
 _TIMED_SOUNDS, _TIMED_SECONDS = 8, 3
 _NETWORK_SPEED = 1000  # The seconds of sound that a core predicts in a second, at the least.
@@ -69,7 +71,7 @@ def sound_encodings(context: Context, name: str, share: float = _SHARE) -> list[
     The pretrained one comes first, if it is allowed, can be fetched and can be afforded.
     """
     found = []
-    if context.options.pretrained:
+    if context.options.pretrained and context.options.size_limit > _LEAST_BYTES:
         try:
             found = _pretrained(context, name, share)
         except DownloadError as error:
@@ -192,7 +194,14 @@ def _network(context: Context) -> Candidate:
     share = 0.22 if context.options.model == "auto" else 0.3
     timing = TimeShare(fold_share=share, reserve=reserve, is_network=True)
     return Candidate(
-        "cnn", _build_network, "waveform", Refit(warm=_go_on), timing, tolerance=1e-4, blends=True
+        "cnn",
+        _build_network,
+        "waveform",
+        Refit(warm=_go_on),
+        timing,
+        tolerance=1e-4,
+        blends=True,
+        smaller=partial(narrower, 64),
     )
 
 

@@ -22,6 +22,7 @@ from wingspan.workflow.candidates.base import (
     Setup,
     TimeShare,
 )
+from wingspan.workflow.candidates.smaller import narrower
 from wingspan.workflow.problem import Problem
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 _BACKBONE = "timm:mobilenetv3_large_100.ra_in1k"
 _WITH_CNN = "+cnn"
-_BACKBONE_SIDE = 128
+_BACKBONE_SIDE, _BACKBONE_BYTES = 128, 18e6
 _BACKBONE_FRAMES = 40  # A second, on one core: a low estimate.
 _SERIES_FRAMES = 1000  # For each second of the budget, that leave time for all three networks.
 
@@ -69,7 +70,7 @@ def _affordable(context: Context, names: list[str]) -> list[Candidate]:
             log.info(f"Left out for want of time: {', '.join(names[1:])}.")
             return [_network(names[0])]
         return list(map(_network, names))
-    if not context.options.pretrained:
+    if not context.options.pretrained or context.options.size_limit < _BACKBONE_BYTES:
         return [_network("cnn")]
     if frames > 0.35 * seconds * _BACKBONE_FRAMES * context.cores:
         log.info("The pretrained backbone is left out for want of time.")
@@ -108,7 +109,14 @@ def _network(name: str, encoder: "FrameFeatures | None" = None) -> Candidate:
 
     build = partial(_build_network, name, encoder)
     timing = TimeShare(share=3, fold_share=0.42, reserve=4, is_network=True)
-    return Candidate(name, build, "timeline", timing=timing, tolerance=1e-3)
+    return Candidate(
+        name,
+        build,
+        "timeline",
+        timing=timing,
+        tolerance=1e-3,
+        smaller=None if encoder else partial(narrower, 64),
+    )
 
 
 def _pretrained(context: Context, name: str) -> Candidate:

@@ -29,6 +29,7 @@ from wingspan.workflow.candidates.base import (
     Transformer,
     dense_width,
 )
+from wingspan.workflow.candidates.smaller import fewer_rounds, sparser_forest
 from wingspan.workflow.problem import Problem
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,12 @@ def plan(context: Context) -> list[Candidate]:
     problem, asked = context.problem, context.options.model
     if asked == "forest":
         build = partial(_build_forest, {"n_estimators": 300, "max_leaves": 600_000})
-        return [Candidate("forest", build, complexity=2, memorises=True)]
+        refit = Refit(_chosen_forest, growth=1.25)
+        return [
+            Candidate(
+                "forest", build, refit=refit, complexity=2, memorises=True, smaller=sparser_forest
+            )
+        ]
     if asked != "auto":
         return [_boosted("trees", {}, Racing())] if asked == "trees" else []
     portfolio = [_boosted("trees", {}, Racing(2, stays=True)), _forest("forest", {}, Racing(3))]
@@ -99,8 +105,19 @@ def _has_pairs(problem: Problem) -> bool:
 
 def _forest(name: str, settings: Settings, racing: Racing) -> Candidate:
     """It leans on the nearest rows, so one forest of all rows beats the mean of the folds'."""
-    build, refit = partial(_build_forest, settings), Refit(_chosen_forest, _carry_forest, cost=3)
-    return Candidate(name, build, refit=refit, racing=racing, complexity=2, memorises=True)
+    build, refit = (
+        partial(_build_forest, settings),
+        Refit(_chosen_forest, _carry_forest, cost=3, growth=2.5),
+    )
+    return Candidate(
+        name,
+        build,
+        refit=refit,
+        racing=racing,
+        complexity=2,
+        memorises=True,
+        smaller=sparser_forest,
+    )
 
 
 def _boosted(name: str, settings: Settings, racing: Racing) -> Candidate:
@@ -108,10 +125,11 @@ def _boosted(name: str, settings: Settings, racing: Racing) -> Candidate:
     return Candidate(
         name,
         partial(_build, settings),
-        refit=Refit(_chosen, _carry_rounds),
+        refit=Refit(_chosen, _carry_rounds, growth=1.2),
         racing=replace(racing, bagged=True, variants=variants),
         complexity=2,
         watches=True,
+        smaller=fewer_rounds,
     )
 
 

@@ -29,16 +29,16 @@ def in_turn(scheduler: Scheduler, trials: Sequence[Trial]) -> None:
             continue
         share = candidate.timing.share / sum(each.candidate.timing.share for each in trials[i:])
         end = time.monotonic() + (max(left, 1) + trial.seconds) * share - trial.seconds
-        if _prepare(scheduler, trial):
+        if prepare(scheduler, trial):
             _cross_validate(scheduler, trial, end)
 
 
-def _prepare(scheduler: Scheduler, trial: Trial) -> bool:
+def prepare(scheduler: Scheduler, trial: Trial) -> bool:
     """Do the work that all of the candidate's folds share."""
     try:
         with scheduler.budget.abruptly():
-            if prepare := trial.candidate.timing.prepare:
-                prepare()
+            if work := trial.candidate.timing.prepare:
+                work()
     except KeyboardInterrupt:
         if not scheduler.has_model:
             raise

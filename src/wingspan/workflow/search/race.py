@@ -45,7 +45,7 @@ class Race:
         self._weights: dict[Trial, float] = {}  # The trials that are still in the running.
 
     def run(self, trials: Sequence[Trial]) -> None:
-        self._screen(trials, (1 - _SCREENING) * self._left)
+        self.screen(trials, (1 - _SCREENING) * self._left)
         self._judge(trials)
         self._complete()
         loss = math.inf
@@ -60,7 +60,7 @@ class Race:
             leaders = self._leaders() if loss < (1 - _GAIN) * before else []
             if not (variants := self._variants(leaders)):
                 return
-            self._screen(variants, 1.2 * max(t.seconds for t in leaders) / self._slots)
+            self.screen(variants, 1.2 * max(t.seconds for t in leaders) / self._slots)
             self._judge(variants)
             self._complete()
             # One that ran out of time would narrow every score to its folds.
@@ -88,7 +88,7 @@ class Race:
         )
         return scheduler.budget.left - refitting - graphs - ranking - self._for_others
 
-    def _screen(self, trials: Sequence[Trial], until_left: float) -> None:
+    def screen(self, trials: Sequence[Trial], until_left: float) -> None:
         """Give each its first folds. Slots that would idle serve those that always stay."""
         scheduler = self._scheduler
 

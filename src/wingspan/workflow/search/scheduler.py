@@ -46,6 +46,8 @@ class Scheduler:
 
     def enrol(self, candidate: Candidate) -> Trial:
         """Start a trial, with the folds that an earlier run finished."""
+        if (known := self.trials.get(candidate.name)) and known.candidate is candidate:
+            return known
         trial = self.trials[candidate.name] = Trial(candidate)
         for fold in range(len(self.runner.folds)):
             if result := self.result(job_key(candidate.name, fold)):

@@ -76,7 +76,8 @@ class Torchrun(Processes):
             return self._runner.perform(job)
         if not self._is_in_step:
             raise WingspanError("The ranks are out of step, after an earlier failure.")
-        self._tell("job", vars(job) | {"candidate": job.candidate.name, "checkpoint": None})
+        named = job.candidate.name.partition(" (")[0], job.candidate.settings
+        self._tell("job", vars(job) | {"candidate": named, "checkpoint": None})
         try:
             with self._ranks.together():
                 return self._runner.perform(job)
@@ -109,8 +110,9 @@ class Torchrun(Processes):
         return order
 
     def _train(self, candidates: Sequence[Candidate], order: dict[str, Any]) -> None:
-        [candidate] = (each for each in candidates if each.name == order["candidate"])
-        order.update(candidate=candidate, cores=self.cores)
+        name, settings = order["candidate"]
+        [candidate] = (each for each in candidates if each.name.partition(" (")[0] == name)
+        order.update(candidate=replace(candidate, settings=settings), cores=self.cores)
         try:
             with self._ranks.together():
                 self._runner.train(Job(**order))

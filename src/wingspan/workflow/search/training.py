@@ -85,7 +85,7 @@ def fit_candidate(
     settable = sorted(n for n in learner.get_params() if n.split("__")[-1] not in _RESERVED)
     for name in settings.keys() - settable:
         raise unknown(f"--set for {candidate.name}:", name, settable)
-    learner.set_params(**{**carried, **settings})
+    learner.set_params(**{**candidate.settings, **carried, **settings})
 
     learner = candidate.wrap(learner) if candidate.wrap else learner
 

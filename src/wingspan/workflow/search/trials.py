@@ -16,6 +16,7 @@ class Trial:
     results: dict[int, Result] = field(default_factory=dict)  # By fold.
     failure: BaseException | None = None
     is_dropped: bool = False  # Whether it was dropped as a loser, before its last fold.
+    may_blend: bool = True  # Whether the limits on size and latency leave room for it in a blend.
 
     @property
     def name(self) -> str:
@@ -56,7 +57,11 @@ class Trial:
     def carried(self) -> dict[str, Any]:
         """Return the settings that its folds chose, so that another fit need not choose again."""
         refit, chosen = self.candidate.refit, [result.chosen for result in self.fits]
-        return dict(refit.carry(chosen)) if refit and chosen else {}
+        carried, most = (
+            dict(refit.carry(chosen)) if refit and chosen else {},
+            self.candidate.settings,
+        )
+        return carried | {name: min(carried[name], most[name]) for name in carried.keys() & most}
 
 
 def raced(trials: Iterable[Trial]) -> list[Trial]:

@@ -28,9 +28,11 @@ from wingspan.workflow.select.leaderboard import Contender, Outcome
 log = logging.getLogger(__name__)
 
 
-def finish(scheduler: Scheduler, outcome: Outcome, content: Content) -> Model | None:
+def finish(
+    scheduler: Scheduler, outcome: Outcome, content: Content, may_spread: bool = True
+) -> Model | None:
     """Build the model, or return None if a member fails, which that member's trial then records."""
-    winner, (task, spread) = outcome.winner, calibrate(scheduler, outcome)
+    winner, (task, spread) = outcome.winner, calibrate(scheduler, outcome, may_spread)
     try:
         return _assemble(scheduler, winner, replace(content, task=task), spread)
     except OSError:  # Such as a full disk, which is no fault of the candidate.
@@ -53,6 +55,31 @@ def first_fold_model(scheduler: Scheduler, winner: Contender) -> Callable[[Batch
     return members[0] if blend is None else lambda x: blend.apply(np.array([m(x) for m in members]))
 
 
+def content_of(
+    problem: Problem,
+    content: Content,
+    trials: Sequence[Trial],
+    head: Export,
+    spread: onnx.ModelProto | None = None,
+) -> Content:
+    """Put into a model the graph of these trials, with the encoders that they read."""
+    graph = with_spread(head.graph, spread) if spread else head.graph
+    pretrained = dict(head.pretrained)
+    if problem.encodings and trials[0].candidate.form == "matrix":
+        read = [e for e in problem.encodings if any(t.candidate.reads(e) for t in trials)]
+        graph = _with_encoders(problem, graph, read)
+        pretrained |= {each.name: each.encoder.licence for each in read if each.is_pretrained}
+    kept = problem.keeping({name for trial in trials for name in trial.candidate.encoders})
+    if kept is not problem:
+        graph = _widened(graph, problem.features_of(kept.schema), len(problem.feature_types))
+    for encoder, _, _ in kept.schema.encoded():
+        pretrained |= encoder.pretrained
+    content = replace(
+        content, schema=kept.schema, graph=graph, program=head.program, pretrained=pretrained
+    )
+    return replace(content, network=head.network, weights=head.weights)
+
+
 def _assemble(
     scheduler: Scheduler, winner: Contender, content: Content, spread: onnx.ModelProto | None
 ) -> Model:
@@ -63,29 +90,15 @@ def _assemble(
     members = [_exports(scheduler, trial, refits.get(trial)) for trial in winner.trials]
     head, candidate = _blend(problem, winner, members), winner.trials[0].candidate
 
-    graph = with_spread(head.graph, spread) if spread else head.graph
-    pretrained = dict(head.pretrained)
-    is_encoded = bool(problem.encodings) and candidate.form == "matrix"
-    if is_encoded:
-        read = [e for e in problem.encodings if any(t.candidate.reads(e) for t in winner.trials)]
-        graph = _with_encoders(problem, graph, read)
-        pretrained |= {each.name: each.encoder.licence for each in read if each.is_pretrained}
-    kept = problem.keeping({name for trial in winner.trials for name in trial.candidate.encoders})
-    if kept is not problem:
-        graph = _widened(graph, problem.features_of(kept.schema), len(problem.feature_types))
-    for encoder, _, _ in kept.schema.encoded():
-        pretrained |= encoder.pretrained
-    content = replace(
-        content, schema=kept.schema, graph=graph, program=head.program, pretrained=pretrained
-    )
-    model = Model(replace(content, network=head.network, weights=head.weights), cores)
+    model = Model(content_of(problem, content, winner.trials, head, spread), cores)
+    kept = problem.keeping([encoder.name for encoder, _, _ in model.content.schema.encoded()])
 
     if any(trial.candidate.form != candidate.form for trial in winner.trials):
         _check_members(scheduler, winner, members)
         return model
     got = (
         _session(head.graph, cores)(candidate.input(problem)[problem.probe])
-        if is_encoded
+        if problem.encodings and candidate.form == "matrix"
         else model.raw_outputs({"x": candidate.input(kept)[problem.probe]})[
             :, : problem.task.outputs
         ]

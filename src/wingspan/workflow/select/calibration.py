@@ -16,13 +16,15 @@ from wingspan.workflow.select.leaderboard import Outcome
 _LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 300, 20_000, 400_000
 
 
-def calibrate(scheduler: Scheduler, outcome: Outcome) -> tuple[Task, onnx.ModelProto | None]:
+def calibrate(
+    scheduler: Scheduler, outcome: Outcome, may_spread: bool
+) -> tuple[Task, onnx.ModelProto | None]:
     """Return the calibrated task, and a graph of the spread if that gives better intervals."""
     problem, winner = scheduler.runner.problem, outcome.winner
     rows, outputs = outcome.rows, winner.predicted[: len(outcome.rows)]
     task = problem.task.calibrated(problem.y[rows], outputs, problem.weights_of(rows))
     is_cheap = all(trial.candidate.is_cheap for trial in winner.trials)
-    is_wanted = is_cheap and not scheduler.budget.stop.is_set()
+    is_wanted = may_spread and is_cheap and not scheduler.budget.stop.is_set()
     if not is_wanted or len(rows) < _LEAST_ROWS or task.outputs > 3:
         return task, None
     types = np.array(problem.feature_types)

@@ -77,9 +77,10 @@ def _ranked(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome
     if not singles:
         raise next(trial.failure for trial in trials if trial.failure)
     field = [each for each in singles if not each.trials[0].is_dropped] or singles
-    cheap = raced(trials)
+    cheap = [trial for trial in raced(trials) if trial.may_blend]
     if members := [each.trials[0] for each in field if each.trials[0] in cheap]:
         joining = [each.trials[0] for each in field if each.trials[0].candidate.blends]
+        joining = [trial for trial in joining if trial.may_blend]
         wider = _blended(runner, members + joining) if joining else []
         wider = [each for each in wider if any(trial in joining for trial in each.trials)]
         field = [*field, *_blended(runner, members), *wider]
@@ -109,6 +110,16 @@ def _ranked(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome
     first, sign = entries.pop(field[0]), 1 if is_loss(metric) else -1
     leaderboard = [first, *sorted(entries.values(), key=lambda entry: sign * entry["score"])]
     return board.outcome(field, leaderboard, entries[simpler] if simpler else None)
+
+
+def shared_scores(
+    runner: FoldRunner, winner: Contender, trials: Sequence[Trial]
+) -> tuple[int, list[float | None]]:
+    """Score the winner and then each trial on the folds that all of them ran, and count those."""
+    everyone = [winner, *map(_single, trials)]
+    board = _Board(runner, min(each.depth for each in everyone), runner.problem.metric)
+    scores = (board.entry(each, 1)["score"] if board.defines(each) else None for each in everyone)
+    return board.depth, [score and float(f"{score:.4g}") for score in scores]
 
 
 def _single(trial: Trial) -> Contender:
