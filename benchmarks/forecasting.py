@@ -27,7 +27,7 @@ SETS = {
     "etth1": (24, 24, "h"),
     "wind-turbine": (6, 1, "10min"),
 }
-ORIGINS = 120  # A single series is forecast from this many points in its last fifth.
+ORIGINS = 200  # A single series is forecast from this many points in its last fifth.
 CONTEXT = 1000  # The periods before each of those that a system is given.
 KEYS = ["unique_id", "ds"]
 
@@ -99,7 +99,7 @@ def statsforecast_forecasts(train, history, name, budget):
         *([models.AutoARIMA(seasonal=False, approximation=True)] if train is not history else []),
     ]
     for method in methods:
-        fitter = StatsForecast([method], frequency, n_jobs=2)
+        fitter = StatsForecast([method], frequency, n_jobs=len(os.sched_getaffinity(0)))
         found = fitter.forecast(df=bridged(history)[[*KEYS, "y"]], h=horizon)
         yield str(method), found.rename(columns={str(method): "prediction"})
 

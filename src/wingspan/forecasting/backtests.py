@@ -18,6 +18,7 @@ FOLDS = 3
 
 _WANTED_CASES, _FEW_CASES = 4500, 200
 _MOST_CELLS = 240_000
+_MOST_HELD_OUT = 0.55
 _SHARE_OF_A_FOLD = 0.13  # The most of the history that one fold's origins span.
 
 
@@ -35,8 +36,10 @@ def plan_backtests(schema: ForecastSchema, panel: Panel, seed: int) -> Backtests
     lengths = panel.lengths[panel.lengths > horizon]
     length, cases = int(np.median(lengths)), len(lengths) * panel.targets
     span = int(np.clip(_WANTED_CASES / FOLDS / cases, 1, max(1, _SHARE_OF_A_FOLD * length)))
-    spacing = max(span, math.ceil(2 * horizon / 3))
-    oldest = max(horizon, int(0.55 * length))
+    # The shorter series should still have much of their history at the oldest cutoff.
+    room = (_MOST_HELD_OUT * np.quantile(lengths, 0.2) - horizon) / (FOLDS - 1)
+    spacing = max(span, math.ceil(np.clip(room, horizon / 4, 2 * horizon / 3)))
+    oldest = max(horizon, int(_MOST_HELD_OUT * length))
     cutoffs = sorted({min(oldest, horizon + span - 1 + k * spacing) for k in range(FOLDS)})
 
     is_usable = panel.is_observed & (_periods_before(panel) >= 2)

@@ -13,6 +13,7 @@ from wingspan.forecasting.features import LOCAL, Described
 from wingspan.forecasting.terms import Term
 
 _MOST_RANKED = 5000
+_AS_GOOD = 0.001  # A loss that is within this share of the least differs from it by chance.
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,20 @@ class Tuning:
     curves: list[Mapping[float, float]] = field(default_factory=list)
 
     def best(self, default: float) -> float:
-        """Return the value with the least loss, among those that every fold has tried."""
-        if not self.curves:
+        """Return the greatest value that is as good as any, of those that every fold has tried."""
+        if not (tried := self.curves and set.intersection(*map(set, self.curves))):
             return default
-        tried = sorted(set.intersection(*(set(curve) for curve in self.curves))) or [default]
-        return min(tried, key=lambda value: sum(curve.get(value, 0) for curve in self.curves))
+        losses = {value: sum(curve[value] for curve in self.curves) for value in tried}
+        return max(v for v, loss in losses.items() if loss <= (1 + _AS_GOOD) * min(losses.values()))
 
     def wants_more(self) -> bool:
-        """Say whether the loss was still falling at the greatest value that was tried."""
-        return bool(self.curves) and self.best(0) >= 0.8 * min(max(curve) for curve in self.curves)
+        """Say whether the loss was still falling, on the way to the greatest value that was tried."""
+        if not self.curves:
+            return False
+        most = min(max(curve) for curve in self.curves)
+        half = max((value for value in self.curves[0] if value <= most / 2), default=0)
+        earlier, latest = (sum(c.get(v, np.inf) for c in self.curves) for v in (half, most))
+        return latest < (1 - _AS_GOOD) * earlier
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from wingspan.forecasting.learner import Lesson, Sitting, step_quantiles
 from wingspan.forecasting.terms import Term
 from wingspan.pacing import has_passed
 
-_PENALTIES = (3.0, 100.0, 3000.0)
+_PENALTIES = (10.0, 1000.0, 30_000.0)
 _ITERATIONS = 12
 _MOST_PRODUCTS = 4e9  # This bounds the work on the Gram matrices, and so the cases that are used.
 

@@ -23,7 +23,7 @@ from wingspan.pacing import has_passed
 
 Layers = list[np.ndarray]  # Three matrices, each followed by its biases.
 
-_FIRST_EPOCHS, _MOST_EPOCHS = 6, 60
+_FIRST_EPOCHS, _MOST_EPOCHS = 3, 60
 _CHECKS = np.unique(np.round(20 * 1.25 ** np.arange(45))).tolist()  # In updates.
 _MOST_CHECKED = 1500
 _CORNER = 0.05  # The pinball loss is rounded within this many scales of no error.
@@ -37,11 +37,11 @@ class GatedMLP:
     places: Places
     random_state: int = 0
     width: int = 128
-    dropout: float = 0.1
+    dropout: float = 0.25
     epochs: int | None = None
     batch_size: int = 128
-    learning_rate: float = 2e-3
-    weight_decay: float = 0.05
+    learning_rate: float = 1.5e-3
+    weight_decay: float = 0.3
 
     def fit(self, lesson: Lesson, sitting: Sitting) -> Self:
         rng, raw = (
@@ -94,7 +94,7 @@ class GatedMLP:
                 best = min(losses, key=losses.__getitem__)
             if kept is None and done >= wanted:
                 kept = mean.copy()
-            is_improving = check and done < min(_MOST_EPOCHS * per_epoch, 2 * best + 60)
+            is_improving = check and done < min(_MOST_EPOCHS * per_epoch, 2 * best + 3 * per_epoch)
             if has_passed(sitting.deadline) or not (kept is None or is_improving):
                 break
         sitting.tuning.curves += [losses] if losses else []

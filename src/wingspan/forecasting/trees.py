@@ -14,11 +14,11 @@ from wingspan.pacing import has_passed
 from wingspan.trees.boosting import in_new_thread, new_booster
 from wingspan.trees.ensemble import add_ensemble, from_lightgbm
 
-_CELLS_A_SECOND = 2_500_000  # A matrix of this size leaves time for some 300 rounds.
+_CELLS_A_SECOND = 1_500_000  # A matrix of this size leaves time for some 500 rounds.
 _MOST_CELLS = 40_000_000
 _CHECKED_ROWS = 20_000
 _EVERY = 10  # The loss on the fold is noted after this many rounds.
-_FIRST_ROUNDS, _MOST_ROUNDS = 120, 1500
+_FIRST_ROUNDS, _MOST_ROUNDS = 100, 1500
 
 
 @dataclass
@@ -56,6 +56,7 @@ class TreeForecaster:
             "min_data_in_leaf": self.min_child_samples
             or int(np.clip(15 * per_case, 10, 10 * horizon + 50)),
             "feature_fraction": self.colsample_bytree,
+            "extra_trees": True,  # Random thresholds fit less of the noise that series share.
             "max_bin": 63,
             "bin_construct_sample_cnt": 30_000,
             "categorical_column": categories,
@@ -74,7 +75,7 @@ class TreeForecaster:
             if (done := done + 1) % _EVERY == 0 and check:
                 losses[float(done)] = booster.eval_valid()[0][2]
                 best = min(losses, key=losses.__getitem__)
-            is_improving = check and done < min(_MOST_ROUNDS, 1.3 * best + 4 * _EVERY)
+            is_improving = check and done < min(_MOST_ROUNDS, 1.3 * best + 8 * _EVERY)
             if has_passed(sitting.deadline) or not (done < wanted or is_improving):
                 break
         sitting.tuning.curves += [losses] if losses else []

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -82,7 +82,26 @@ class Search:
                 parts += pool.map(self.describer.describe, batches[start : start + at_once])
                 if time.monotonic() > deadline or self.budget.stop.is_set():
                     break
-        return joined(parts)
+        cases = joined(parts)
+        return replace(cases, weights=cases.weights * self._sensitivity(cases))
+
+    def _sensitivity(self, cases: Cases) -> Floats:
+        """Return how much the metric makes of an error of one scale."""
+        scale, size = cases.scale, np.abs(cases.anchor) + cases.scale
+        match self.task.loss_metric:
+            case "mase":
+                origins, season = cases.rows[:: self.task.outputs], self.describer.schema.season
+                divisors = self.describer.panel.naive_errors(origins, season).reshape(-1, 1)
+                return np.nan_to_num(scale / divisors, nan=1)
+            case "rmse":
+                return scale**2
+            case "rmsle":
+                return (scale / (1 + size)) ** 2
+            case "poisson_deviance":
+                return scale**2 / size
+            case "mape":
+                return scale / np.abs(cases.truth)
+        return scale
 
     def _training_cases(self) -> Cases:
         numbers = sum(array[0].nbytes for array in vars(self.checked).values()) / 4
@@ -166,21 +185,8 @@ class Search:
             is_taught &= self.backtests.ages[cases.rows, None] - steps >= cutoff
         if not (is_used := is_taught.sum(axis=1) > 0).all():
             cases, is_taught = cases[is_used], is_taught[is_used]
-        weights = np.where(is_taught, cases.weights * _sensitivity(cases, self.task.loss_metric), 0)
+        weights = np.where(is_taught, cases.weights, 0)
         if len(cases):  # A few huge series must not be all that is learned from.
             weights = weights.clip(max=np.quantile(weights[is_taught][:100_000], 0.98))
             weights /= weights[is_taught].mean()
         return Lesson(cases, cases.targets, weights, self.task.quantile)
-
-
-def _sensitivity(cases: Cases, metric: str) -> Floats:
-    """Return how much the metric makes of an error of one scale."""
-    scale, size = cases.scale, np.abs(cases.anchor) + cases.scale
-    found = {
-        "mase": lambda: np.ones_like(scale),
-        "rmse": lambda: scale**2,
-        "rmsle": lambda: (scale / (1 + size)) ** 2,
-        "poisson_deviance": lambda: scale**2 / size,
-        "mape": lambda: scale / np.abs(cases.truth),
-    }
-    return np.asarray(found.get(metric, lambda: scale)())
