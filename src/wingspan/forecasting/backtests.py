@@ -17,6 +17,7 @@ from wingspan.errors import DataError
 FOLDS = 3
 
 _WANTED_CASES, _FEW_CASES = 4500, 200
+_MOST_CASES, _WANTED_CELLS = 12_000, 100_000  # Few series give forecasts that are much alike.
 _MOST_CELLS = 240_000
 _MOST_HELD_OUT = 0.55
 _SHARE_OF_A_FOLD = 0.13  # The most of the history that one fold's origins span.
@@ -33,9 +34,15 @@ class Backtests:
 def plan_backtests(schema: ForecastSchema, panel: Panel, seed: int) -> Backtests:
     horizon, rng = schema.horizon, np.random.default_rng(seed)
     ages, is_aligned = _ages(schema, panel)
-    lengths = panel.lengths[panel.lengths > horizon]
+    # One stray date must not make a series seem long.
+    lengths = np.minimum(panel.lengths, 2 * np.diff(panel.bounds))[panel.lengths > horizon]
     length, cases = int(np.median(lengths)), len(lengths) * panel.targets
-    span = int(np.clip(_WANTED_CASES / FOLDS / cases, 1, max(1, _SHARE_OF_A_FOLD * length)))
+    wanted = (
+        max(_WANTED_CASES, min(_MOST_CASES, _WANTED_CELLS / horizon))
+        if cases < 20
+        else _WANTED_CASES
+    )
+    span = int(np.clip(wanted / FOLDS / cases, 1, max(1, _SHARE_OF_A_FOLD * length)))
     # The shorter series should still have much of their history at the oldest cutoff.
     room = (_MOST_HELD_OUT * np.quantile(lengths, 0.2) - horizon) / (FOLDS - 1)
     spacing = max(span, math.ceil(np.clip(room, horizon / 4, 2 * horizon / 3)))

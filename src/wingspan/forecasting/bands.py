@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from wingspan.arrays import Floats
 from wingspan.forecasting.cases import Cases
@@ -48,6 +49,7 @@ class StepBands:
         even = np.quantile(np.abs(ratios), 1 - 2 * tail)
         below, above = (max(trust * side + (1 - trust) * even, 1e-9) for side in (-low, high))
         factor = np.quantile(np.maximum(-ratios / below, ratios / above), 1 - 2 * tail)
+        factor *= stdtrit(independent + 2, tails[1]) / ndtri(tails[1])
         return cls(bands.constant, bands.slopes, (factor * below, factor * above))
 
     def _sizes(self, cases: Cases) -> Floats:

@@ -15,6 +15,7 @@ from wingspan.pacing import has_passed
 _PENALTIES = (10.0, 1000.0, 30_000.0)
 _ITERATIONS = 12
 _MOST_PRODUCTS = 4e9  # This bounds the work on the Gram matrices, and so the cases that are used.
+_PRODUCTS_A_SECOND = 2e9
 
 
 @dataclass
@@ -31,7 +32,8 @@ class LinearForecaster:
     def fit(self, lesson: Lesson, sitting: Sitting) -> Self:
         horizon, wide, deep = lesson.targets.shape[1], self.places.origin, self.places.steps
         most = int(
-            _MOST_PRODUCTS / (horizon * len(deep.dense) * (len(wide.dense) + len(deep.dense)))
+            min(_MOST_PRODUCTS, _PRODUCTS_A_SECOND * (sitting.seconds + 0.1))
+            / (horizon * len(deep.dense) * (len(wide.dense) + len(deep.dense)))
         )
         origin, steps = self._features(lesson.cases[:most])
         targets, weights = (

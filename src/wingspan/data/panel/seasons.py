@@ -69,7 +69,8 @@ def _repeats(series: Sequence[Floats], lag: int, shorter: Sequence[int], needed:
                 # A cycle that is its own autocorrelation must not count as its noise as well.
                 acf, changes = _autocorrelation(rest), _autocorrelation(np.diff(rest))
                 spread = 1 + 2 * np.sum(acf[1 : 1 + lag // 4] ** 2)
-                scores.append(max(acf[lag] / spread**0.5, changes[lag] / 2) * len(rest) ** 0.5)
+                score = max(acf[lag] / spread**0.5, changes[lag] / 2) * len(rest) ** 0.5
+                scores.append(score if acf[lag] > acf[max(1, lag // 2) : lag].min() else 0)
     if not scores:
         return False
     is_shared = np.mean(np.array(scores) > needed) >= 0.2
@@ -80,7 +81,7 @@ def _peaks(series: Sequence[Floats]) -> list[int]:
     """Return the lags at which the autocorrelation of the series or of their changes peaks."""
     longest = min(_LONGEST_SEASON, int(np.median([len(y) for y in series] or [0])) // 3)
     usable, lags = [y for y in series if len(y) >= 3 * longest], []
-    for differences in (1, 0) if longest > 2 else ():
+    for differences in (0, 1) if longest > 2 else ():
         each = (_autocorrelation(np.diff(y, differences))[: longest + 2] for y in usable)
         acf = np.mean(list(each), axis=0)
         rise = (acf - np.minimum.accumulate(acf))[2:-1]

@@ -10,12 +10,14 @@ import numpy as np
 
 from wingspan.arrays import Floats
 from wingspan.evaluation.custom import CustomMetric
+from wingspan.evaluation.intervals import Bootstrap
 from wingspan.forecasting.bands import StepBands
 from wingspan.forecasting.blend import blend_weights
 from wingspan.model.forecast.scores import Outcomes
 from wingspan.model.wording import SAME_AS_NOW, SEASONAL_NAIVE
 from wingspan.tasks import is_loss
-from wingspan.tasks.base import Statistic
+from wingspan.tasks.base import Resamples, Scored, Statistic, Task
+from wingspan.tasks.forecast import Forecast
 from wingspan.workflow.forecast.search import Search
 
 ENSEMBLE = "ensemble"
@@ -23,7 +25,9 @@ ENSEMBLE = "ensemble"
 _RULES = {SAME_AS_NOW: "naive", SEASONAL_NAIVE: "seasonal-naive"}
 _MOST_BLENDED = 40_000
 _NEAR = 0.08  # A member whose loss is within this share of the least has a place in the prior.
-_LEAST_GAIN = 0.02  # A smaller gain over a naive forecast is not worth a claim.
+_LEAST_GAIN = 0.01  # A smaller gain over a naive forecast is not worth a claim.
+# A naive forecast is kept unless the blend wins this share of the resamples, or gains this much.
+_LIKELY, _CLEAR_GAIN = 0.8, 0.04
 
 
 @dataclass(frozen=True)
@@ -38,14 +42,22 @@ class Choice:
     has_signal: bool
 
 
+class _PointMetric(CustomMetric):
+    """The user's function is given the true values and the forecasts, and nothing else."""
+
+    def statistic(self, task: Task, scored: Scored, resamples: Resamples) -> Statistic:
+        assert isinstance(task, Forecast)
+        points = Scored(scored.y[:, :1], scored.outputs[:, :1], None, None)
+        return super().statistic(task.plain, points, Bootstrap(resamples.units, None))
+
+
 class Chooser:
     def __init__(self, search: Search, outcomes: Outcomes) -> None:
         self._search, self._outcomes, self._task = search, outcomes, search.task
         self._scorer, cases = outcomes.scorer, search.checked
         self._metric = self._task.metric or self._task.default_metric
         if callable(function := search.options.metric):
-            y = self._scorer.y
-            custom = CustomMetric.of(function, self._task.plain, y[:, :1])
+            custom = _PointMetric.of(function, self._task.plain, self._scorer.y[:, :1])
             self._scorer, self._metric = replace(self._scorer, custom=custom), custom.name
         self._floors = np.resize(self._task.bounds[0], len(cases))[:, None]
         self._unbounded = {n: cases.in_own_units(r.predicted) for n, r in search.results.items()}
@@ -63,7 +75,8 @@ class Chooser:
         gain = (rules[rule][0] - scores[name][0]) / (abs(rules[rule][0]) or 1)
         has_signal = self._beats(scores[name], rules[rule]) and gain > _LEAST_GAIN
         has_signal &= self._wins_most_folds(points[name], self._outcomes.rules[rule])
-        if not has_signal and gain < 2 * _LEAST_GAIN and _RULES[rule] in points:
+        is_likely_better = np.mean(scores[name] < rules[rule]) > _LIKELY and gain > _LEAST_GAIN
+        if not (is_likely_better or gain > _CLEAR_GAIN) and _RULES[rule] in points:
             name = _RULES[rule]
         simpler = next((n for n in points if not self._beats(scores[name], scores[n])), name)
         if self._search.options.simplest:
@@ -108,8 +121,9 @@ class Chooser:
         own, naive = (
             self._outcomes.losses_by(self._folds, each, count) for each in (forecasts, rule)
         )
-        gains = (1 - own / naive)[naive > 0]
-        return not self._outcomes.has_many_series or bool(gains.min(initial=1) > 0.2 * gains.mean())
+        gains = 1 - own[naive > 0] / naive[naive > 0]
+        is_tested = self._outcomes.has_many_series and len(gains)
+        return not is_tested or bool(gains.min() > 0.2 * gains.mean())
 
     def _blend(self) -> tuple[dict[str, float], Floats]:
         """Return the weights, and forecasts for which each fold had the other folds' weights."""

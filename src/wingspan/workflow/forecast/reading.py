@@ -81,6 +81,8 @@ def _check(options: Options) -> None:
     for name in _NOT_FOR_FORECASTS:
         if getattr(options, name) not in (None, {}):
             raise OptionError(f"--{name} does not apply to a forecast.")
+    if callable(options.metric) and options.weight is not None:
+        raise OptionError("In a forecast, --weight needs a metric that is given by its name.")
     if options.split == "random":
         raise OptionError("--split random would let a forecast learn from its own future.")
     if options.stated_task not in (Forecast.name, Forecast.learned_as):
