@@ -52,7 +52,7 @@ class Tuning:
         return max(v for v, loss in losses.items() if loss <= (1 + _AS_GOOD) * min(losses.values()))
 
     def wants_more(self) -> bool:
-        """Say whether the loss was still falling, on the way to the greatest value that was tried."""
+        """Say whether the loss was still falling, up to the greatest value that was tried."""
         if not self.curves:
             return False
         most = min(max(curve) for curve in self.curves)

@@ -35,7 +35,7 @@ class Marks:
 
 _STYLES = {
     "line": {"linewidth": 1.7, "linestyle": "-", "marker": ""},
-    "trace": {"linewidth": 1, "linestyle": "-", "marker": "o", "markersize": 1.2},
+    "trace": {"linewidth": 1, "linestyle": "-", "marker": "o", "markersize": 1.2, "zorder": 3},
     "points": {"linewidth": 1.7, "linestyle": "-", "marker": "o", "markersize": 4.5},
     "dots": {"linestyle": "", "marker": "o", "markeredgewidth": 0},
     "spots": {"linestyle": "", "marker": "o", "markersize": 7.5, "markeredgecolor": "white"},

@@ -32,11 +32,11 @@ def render_forecast(
     """`scores` are those of `evaluate`. Without them, the page is about the model's backtests."""
     pages, every = _Drawings(model, hindcast), scores["all_steps"] if scores else model.summary
     ranked = pages.ranked()
-    typical = ranked[np.unique(np.linspace(0.1, 0.9, _SHOWN) * len(ranked)).astype(int)]
-    examples = pages.over_history(ranked if len(ranked) <= _SHOWN else np.unique(typical))
+    has_worst = len(ranked) > _SHOWN + 1
+    others = ranked[_WORST_DRAWN:] if has_worst else ranked
+    examples = pages.over_history(np.array([part[len(part) // 2] for part in _quarters(others)]))
     if len(ranked) == 1:
         examples = pages.through_time(int(ranked[0]))
-    has_worst = len(ranked) > _SHOWN
     facts = common_facts(model, hindcast.history.source, command, scores) | {
         **dict.fromkeys(["labels", "tags", "positive", "targets"]),
         "noun": "forecast",
@@ -103,7 +103,7 @@ class _Drawings:
         frequency, horizon, target = schema.frequency, schema.horizon, series % panel.targets
         row = self._hindcast.outcomes.rows[case : case + 1]
         before = int(panel.keys[row[0]] - panel.keys[panel.bounds[series // panel.targets]])
-        back = min(before, max(3 * horizon, 3 * min(schema.season, 60), 24))
+        back = min(before, max(2 * horizon, 2 * min(schema.season, 60), 20))
         values = panel.window(row, -back, horizon, slice(target, target + 1)).ravel()
         periods, ahead = np.arange(-back, horizon + 1), np.arange(1, horizon + 1)
         forecast, *ends = self._hindcast.forecasts[case].T
@@ -168,6 +168,10 @@ class _Drawings:
                 whole_x=True,
             ),
         ]
+
+
+def _quarters(items: Index) -> list[Index]:
+    return np.array_split(items, min(_SHOWN, len(items)))
 
 
 def _short_dates(texts: list[str]) -> list[str]:
