@@ -27,13 +27,16 @@ SETS = {
     "etth1": (24, 24, "h"),
     "wind-turbine": (6, 1, "10min"),
 }
-ORIGINS = 200  # A single series is forecast from this many points in its last fifth.
 CONTEXT = 1000  # The periods before each of those that a system is given.
+ONLY = os.environ.get("METHODS", "").split()  # These names pick among the methods of statsforecast.
 KEYS = ["unique_id", "ds"]
 
 
-def read(name, backtest):
-    """Return the training rows, the histories to forecast from, and their true continuations."""
+def read(name, backtest, origins=200):
+    """Return the training rows, the histories to forecast from, and their true continuations.
+
+    A single series is forecast from `origins` points in its last fifth.
+    """
     horizon, _, frequency = SETS[name]
     if name.startswith("m"):
         parts = (pd.read_csv(DATA / name / f"{part}.csv.gz") for part in ("train", "test"))
@@ -57,7 +60,7 @@ def read(name, backtest):
     is_whole = frame.y.rolling(horizon + 1).count().shift(-horizon) == horizon + 1
     usable = np.flatnonzero(is_whole[cut:]) + cut
     histories, tests = [], []
-    for origin in usable[np.linspace(0, len(usable) - 1, ORIGINS).astype(int)] + 1:
+    for origin in usable[np.linspace(0, len(usable) - 1, origins).astype(int)] + 1:
         histories.append(frame[origin - CONTEXT : origin].assign(unique_id=f"from {origin}"))
         tests.append(frame[origin : origin + horizon].assign(unique_id=f"from {origin}"))
     return frame[:cut], pd.concat(histories), pd.concat(tests)
@@ -98,7 +101,7 @@ def statsforecast_forecasts(train, history, name, budget):
         *([models.MSTL(season)] if season >= 24 else []),
         *([models.AutoARIMA(seasonal=False, approximation=True)] if train is not history else []),
     ]
-    for method in methods:
+    for method in (each for each in methods if not ONLY or str(each) in ONLY):
         fitter = StatsForecast([method], frequency, n_jobs=len(os.sched_getaffinity(0)))
         found = fitter.forecast(df=bridged(history)[[*KEYS, "y"]], h=horizon)
         yield str(method), found.rename(columns={str(method): "prediction"})
@@ -154,8 +157,8 @@ def autogluon_forecasts(train, history, name, budget):
     yield f"AutoGluon (fit {seconds:.0f} s)", found.rename(columns=names | {"0.5": "prediction"})
 
 
-def compare(name, system, budget, backtest):
-    train, history, test = read(name, backtest)
+def compare(name, system, budget, backtest, origins=200):
+    train, history, test = read(name, backtest, origins)
     changes = train.groupby("unique_id").y.diff(SETS[name][1]).abs()
     started = time.monotonic()
     for label, found in globals()[f"{system}_forecasts"](train, history, name, budget):
@@ -224,9 +227,10 @@ if __name__ == "__main__":
     parser.add_argument("--system", choices=systems, default="wingspan")
     parser.add_argument("--budget", type=float, default=60)
     parser.add_argument("--backtest", action="store_true")
+    parser.add_argument("--origins", type=int, default=200)
     args = parser.parse_args()
     for each in args.sets:
         if each == "scale":
             scale(args.system, args.budget)
         else:
-            compare(each, args.system, args.budget, args.backtest)
+            compare(each, args.system, args.budget, args.backtest, args.origins)

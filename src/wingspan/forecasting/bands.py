@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from wingspan.arrays import Floats
+from wingspan.arrays import Floats, Index
 from wingspan.forecasting.cases import Cases
 from wingspan.forecasting.features import Described
 from wingspan.forecasting.terms import Term
@@ -20,6 +20,7 @@ _PENALTY = 15.0  # In independent forecasts.
 _ITERATIONS = 12
 _MOST_CASES = 4000
 _LEAST_WIDENING = 0.01  # The width grows at least as this power of the step.
+_CAUTION, _MOST_CAUTION = 1.8, 1.12
 _LARGEST_LOG = 8.0
 
 
@@ -33,22 +34,33 @@ class StepBands:
 
     @classmethod
     def learn(
-        cls, cases: Cases, forecasts: Floats, tails: tuple[float, float], independent: float
+        cls,
+        cases: Cases,
+        forecasts: Floats,
+        folds: Index,
+        tails: tuple[float, float],
+        independent: float,
     ) -> Self:
         """`independent` is the number of forecasts among the cases that do not overlap."""
         stride = 1 + len(cases) // _MOST_CASES
         errors = (cases.truth - forecasts) / cases.scale
         bands = cls(*_regression(cases[::stride], errors[::stride], min(independent, _MOST_CASES)))
-        ratios = (errors / bands._sizes(cases))[~np.isnan(errors)]
+        is_seen = ~np.isnan(errors)
+        ratios, folds = (errors / bands._sizes(cases))[is_seen], folds[np.nonzero(is_seen)[0]]
         # A quantile of few errors lies too far in, and so each tail is cut a little further out.
         cells = independent * errors.shape[1] ** 0.5
         tail = max(0, tails[0] - (1 - 2 * tails[0]) / (2 * cells))
         low, high = np.quantile(ratios, [tail, 1 - tail])
         # The errors of a few periods lean to one side by chance, so the sides are drawn together.
-        trust = cells / (cells + 500)
-        even = np.quantile(np.abs(ratios), 1 - 2 * tail)
+        trust, even = 0.6 * cells / (cells + 500), np.quantile(np.abs(ratios), 1 - 2 * tail)
         below, above = (max(trust * side + (1 - trust) * even, 1e-9) for side in (-low, high))
-        factor = np.quantile(np.maximum(-ratios / below, ratios / above), 1 - 2 * tail)
+
+        needs = np.maximum(-ratios / below, ratios / above)
+        factor = np.quantile(needs, 1 - 2 * tail) + 1e-9
+        # The next period may be harder than any so far, by about as much as the folds differ.
+        hardest = max(np.quantile(needs[folds == k], 1 - 2 * tail) for k in np.unique(folds))
+        caution = _CAUTION * independent / (independent + 300)
+        factor *= np.clip((hardest / factor) ** caution, 1, _MOST_CAUTION)
         factor *= stdtrit(independent + 2, tails[1]) / ndtri(tails[1])
         return cls(bands.constant, bands.slopes, (factor * below, factor * above))
 

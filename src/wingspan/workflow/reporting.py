@@ -113,11 +113,11 @@ def repeating(data: object, options: Options) -> str:
     names = [each.name for each in fields(options) if each.name not in _NOT_REPEATED]
     given = {name: getattr(options, name) for name in names} | asdict(options.reading)
     usual = vars(Options()) | asdict(ReadOptions())
-    changed = {name: value for name, value in given.items() if _differs(value, usual[name])}
+    changed = {name: value for name, value in given.items() if differs(value, usual[name])}
     return fit_command(data, changed)
 
 
-def _differs(value: Any, default: Any) -> bool:
+def differs(value: Any, default: Any) -> bool:
     if default is None:
         return value is not None
     return bool(len(value) if isinstance(default, tuple | dict) else value != default)

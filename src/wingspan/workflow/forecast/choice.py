@@ -24,7 +24,7 @@ ENSEMBLE = "ensemble"
 
 _RULES = {SAME_AS_NOW: "naive", SEASONAL_NAIVE: "seasonal-naive"}
 _MOST_BLENDED = 40_000
-_NEAR = 0.08  # A member whose loss is within this share of the least has a place in the prior.
+_NEAR = 0.18  # A member whose loss is within this share of the least has a place in the prior.
 _LEAST_GAIN = 0.01  # A smaller gain over a naive forecast is not worth a claim.
 # A naive forecast is kept unless the blend wins this share of the resamples, or gains this much.
 _LIKELY, _CLEAR_GAIN = 0.8, 0.04
@@ -61,6 +61,7 @@ class Chooser:
             self._scorer, self._metric = replace(self._scorer, custom=custom), custom.name
         self._floors = np.resize(self._task.bounds[0], len(cases))[:, None]
         self._unbounded = {n: cases.in_own_units(r.predicted) for n, r in search.results.items()}
+        self._stretches = outcomes.times // max(1, self._task.horizon / 2)
         self._folds = search.folds[outcomes.cells[0]]
 
     def choose(self) -> Choice:
@@ -156,19 +157,25 @@ class Chooser:
         forecasts = stacked[:, case, step]
         losses = np.array([loss(each) for each in forecasts]) ** self._task.loss_power
         prior = np.maximum(0, 1 + _NEAR - (losses + 1e-300) / (losses.min() + 1e-300))
-        count = self._independent(np.isin(np.arange(stacked.shape[1]), case))
-        return blend_weights(forecasts, loss, prior / prior.sum(), 0.8 * count / (count + 30))
+        # Series share their luck in any one period, so trust grows with the periods as well.
+        is_case = np.isin(np.arange(stacked.shape[1]), case)
+        count, periods = self._independent(is_case), len(np.unique(self._stretches[is_case]))
+        trust = count / (count + 30) * (0.3 + 0.55 * periods / (periods + 100))
+        return blend_weights(forecasts, loss, prior / prior.sum(), trust)
 
     def _independent(self, is_used: np.ndarray) -> float:
         """Count the forecasts among some cases that lie at least half a horizon apart."""
-        stretches = self._outcomes.times[is_used] // max(1, self._task.horizon / 2)
-        return len(np.unique(self._outcomes.series[is_used] + 1j * stretches))
+        return len(np.unique(self._outcomes.series[is_used] + 1j * self._stretches[is_used]))
 
     def _bands(self, points: Floats, is_used: np.ndarray) -> StepBands:
         cases = replace(self._search.checked, truth=self._outcomes.truth)
         is_used = is_used & ~np.isnan(cases.truth).all(axis=1)
         return StepBands.learn(
-            cases[is_used], points[is_used], self._task.tails, self._independent(is_used)
+            cases[is_used],
+            points[is_used],
+            self._search.folds[is_used],
+            self._task.tails,
+            self._independent(is_used),
         )
 
     def _with_intervals(self, points: Floats) -> Floats:

@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import asdict, replace
 from functools import partial
+from importlib import import_module
 from time import monotonic
 
 import numpy as np
@@ -28,8 +29,8 @@ from wingspan.workflow.reporting import check_outputs, repeating, save_outputs, 
 from wingspan.workflow.search.budget import Budget
 from wingspan.workflow.search.resume import ProgressStore
 
-_CLOSING_SECONDS = 2.0  # For the blend, the intervals and the saved model.
-_REPORT_SECONDS = 2.5
+_CLOSING_SECONDS = 1.8  # For the blend, the intervals and the saved model.
+_REPORT_SECONDS = 1.2
 _TESTED_A_SECOND = 40_000  # The values that a model forecasts, at a low estimate.
 
 
@@ -53,6 +54,8 @@ def fit_forecast(data: Data, options: Options, progress: Progress, started: floa
         outcomes = Outcomes.after(
             schema, task, panel, origins, -backtests.ages[origins].astype(float)
         )
+        if options.report_file:  # Its import is slow, and must not hold up a stop.
+            import_module("wingspan.report")
         with budget.running():
             search.run(members)
             if not search.results:  # The one learner that was asked for has been interrupted.
@@ -99,6 +102,6 @@ def _fingerprint(series: Series) -> int:
 
 
 def _report_page(model: ForecastModel, hindcast: Hindcast, data: Data, options: Options) -> bytes:
-    from wingspan.report.forecasts import render_forecast  # Only a report waits for Matplotlib.
+    from wingspan.report.forecasts import render_forecast
 
     return render_forecast(model, hindcast, repeating(data, options))

@@ -25,13 +25,18 @@ from wingspan.model.forecast.evaluation import scorable_origins
 from wingspan.tasks.forecast import Forecast
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import read_brief
+from wingspan.workflow.reporting import differs
 
 log = logging.getLogger(__name__)
 
 _LONGEST_HORIZON = 2000
 _MOST_CELLS = 3_000_000  # Learning and backtests use a sample of series that has about this many.
 _INTERMITTENT = 0.4  # With this share of zeros, the median is too often zero to plan by.
-_NOT_FOR_FORECASTS = ("positive", "relabel", "cost", "threshold", "size", "encoder", "scheduler")
+# Any other option is refused, so that none that `fit` gains is silently ignored here.
+_OPTIONS = """
+    target test model budget task kind metric coverage split group time weight sequence window
+    horizon known drop type set pretrained device seed jobs simplest output report resume reading
+""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -78,9 +83,9 @@ def _check(options: Options) -> None:
             f"A forecast of every step has a --horizon of up to {_LONGEST_HORIZON:,}. Use longer "
             "periods, or pass --kind series to forecast the last step alone."
         )
-    for name in _NOT_FOR_FORECASTS:
-        if getattr(options, name) not in (None, {}):
-            raise OptionError(f"--{name} does not apply to a forecast.")
+    for name, usual in vars(Options()).items():
+        if name not in _OPTIONS and differs(getattr(options, name), usual):
+            raise OptionError(f"--{name.replace('_', '-')} does not apply to a forecast.")
     if callable(options.metric) and options.weight is not None:
         raise OptionError("In a forecast, --weight needs a metric that is given by its name.")
     if options.split == "random":

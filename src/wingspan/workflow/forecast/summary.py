@@ -68,7 +68,7 @@ def summarise(
 ) -> dict[str, Any]:
     schema, scores, backtests = series.schema, choice.scores, search.backtests
     score = scores["metrics"][scores["metric"]]
-    late = _diagnosis(series, choice)
+    late = _diagnosis(series, choice, search.budget.stop.is_set())
     for found in late:
         log.warning(found["message"])
     return {
@@ -104,7 +104,7 @@ def summarise(
     }
 
 
-def _diagnosis(series: Series, choice: Choice) -> list[Finding]:
+def _diagnosis(series: Series, choice: Choice, was_stopped: bool) -> list[Finding]:
     if choice.has_signal:
         return []
     targets, rule = series.schema.targets, choice.scores["gain"]["rule"]
@@ -115,5 +115,7 @@ def _diagnosis(series: Series, choice: Choice) -> list[Finding]:
     )
     if (count := choice.scores["rows"]) < _FEW_VALUES * series.schema.horizon**0.5:
         cause = f"With {counted(count, 'value')} in the backtests, only a large gain could show."
+    if was_stopped:
+        cause = "The search was interrupted, and --resume goes on with it."
     message = f'In the backtests, nothing clearly beats "{name}" for {listing(targets)}. {cause}'
     return [finding("no-signal", targets, message)]
