@@ -20,7 +20,7 @@ RUNS = [
     ("adrenal-mnist-3d/train_32.npz", 30),
     ("har-windows/train.npz --group subject", 20),
     ("har-continuous --target activity --group subject --time time_s", 30),
-    ("wind-turbine/T1.csv.gz --target ActivePower --time Date/Time --horizon 6", 20),
+    ("wind-turbine/T1.csv.gz --target ActivePower --time Date/Time --kind series --horizon 6", 20),
     ("weizmann-rgb/labels.csv --target action --group subject", 30),
     ("weizmann-silhouettes/labels.csv --target action --group subject", 60),
     ("surveillance-fights/labels.csv --target label --group source", 60),

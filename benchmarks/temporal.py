@@ -105,7 +105,7 @@ def wind(work, peer):
     cut = len(frame) * 3 // 4
     frame[:cut].to_csv(work / "train.csv", index=False)
     frame[cut:].to_csv(work / "test.csv", index=False)
-    options = "--target ActivePower --time Date/Time --horizon 6 --budget 60"
+    options = "--target ActivePower --time Date/Time --kind series --horizon 6 --budget 60"
     fit(work, work / "train.csv", work / "test.csv", options)
 
 

@@ -115,3 +115,12 @@ def test_rows_that_share_a_period_are_refused(quick):
 def test_options_that_cannot_be_met_are_refused(quick, options, words):
     with pytest.raises((DataError, OptionError), match=words):
         quick(pd.DataFrame({"y": walk(40), "x": walk(40, 1)}), "y", **options)
+
+
+@pytest.mark.parametrize(("starts", "series"), [((0, 40), 1), ((0, 0), 2)])
+def test_files_are_series_unless_they_follow_each_other(quick, tmp_path, starts, series):
+    for k, start in enumerate(starts):
+        part = pd.DataFrame({"t": range(start, start + 40), "y": walk(40, k)})
+        part.to_csv(tmp_path / f"{'ab'[k]}.csv", index=False)
+    found = quick(tmp_path, "y", time="t").forecast(tmp_path)
+    assert found.t.tolist() == [starts[1] + 40 + step for step in range(3)] * series

@@ -90,7 +90,8 @@ FORECAST = Kind(
     "wingspan.data.panel.schema:ForecastSchema",
     "timeline",
     "forecast",
-    options=("known",),
+    SERIES.suffixes,
+    ("known",),
     budget=60,
     is_media=False,
 )

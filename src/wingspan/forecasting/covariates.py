@@ -132,7 +132,9 @@ def add_past(origin: Features, past: Term, width: int, schema: ForecastSchema) -
     lags = int(np.clip(_MOST_PAST_LAGS // width - 2, 1, min(window, max(6, schema.horizon + 2))))
     last, recent = filled[:, -1:], filled[:, -min(window, max(4, schema.season)) :].mean()
     seasonal = filled[:, -min(window, schema.season + 1) :][:, :1]
-    origin.add(join([last, last - recent, last - seasonal]).reshape(-1, 3 * width), 3 * width)
+    origin.add(last.reshape(-1, width), width)
+    changes = join([last - recent, last - seasonal]).reshape(-1, 2 * width)
+    origin.add(changes, 2 * width, "dense trees" if 3 * width <= _MOST_PAST_LAGS else "trees")
     if lags > 1:
         changes = (filled[:, -lags:-1] - last).reshape(-1, (lags - 1) * width)
         origin.add(changes, (lags - 1) * width, "dense trees" if lags * width <= 24 else "dense")

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from wingspan.arrays import Floats
+from wingspan.errors import OptionError
 from wingspan.forecasting.cases import Cases
 from wingspan.forecasting.features import Described, Places
 from wingspan.forecasting.learner import Lesson, Sitting, step_quantiles
@@ -16,6 +17,7 @@ _PENALTIES = (10.0, 1000.0, 30_000.0)
 _ITERATIONS = 12
 _MOST_PRODUCTS = 4e9  # This bounds the work on the Gram matrices, and so the cases that are used.
 _PRODUCTS_A_SECOND = 2e9
+_MOST_SOLVING = 4e9  # Inverting larger Gram matrices would hold up a stop.
 
 
 @dataclass
@@ -31,9 +33,11 @@ class LinearForecaster:
 
     def fit(self, lesson: Lesson, sitting: Sitting) -> Self:
         horizon, wide, deep = lesson.targets.shape[1], self.places.origin, self.places.steps
+        if horizon * (count := len(wide.dense) + len(deep.dense)) ** 3 > _MOST_SOLVING:
+            raise OptionError(f"{count:,} features at {horizon:,} steps are too many for linear.")
         most = int(
             min(_MOST_PRODUCTS, _PRODUCTS_A_SECOND * (sitting.seconds + 0.1))
-            / (horizon * len(deep.dense) * (len(wide.dense) + len(deep.dense)))
+            / (horizon * len(deep.dense) * count)
         )
         origin, steps = self._features(lesson.cases[:most])
         targets, weights = (

@@ -39,8 +39,9 @@ def learn_history(
     assert brief.horizon
     probe = next(pieces([head]))
     keys = [name for name in (brief.sequence, brief.roles.group) if name]
-    keys = ["file", *keys] if head.joined else keys
-    clock = _clock(probe, brief, keys)
+    clock = _clock(probe, brief, ["file", *keys] if head.joined else keys)
+    if head.joined and not _are_parts(head, keys, clock, brief):
+        keys = ["file", *keys]
     columns = _columns(probe, brief, keys, clock)
     reader = PanelReader(columns, keys, clock)
     for table in pieces(chain([head], rest)):
@@ -102,6 +103,19 @@ def _clock(table: Table, brief: Brief, keys: list[str]) -> Clock | None:
     times = np.unique(notation.times(table, name, is_date=False))
     is_monthly = np.isin(times % 100, np.arange(1, 13)).all() and (np.diff(times) == 89).any()
     return Clock(name, "year and month" if is_monthly and times[0] > 100_000 else "number")
+
+
+def _are_parts(table: Table, keys: list[str], clock: Clock | None, brief: Brief) -> bool:
+    """Say whether a folder's files are parts of one table, in which no series repeats a time."""
+    if not clock:
+        return False
+    times, files = clock.read(table, brief.notation)[0], table.levels("file")[0]
+    if keys:
+        rows = np.column_stack([times, *(table.levels(key)[0] for key in keys)])
+        return len(np.unique(rows, axis=0)) > 0.99 * len(rows)
+    starts = np.flatnonzero(np.diff(files, prepend=-1))
+    first, last = np.minimum.reduceat(times, starts), np.maximum.reduceat(times, starts)
+    return bool((np.sort(first)[1:] >= np.sort(last)[:-1]).all())
 
 
 def _columns(table: Table, brief: Brief, keys: list[str], clock: Clock | None) -> TableSchema:
