@@ -38,7 +38,7 @@ def render_forecast(
     if len(ranked) == 1:
         examples = pages.through_time(int(ranked[0]))
     facts = common_facts(model, hindcast.history.source, command, scores) | {
-        **dict.fromkeys(["labels", "tags", "positive", "targets"]),
+        **dict.fromkeys(["labels", "tags", "positive", "targets", "costs"]),
         "noun": "forecast",
         "is_weighted": hindcast.history.panel.weights is not None,
         "schema": model.schema,

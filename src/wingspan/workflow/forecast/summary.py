@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _MANY_MISSING = 0.1
 _FEW_VALUES = 60
+_LARGE_GAIN = 0.05
 
 
 def announce(series: Series, backtests: Backtests, findings: list[Finding]) -> None:
@@ -115,6 +116,8 @@ def _diagnosis(series: Series, choice: Choice, was_stopped: bool) -> list[Findin
     )
     if (count := choice.scores["rows"]) < _FEW_VALUES * series.schema.horizon**0.5:
         cause = f"With {counted(count, 'value')} in the backtests, only a large gain could show."
+    elif (gain := choice.scores["gain"])["value"] > _LARGE_GAIN * abs(gain["rule_score"]):
+        cause = "The model does better, but the backtests span too few horizons to rule out chance."
     if was_stopped:
         cause = "The search was interrupted, and --resume goes on with it."
     message = f'In the backtests, nothing clearly beats "{name}" for {listing(targets)}. {cause}'
