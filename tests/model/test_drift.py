@@ -143,3 +143,12 @@ def test_an_older_model_has_nothing_to_check_against(new):
     older = wingspan.load(min((Path(__file__).parent / "saved").glob("*.wing")))
     with pytest.raises(OptionError, match="Refit"):
         older.check(new)
+
+
+def test_a_sentinel_date_is_an_odd_row(make_shop):
+    table = make_shop(100).assign(flag=np.arange(100) % 3 == 0)
+    model, row = wingspan.fit(table, "spend", model="least-squares", jobs=1), table[:1]
+    assert not model.infer(row.assign(day="2040-01-01")).warnings
+    [warning] = model.infer(row.assign(day="9999-12-31")).warnings
+    assert "'day' lies far outside its training range of about 2020 to 2022" in warning
+    assert model.infer(row.assign(flag=1)).value == model.infer(row.assign(flag=True)).value

@@ -18,7 +18,6 @@ from wingspan.data.draft import Draft
 from wingspan.data.examples import Request
 from wingspan.data.media.export import add_resized
 from wingspan.data.table.export import add_table
-from wingspan.data.table.row import encode_row
 from wingspan.workflow.candidates import dense, linear, trees
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
@@ -174,14 +173,14 @@ def test_one_row_is_encoded_as_it_is_in_a_table(reviews):
     typed = new.assign(day=pd.to_datetime(new.day), city=new.city.astype("category"))
     for i in sorted(set(range(25)) - {10, 21}):  # Those two have unknown levels, which are named.
         for row in (new[i : i + 1], typed[i : i + 1], typed.iloc[i], [new.iloc[i].to_dict()]):
-            np.testing.assert_array_equal(encode_row(schema, row), batch.x[i : i + 1])
+            np.testing.assert_array_equal(schema.encode_one(row)["x"], batch.x[i : i + 1])
     row = new.iloc[1].to_dict()
     zoned = pd.Timestamp("2021-01-01 01:30+02:00")
     for change in [{"day": zoned}, {"day": zoned.date()}, {"branch": 7, "price": np.float32(0.1)}]:
         [expected] = schema.read(pd.DataFrame([row | change]), Request())
-        np.testing.assert_array_equal(encode_row(schema, row | change), expected.x)
+        np.testing.assert_array_equal(schema.encode_one(row | change)["x"], expected.x)
     for change in [{"city": "Oslo"}, {"price": np.inf}, {"price": "1,5"}, {"day": "2021-02-30"}]:
-        assert encode_row(schema, row | change) is None
+        assert schema.encode_one(row | change) is None
 
 
 def test_a_doubtful_score_is_marked(export):

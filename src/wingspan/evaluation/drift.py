@@ -9,8 +9,9 @@ from wingspan.arrays import Floats
 from wingspan.data.schema import Schema
 from wingspan.errors import counted
 from wingspan.evaluation.findings import Finding, finding
-from wingspan.evaluation.profile import CUTS, InputProfile, Profile, typical_size
+from wingspan.evaluation.profile import CUTS, YEAR, InputProfile, Profile, typical_size
 
+_DATE_REACH = 50 * YEAR
 LEAST_FAR = 5  # Fewer rows are odd rows, whatever share of a batch they are.
 _LEAST_SIZES = 10  # The values other than zero from which a change of scale is judged.
 _BEYOND = 0.2  # Of those, the share that must be larger or smaller than any usual in training.
@@ -128,7 +129,8 @@ class Limits:
         gaps, found = below - self._below, []
         for i in np.flatnonzero(np.abs(gaps).max(axis=1) > allowed).tolist():
             each, cut = self.inputs[i], int(np.abs(gaps[i]).argmax())
-            how = f"the mix of its values differs from training in {abs(gaps[i, cut]):.0%} or more"
+            what = "lengths" if each.type == "text" else "values"
+            how = f"the mix of its {what} differs from training in {abs(gaps[i, cut]):.0%} or more"
             how += f" of the {noun}s"
             if each.range:
                 how = (
@@ -143,6 +145,8 @@ class Limits:
         if each.range is None:
             return -np.inf, np.inf
         low, high = each.range
+        if each.type == "date":  # New dates are expected, but not such as 9999-12-31.
+            return low - _DATE_REACH, high + _DATE_REACH
         values = max(1, self._rows * (1 - each.blank))
         reach = (high - low) * (_TREND_REACH if each.moves_on else 1 + 60 / values)
         return low - reach, high + reach
@@ -155,11 +159,16 @@ def odd_rows(each: InputProfile, count: int, first: str, noun: str) -> Drift:
 
 
 def _training_range(each: InputProfile) -> str:
+    if each.type == "date" and each.range:
+        first, end = (1970 + round(days / YEAR) for days in each.range)
+        return f"its training range of about {first} to {end}"
     about = f" of about {each.range[0]:.6g} to {each.range[1]:.6g}" if each.range else ""
     return f"its training range{about}"
 
 
 def _far_message(each: InputProfile, column: Floats, factor: float, noun: str) -> str:
+    if each.type == "date":
+        return f"{each.name!r} lies far outside {_training_range(each)} in most {noun}s."
     if 1 / 2 < factor < 2:
         return (
             f"{each.name!r} lies far outside {_training_range(each)} in most {noun}s: its median "

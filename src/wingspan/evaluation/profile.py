@@ -21,6 +21,7 @@ from wingspan.data.sound.measures import SOUND_MEASURES, sound_measures
 CUTS = 9  # An input's distribution is kept at its deciles.
 PICTURE_MEASURES = ("brightness", "contrast")
 
+YEAR = 365.2425  # In days.
 _LEAST_VALUES = 20  # Fewer say too little about where new values may lie.
 _MOST_INPUTS = 1000
 _MOST_ROWS, _MOST_CELLS, _MOST_PICTURES = 20_000, 2_000_000, 256
@@ -159,8 +160,11 @@ def _measured(profile: InputProfile, column: Floats, parts: Sequence[Index]) -> 
         # estimate of that share.
         pairs = 2 * np.sum(np.unique(values, return_counts=True)[1] == 2)
         profile = replace(profile, blank=round(float(1 - (len(values) - pairs) / len(column)), 2))
-    if len(values) < _LEAST_VALUES or profile.type == "date":
+    if len(values) < _LEAST_VALUES:
         return profile
+    if profile.type == "date":  # Its first part counts days, and is rounded to whole years.
+        first, last = values[[2, -3]] // YEAR
+        return replace(profile, range=(float(first * YEAR), float((last + 1) * YEAR)))
     if profile.type == "number":
         profile = replace(profile, sizes=_sizes(values))
     low, high = float(values[2]), float(values[-3])

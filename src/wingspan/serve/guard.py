@@ -3,10 +3,12 @@
 import hmac
 import ipaddress
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from time import perf_counter
+from typing import Any
 from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -21,6 +23,13 @@ from wingspan.serve.requests import RefusalError, RequestLimits, json_response
 log = logging.getLogger(__name__)
 
 _OPEN_TO_ALL = ("/health", "/v2/health/live", "/v2/health/ready")  # Probes carry no token.
+_IN_A_REQUEST = {
+    "--allow-drift": "allow_drift=true in the query",
+    "--future": "`future`",
+    "--of": "`of`",
+    "Pass --decimal point or --decimal comma": "Send a JSON number",
+    "Pass --date-order": "Write it like 2024-01-31. Pass --date-order",
+}
 _BODIES_AT_ONCE = 8  # All bodies in hand may be this many times as large as one may be.
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 
@@ -36,13 +45,13 @@ class ServerMetrics:
 
     def __init__(self, models: Registry) -> None:
         self.registry, self._models = CollectorRegistry(), models
-        names = {"namespace": "wingspan", "registry": self.registry}
+        names: dict[str, Any] = {"namespace": "wingspan", "registry": self.registry}
         labels = ["route", "model", "status"]
-        self.requests = Counter("requests", "Requests that were answered", labels, **names)  # type: ignore[arg-type]
+        self.requests = Counter("requests", "Requests that were answered", labels, **names)
         self.seconds = Histogram(
             "request_seconds", "Time to answer", labels[:2], buckets=_SECONDS, **names
-        )  # type: ignore[arg-type]
-        self.streams = Gauge("streams", "Live streams that are open", **names)  # type: ignore[arg-type]
+        )
+        self.streams = Gauge("streams", "Live streams that are open", **names)
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
@@ -147,12 +156,20 @@ def _names_loopback(url: bytes) -> bool:
     return False
 
 
+def _for_a_client(message: str) -> str:
+    """Name what a request can give in place of an option, and leave out advice on other options."""
+    for flag, words in _IN_A_REQUEST.items():
+        message = message.replace(flag, words)
+    first, *others = re.split(r"(?<=\.) (?=[A-Z])", message)
+    return " ".join([first, *(each for each in others if not re.search(r" --[a-z]", each))])
+
+
 def _status_and_message(error: Exception) -> tuple[int, str]:
     if isinstance(error, RefusalError):
         return error.status, str(error)
     if isinstance(error, UnicodeError):
         return 400, "The request holds text that is not valid Unicode."
     if isinstance(error, WingspanError):
-        return 422, str(error).replace("--allow-drift", "allow_drift=true in the query")
+        return 422, _for_a_client(str(error))
     log.error(f"A request failed: {type(error).__name__}: {error}")
     return 500, "The server failed on this request. Its log says why."

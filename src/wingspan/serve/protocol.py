@@ -232,7 +232,7 @@ def _response(name: str, asked: _Inference, outputs: Tensors) -> Response:
         if parameters.get("classification"):
             raise RefusalError(400, "The classification extension is not supported. Read `label`.")
         datatype = "BYTES" if values.dtype == object else _NAMES[values.dtype.name]
-        tensor = {"name": wanted.name, "datatype": datatype, "shape": values.shape}
+        tensor: dict[str, Any] = {"name": wanted.name, "datatype": datatype, "shape": values.shape}
         if parameters.get("binary_data", all_binary):
             blobs.append(_binary(values))
             described.append(tensor | {"parameters": {"binary_data_size": len(blobs[-1])}})

@@ -5,6 +5,7 @@ from typing import Any
 
 from wingspan.data.schema import Schema
 from wingspan.data.table.cells import fold_name
+from wingspan.data.table.row import SURROGATE
 from wingspan.errors import shorten
 from wingspan.serve.requests import RefusalError, RequestLimits, check_limit
 
@@ -21,7 +22,7 @@ def checked_records(
     check_limit(len(records), limits.rows, "rows")
     if schema.is_text(""):
         name = schema.input_columns[0].name
-        records = [{name: each} if isinstance(each, str) else each for each in records]
+        records = [{name: each} if isinstance(each, str | None) else each for each in records]
     characters, names = 0, set[str]()
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
@@ -30,13 +31,28 @@ def checked_records(
         for name, value in record.items():
             if isinstance(value, str):
                 characters += len(value)
+                if not value.isascii() and SURROGATE.search(value):
+                    raise RefusalError(
+                        422, f"In record {number}, {shorten(name)!r} is not valid Unicode."
+                    )
             elif isinstance(value, list | dict) and not _may_nest(schema, name, value):
                 raise RefusalError(
                     422, f"In record {number}, {shorten(name)!r} holds more than a single value."
                 )
     check_limit(characters, limits.characters, "characters of text")
     check_limit(len(names) * len(records), _CELLS_A_ROW * limits.rows, "cells")
+    if any(len(record) < len(names) for record in records):
+        _check_alike(records, names, schema)
     return records
+
+
+def _check_alike(records: list[dict[str, Any]], names: set[str], schema: Schema) -> None:
+    """A field that only some records have would be read as missing in the others."""
+    read = {fold_name(column.name) for column in schema.input_columns}
+    needed = sorted(name for name in names if fold_name(name) in read)
+    for number, record in enumerate(records, 1):
+        if missing := [name for name in needed if name not in record]:
+            raise RefusalError(422, f"Record {number} lacks {missing[0]!r}, which may be null.")
 
 
 def _may_nest(schema: Schema, name: str, value: object) -> bool:

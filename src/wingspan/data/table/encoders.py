@@ -43,9 +43,9 @@ class ColumnEncoder:
     graph: bytes = b""
     tokeniser: bytes = b""
     pretrained: Mapping[str, str | None] = field(default_factory=dict)  # Its weights' licences.
-    kind: str = ""  # For files: their kind, the schema that reads them, and a blank's features.
+    kind: str = ""  # For files: their kind, and the schema that reads them.
     schema: Mapping[str, Any] = field(default_factory=dict)
-    fill: Sequence[float] = ()
+    fill: Sequence[float] = ()  # The features of a blank cell, which are the training mean.
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the session behind, since it cannot be sent to another process."""
@@ -84,7 +84,13 @@ class ColumnEncoder:
             )
             np.add.at(sums, start + np.concatenate(rows), np.concatenate(self._run_all(batches)))
         sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
+        if self.fill:
+            sums[self.are_blank(distinct)] = self.fill
         return sums[index]
+
+    def are_blank(self, texts: Sequence[str]) -> list[bool]:
+        """Say which texts have no tokens. Only one without a letter or digit can be such."""
+        return [not any(map(str.isalnum, text)) and not self.tokens.ids(text) for text in texts]
 
     def of_files(self, paths: np.ndarray, request: Request) -> Floats:
         """Return the features of each file. A blank, or a file that is skipped, gets `fill`."""

@@ -106,7 +106,7 @@ def add_columns(draft: Draft, schema: TableSchema, axis: str) -> dict[str, str]:
 
 def _spellings(column: Column) -> dict[str, float]:
     """Return the codes that `predict` gives to the usual spellings of levels and missing values."""
-    texts = {"NaN", "NaT"}
+    texts = {"NaN", "NaT", "0", "1"}
     for level in [*column.levels, *MISSING]:
         for text in (level, unicodedata.normalize("NFD", level)):
             texts |= {text, text.lower(), text.upper(), text.title(), text.capitalize()}

@@ -50,6 +50,8 @@ def add_texts(draft: Draft, encoder: ColumnEncoder, cells: dict[str, str]) -> st
         ordered = (graph.op("Gather", each, order) for each in (pieces, owners, lengths))
         sums = graph.repeat(_one_batch(encoder), rounds, zeros, *ordered)
         features = graph.op("Div", sums, graph.op("Max", graph.op("ReduceL2", sums, [1]), 1e-12))
+        is_filled = graph.cast(_count(graph, graph.op("GreaterOrEqual", ids, 0)), bool)
+        features = graph.op("Where", is_filled, features, np.array(encoder.fill))
     else:
         first = graph.op("Compress", pieces, is_first, axis=0)
         first = add_slice(

@@ -21,6 +21,8 @@ from wingspan.data.table.schema import Column, TableSchema
 
 _ISO = re.compile(r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?Z?)?")
 
+SURROGATE = re.compile("[\ud800-\udfff]")  # Half of a character, which UTF-8 cannot hold.
+
 Features = Sequence[float] | Floats | None
 
 
@@ -52,6 +54,8 @@ def _own_features(schema: TableSchema, cells: Mapping[Any, Any]) -> list[float] 
             value = value.item()
         is_missing = value is None or value is pd.NA or value is pd.NaT
         is_missing = is_missing or (isinstance(value, float) and value != value)
+        if isinstance(value, str) and not value.isascii() and SURROGATE.search(value):
+            return None
         found = _READERS[column.type](column, "" if is_missing else value)
         if found is None:
             return None

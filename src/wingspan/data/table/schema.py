@@ -10,6 +10,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, pairwise
@@ -45,6 +46,9 @@ ColumnType = Literal["number", "category", "date", "text", "file"]
 
 _MOST_CELLS = 4_000_000  # This bounds a chunk's matrix, which text makes far wider than it.
 _FILE_NAME = re.compile(r"(?i)\.(csv|tsv|txt|parquet|jsonl?|xlsx?|ods|arff|feather|gz|zip)$")
+_TABLE_NAME = re.compile(
+    r"(?i)\.(csv|tsv|parquet|jsonl)(\.gz)?$|="
+)  # A part of a table in a folder.
 
 
 def canonical(text: str) -> str:
@@ -133,6 +137,8 @@ class Column:
                 loose[key] = code
             elif key:  # "07" and "007" are both levels, so "7" is neither.
                 loose[key] = np.nan
+        if loose.keys() - {""} == {"true", "false"}:
+            loose |= {"1": loose["true"], "0": loose["false"]}
         return {level: code for code, level in enumerate(self.levels)}, loose
 
 
@@ -221,8 +227,15 @@ class TableSchema(Schema):
 
     def is_text(self, data: object) -> bool:
         """Say whether `data` is a text for a model of one text column, and not a file's name."""
-        is_one_text = isinstance(data, str) and [c.type for c in self.columns] == ["text"]
-        return is_one_text and not _FILE_NAME.search(str(data)) and not os.path.exists(str(data))  # noqa: PTH110
+        if not isinstance(data, str) or [c.type for c in self.columns] != ["text"]:
+            return False
+        with suppress(OSError, ValueError):  # Most texts are no possible path.
+            is_named = any(map(str.isalnum, data))
+            if is_named and (
+                Path(data).is_file() or any(map(_TABLE_NAME.search, os.listdir(data)))
+            ):  # noqa: PTH208
+                return False
+        return not _FILE_NAME.search(data)
 
     @property
     def batch_rows(self) -> int:

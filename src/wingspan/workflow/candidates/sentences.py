@@ -121,7 +121,11 @@ def _affordable(
         context.keep(f"{column} {encoder.name}", partial(encoder.of_texts, table.strings(column)))
         for column in encoder.columns
     ]
-    return [ColumnFeatures(encoder, np.hstack(features)), *found]
+    stacked = np.stack(features, axis=1)
+    is_blank = np.transpose([encoder.are_blank(table.texts(column)) for column in encoder.columns])
+    stacked[is_blank] = fill = stacked.mean(axis=(0, 1), where=~is_blank[..., None]).round(4)
+    encoder = replace(encoder, fill=fill.tolist())
+    return [ColumnFeatures(encoder, stacked.reshape(rows, -1)), *found]
 
 
 def _seconds(encoder: ColumnEncoder, texts: pa.Array, cores: int) -> float:
