@@ -253,6 +253,8 @@ def test_each_connection_is_a_stream_of_its_own(address):
         for sample in samples:
             one.send("[1, true, {}]" * 2)
             assert "error" in json.loads(one.recv())
+            one.send(json.dumps([10**400] * len(sample)))
+            assert "error" in json.loads(one.recv())
             one.send(json.dumps(sample.tolist()))
             assert json.loads(one.recv()) == first.step(sample)
             assert json.loads(other.recv()) == second.step(-sample)
@@ -261,6 +263,13 @@ def test_each_connection_is_a_stream_of_its_own(address):
             named.send(json.dumps(record))
         found = [json.loads(named.recv()) for _ in range(5)]
     assert found == list(model.stream().follow(SAVED / "series/new.csv"))[:5]
+
+
+def test_a_recording_with_a_blank_channel_is_warned_of(post):
+    table = pd.read_csv(SAVED / "series/new.csv").head(30)
+    channel = wingspan.load(SAVED / "v1-series.wing").content.schema.names[0]
+    _, answers = post("v1-series/predict", table.assign(**{channel: None}).to_dict("records"))
+    assert f"{channel!r} is blank in every sample" in answers[0]["warnings"][0]
 
 
 def test_sound_and_video_stream_too(address, folder):

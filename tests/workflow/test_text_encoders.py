@@ -160,7 +160,7 @@ def test_a_folder_with_another_tokeniser(folder, tmp_path):
     tokeniser, inputs = Tokenizer.from_file(str(tmp_path / "m.tokenizer.json")), {}
     tokeniser.enable_padding(pad_id=99)
     for name in texts:
-        rows = tokeniser.encode_batch(table[name].tolist(), add_special_tokens=False)
+        rows = tokeniser.encode_batch(table[name].tolist())
         ids = np.array([row.ids for row in rows])
         inputs |= {
             name: table[name].to_numpy(object),

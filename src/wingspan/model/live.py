@@ -105,7 +105,7 @@ def as_sample(frame: Any, names: Sequence[str], dtype: type) -> np.ndarray:
     try:
         with np.errstate(over="ignore"):
             values: np.ndarray = np.asarray(frame, dtype).reshape(len(names))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise DataError(f"A sample is a number for each of {listing(names)}.") from error
     if np.isinf(values).any():
         raise DataError("The sample holds an infinite value. For a missing one, pass NaN.")
@@ -119,7 +119,7 @@ def seconds(time: Any) -> float:
     try:
         is_number = isinstance(time, int | float | np.number)
         value = float(time) if is_number else pd.Timestamp(time).timestamp()
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         value = np.nan
     if not np.isfinite(value):
         raise DataError(f"The time {time!r} is neither a number nor a date.")

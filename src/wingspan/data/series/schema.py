@@ -19,6 +19,7 @@ from wingspan.data.series.timeline import Timeline, clips
 from wingspan.data.table.cells import POSITION, RECORDING, Table
 from wingspan.data.table.frames import with_index
 from wingspan.data.table.notation import Notation
+from wingspan.data.table.numbers import find_missing
 from wingspan.data.table.schema import Column, TableSchema
 from wingspan.data.table.time_of_day import read_time_of_day
 from wingspan.errors import DataError, counted, listing, warn
@@ -121,6 +122,13 @@ class SeriesSchema(TemporalSchema):
         table = found.labelled_as(self.targets)
         if found.items is None:
             table = self.align(table, self.channels.may_use_positions(data, request.options))
+            blank = [
+                n
+                for n in self.names
+                if n not in self.targets and find_missing(table.columns[n]).all()
+            ]
+            if blank:
+                warn(f"{listing(blank)} is blank in every sample, so the answers are guesses.")
         found = self.arrange(replace(found, table=table), notation, request.scoring)
         yield Examples({"x": found.items}, found.table, notation)
 

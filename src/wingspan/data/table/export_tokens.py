@@ -91,9 +91,12 @@ def _is_word_piece(definition: dict[str, Any]) -> bool:
 
 def _add_token_inputs(draft: Draft, encoder: ColumnEncoder) -> str:
     """Leave the tokenising to the caller, who gets the tokeniser in a file beside the graph."""
-    graph, tokeniser = draft.graph, encoder.tokens.inner
-    draft.files[TOKENISER_SUFFIX] = tokeniser.to_str().encode()
-    meaning = "The ids of the text's tokens, without special tokens, and then -1 as padding"
+    graph, written = draft.graph, json.loads(encoder.tokens.inner.to_str())
+    # The graph adds the special tokens, so the tokeniser's plain `encode` must give none.
+    ordinary = [token for token in written["added_tokens"] if not token["special"]]
+    written |= {"post_processor": None, "added_tokens": ordinary}
+    draft.files[TOKENISER_SUFFIX] = json.dumps(written).encode()
+    meaning = "The ids of the text's tokens, and then -1 as padding"
     given = [
         draft.input(f"{name} tokens", np.int64, ["batch", f"tokens{i + 1}"], meaning)
         for i, name in enumerate(encoder.columns)

@@ -48,6 +48,7 @@ class Reading:
     matter: str  # This is "decimal" or "date_order".
     values: Mapping[str, Floats]
     missing: NDArray[np.bool_]
+    unit: str = ""
 
     def unread(self, convention: str) -> NDArray[np.bool_]:
         return np.asarray(np.isnan(self.values[convention]) & ~self.missing)
@@ -95,7 +96,7 @@ class Notation:
         if (given := self._given["decimal"]) and given in values:
             values = {given: values[given]}
         missing = np.isnan(next(iter(values.values())))
-        return Reading("decimal", values, find_missing(column) if missing.any() else missing)
+        return Reading("decimal", values, find_missing(column) if missing.any() else missing, unit)
 
     def dates(
         self, table: Table, name: str, serials: bool = False, calendar: Calendar = INSTANTS
@@ -179,6 +180,8 @@ class Notation:
         if not reading.fits(convention):
             position = int(reading.unread(convention).argmax())
             problem = _UNREADABLE[reading.matter]
+            if reading.unit == "%":
+                problem = "is not a percentage such as 12%, as the column's others are. Correct it."
             if not all(np.isnan(values[position]) for values in reading.values.values()):
                 option = "--" + reading.matter.replace("_", "-")
                 problem = (

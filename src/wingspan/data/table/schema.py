@@ -230,10 +230,8 @@ class TableSchema(Schema):
         if not isinstance(data, str) or [c.type for c in self.columns] != ["text"]:
             return False
         with suppress(OSError, ValueError):  # Most texts are no possible path.
-            is_named = any(map(str.isalnum, data))
-            if is_named and (
-                Path(data).is_file() or any(map(_TABLE_NAME.search, os.listdir(data)))
-            ):  # noqa: PTH208
+            parts = (_TABLE_NAME.search(part.name) for part in Path(data).glob("*"))
+            if any(map(str.isalnum, data)) and (Path(data).is_file() or any(parts)):
                 return False
         return not _FILE_NAME.search(data)
 
