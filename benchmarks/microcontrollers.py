@@ -150,7 +150,8 @@ def trees(work):
 
 
 def limits(work):
-    adult = {"target": "last", "test": DATA / "adult" / "test.csv.gz", "budget": 30}
+    adult = {"target": "last", "test": DATA / "adult" / "test.csv.gz"}
+    adult["relabel"] = {"<=50K.": "<=50K", ">50K.": ">50K"}
     photos = {"test": DATA / "ants-bees" / "val", "budget": 60}
     for data, options, every in [
         ("adult/train.csv.gz", adult, [{"max_size": size} for size in ("1GB", "200kB", "30kB")]),

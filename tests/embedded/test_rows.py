@@ -177,6 +177,7 @@ def test_a_refusal_names_the_option_that_helps(tmp_path):
         ('a"b.c', {}, "cannot name a C file"),
         ("m.h", {}, r"name m\.c"),
         ("m.onnx", {"int8": True}, "only to C"),
+        ("m.c", {"separator": ";"}, "only with --test"),
         ("m.c", {"test": "test.csv"}, "what --int8 costs"),
     ],
 )

@@ -382,6 +382,7 @@ def stream(
 
 @app.command()
 def export(
+    context: Context,
     model: p.ModelPath,
     output: Annotated[
         Path,
@@ -394,18 +395,27 @@ def export(
     test: Annotated[
         Path | None, Option(metavar="DATA", help="Measure on this data what --int8 costs.")
     ] = None,
+    relabel: p.Relabel = None,
+    encoding: p.Encoding = None,
+    separator: p.Separator = None,
+    header: p.Header = None,
+    decimal: p.Decimal = None,
+    date_order: p.DateOrder = None,
+    sheet: p.Sheet = None,
 ) -> None:
     """Write the model with its preprocessing, as ONNX for any runtime or as C99."""
     loaded = _load(model, test, output)
-    if streaming and (int8 or test):
+    reading = _reading(context)
+    if streaming and (int8 or test or relabel or set(reading.values()) - {None}):
         raise OptionError("--int8 and --test apply only to C, which needs no --streaming.")
     if streaming:
         loaded.export_streaming(output)
         notes = ["Its metadata describes the frames and how to warm it up."]
     else:
-        notes = loaded.export(output, int8=int8, test=test)
-    header = f" and {output.with_suffix('.h')}" if is_c_source(output) else ""
-    log.info("\n".join([f"Saved {output}{header}.", *notes]))
+        pairs = p.pairs(relabel, "--relabel")
+        notes = loaded.export(output, int8=int8, test=test, relabel=pairs, **reading)
+    beside = f" and {output.with_suffix('.h')}" if is_c_source(output) else ""
+    log.info("\n".join([f"Saved {output}{beside}.", *notes]))
 
 
 app.command()(serving.serve)

@@ -19,17 +19,7 @@ from wingspan.lowering.tape import View, element_of
 from wingspan.units import in_bytes
 
 _MARK = "Written by Wingspan."
-_SYSTEM_HEADERS = (
-    "float",
-    "limits",
-    "math",
-    "stddef",
-    "stdint",
-    "stdio",
-    "stdlib",
-    "string",
-    "time",
-)
+_SYSTEM_HEADERS = r"features|float|limits|math|std[a-z]{2,4}|strings?|time"
 # Bytes of Thumb-2 code, as GCC builds it at -Os: for each statement, for the functions around them,
 # for arithmetic in double precision, and for each of newlib's functions.
 _STATEMENT, _AROUND, _DOUBLES, _FUNCTION, _WAVE = 18, 400, 2600, 900, 4000
@@ -137,7 +127,7 @@ def header_for(path: files.StrPath) -> Path:
             f"{Path(path).name!r} cannot name a C file and its header. Use ASCII letters, digits "
             "and underscores."
         )
-    if header.stem.lower() in _SYSTEM_HEADERS:
+    if re.fullmatch(_SYSTEM_HEADERS, header.stem.lower()):
         raise OptionError(f"{header.name} would hide C's own header of that name. Choose another.")
     if header.exists() and not (header.is_file() and _MARK.encode() in header.read_bytes()[:80]):
         raise OptionError(

@@ -47,7 +47,7 @@ def _operators(graph: onnx.GraphProto) -> Iterator[str]:
 def _checked(name: str, rule: Operator, *inputs: Any, **settings: Any) -> View | list[View]:
     try:
         return rule(*inputs, **settings)
-    except (UnsuitedError, TypeError) as error:  # The second comes from an unknown attribute.
+    except (UnsuitedError, LookupError, TypeError, ValueError) as error:  # Such as an attribute.
         raise NotPortableError(f"C has no rule for this form of the operator {name}.") from error
 
 

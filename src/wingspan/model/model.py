@@ -275,20 +275,29 @@ class Model:
         return LiveVideo(self.content)
 
     def export(
-        self, path: files.StrPath, *, int8: bool = False, test: Data | None = None
+        self,
+        path: files.StrPath,
+        *,
+        int8: bool = False,
+        test: Data | None = None,
+        relabel: Mapping[str, str] | None = None,
+        **reading: Unpack[ReadingKeywords],
     ) -> list[str]:
         """Write the model for other programs, from raw inputs to predictions, and return notes.
 
         A path that ends in `.c` gets C99 with its header beside it, and any other gets ONNX. For
         C, `int8` stores the weights as bytes, and `test` is labelled data on which to measure what
-        that costs.
+        that costs. It is read as in `evaluate`.
         """
+        request = Request(ReadOptions.of(reading), scoring=True, relabel=relabel or {})
+        if test is None and (request.relabel or request.options != ReadOptions()):
+            raise OptionError("The options for reading data apply only with --test.")
         if test is not None and not int8:
             raise OptionError(
                 "--test measures what --int8 costs. To score a model, use `evaluate`."
             )
         if files.is_c_source(path):
-            return self._export_c(path, int8, test)
+            return self._export_c(path, int8, test, request)
         if int8:
             raise OptionError("--int8 applies only to C. Name a file that ends in .c.")
         from wingspan.model.export import whole_graph
@@ -321,17 +330,21 @@ class Model:
         """Return what the graph itself gives for such inputs."""
         return self._run(inputs)
 
-    def _export_c(self, path: files.StrPath, int8: bool, test: Data | None) -> list[str]:
+    def _export_c(
+        self, path: files.StrPath, int8: bool, test: Data | None, request: Request
+    ) -> list[str]:
         from wingspan.embedded.library import header_for
         from wingspan.model.export import c_source
+        from wingspan.model.scoring import read_answers
 
         for output in (path, header_for(path)):
             check_output(output, test, option="The output")
         content = c_source.rounded_to_int8(self.content) if int8 else self.content
         library = c_source.library_of(content)
         if int8:
-            runs = self.run, Model(content, self._threads).run
-            library.notes.append(c_source.cost_of_int8(library, content, test, runs))
+            runs = () if test is None else (self.run, Model(content, self._threads).run)
+            answers = [read_answers(content, test, request, run) for run in runs]
+            library.notes.append(c_source.cost_of_int8(library, content, answers))
         return library.write(path)
 
     def _run_graph(self, inputs: Inputs) -> Floats:

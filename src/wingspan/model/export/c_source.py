@@ -8,13 +8,10 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
-from wingspan.arrays import Floats, Inputs
 from wingspan.data.draft import Draft
-from wingspan.data.examples import Data, Request
 from wingspan.data.kinds import KINDS, Form
 from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.sound.schema import SoundSchema
-from wingspan.data.table.cells import ReadOptions
 from wingspan.embedded.library import Library, StructField
 from wingspan.embedded.operators import run
 from wingspan.embedded.row import RowLibrary
@@ -26,7 +23,7 @@ from wingspan.features.sound_step import sound_step
 from wingspan.lowering.tape import View
 from wingspan.lowering.tracing import deliver
 from wingspan.model.content import Content
-from wingspan.model.scoring import read_answers
+from wingspan.model.scoring import Answers
 from wingspan.streaming.c_step import Copies, trace_tick, with_int8
 
 _SHOWN = ("probabilities", "prediction")  # The outputs that a step also copies to `out`.
@@ -74,21 +71,13 @@ def library_of(content: Content) -> Library:
     return library
 
 
-def cost_of_int8(
-    library: Library,
-    content: Content,
-    test: Data | None,
-    runs: Sequence[Callable[[Inputs], Floats]],
-) -> str:
-    """Say what rounding costs on the test data. `runs` compute the model before and after it."""
+def cost_of_int8(library: Library, content: Content, answers: Sequence[Answers]) -> str:
+    """Say what rounding costs, given the answers for any test data before and after it."""
     if not library.tape.source.rounded_weights:
         return "The model has too few weights to gain from int8, so none was rounded."
     said = f"{library.tape.source.rounded_weights:,} weights are stored as int8."
-    if test is None:
+    if not answers:
         return f"{said} What that costs was not measured: pass labelled data as --test."
-    answers = [
-        read_answers(content, test, Request(ReadOptions(), scoring=True), run) for run in runs
-    ]
     before, after = (
         each.scorer.metrics(np.pad(each.predicted, [(0, 0), (0, len(each.unseen))]))
         for each in answers

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from wingspan.errors import OptionError, WingspanError
+from wingspan.errors import OptionError, WingspanError, listing
 from wingspan.workflow.candidates.base import Candidate
 from wingspan.workflow.limits.cost import Gauge
 from wingspan.workflow.search.in_turn import prepare
@@ -33,16 +33,19 @@ class Admission:
         for left in _LEFT:
             trials = list(map(scheduler.enrol, candidates))
             self._try(trials, left * scheduler.seconds)
-            candidates = []
+            smaller, untried = list[Candidate](), list[Candidate]()
             for trial in trials:
                 if trial in self._gauge.measured and not self._has_room(trial):
-                    candidates += self.smaller(trial)
+                    smaller += self.smaller(trial)
                     self.turn_away(trial)
                 elif trial in self._gauge.measured or not trial.candidate.is_cheap:
                     admitted.append(trial)
-                elif not trial.failure:  # There was no time for it.
-                    del scheduler.trials[trial.name]
+                elif not trial.failure:  # There was no time for it yet.
+                    untried.append(scheduler.trials.pop(trial.name).candidate)
+            candidates = smaller + untried
         if admitted:
+            if over := [trial.name for trial in self.turned_away if not trial.candidate.settings]:
+                log.info(f"Over the limits, and so made smaller or left out: {listing(over)}.")
             return sorted((t.candidate for t in admitted), key=lambda each: each.racing.turn)
         raise self._refusal()
 
@@ -82,7 +85,12 @@ class Admission:
             job = Job(trial.candidate, 0, scheduler.seconds / 6, scheduler.workers.cores)
             if not trial.candidate.is_cheap:
                 job = replace(job, seconds=_PROBE_SECONDS, share=_PROBE_SHARE)
-            if trial not in racing and prepare(scheduler, trial):
+            has_time = scheduler.budget.left > until_left or not scheduler.has_model
+            if (
+                trial not in racing
+                and (has_time or not trial.candidate.is_cheap)
+                and prepare(scheduler, trial)
+            ):
                 scheduler.run([job])
             result = scheduler.result(job.key)
             if not trial.failure and (trial.fits or (result and result.seconds)):

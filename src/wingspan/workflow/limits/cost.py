@@ -28,7 +28,8 @@ from wingspan.workflow.search.training import Export
 from wingspan.workflow.search.trials import Trial
 from wingspan.workflow.select.assembly import content_of
 
-_EXAMPLES = 8
+_EXAMPLES = 64  # A few would stay in the processor's caches, and flatter a large model.
+_LEAST_FRAMES = 8
 _LEAST_CALLS, _MOST_CALLS, _TIMING_SECONDS = 5, 200, 0.03
 # Bytes, compressed, for the scores in a summary, and for what is added to it after the choice.
 _SUMMARY, _LATE, _EACH_COLUMN, _EACH_CANDIDATE = 2000, 300, 12, 40
@@ -135,7 +136,9 @@ def latency(model: Model, problem: Problem) -> float:
     with collected_warnings():
         if program := model.content.program:
             assert isinstance(problem.x, Timeline)
-            count = max(program.plan.stride, _EXAMPLES)  # Video may skip frames, to keep its rate.
+            count = max(
+                program.plan.stride, _LEAST_FRAMES
+            )  # Video may skip frames, to keep its rate.
             live, frames = model.stream(), cycle(problem.x.frames[:count])
             return _median(lambda: _slowest(lambda: live.step(next(frames)), count))
         records = [problem.schema.record(problem.x, problem.table, row) for row in rows]
