@@ -150,13 +150,13 @@ def trees(work):
 
 
 def limits(work):
-    adult = {"target": "last", "test": DATA / "adult" / "test.csv.gz"}
+    adult = {"target": "last", "test": DATA / "adult" / "test.csv.gz", "budget": 120}
     adult["relabel"] = {"<=50K.": "<=50K", ">50K.": ">50K"}
-    photos = {"test": DATA / "ants-bees" / "val", "budget": 60}
+    photos = {"test": DATA / "ants-bees" / "val"}
     for data, options, every in [
-        ("adult/train.csv.gz", adult, [{"max_size": size} for size in ("1GB", "200kB", "30kB")]),
-        ("adult/train.csv.gz", adult, [{"max_latency": "100us"}]),
         ("ants-bees/train", photos, [{"max_size": "10MB"}, {"max_size": "4MB"}]),
+        ("adult/train.csv.gz", adult, [{"max_size": "200kB"}, {"max_size": "30kB"}]),
+        ("adult/train.csv.gz", adult, [{"max_latency": "100us"}]),
     ]:
         for limit in every:
             name = "-".join([Path(data).parts[0], *limit.values()])

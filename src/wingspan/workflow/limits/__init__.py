@@ -74,8 +74,7 @@ class WithinLimits(Limiter):
             if trial.depth and not trial.is_dropped and not admission.holds(trial):
                 admission.turn_away(trial)
         if not self._scheduler.has_model and admission.turned_away:
-            smaller = admission.smaller(admission.turned_away[-1])
-            search(self._scheduler, admission.run(smaller), self._test_rows)
+            search(self._scheduler, admission.run_again(), self._test_rows)
         trials = super().field()
         if not any(not trial.is_dropped for trial in trials if trial.depth):
             for trial in trials:
@@ -115,7 +114,10 @@ class WithinLimits(Limiter):
         gauge, runner = self._gauge, self._scheduler.runner
         trials: Sequence[Trial] = [trial for trial in gauge.measured if trial.depth]
         folds, (score, *scores) = shared_scores(runner, winner, trials)
-        limits = {f"max_{name}": value for name, value in vars(gauge.limit).items()}
+        limits = {
+            "max_size": runner.options.size_limit,
+            "max_latency": runner.options.latency_limit,
+        }
         return {
             **{name: None if math.isinf(value) else value for name, value in limits.items()},
             **cost.to_json(),

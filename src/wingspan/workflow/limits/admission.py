@@ -26,6 +26,7 @@ class Admission:
     def __init__(self, scheduler: Scheduler, gauge: Gauge, test_rows: int) -> None:
         self._scheduler, self._gauge, self._test_rows = scheduler, gauge, test_rows
         self.turned_away: list[Trial] = []
+        self._last_resort: Trial | None = None
 
     def run(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Return candidates that each meet the limits, or else raise an error that says why not."""
@@ -36,7 +37,7 @@ class Admission:
             smaller, untried = list[Candidate](), list[Candidate]()
             for trial in trials:
                 if trial in self._gauge.measured and not self._has_room(trial):
-                    smaller += self.smaller(trial)
+                    smaller += self._smaller(trial)
                     self.turn_away(trial)
                 elif trial in self._gauge.measured or not trial.candidate.is_cheap:
                     admitted.append(trial)
@@ -51,15 +52,21 @@ class Admission:
 
     def holds(self, trial: Trial) -> bool:
         """Say whether a trial that has a fold meets the limits alone."""
-        if trial not in self._gauge.measured:
+        if trial.fits and trial not in self._gauge.measured:
             self._measure(trial, self._first_job(trial))
-        return bool(trial.failure) or self._share(trial) <= 1
+        return trial not in self._gauge.measured or self._share(trial) <= 1
+
+    def run_again(self) -> list[Candidate]:
+        """Go on from the last trial that was turned away, once no other is left."""
+        last, before = self.turned_away[-1], self._last_resort
+        self._last_resort = last
+        return self.run([] if last is before else self._smaller(last))
 
     def turn_away(self, trial: Trial) -> None:
         log.debug(f"{trial.name} is left out: it takes {self._gauge.estimate([trial])}.")
         self.turned_away.append(self._scheduler.trials.pop(trial.name))
 
-    def smaller(self, trial: Trial) -> list[Candidate]:
+    def _smaller(self, trial: Trial) -> list[Candidate]:
         """Return the same learner with settings that should fit in the room, if there are any."""
         candidate, gauge = trial.candidate, self._gauge
         room = gauge.limit - gauge.measured[trial].rest
@@ -68,7 +75,9 @@ class Admission:
         current = {**candidate.settings, **(trial.fits[0].chosen if trial.fits else {})}
         share = _AIM / gauge.measured[trial].learner.share_of(room)
         settings = candidate.smaller(current, min(share, _AIM))
-        if settings == candidate.settings or settings.keys() & self._scheduler.runner.options.set:
+        given = self._scheduler.runner.options.set
+        settings = {name: value for name, value in settings.items() if name not in given}
+        if settings == candidate.settings:
             return []
         shown = ", ".join(f"{name} {value}" for name, value in settings.items())
         name = f"{candidate.name.partition(' (')[0]} ({shown})"
@@ -77,20 +86,19 @@ class Admission:
         return [replace(candidate, name=name, settings=settings, refit=refit, racing=racing)]
 
     def _try(self, trials: Sequence[Trial], until_left: float) -> None:
-        """Fit each on the first fold. A costly one's size does not depend on how long it trains."""
+        """Fit each on one fold. A costly one's size does not depend on how long it trains."""
         scheduler, racing = self._scheduler, raced(trials)
         if racing:
             Race(scheduler, self._test_rows).screen(racing, until_left)
+        problem, folds = scheduler.runner.problem, scheduler.runner.folds
+        taught = (len(train[problem.task.teachable(problem.y[train])]) for train, _ in folds)
+        fold = next((fold for fold, rows in enumerate(taught) if rows), 0)
         for trial in trials:
-            job = Job(trial.candidate, 0, scheduler.seconds / 6, scheduler.workers.cores)
+            job = Job(trial.candidate, fold, scheduler.seconds / 6, scheduler.workers.cores)
+            is_due = not scheduler.has_model or scheduler.budget.left > until_left
             if not trial.candidate.is_cheap:
-                job = replace(job, seconds=_PROBE_SECONDS, share=_PROBE_SHARE)
-            has_time = scheduler.budget.left > until_left or not scheduler.has_model
-            if (
-                trial not in racing
-                and (has_time or not trial.candidate.is_cheap)
-                and prepare(scheduler, trial)
-            ):
+                job, is_due = replace(job, seconds=_PROBE_SECONDS, share=_PROBE_SHARE), True
+            if is_due and not (trial.fits or trial.failure) and prepare(scheduler, trial):
                 scheduler.run([job])
             result = scheduler.result(job.key)
             if not trial.failure and (trial.fits or (result and result.seconds)):
@@ -118,9 +126,11 @@ class Admission:
         return self._gauge.estimate([trial]).share_of(self._gauge.limit)
 
     def _refusal(self) -> BaseException:
+        for trial in self._scheduler.trials.values():  # The limits may not be what stopped it.
+            if trial.failure and (trial in self._gauge.measured or not self.turned_away):
+                return trial.failure
         if not self.turned_away:
-            failures = (trial.failure for trial in self._scheduler.trials.values() if trial.failure)
-            return next(failures, OptionError("No candidate could be measured against the limits."))
+            return OptionError("No candidate could be measured against the limits.")
         gauge, options = self._gauge, self._scheduler.runner.options
         nearest = min(self.turned_away, key=self._share)
         cost, rest = gauge.estimate([nearest]), gauge.measured[nearest].rest
@@ -135,6 +145,8 @@ class Admission:
         cause = ""
         if rest.share_of(gauge.limit) > 1:
             cause = f" Its inputs, encoders and scores take {rest} of that, whatever the learner."
+        if gauge.limit.latency < cost.latency <= options.latency_limit:
+            cause += " A tenth of the latency is kept spare, since timings vary."
         return OptionError(
             f"No model meets {' and '.join(asked)}. The nearest, {nearest.name}, takes {cost}."
             f"{cause} Raise the limit, or give the model fewer inputs."

@@ -1,6 +1,7 @@
 """Measuring the size of a saved model, and the time that it takes to answer."""
 
 import json
+import math
 import tempfile
 import zlib
 from collections.abc import Callable, Sequence
@@ -30,6 +31,8 @@ from wingspan.workflow.select.assembly import content_of
 
 _EXAMPLES = 64  # A few would stay in the processor's caches, and flatter a large model.
 _LEAST_FRAMES = 8
+_LATENCY_SHARE = 0.9  # The rest of the limit is kept spare, since timings vary.
+_RETIMINGS = 2  # Another program may hold one timing up.
 _LEAST_CALLS, _MOST_CALLS, _TIMING_SECONDS = 5, 200, 0.03
 # Bytes, compressed, for the scores in a summary, and for what is added to it after the choice.
 _SUMMARY, _LATE, _EACH_COLUMN, _EACH_CANDIDATE = 2000, 300, 12, 40
@@ -72,7 +75,7 @@ class Gauge:
 
     def __init__(self, scheduler: Scheduler, content: Content, has_test: bool) -> None:
         options = scheduler.runner.options
-        self.limit = Cost(options.size_limit, options.latency_limit)
+        self.limit = Cost(options.size_limit, _LATENCY_SHARE * options.latency_limit)
         self.measured: dict[Trial, CostParts] = {}
         self._scheduler, self._content, self._has_test = scheduler, content, has_test
         self._profiles: dict[tuple[str, ...], Profile] = {}
@@ -86,7 +89,7 @@ class Gauge:
         content = replace(self._content, task=problem.task.calibrated(y, result.predicted, None))
         whole = self.finished(content_of(problem, content, [trial], export))
         whole += Cost(_SUMMARY * (1 + self._has_test), 0)
-        own = Cost(_packed_size(export), _own_latency(problem, trial, export) or whole.latency)
+        own = Cost(_packed_size(export), min(_own_latency(problem, trial, export), whole.latency))
         self.measured[trial] = CostParts(own, whole - own)
 
     def finished(self, content: Content) -> Cost:
@@ -100,7 +103,10 @@ class Gauge:
         late += _EACH_CANDIDATE * len(self.measured)
         if self._has_test:  # The test's scores are much like the summary's own.
             late += len(zlib.compress(json.dumps(content.summary).encode())) // 2
-        return Cost(saved_size(content) + late, latency(Model(content, threads=1), problem))
+        seconds = latency(model := Model(content, threads=1), problem)
+        for _ in range(_RETIMINGS if seconds > self.limit.latency else 0):
+            seconds = min(seconds, latency(model, problem))
+        return Cost(saved_size(content) + late, seconds)
 
     def own(self, trial: Trial) -> Cost:
         """Estimate what a trial adds to a model: each of its folds' learners, or one final fit."""
@@ -152,10 +158,10 @@ def latency(model: Model, problem: Problem) -> float:
         return _median(lambda: _slowest(lambda: decode(model.raw_outputs(next(inputs)))))
 
 
-def _own_latency(problem: Problem, trial: Trial, export: Export) -> float | None:
+def _own_latency(problem: Problem, trial: Trial, export: Export) -> float:
     """Time a learner's graph alone. A streaming program is the whole of its model."""
     if export.program:
-        return None
+        return math.inf
     session, x = open_session(export.graph, threads=1), trial.candidate.input(problem)
     given = cycle(
         [{"x": np.asarray(x[row : row + 1])} for row in problem.probe[:_EXAMPLES].tolist()]
