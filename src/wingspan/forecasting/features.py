@@ -22,7 +22,6 @@ from wingspan.graph import Graph
 LOCAL = ("naive", "seasonal-naive", "ets", "theta")
 FARTHEST = 40.0  # No feature or training target lies more scales from the anchor.
 
-_LONGEST_SMOOTHED = 192
 _MOST_PARTNERS = 8  # Up to this many targets are each other's past columns.
 _GRAIN = 4096  # Features are rounded to this many parts, so that no tree splits on rounding noise.
 
@@ -73,8 +72,8 @@ def describe(graph: Graph, schema: ForecastSchema, moments: Floats) -> tuple[Des
     adjusted = adjust(y, seen, known, schema.seasons, (window, horizon))
     past_of = _Past(y, seen, adjusted, schema)
     scale, level = past_of.scale, adjusted.series[:, -1:]
-    plain, length = (adjusted.series - level) / scale, min(window, _LONGEST_SMOOTHED)
-    smoothed = smooth(plain[:, -length:], seen[:, -length:], length, horizon)
+    plain = (adjusted.series - level) / scale
+    smoothed = smooth(plain, seen, window, horizon)
     ets, theta = (past_of.ahead(level + scale * f) for f in (smoothed.ets, smoothed.theta))
 
     # Seasonal indices miss a pattern that keeps changing, which the last cycle then shows better.

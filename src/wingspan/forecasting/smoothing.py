@@ -23,6 +23,7 @@ _TRENDS = ((0, 0, 0, 0), (0, 0, 1, 1.5), (0.1, 0.98, 0, 2), (0.35, 0.9, 0, 2))
 _ALPHA, _BETA, _DAMPING, _DRIFT, _PARAMETERS = np.array(
     [(alpha, alpha * share, *rest) for share, *rest in _TRENDS for alpha in _ALPHAS]
 ).T
+_LONGEST = 192  # The models are run over this many periods. The linear trend takes all of them.
 _FIRST_VALUES = 5  # A slow model's first level is the mean of these.
 _TEMPERATURE = 1.5  # Above 1, the weights are spread over more models than Akaike's would be.
 
@@ -42,10 +43,11 @@ class Smoothed:
 
 def smooth(y: Term, seen: Term, window: int, horizon: int) -> Smoothed:
     """`y` has no missing values, and `seen` marks those that were not filled in."""
-    periods, count = y.like(np.arange(window)), seen.sum()
+    periods = y.like(np.arange(window))
     centred = (periods - periods.average(seen)) * seen
-    slope = (centred * y).sum() / (centred.square().sum() + TINY) * (count > 3)
-    rank = seen.cumsum()
+    slope = (centred * y).sum() / (centred.square().sum() + TINY) * (seen.sum() > 3)
+    y, seen = y[:, -_LONGEST:], seen[:, -_LONGEST:]
+    rank, count = seen.cumsum(), seen.sum()
     first, mean = y[:, :1], y.average(seen * (1 - (rank > _FIRST_VALUES)))
     drift = slope * _DRIFT
     start = first + (mean - first - drift * (_FIRST_VALUES - 1) / 2) * (1 - _ALPHA) ** 2
