@@ -12,8 +12,8 @@ import numpy as np
 from wingspan.forecasting.terms import TINY, Term, join
 
 _LEAST_SHARE = 0.1  # Effects multiply a series whose least value is this share of its mean.
-_RECENCY = 0.88  # A cycle has this share of the weight of the one after it.
-_EDGE_WEIGHT = 0.05  # That of a period whose moving average lacks some of its cycle.
+_RECENCY = 0.85  # A cycle has this share of the weight of the one after it.
+_EDGE_WEIGHT = 0.25  # That of a period whose moving average lacks some of its cycle.
 _HARMONICS, _LEAST_SMOOTHED = 6, 40  # A long season is shrunk in a smooth and a rough part.
 _RIDGE, _MOST_ITERATIONS = 1.0, 8
 

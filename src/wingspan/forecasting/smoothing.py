@@ -25,7 +25,7 @@ _ALPHA, _BETA, _DAMPING, _DRIFT, _PARAMETERS = np.array(
 ).T
 _LONGEST = 192  # The models are run over this many periods. The linear trend takes all of them.
 _FIRST_VALUES = 5  # A slow model's first level is the mean of these.
-_TEMPERATURE = 1.5  # Above 1, the weights are spread over more models than Akaike's would be.
+_TEMPERATURE = 2.0  # Above 1, the weights are spread over more models than Akaike's would be.
 
 
 @dataclass(frozen=True)
