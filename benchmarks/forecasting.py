@@ -137,6 +137,9 @@ def autogluon_forecasts(train, history, name, budget):
 
     horizon, season, frequency = SETS[name]
     train, history = (TimeSeriesDataFrame.from_data_frame(each, *KEYS) for each in (train, history))
+    # This is the preset `medium_quality`, with Chronos-Bolt as its pretrained model.
+    names = ["SeasonalNaive", "ETS", "Theta", "RecursiveTabular", "DirectTabular"]
+    models = {name: {} for name in names} | {"Chronos": {"model_path": "amazon/chronos-bolt-small"}}
     with tempfile.TemporaryDirectory() as folder:
         predictor = TimeSeriesPredictor(
             target="y",
@@ -149,7 +152,7 @@ def autogluon_forecasts(train, history, name, budget):
             verbosity=1,
         )
         started = time.monotonic()
-        predictor.fit(train, time_limit=budget, presets="medium_quality")
+        predictor.fit(train, time_limit=budget, hyperparameters=models)
         seconds = time.monotonic() - started
         print("  fitted:", predictor.model_names())
         found = predictor.predict(history).reset_index()
