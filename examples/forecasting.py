@@ -61,5 +61,5 @@ for ax, (name, each) in zip(axes, forecasts.items(), strict=True):
     ax.plot(own.date, own.prediction, linewidth=2, label="forecast")
     ax.plot(shown.date[shown.promo], shown.units[shown.promo], "o", color="C1", label="promotion")
     ax.set(title=f"{name}: MAE {errors[name]:.1f} over all stores", xticks=shown.date[::HORIZON])
-axes[0].legend(loc="upper left", ncols=2)
+figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
 common.show(figure, args.out / "forecasting.png")
