@@ -11,6 +11,7 @@ import wingspan
 from wingspan.errors import OptionError
 from wingspan.features.half_precision import HalfPrecision
 from wingspan.graph import Graph
+from wingspan.hub import DownloadError
 from wingspan.runtime import open_session
 from wingspan.workflow.limits import cost
 from wingspan.workflow.options import Options
@@ -59,6 +60,18 @@ def test_a_network_is_narrowed_until_it_is_quick(tmp_path, monkeypatch):
     monkeypatch.setattr(cost, "_own_latency", lambda _, __, export: 1e-8 * len(export.graph))
     model, _ = fit(tmp_path, curved(100), model="dense", max_latency="0.5ms", set={"epochs": 2})
     assert 15_000 < len(model.content.graph) <= 40_000
+
+
+def test_an_ensemble_keeps_the_members_that_gain_most(tmp_path, monkeypatch):
+    """Here every learner takes a millisecond, so there is room for two."""
+    monkeypatch.setattr(cost, "latency", lambda model, _: 1e-3)
+    monkeypatch.setattr(cost.Gauge, "own", lambda *_: cost.Cost(0, 1e-3))
+    monkeypatch.setattr(cost, "_own_latency", lambda *_: 1e-3)
+    data = curved(95)
+    model, _ = fit(tmp_path, data.assign(y=data.y + 2 * data.c), max_latency="2.5ms")
+    board = {entry["model"]: entry["score"] for entry in model.summary["leaderboard"]}
+    assert len(model.summary["members"]) == 2 < len(board) - 1
+    assert board.pop("ensemble") < min(board.values())
 
 
 def test_the_latency_is_that_of_predict(tmp_path):
@@ -119,3 +132,18 @@ def test_half_precision_halves_an_encoder():
     assert len(saved) < 0.55 * weights.nbytes
     assert np.array_equal(halved.transform(x), weights.astype("f2"))
     assert np.array_equal(open_session(saved).run(None, {"x": x})[0], weights.astype("f2"))
+
+
+def test_photographs_get_a_small_backbone_in_half_precision(tmp_path):
+    pretrained = pytest.importorskip("wingspan.nets.pretrained", exc_type=ImportError)
+    name, y = "timm:mobilenetv3_small_100.lamb_in1k", np.arange(20) % 2
+    try:
+        pretrained.download(name)
+    except DownloadError as error:
+        pytest.skip(str(error))
+    x = np.random.default_rng(0).integers(0, 100, (20, 32, 32, 3), np.uint8)
+    x[y == 1, 8:24, :, 0] = 255
+    wingspan.fit(x, y, model="logistic", max_size="3.5MB", jobs=1).save(tmp_path / "m.wing")
+    model = wingspan.load(tmp_path / "m.wing")
+    assert (tmp_path / "m.wing").stat().st_size <= 3_500_000
+    assert (list(model.inspect()["pretrained"]), model.predict(x).tolist()) == ([name], y.tolist())

@@ -37,9 +37,9 @@ log = logging.getLogger(__name__)
 TO_FREEZE = "timm:vit_small_patch14_dinov2.lvd142m"  # The best features for their cost.
 TO_TUNE = "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k"  # The best that a CPU can train.
 
-# Under a limit, the first of these that meets it is frozen. Each has so many weights.
-_BY_SIZE = {
-    TO_FREEZE: 21.7e6,
+_WEIGHTS_TO_FREEZE = 21.7e6
+# Where that one is over a limit, the first of these that meets it is frozen in its place.
+_SMALLER = {
     "timm:mobilenetv3_large_100.ra_in1k": 4.2e6,
     "timm:mobilenetv3_small_100.lamb_in1k": 1.52e6,
 }
@@ -74,7 +74,7 @@ def _within_limits(context: Context) -> "_Backbone | None":
     """Return the best backbone to freeze that is small and quick enough."""
 
     def choose() -> _Backbone | None:
-        for name, weights in _BY_SIZE.items():
+        for name, weights in {TO_FREEZE: _WEIGHTS_TO_FREEZE, **_SMALLER}.items():
             if weights * _BYTES_A_WEIGHT / 2 < context.options.size_limit:
                 backbone = _Backbone.measure(context, name)
                 if backbone.quick_side >= min(_LEAST_SIDE, backbone.side):
