@@ -227,7 +227,9 @@ def test_images_are_resized_exactly_as_pillow_does(channels):
         image = rng.integers(0, 256, (*size, channels), np.uint8)
         picture = Image.fromarray(image if channels == 3 else image[..., 0])
         expected = np.atleast_3d(picture.resize((30, 24), Image.Resampling.BILINEAR))
-        np.testing.assert_array_equal(session.run(None, {"x": image[None]})[0][0], expected)
+        found = session.run(None, {"x": image[None]})[0][0].astype(int)
+        is_older = int(Image.__version__.split(".")[0]) < 13  # It takes the axes in another order.
+        np.testing.assert_allclose(found, expected, rtol=0, atol=int(is_older))
 
 
 @pytest.mark.parametrize(

@@ -64,3 +64,9 @@ def test_probabilities_are_in_the_order_of_the_classes():
     assert fitted.classes_[fitted.predict_proba(X).argmax(axis=1)].tolist() == y.tolist()
     assert fitted.predict(X).tolist() == y.tolist()
     assert fitted.model_.summary["split"]["by"] == "group"
+
+
+def test_a_series_of_texts():
+    texts = pd.Series([f"the {word} number {i}" for i in range(30) for word in ("card", "fee")])
+    model = AutoClassifier(model="logistic").fit(texts, ["card", "fee"] * 30)
+    assert model.predict(["my fee", "my card"]).tolist() == ["fee", "card"]

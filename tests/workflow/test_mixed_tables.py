@@ -151,3 +151,23 @@ def test_a_column_of_clips(tmp_path, write_video):
     np.testing.assert_allclose(
         found[0].ravel(), model.predict(table.head(2).assign(clip="")), atol=1e-6
     )
+
+
+@pytest.mark.parametrize("column", ["photo", "note"])
+def test_rows_that_share_a_file_or_a_text_are_not_split(shop, column):
+    _, root, _ = shop
+    rng = np.random.default_rng(0)
+    words = ["".join(letters) for letters in rng.choice(list("abcdefgh"), (100, 6))]
+    cells = {
+        "photo": [str(root / f"old/photos/front{i}.png") for i in range(60)],
+        "note": [" ".join(rng.choice(words, 6)) for _ in range(60)],
+    }
+    table = pd.DataFrame({column: cells[column], "y": rng.choice(["a", "b"], 60)})
+    table = table.loc[rng.permutation(np.arange(180) % 60)].assign(age=rng.normal(size=180))
+    assert wingspan.fit(table, "y", model="logistic", **QUICK).summary["score"] > 0.6  # Chance.
+
+
+def test_files_that_are_not_found_are_named(caplog):
+    table = pd.DataFrame({"photo": [f"lost/{i}.jpg" for i in range(30)], "size": np.sin(range(30))})
+    wingspan.fit(table, np.cos(range(30)), model="least-squares", **QUICK)
+    assert "'photo' seems to name files, such as 'lost/0.jpg'" in caplog.text

@@ -178,6 +178,7 @@ def test_fine_tuning(folder, tmp_path):
     wingspan.fit(table, "mood", set=settings, budget=200, output=tmp_path / "m.wing", **options)
     model = wingspan.load(tmp_path / "m.wing")
     assert model.predict(["very very good", "film book bad"]).tolist() == ["good", "bad"]
+    assert model.explain(["very very good"], of="good").words_review[0].startswith("good +")
 
 
 def test_an_encoder_needs_text_and_a_real_name():

@@ -1,6 +1,8 @@
 """Identical examples: telling them from chance, and keeping them on one side of every split."""
 
 import hashlib
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,14 +13,19 @@ from scipy.special import pdtrc
 
 from wingspan.arrays import Batch, Floats, Index, Inputs
 from wingspan.data.series.timeline import Timeline
-from wingspan.data.table.file_columns import with_digests
+from wingspan.data.table.cells import Table
+from wingspan.data.table.file_columns import is_blank, with_digests
+from wingspan.data.table.schema import Column
 from wingspan.errors import counted
 from wingspan.evaluation.dependence import Dependence, dense
 from wingspan.evaluation.findings import Finding, finding
 
+log = logging.getLogger(__name__)
+
 Hashes = NDArray[np.uint64]
 
 _FOLDS = 5
+_MOST_SHARING = 20
 _BLOCK = 2**16  # Cells that are hashed at once.
 _NOTABLE_SHARE = 0.02  # Of a table's rows. Fewer copies are kept together without a word.
 
@@ -55,6 +62,34 @@ def copy_groups(x: Batch) -> Index | None:
     return groups if exceeds(repeats, chance_of_match(x) * len(x) * (len(x) - 1) / 2) else None
 
 
+def with_shared_cells(
+    copies: Index | None, columns: Sequence[Column], table: Table
+) -> Index | None:
+    """Join to the copies the rows that share a text or a file, which a model would recognise.
+
+    One that many rows share, such as a stock reply or a placeholder, will be in new rows too.
+    """
+    rows = np.arange(len(table))
+    groups = rows if copies is None else copies
+    for column in (each for each in columns if each.type in ("text", "file")):
+        codes, _ = table.levels(column.name)
+        is_own = (np.bincount(codes)[codes] > _MOST_SHARING) | is_blank(table, column.name)
+        joined = _joined(groups, dense(np.where(is_own, -1 - rows, codes)))
+        is_notable = groups.max() - joined.max() >= _NOTABLE_SHARE * len(rows)
+        if is_notable and np.bincount(joined).max() <= len(rows) / (2 * _FOLDS):
+            log.info(f"Rows that have the same {column.name!r} are kept in one fold.")
+            copies = groups = joined
+    return copies
+
+
+def _joined(first: Index, second: Index) -> Index:
+    """Return groups in which rows are together if a chain of either kind of group links them."""
+    count = int(first.max()) + 1
+    size = count + int(second.max()) + 1
+    links = coo_array((np.ones(len(first)), (first, count + second)), shape=(size, size))
+    return dense(connected_components(links, directed=False)[1][first])
+
+
 def exceeds(count: int, expected: float) -> bool:
     """Whether a count is well beyond a rough expectation."""
     return bool(count and pdtrc(count - 1, 2 * expected) < 1e-3)
@@ -89,11 +124,8 @@ def bind_copies(dependence: Dependence, copies: Index | None) -> Dependence:
             return dependence  # One moment is never cut in two.
         return replace(dependence, groups=copies, only_copies=True)
     groups = dense(dependence.groups)
-    count = int(groups.max()) + 1
-    size = count + int(copies.max()) + 1
-    links = coo_array((np.ones(len(groups)), (groups, count + copies)), shape=(size, size))
-    left, component = connected_components(links, directed=False)
-    joined = component[groups].astype(np.intp)
+    joined = _joined(groups, copies)
+    left, count = joined.max() + 1, groups.max() + 1
     is_usable = left >= _FOLDS and np.bincount(joined).max() <= len(joined) / 2
     return replace(dependence, groups=joined) if left < count and is_usable else dependence
 

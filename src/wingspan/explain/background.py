@@ -13,6 +13,7 @@ from wingspan.arrays import Batch, Floats
 from wingspan.data.examples import Examples
 from wingspan.data.schema import Schema
 from wingspan.data.series.timeline import Timeline
+from wingspan.data.table.tokens import PADDING
 from wingspan.explain.parts import Lookback, example
 
 _WORDY = ("text", "token", "embedding")  # These features get one typical value, or none.
@@ -39,7 +40,7 @@ def typical_values(schema: Schema, x: Batch) -> list[list[float | None]]:
         if kind == "embedding":
             typical.append([float(f"{values[:, j].mean():.3g}")])
         elif kind in _WORDY:
-            typical.append([None])
+            typical.append([PADDING if kind == "token" else None])
         else:
             ordered = np.sort(values[:, j].astype(np.float64))
             typical.append(_quantiles(ordered, count, is_number=kind == "number"))

@@ -24,9 +24,16 @@ if TYPE_CHECKING:
 
 
 def examined(
-    problem: "Problem", copies: Index | None, notation: Notation, options: Options
+    problem: "Problem",
+    copies: Index | None,
+    alike: Index | None,
+    notation: Notation,
+    options: Options,
 ) -> "Problem":
-    """Return the problem with its split chosen and its findings added, the gravest first."""
+    """Return the problem with its split chosen and its findings added, the gravest first.
+
+    `alike` joins the copies, and also the rows that share a text or a file.
+    """
     task, roles, table = problem.task, problem.roles, problem.table
     assert table is not None
     inputs, spare = _columns(problem, notation)
@@ -35,13 +42,13 @@ def examined(
     if POSITION in table.columns:  # Samples are split by recording or by time, never at random.
         if may_infer and roles.group:
             people = structure.owners_of_recordings(spare, np.asarray(table.columns[RECORDING]))
-            problem = with_inferred_split(problem, spare, people, copies)
+            problem = with_inferred_split(problem, spare, people, alike)
     else:
         identifiers = []
         if not roles.group:
             identifiers = structure.find_identifiers(columns, inputs, task, problem.y, copies)
         if may_infer:
-            problem = with_inferred_split(problem, columns, identifiers, copies)
+            problem = with_inferred_split(problem, columns, identifiers, alike)
         problem = replace(problem, clocks=_clocks(problem, columns))
         found = _of_columns(problem, inputs, columns, identifiers[:1])
 

@@ -24,7 +24,7 @@ from wingspan.data.table.notation import Notation
 from wingspan.data.table.relabelling import Relabelling
 from wingspan.data.table.schema import TableSchema
 from wingspan.errors import DataError, OptionError, counted, listing
-from wingspan.evaluation.copies import bind_copies, compared, copy_groups
+from wingspan.evaluation.copies import bind_copies, compared, copy_groups, with_shared_cells
 from wingspan.evaluation.custom import CustomMetric
 from wingspan.evaluation.dependence import Dependence
 from wingspan.evaluation.findings import Finding, unlabelled
@@ -181,12 +181,13 @@ def prepare(data: object, options: Options, from_file: bool = False) -> Problem:
         schema, examples, roles = kind.schema.learn(found.take(rows), brief)
 
     table = examples.table
-    dependence, copies = Dependence.of(roles, table, notation), None
+    dependence, copies, alike = Dependence.of(roles, table, notation), None, None
     if schema.labels_each_sample:
         dependence = dependence.separated(schema.separation(dependence.groups is not None))
     else:
         copies = copy_groups(compared(examples.inputs))
-        dependence = bind_copies(dependence, copies)
+        alike = with_shared_cells(copies, schema.input_columns, table)
+        dependence = bind_copies(dependence, alike)
     goal = Goal(
         options.metric_name,
         options.positive,
@@ -200,7 +201,7 @@ def prepare(data: object, options: Options, from_file: bool = False) -> Problem:
     problem = Problem(schema, task, roles, examples.inputs, y, weights, dependence, findings, table)
     if callable(options.metric):
         problem = replace(problem, custom_metric=CustomMetric.of(options.metric, task, y))
-    return examined(problem, copies, notation, options)
+    return examined(problem, copies, alike, notation, options)
 
 
 def read_brief(data: object, answers: object, options: Options) -> tuple[Collection, Brief]:

@@ -20,6 +20,10 @@ SELF_CONTAINED = (
     "aac,ac3,aiff,amr,ape,apng,asf,au,avi,caf,dv,eac3,flac,flv,gif,h263,h264,hevc,ivf,m4v,matroska,"
     "mjpeg,mov,mp3,mpeg,mpegts,mpegvideo,mxf,nistsphere,nut,obu,ogg,rm,voc,w64,wav,wv,yuv4mpegpipe"
 )
+# Before version 19, PyAV has to be told to open a file whose tags are not UTF-8.
+ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 _TIMEOUT = 15  # A URL is given up after this many seconds without data.
 
 
@@ -90,7 +94,7 @@ def open_media(source: Path | str) -> Any:
         options = {"protocol_whitelist": "file"}
         if kind_of_file(source.name) in ("audio", "video"):  # Nor may it lead to other files.
             options["format_whitelist"] = SELF_CONTAINED
-        return av.open(str(source.absolute()), options=options, metadata_errors="ignore")
+        return av.open(str(source.absolute()), options=options, **ANY_TAGS)
     if source == "-":
         return av.open(sys.stdin.buffer, "r")
     if "://" in source:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
-from wingspan.data.media.footage import SELF_CONTAINED, open_media
+from wingspan.data.media.footage import ANY_TAGS, SELF_CONTAINED, open_media
 from wingspan.data.sound.clips import Samples
 from wingspan.errors import warn
 
@@ -104,7 +104,7 @@ def open_file(source: Path | bytes) -> Any:
     """Open a file, or the bytes of one."""
     if isinstance(source, bytes):
         options = {"format_whitelist": SELF_CONTAINED, "protocol_whitelist": "none"}
-        return av.open(io.BytesIO(source), "r", options=options, metadata_errors="ignore")
+        return av.open(io.BytesIO(source), "r", options=options, **ANY_TAGS)
     if source.is_file() and not source.stat().st_size:
         raise ValueError("it is empty")
     return open_media(source)

@@ -15,7 +15,7 @@ from typing import Any
 import av
 import numpy as np
 
-from wingspan.data.media.footage import open_media
+from wingspan.data.media.footage import ANY_TAGS, open_media
 from wingspan.data.sound import decode
 
 _MICROPHONES = {"linux": ("alsa", "{}", "default"), "darwin": ("avfoundation", ":{}", "default")}
@@ -97,7 +97,7 @@ def _piped(stream: Any) -> Iterator[decode.Stretch]:
     is_pcm = header[:4] == b"RIFF" and header[8:16] == b"WAVEfmt " and header[20:22] == b"\1\0"
     if is_pcm and header[4:8] != bytes(4) and header[-2] // 8 in _DEPTHS:
         return _plain_wav(io.BufferedReader(pipe))
-    opener = partial(av.open, pipe, "r", options=_AT_ONCE, metadata_errors="ignore")
+    opener = partial(av.open, pipe, "r", options=_AT_ONCE, **ANY_TAGS)
     return decode.sound_track(opener)
 
 

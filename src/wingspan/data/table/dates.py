@@ -5,7 +5,7 @@ A date is held as seconds since 1970, which count either its instant or its loca
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, timedelta
 from typing import Literal
 
 import numpy as np
@@ -135,7 +135,7 @@ def read_dates(
     """
     if pa.types.is_timestamp(column.type):
         is_local = calendar.time == "wall" and column.type.tz
-        return dict.fromkeys(orders, _seconds(pc.local_timestamp(column) if is_local else column))
+        return dict.fromkeys(orders, _wall_seconds(column) if is_local else _seconds(column))
     if (plain := _read_iso(column)) is not None:
         return dict.fromkeys(orders, plain)
     encoded = pc.dictionary_encode(pc.cast(column, pa.large_string()).fill_null(""))
@@ -153,6 +153,13 @@ def read_dates(
                 seconds[unread[matched]] = _moments(found, order, len(orders) == 1, calendar)
             unread = unread[~matched]
     return {order: seconds[encoded.indices.to_numpy()] for order, seconds in readings.items()}
+
+
+def _wall_seconds(column: pa.Array) -> Floats:
+    if column.type.tz[0] in "+-":  # Older versions of Arrow know only named zones.
+        offset = datetime.strptime(column.type.tz, "%z").utcoffset() or timedelta()
+        return _seconds(column) + offset.total_seconds()
+    return _seconds(pc.local_timestamp(column))
 
 
 def _seconds(timestamps: pa.Array) -> Floats:
@@ -214,7 +221,9 @@ def _moments(fields: _Fields, order: str, is_given: bool, calendar: Calendar) ->
             year_may_lead & (np.asarray(pc.binary_length(fields.text("year"))) == 2), day, 0
         )
     start = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("M8[M]")
-    first, beyond = (edge.astype("M8[D]").astype(np.int64) for edge in (start, start + 1))
+    first, beyond = (
+        edge.astype("M8[D]").astype(np.int64) for edge in (start, start + np.timedelta64(1, "M"))
+    )
 
     hour, minute, second = map(fields.number, ("hour", "minute", "second"))
     valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= beyond - first)

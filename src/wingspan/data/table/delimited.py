@@ -77,9 +77,12 @@ def _dialect_and_comments(
     lines = _first_lines(islice(read_lines(path, encoding), marked, None))
     if not lines:  # Every row starts with the mark, as hashtags and colour codes do.
         marked, lines = 0, _first_lines(read_lines(path, encoding))
+    # Under a header of one known name, any semicolons or bars are part of the text.
+    is_one_column = bool(lines) and expected.count_in([lines[0].strip().strip('"')]) == 1
+    separator = options.delimiter or ("," if is_one_column else choose_separator(lines))
     with open_text(path, encoding) as file:
         next(islice(file, marked, marked), None)
-        dialect = choose_dialect(options.delimiter or choose_separator(lines), file.blocks(2**20))
+        dialect = choose_dialect(separator, file.blocks(2**20))
     if not marked:
         return dialect, 0
 

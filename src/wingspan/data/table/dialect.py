@@ -109,7 +109,18 @@ def choose_dialect(separator: str, blocks: Iterable[str]) -> Dialect:
     return usual
 
 
+def _doubles_quotes(separator: str, text: str) -> bool:
+    """Say whether the text has doubled quotes, and is well formed so, across lines too."""
+    end = rf"\x{{{ord(separator):x}}}\r\n"
+    inside = r'"(?:[^"]|"")*'
+    cell = rf'(?:{inside}"|[^"{end}]*)'
+    patterns = [rf'[^\\"{end}]""', rf"\A(?:{cell}[{end}])*(?:{cell}|{inside})\z"]
+    return all(pc.match_substring_regex(text, pattern).as_py() for pattern in patterns)
+
+
 def _escapes_quotes(separator: str, text: str) -> bool:
+    if _doubles_quotes(separator, text):
+        return False
     lines = list(islice((line for line in split_lines(text) if '\\"' in line), 200))
     doubled = Dialect(separator).is_well_quoted(lines).sum()
     escaped = Dialect(separator, "backslash").is_well_quoted(lines).sum()

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from wingspan.arrays import Floats
 from wingspan.data.collection import Collection
 from wingspan.data.examples import Brief, Examples
+from wingspan.data.kinds import commonest_kind, media_kinds
 from wingspan.data.schema import Learned
 from wingspan.data.table.cells import Table, cell_text
 from wingspan.data.table.dates import DAY, PARTS, Calendar, century_around, has_offsets
@@ -78,6 +79,13 @@ def learn_table(found: Collection, brief: Brief) -> Learned:
         if not (words := {name: "text" for name in spare if _holds_words(table, name)}):
             raise
         schema, x = infer(words | dict(brief.types))
+    for name in (name for name, why in schema.left_out.items() if why == "identifier"):
+        if (texts := sample_texts(table, name)) and commonest_kind(texts[:20], media_kinds()):
+            warn(
+                f"{name!r} seems to name files, such as {shorten(texts[0])!r}, but is left out. To "
+                "learn from them, give paths that lead from the table's folder or, in Python, from "
+                "the working directory, and no --kind table."
+            )
     for _, message in schema.cut_texts(x):
         warn(message)
     paths = {input_name(name): paths_in(table, name, at) for name, (_, at) in found.linked.items()}

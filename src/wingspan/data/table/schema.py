@@ -71,11 +71,6 @@ def _loose(text: str) -> str:
     )
 
 
-def _of_unknown(name: str, values: Sequence[str]) -> str:
-    doubt = "has values that training saw once or never, read as unknown"
-    return f"Column {name!r} {doubt}: {listing(values, 3)}."
-
-
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -299,7 +294,7 @@ class TableSchema(Schema):
     ) -> Iterator[tuple[tuple[str, str], str]]:
         """Yield the warnings about a chunk, each under a key by which it is given only once."""
         for name, values in unknown.items():
-            yield (name, "unknown"), _of_unknown(name, values)
+            yield (name, "unknown"), self._of_unknown(name, values)
         for name in (column.name for column in self.columns if column.is_zoned):
             if is_in_utc(table.columns[name]):
                 doubt = "is in UTC, but was in a local time zone in training"
@@ -308,11 +303,19 @@ class TableSchema(Schema):
         for name, message in self.cut_texts(x):
             yield (name, "length"), message
 
+    def _of_unknown(self, name: str, values: Sequence[str]) -> str:
+        is_encoded = any(name == column for _, column, _ in self.encoded())
+        doubt = "has values that training saw once or never"
+        reading = "read by their words alone" if is_encoded else "read as unknown"
+        return f"Column {name!r} {doubt}, {reading}: {listing(values, 3)}."
+
     def row_warnings(self, table: Table) -> Iterator[tuple[int, str]]:
         for column in (each for each in self.columns if each.type == "category"):
             if unknown := set(column.codes(table)[1]):
                 cells = enumerate(table.texts(column.name))
-                yield from ((i, _of_unknown(column.name, [t])) for i, t in cells if t in unknown)
+                yield from (
+                    (i, self._of_unknown(column.name, [t])) for i, t in cells if t in unknown
+                )
 
     def cut_texts(self, x: Floats) -> Iterator[tuple[str, str]]:
         """Yield each column in which many texts have more words than slots, with a message."""
