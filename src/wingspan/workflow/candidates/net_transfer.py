@@ -70,12 +70,17 @@ def suits_a_backbone(context: Context) -> bool:
     return True
 
 
+def _room(context: Context) -> float:
+    """Return the bytes that `--max-size` leaves for weights, beside the graph and a linear head."""
+    return context.options.size_limit - 30e3 - 10e3 * context.problem.task.outputs
+
+
 def _within_limits(context: Context) -> "_Backbone | None":
     """Return the best backbone to freeze that is small and quick enough."""
 
     def choose() -> _Backbone | None:
         for name, weights in {TO_FREEZE: _WEIGHTS_TO_FREEZE, **_SMALLER}.items():
-            if weights * _BYTES_A_WEIGHT / 2 < context.options.size_limit:
+            if weights * _BYTES_A_WEIGHT / 2 < _room(context):
                 backbone = _Backbone.measure(context, name)
                 if backbone.quick_side >= min(_LEAST_SIDE, backbone.side):
                     return backbone
@@ -209,7 +214,7 @@ class _Backbone:
             paced=False,
         )
         options, head = self.context.options, following(self.context.problem.task, head)
-        is_halved = self.weights * _BYTES_A_WEIGHT > options.size_limit
+        is_halved = self.weights * _BYTES_A_WEIGHT > _room(self.context)
         encoder = HalfPrecision(features, options.cores) if is_halved else features
         return PixelPlan([head], (Encoding(self.name, "x", encoder),))
 
