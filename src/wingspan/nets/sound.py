@@ -46,7 +46,7 @@ class CausalBlock(nn.Module):
 
 
 class SoundNetwork(nn.Module):
-    """Convolutions over time and pitch, and then dilated ones over time. It hears 0.7 s back."""
+    """Convolutions over time and pitch, and then dilated ones over time. They span 0.4 s."""
 
     def __init__(self, outputs: int, width: int, dropout: float) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class SoundNetwork(nn.Module):
             CausalBlock(narrow, middle, (3, 3), (1, 2), side=1),
             CausalBlock(middle, middle, (3, 3), (1, 2), side=1),
             CausalBlock(middle, width, (1, BANDS // 8)),
-            *(CausalBlock(width, width, (3, 1), dilation=dilation) for dilation in (2, 4, 8)),
+            *(CausalBlock(width, width, (3, 1), dilation=dilation) for dilation in (1, 2, 4)),
         )
         self.dropout, self.head = nn.Dropout(dropout), nn.Linear(width, outputs)
 
