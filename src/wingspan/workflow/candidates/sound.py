@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 
 _STATISTICS = "log-mel statistics"
 _PENALTIES = [1e4, 1e3, 100, 10, 1]  # So many features part any classes, and need a firm one.
+_GROUPS_TO_TUNE, _PENALTY_A_FEATURE = 10, 0.01
 _SHARE = 0.45  # The part of the budget that the pretrained encoder may take.
 _HEARD_SECONDS = (math.inf, 60, 30, 20, 10, 5, 3, 2, 1)  # Of each sound, as time allows.
 _OVERHEAD = 0.2  # A sound costs the encoder as much as this many more seconds of it would.
@@ -169,7 +170,14 @@ def _build_on_span(
 ) -> Pipeline:
     transformers, learner = build(replace(setup, feature_types=setup.feature_types[slice(*span)]))
     if isinstance(learner, LogisticClassifier) and np.ndim(learner.alpha):
-        learner.set_params(alpha=_PENALTIES)
+        # Folds of a few groups would each choose another penalty, and so another confidence, which
+        # no blend can weigh. Then the penalty is fixed, and the blend calibrates the result.
+        groups = setup.problem.dependence.groups
+        is_few = groups is not None and len(np.unique(groups)) < _GROUPS_TO_TUNE
+        is_fixed = is_few and setup.options.model == "auto"
+        learner.set_params(
+            alpha=_PENALTY_A_FEATURE * (span[1] - span[0]) if is_fixed else _PENALTIES
+        )
     return Pipeline([Span(*span), *transformers], learner)
 
 

@@ -9,6 +9,7 @@ from wingspan.workflow.search.scheduler import Scheduler
 from wingspan.workflow.search.trials import raced
 
 _SHARE_BESIDE_COSTLY = 0.3
+_SHARE_BESIDE_HELPERS = 0.7  # Where the costly ones mostly add to the blend of the cheap ones.
 
 
 def search(scheduler: Scheduler, candidates: Sequence[Candidate], test_rows: int) -> None:
@@ -17,6 +18,8 @@ def search(scheduler: Scheduler, candidates: Sequence[Candidate], test_rows: int
     cheap = raced(trials)
     costly = [trial for trial in trials if trial not in cheap]
     if cheap:
-        Race(scheduler, test_rows, _SHARE_BESIDE_COSTLY if costly else 1).run(cheap)
+        are_helpers = all(trial.candidate.blends for trial in costly)
+        share = _SHARE_BESIDE_HELPERS if are_helpers else _SHARE_BESIDE_COSTLY
+        Race(scheduler, test_rows, share if costly else 1).run(cheap)
     if costly:
         in_turn(scheduler, costly)
