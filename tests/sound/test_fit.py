@@ -123,11 +123,11 @@ def test_a_network_is_blended_with_the_encoders_that_are_used(words, say, monkey
     def build(setup):
         return Pipeline([], SoundNet(3, width=8, epochs=1, n_jobs=1))
 
-    def finish(scheduler, outcome, content):
+    def finish(scheduler, outcome, content, *rest):
         trials = [scheduler.trials[name] for name in ("statistics", "cnn")]
         blend = Blend(np.array([0.2, 0.7]), np.full(3, 1 / 3), content.task)
         winner = replace(outcome.winner, trials=trials, blend=blend)
-        model = assembly.finish(scheduler, replace(outcome, winner=winner), content)
+        model = assembly.finish(scheduler, replace(outcome, winner=winner), content, *rest)
         finals = [scheduler.result(job_key(trial.name, None)) for trial in trials]
         exports = [scheduler.export(t, Job(t.candidate, None, 0)) for t in trials]
         problem = scheduler.runner.problem
