@@ -68,6 +68,8 @@ class LiveSound(Live):
     """
 
     _DEVICES = re.compile(r"mic(:.+)?")
+    _taken: int  # The samples that the listener has had since the last restart.
+    _pending: Samples  # Those that it has not had yet.
 
     def __init__(self, content: Content, run: Callable[[Inputs], Floats]) -> None:
         super().__init__(content)
@@ -136,9 +138,7 @@ class LiveSound(Live):
     def _restart(self, time: float) -> None:
         self._listener = copy.copy(self._fresh)  # Its state is replaced, and never written to.
         self._converter = decode.RateConverter(self._schema.rate)
-        self._origin = time
-        self._taken: int = 0  # The samples that the listener has had.
-        self._pending: Samples = np.empty(0, np.float32)
+        self._origin, self._taken, self._pending = time, 0, np.empty(0, np.float32)
 
     def _stretch(self, chunk: Any) -> decode.Stretch:
         try:
