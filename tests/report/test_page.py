@@ -32,7 +32,7 @@ def test_the_verdict_comes_first_and_every_part_follows(page, make_shop):
     for value in (summary["score"], *summary["interval"], summary["baseline"]):
         assert f"{value:.4f}" in first
     assert texts("#importance th")[:2] == ["price", "city"]
-    assert [title for title in texts("figure h3") if title != "price"] == [
+    assert [title for title in texts("figure h3") if title not in summary["importance"]] == [
         "ROC curve",
         "Calibration",
         "Loss during training",

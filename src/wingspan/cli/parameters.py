@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -93,3 +93,16 @@ def rereadable(data: Path, *outputs: Path | None) -> Iterator[Path]:
             if output and output.is_file() and filecmp.cmp(copy, output, shallow=False):
                 raise OptionError(f"{output} would replace the input. Name another file.")
         yield copy
+
+
+def column(text: str) -> Any:
+    return Option(metavar="COL", help=text)
+
+
+def show(
+    result: Mapping[str, Any], as_json: bool, as_text: Callable[[Mapping[str, Any]], None]
+) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2, allow_nan=False))
+    else:
+        as_text(result)

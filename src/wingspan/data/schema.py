@@ -18,8 +18,8 @@ from wingspan.errors import NotPortableError
 if TYPE_CHECKING:
     from wingspan.data.draft import Draft
     from wingspan.data.table.cells import Table
+    from wingspan.data.table.column import Column
     from wingspan.data.table.encoders import ColumnEncoder
-    from wingspan.data.table.schema import Column
 
 
 class Learned(NamedTuple):

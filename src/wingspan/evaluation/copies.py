@@ -14,8 +14,8 @@ from scipy.special import pdtrc
 from wingspan.arrays import Batch, Floats, Index, Inputs
 from wingspan.data.series.timeline import Timeline
 from wingspan.data.table.cells import Table
+from wingspan.data.table.column import Column
 from wingspan.data.table.file_columns import is_blank, with_digests
-from wingspan.data.table.schema import Column
 from wingspan.errors import counted
 from wingspan.evaluation.dependence import Dependence, dense
 from wingspan.evaluation.findings import Finding, finding

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from wingspan.arrays import Index
 from wingspan.data.roles import Roles
 from wingspan.data.table.cells import POSITION, Table
+from wingspan.data.table.column import canonical
 from wingspan.data.table.notation import Notation
-from wingspan.data.table.schema import canonical
 
 log = logging.getLogger(__name__)
 

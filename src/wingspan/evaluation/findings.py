@@ -8,7 +8,7 @@ from typing import TypedDict
 import numpy as np
 
 from wingspan.data.table.cells import Table, fold
-from wingspan.data.table.schema import canonical
+from wingspan.data.table.column import canonical
 from wingspan.errors import DataError, counted, listing, shorten
 from wingspan.keywords import phrased
 from wingspan.tasks import Task

@@ -49,7 +49,7 @@ class Importance:
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _Shuffling:
     x: Any
     rows: Index  # Each example's place in the probe.
     units: Index  # Examples of one unit are not independent.
@@ -67,7 +67,7 @@ def importance(probe: Probe, schema: Schema, task: Task, by_loss: bool = True) -
     Without `by_loss`, an effect is the mean squared change in the outputs. That says what the model
     relies on, rightly or not, and needs neither held-out rows nor many of them.
     """
-    draw: Callable[[int], _Batch]
+    draw: Callable[[int], _Shuffling]
     if isinstance(schema, TemporalSchema):
         assert isinstance(probe.x, Timeline)
         least, most = 4, 200
@@ -136,7 +136,7 @@ def pace(probe: Probe, x: Batch) -> tuple[float, int]:
 
 
 def _measure(
-    probe: Probe, task: Task, batch: _Batch
+    probe: Probe, task: Task, batch: _Shuffling
 ) -> tuple[float, Callable[[Index], tuple[float, bool]]]:
     """Return the loss, and a function that gives its rise for some features."""
     y, units = probe.y[batch.rows], batch.units
@@ -162,7 +162,7 @@ def _measure(
 
 
 def _measure_change(
-    probe: Probe, task: Task, batch: _Batch
+    probe: Probe, task: Task, batch: _Shuffling
 ) -> tuple[float, Callable[[Index], tuple[float, bool]]]:
     before, scale = probe.predict(batch.x), task.scale(probe.y)
 
@@ -173,13 +173,13 @@ def _measure_change(
     return 0, effect
 
 
-def _rows(x: Floats, count: int) -> _Batch:
+def _rows(x: Floats, count: int) -> _Shuffling:
     """Draw rows to shuffle. Where they are few, each is shuffled several times."""
     rows, rng = sample(len(x), count), np.random.default_rng(0)
     repeats = min(20, count // len(rows))
     donors = np.concatenate([rng.permutation(len(rows)) for _ in range(repeats)])
     units = np.tile(np.arange(len(rows)), repeats)
-    return _Batch(x[rows[units]], rows[units], units, donors)
+    return _Shuffling(x[rows[units]], rows[units], units, donors)
 
 
 def _pieces(x: Timeline, window: int) -> Index:
@@ -189,7 +189,7 @@ def _pieces(x: Timeline, window: int) -> Index:
     return dense(np.searchsorted(x.starts, x.last, side="right") + x.last // window)
 
 
-def _stretches(x: Timeline, pieces: Index, window: int, count: int) -> _Batch:
+def _stretches(x: Timeline, pieces: Index, window: int, count: int) -> _Shuffling:
     """Draw pieces with their pasts. A channel comes from other pieces, and so stays smooth."""
     members = [np.flatnonzero(pieces == k) for k in sample(int(pieces.max()) + 1, count)]
     frames, first, last, starts = [], [], [], [0]
@@ -206,4 +206,4 @@ def _stretches(x: Timeline, pieces: Index, window: int, count: int) -> _Batch:
     )
     units = np.repeat(np.arange(len(members)), list(map(len, members)))
     donors = np.roll(np.arange(starts[-1]), -starts[len(members) // 2])
-    return _Batch(timeline, np.concatenate(members), units, donors)
+    return _Shuffling(timeline, np.concatenate(members), units, donors)

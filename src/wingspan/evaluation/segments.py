@@ -9,9 +9,9 @@ import numpy as np
 
 from wingspan.arrays import Floats, Index
 from wingspan.data.table.cells import Table
+from wingspan.data.table.column import canonical
 from wingspan.data.table.dates import DAY
 from wingspan.data.table.notation import Notation
-from wingspan.data.table.schema import canonical
 from wingspan.evaluation import structure, variables
 from wingspan.evaluation.metrics import Scorer
 from wingspan.tasks import is_loss

@@ -12,7 +12,8 @@ from wingspan.arrays import Batch, Floats, Index, Inputs
 from wingspan.data.examples import Examples
 from wingspan.data.schema import Schema
 from wingspan.data.table.cells import Table
-from wingspan.data.table.schema import Column, TableSchema
+from wingspan.data.table.column import Column
+from wingspan.data.table.schema import TableSchema
 from wingspan.explain.answers import answer_names, own_answers
 from wingspan.explain.parts import Lookback, Parts, cut
 from wingspan.explain.shapley import Game, Masks, shapley

@@ -8,9 +8,9 @@ import numpy as np
 from wingspan.arrays import Floats
 from wingspan.data.panel.frequency import MONDAY, WEEK, Frequency
 from wingspan.data.panel.schema import ForecastSchema
+from wingspan.data.table.column import Column
 from wingspan.data.table.dates import DAY
 from wingspan.data.table.export import add_date_parts
-from wingspan.data.table.schema import Column
 from wingspan.forecasting.adjustment import carried_forward
 from wingspan.forecasting.terms import TINY, Term, join
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from wingspan.arrays import Floats
 from wingspan.data.panel.schema import ForecastSchema
-from wingspan.data.table.schema import Column
+from wingspan.data.table.column import Column
 from wingspan.forecasting import covariates
 from wingspan.forecasting.adjustment import Adjusted, adjust
 from wingspan.forecasting.covariates import Features

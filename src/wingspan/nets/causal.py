@@ -19,7 +19,7 @@ from wingspan.nets.architectures.layers import Residual, Stack
 from wingspan.nets.architectures.transformer import SelfAttention
 
 
-class Past(nn.Module):
+class PastFrames(nn.Module):
     """This repeats the first step of (batch, channels, time, ...) in front."""
 
     def __init__(self, steps: int) -> None:
@@ -75,7 +75,7 @@ class Causal(nn.Module):
     def unpadded(self) -> Self:
         twin = copy.deepcopy(self).eval()
         for layer in twin.modules():
-            if isinstance(layer, Past):
+            if isinstance(layer, PastFrames):
                 layer.steps = 0
         return twin
 
@@ -95,7 +95,7 @@ class BandedAttention(nn.Module):
 
     def __init__(self, width: int, depth: int, band: int, heads: int = 4) -> None:
         super().__init__()
-        self.band, self.heads, self.past = band, heads, Past(band - 1)
+        self.band, self.heads, self.past = band, heads, PastFrames(band - 1)
         self.blocks = nn.ModuleList(_Block(width, heads) for _ in range(depth))
         self.norm = nn.LayerNorm(width)
 
@@ -136,7 +136,7 @@ class Movement(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.past = Past(1)
+        self.past = PastFrames(1)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.past(x)
@@ -168,11 +168,11 @@ def _convolution(
     inputs: int, width: int, kernel: int, dilation: int = 1, stride: int = 1
 ) -> list[nn.Module]:
     layer = nn.Conv1d(inputs, width, kernel, stride, dilation=dilation, bias=False)
-    return [Past(dilation * (kernel - 1)), layer, nn.BatchNorm1d(width), nn.ReLU()]
+    return [PastFrames(dilation * (kernel - 1)), layer, nn.BatchNorm1d(width), nn.ReLU()]
 
 
 def _smoothing(reach: int) -> list[nn.Module]:
-    return [Past(reach), nn.AvgPool1d(reach + 1, stride=1)] if reach else []
+    return [PastFrames(reach), nn.AvgPool1d(reach + 1, stride=1)] if reach else []
 
 
 def series_body(
@@ -208,7 +208,7 @@ def video_body(window: int, width: int) -> tuple[nn.Module, int]:
         kernel, step = (3 if dilation else 1, side, side), 3 if side == 5 else 2
         geometry = kernel, (1, step, step), (0, side // 2, side // 2), (dilation or 1, 1, 1)
         convolution = nn.Conv3d(inputs, outputs, *geometry, bias=False)
-        layers += [Past(2 * dilation), convolution, nn.BatchNorm3d(outputs), nn.ReLU()]
+        layers += [PastFrames(2 * dilation), convolution, nn.BatchNorm3d(outputs), nn.ReLU()]
         inputs, reach = outputs, reach - 2 * dilation
     return nn.Sequential(*layers, OverSpace(), *_smoothing(reach)), window
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wingspan.arrays import Floats, Index
-from wingspan.data.table.schema import Column
+from wingspan.data.table.column import Column
 from wingspan.evaluation.importance import Probe, pace, sample
 from wingspan.explain.answers import answer_names, fixed_answer, gives_probabilities
 from wingspan.model.wording import figure, percent

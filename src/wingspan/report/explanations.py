@@ -25,7 +25,7 @@ _MOST_BARS = 10
 
 
 @dataclass(frozen=True)
-class Bar:
+class EffectBar:
     """One step from the base to the value. Its place and length are shares of the whole width."""
 
     name: str
@@ -39,7 +39,7 @@ class Bar:
 class Drawing:
     place: str
     found: Explanation
-    bars: Sequence[Bar] = ()
+    bars: Sequence[EffectBar] = ()
     texts: Sequence[tuple[str, Sequence[tuple[Piece, str]]]] = ()  # Each piece has its colour.
     views: Sequence[heat_maps.TintedView] = ()
     lanes: Sequence[heat_maps.Lane] = ()
@@ -99,7 +99,7 @@ def _drawing(model: Model, place: int, found: Explanation) -> Drawing:
     return Drawing(title, found, _bars(found), texts)
 
 
-def _bars(found: Explanation) -> list[Bar]:
+def _bars(found: Explanation) -> list[EffectBar]:
     order, names = np.argsort(-np.abs(found.effects), kind="stable"), found.parts.names
     shown = order[: _MOST_BARS - 1] if len(order) > _MOST_BARS else order
     steps = [(names[j], found.row.texts(names[j])[0] or "blank", found.effects[j]) for j in shown]
@@ -108,7 +108,7 @@ def _bars(found: Explanation) -> list[Bar]:
     ends = np.cumsum([0, *(effect for _, _, effect in steps)])
     places = (ends - ends.min()) / (np.ptp(ends) or 1)
     return [
-        Bar(*step, min(start, stop), abs(stop - start))
+        EffectBar(*step, min(start, stop), abs(stop - start))
         for step, start, stop in zip(steps, places, places[1:], strict=False)
     ]
 

@@ -17,7 +17,7 @@ _CLASS_SAMPLES, _VALUE_SAMPLES = 2000, 150  # In a stretch.
 
 
 @dataclass(frozen=True)
-class Stretch:
+class DrawnStretch:
     title: str
     note: str
     length: int
@@ -27,7 +27,7 @@ class Stretch:
     wrong: list[Run]
 
 
-def class_timelines(evidence: Evidence) -> tuple[list[Stretch], dict[int, str]]:
+def class_timelines(evidence: Evidence) -> tuple[list[DrawnStretch], dict[int, str]]:
     """Also the colour of each class in them."""
     stretches, is_wrong = [], evidence.y != evidence.answers
     chosen = _choose(evidence, is_wrong, _CLASS_SAMPLES)
@@ -36,7 +36,7 @@ def class_timelines(evidence: Evidence) -> tuple[list[Stretch], dict[int, str]]:
         start, stop = int(times[0]), int(times[-1]) + 1
         wrong = [run for run in _runs(times - start, is_wrong[rows]) if run[2]]
         stretches.append(
-            Stretch(
+            DrawnStretch(
                 title,
                 f"{_where(evidence, rows)} Wrong for {percent(is_wrong[rows].mean())} of them.",
                 stop - start,

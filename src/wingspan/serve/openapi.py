@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 import wingspan
 from wingspan.data.kinds import KINDS
+from wingspan.data.table.column import Column
 from wingspan.data.table.numbers import BOOLEAN
-from wingspan.data.table.schema import Column
 from wingspan.model.answering import as_records
 from wingspan.serve.hosting import Hosted, Registry
 

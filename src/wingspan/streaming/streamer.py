@@ -251,7 +251,7 @@ class Streamer:
         return np.isin(np.arange(count), places)
 
 
-class _Manifest(msgspec.Struct):
+class _StreamManifest(msgspec.Struct):
     program: dict[str, Any]
     seconds: tuple[Seconds, Seconds] | None = None
 
@@ -260,7 +260,7 @@ def load(path: StrPath, *, threads: int = 1, device: str = "cpu") -> Streamer:
     """Open a file written by `Streamer.save`. No code from the file is run."""
     content, parts = read_archive(path, _FORMAT, FORMAT_VERSION)
     try:
-        manifest = msgspec.convert(content, _Manifest)
+        manifest = msgspec.convert(content, _StreamManifest)
         program = Program.unpack(manifest.program, parts)
         program = replace(program, plan=replace(program.plan, seconds=manifest.seconds))
         return Streamer(program, threads=threads, device=device)

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from wingspan.arrays import Index
 from wingspan.data.table.cells import Table
+from wingspan.data.table.column import canonical
 from wingspan.data.table.infer import has_leading_zeros, sample_texts
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.numbers import common_unit, is_number
-from wingspan.data.table.schema import canonical
 from wingspan.errors import DataError, listing, warn
 from wingspan.tasks.counts import meaning
 

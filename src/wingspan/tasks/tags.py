@@ -8,8 +8,8 @@ import numpy as np
 
 from wingspan.arrays import Floats
 from wingspan.data.table.cells import Table
+from wingspan.data.table.column import canonical
 from wingspan.data.table.numbers import MISSING
-from wingspan.data.table.schema import canonical
 
 _FLAGS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
 

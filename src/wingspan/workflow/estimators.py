@@ -67,8 +67,8 @@ class _Auto(BaseEstimator):
     def _table(self, X: ArrayLike, reset: bool) -> ArrayLike:
         if isinstance(X, list | pd.Series | np.ndarray) and any(
             isinstance(cell, str) for cell in X
-        ):  # type: ignore[union-attr]
-            X = pd.DataFrame({"text": list(X)})  # type: ignore[arg-type]
+        ):
+            X = pd.DataFrame({"text": list(X)})
         is_frame = hasattr(X, "columns")
         checks: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
         checks["ensure_min_samples"] = 2 if reset else 1

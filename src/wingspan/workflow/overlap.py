@@ -6,7 +6,7 @@ import numpy as np
 
 from wingspan.arrays import Floats
 from wingspan.data.table.cells import RECORDING, Table
-from wingspan.data.table.schema import canonical
+from wingspan.data.table.column import canonical
 from wingspan.errors import counted
 from wingspan.evaluation.copies import as_rows, chance_of_match, compared, exceeds, fingerprints
 from wingspan.evaluation.findings import Finding, finding

@@ -19,7 +19,7 @@ from wingspan.data.table.read import (
     table_files,
 )
 from wingspan.data.table.relabelling import Relabelling
-from wingspan.data.table.source import Source, Stretch, measure
+from wingspan.data.table.source import FilePart, Source, measure
 from wingspan.errors import OptionError, counted, listing
 from wingspan.linear.chunks import can_refit
 from wingspan.workflow.candidates import dense, linear, trees
@@ -94,7 +94,7 @@ def _is_one_table(root: Path, files: Sequence[Path], options: Options) -> bool:
     return options.kind == TABLE.name or _takes_only_tables(options) or is_named_so
 
 
-def _rate(stretches: Sequence[Stretch], options: Options) -> float:
+def _rate(stretches: Sequence[FilePart], options: Options) -> float:
     """Return the share of the rows that the sample takes, or 1 if there is room for all."""
     rows, cells = (sum(getattr(each, name) for each in stretches) for name in ("rows", "cells"))
     if cells <= SAMPLE_CELLS or not (options.model == "auto" or _takes_only_tables(options)):

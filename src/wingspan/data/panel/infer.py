@@ -14,9 +14,10 @@ from wingspan.data.panel.rows import PIECE_ROWS, Clock, History, PanelReader, pi
 from wingspan.data.panel.schema import ForecastSchema
 from wingspan.data.panel.seasons import find_seasons
 from wingspan.data.table.cells import Table
+from wingspan.data.table.column import Column
 from wingspan.data.table.dates import DAY
 from wingspan.data.table.infer import holds_booleans, infer_schema
-from wingspan.data.table.schema import Column, TableSchema
+from wingspan.data.table.schema import TableSchema
 from wingspan.data.table.time_of_day import paired_columns
 from wingspan.errors import DataError, OptionError, counted, listing
 

@@ -15,9 +15,10 @@ from wingspan.data.panel.frequency import Frequency, whole_periods
 from wingspan.data.panel.panel import LONGEST, SERIES_SHIFT, Panel
 from wingspan.data.roles import Roles
 from wingspan.data.table.cells import Table, cell_text, stack
+from wingspan.data.table.column import canonical
 from wingspan.data.table.dates import DAY, Calendar, has_offsets, is_in_utc
 from wingspan.data.table.notation import Notation
-from wingspan.data.table.schema import TableSchema, canonical
+from wingspan.data.table.schema import TableSchema
 from wingspan.data.table.time_of_day import read_time_of_day
 from wingspan.data.table.zones import HOUR, clock_change
 from wingspan.errors import DataError, listing, warn

@@ -31,10 +31,11 @@ from wingspan.data.panel.rows import Clock, History, PanelReader, pieces
 from wingspan.data.schema import Learned, Schema
 from wingspan.data.series.temporal import Window
 from wingspan.data.table.cells import Table
+from wingspan.data.table.column import Column
 from wingspan.data.table.frames import is_series
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.read import read_chunks
-from wingspan.data.table.schema import Column, TableSchema
+from wingspan.data.table.schema import TableSchema
 from wingspan.errors import DataError, counted, listing, warn
 
 if TYPE_CHECKING:

@@ -15,9 +15,10 @@ from wingspan.data.series.layout import Layout, lay_out
 from wingspan.data.series.sampling import Sampling
 from wingspan.data.series.schema import SeriesSchema, as_recording
 from wingspan.data.table.cells import RECORDING, Table
+from wingspan.data.table.column import Column
 from wingspan.data.table.infer import holds_booleans, infer_schema, reasons_for
 from wingspan.data.table.notation import Habits
-from wingspan.data.table.schema import Column, TableSchema
+from wingspan.data.table.schema import TableSchema
 from wingspan.data.table.time_of_day import paired_columns, read_time_of_day
 from wingspan.errors import DataError, OptionError, counted, warn
 

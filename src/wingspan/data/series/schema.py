@@ -17,10 +17,11 @@ from wingspan.data.series.sampling import BLOCK, Sampling
 from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.series.timeline import Timeline, clips
 from wingspan.data.table.cells import POSITION, RECORDING, Table
+from wingspan.data.table.column import Column
 from wingspan.data.table.frames import with_index
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.numbers import find_missing
-from wingspan.data.table.schema import Column, TableSchema
+from wingspan.data.table.schema import TableSchema
 from wingspan.data.table.time_of_day import read_time_of_day
 from wingspan.errors import DataError, counted, listing, warn
 

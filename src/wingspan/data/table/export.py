@@ -8,12 +8,13 @@ import numpy as np
 import onnx
 
 from wingspan.data.draft import Draft
+from wingspan.data.table.column import Column
 from wingspan.data.table.dates import DAY
 from wingspan.data.table.encoders import ColumnEncoder
 from wingspan.data.table.export_text import add_lookup, add_text, add_trimmed
 from wingspan.data.table.export_tokens import add_texts
 from wingspan.data.table.numbers import BOOLEAN, MISSING
-from wingspan.data.table.schema import Column, TableSchema
+from wingspan.data.table.schema import TableSchema
 from wingspan.errors import listing
 from wingspan.graph import Graph
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.data.table.schema import Column
+from wingspan.data.table.column import Column
 from wingspan.data.table.text import (
     FRAGMENT,
     FRAGMENT_LENGTHS,

@@ -19,6 +19,7 @@ from wingspan.data.examples import Brief, Examples
 from wingspan.data.kinds import commonest_kind, media_kinds
 from wingspan.data.schema import Learned
 from wingspan.data.table.cells import Table, cell_text
+from wingspan.data.table.column import Column, canonical
 from wingspan.data.table.dates import DAY, PARTS, Calendar, century_around, has_offsets
 from wingspan.data.table.file_columns import input_name, paths_in
 from wingspan.data.table.notation import Notation, Reading
@@ -31,7 +32,7 @@ from wingspan.data.table.numbers import (
     is_number,
 )
 from wingspan.data.table.numbers import has_leading_zeros as has_leading_zeros
-from wingspan.data.table.schema import Column, TableSchema, canonical
+from wingspan.data.table.schema import TableSchema
 from wingspan.data.table.text import FRAGMENT, learn_ngrams, words_per_cell
 from wingspan.data.table.time_of_day import paired_columns
 from wingspan.data.table.vectors import read_vectors, vector_length

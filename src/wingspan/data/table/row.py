@@ -15,9 +15,10 @@ import pyarrow as pa
 from pandas.api.types import is_scalar
 
 from wingspan.arrays import Floats, Index
+from wingspan.data.table.column import Column
 from wingspan.data.table.dates import PARTS
 from wingspan.data.table.numbers import LARGEST, MISSING
-from wingspan.data.table.schema import Column, TableSchema
+from wingspan.data.table.schema import TableSchema
 
 _ISO = re.compile(r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?Z?)?")
 

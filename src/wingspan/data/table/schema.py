@@ -8,133 +8,43 @@ levels or n-grams matter are learned by each candidate, inside its fold.
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Meta
 
 from wingspan.arrays import Batch, Floats, Index, Inputs
 from wingspan.data.collection import Collection, Part, collect_new
 from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.listed import folder_of
 from wingspan.data.schema import Learned, Schema
-from wingspan.data.table.cells import IN_MEMORY, MAX_COLUMNS, ReadOptions, Table, fold
-from wingspan.data.table.dates import CYCLES, PARTS, Calendar, is_in_utc
+from wingspan.data.table.cells import IN_MEMORY, ReadOptions, Table
+from wingspan.data.table.column import Column
+from wingspan.data.table.dates import PARTS, is_in_utc
 from wingspan.data.table.encoders import ColumnEncoder
 from wingspan.data.table.file_columns import input_name, is_blank, paths_in
 from wingspan.data.table.frames import is_series
 from wingspan.data.table.header import Expected
 from wingspan.data.table.notation import Habits, Notation, Readings
-from wingspan.data.table.numbers import MISSING, find_missing
+from wingspan.data.table.numbers import find_missing
 from wingspan.data.table.read import read_chunks
-from wingspan.data.table.text import FRAGMENT, MAX_SLOTS, encode_texts, text_spans
+from wingspan.data.table.text import FRAGMENT, text_spans
 from wingspan.data.table.vectors import read_vectors
 from wingspan.errors import DataError, collected_warnings, counted, listing, warn
 
 if TYPE_CHECKING:
     from wingspan.data.draft import Draft
 
-ColumnType = Literal["number", "category", "date", "text", "file"]
-
 _MOST_CELLS = 4_000_000  # This bounds a chunk's matrix, which text makes far wider than it.
 _FILE_NAME = re.compile(r"(?i)\.(csv|tsv|txt|parquet|jsonl?|xlsx?|ods|arff|feather|gz|zip)$")
 _TABLE_NAME = re.compile(
     r"(?i)\.(csv|tsv|parquet|jsonl)(\.gz)?$|="
 )  # A part of a table in a folder.
-
-
-def canonical(text: str) -> str:
-    """Return one spelling for values that programs write differently.
-
-    >>> [canonical(text) for text in ("TRUE", "12.0", "007", "1.10")]
-    ['true', '12', '007', '1.10']
-    """
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    return re.sub(r"^(-?\d+)[.,]0$", r"\1", unicodedata.normalize("NFC", text))
-
-
-def _loose(text: str) -> str:
-    """Return a level without its case and leading zeros, which other programs may change."""
-    return (
-        ""
-        if text.lower() in MISSING
-        else (text.lstrip("0") if text.isdecimal() else fold(text)) or "0"
-    )
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    type: ColumnType
-    unit: str = ""  # The unit or currency that a number is written with.
-    levels: Sequence[str] = ()  # A category's levels, or a text's n-grams.
-    parts: Sequence[str] = ()  # The calendar parts that are taken from a date.
-    slots: Annotated[int, Meta(ge=0, le=MAX_SLOTS)] = 0  # How many n-grams a text may hold.
-    calendar: Calendar = field(default_factory=Calendar)  # How a date's zone and year are read.
-    is_zoned: bool = False  # Whether the training dates were in a zone other than UTC.
-    length: Annotated[int, Meta(ge=0, le=MAX_COLUMNS)] = 0  # Above 0, a cell is a list of numbers.
-    media: str = ""  # The kind of the files that it names.
-
-    def __post_init__(self) -> None:
-        if not PARTS.keys() >= set(self.parts):
-            raise ValueError(f"{self.name!r} has an unknown part of a date")
-
-    @property
-    def feature_types(self) -> list[str]:
-        """The type of each feature that the column gives: number, category, cycle or text."""
-        if self.type == "text":
-            return ["number", *["text"] * self.slots]
-        if self.type == "date":
-            return ["cycle" if part in CYCLES else "number" for part in self.parts]
-        if self.type == "file":
-            return ["number"]  # It is 1 for a file, and NaN for a blank.
-        return [self.type] * max(1, self.length)
-
-    @property
-    def has_fragments(self) -> bool:
-        return self.type == "text" and any(ngram.startswith(FRAGMENT) for ngram in self.levels[-1:])
-
-    def code(self, text: str) -> float:
-        """Return the position of the level that a trimmed text spells, or NaN."""
-        exact, loose = self._lookups
-        code = exact.get(canonical(text))
-        return loose.get(_loose(text), np.nan) if code is None else code
-
-    def codes(self, table: Table) -> tuple[Floats, list[str]]:
-        """Return each row's level, and the texts that are no known level."""
-        index, texts = table.levels(self.name)
-        codes = np.array(list(map(self.code, texts)))
-        unknown = [t for t, code in zip(texts, codes, strict=True) if np.isnan(code) and _loose(t)]
-        return codes.astype(np.float64)[index], unknown
-
-    def ngrams(self, texts: pa.Array) -> Floats:
-        """Return the features of a text column."""
-        return encode_texts(texts, self._known_ngrams, self.slots)
-
-    @cached_property
-    def _known_ngrams(self) -> pa.Array:
-        return pa.array(self.levels, pa.large_string())
-
-    @cached_property
-    def _lookups(self) -> tuple[dict[str, int], dict[str, float]]:
-        loose: dict[str, float] = {}
-        for code, key in enumerate(map(_loose, self.levels)):
-            if key not in loose:
-                loose[key] = code
-            elif key:  # "07" and "007" are both levels, so "7" is neither.
-                loose[key] = np.nan
-        if loose.keys() - {""} == {"true", "false"}:
-            loose |= {"1": loose["true"], "0": loose["false"]}
-        return {level: code for code, level in enumerate(self.levels)}, loose
 
 
 @dataclass(frozen=True)

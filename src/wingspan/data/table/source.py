@@ -22,7 +22,7 @@ _CELL_BYTES = 16  # A longer text counts as several cells.
 
 
 @dataclass(frozen=True)
-class Stretch:
+class FilePart:
     """A file, or some row groups of a Parquet file. Only Parquet's number of rows is exact."""
 
     path: Path
@@ -31,7 +31,7 @@ class Stretch:
     groups: range | None = None
 
 
-def measure(path: Path) -> list[Stretch]:
+def measure(path: Path) -> list[FilePart]:
     if is_parquet(path):
         return _row_groups(path)
     with open_bytes(path) as stream:
@@ -40,7 +40,7 @@ def measure(path: Path) -> list[Stretch]:
     factor = expansion * path.stat().st_size / max(len(head), 1)
     rows = max(head.count(b"\n"), head.count(b"\r"), 1)
     cells = max(rows + max(map(head.count, b",;\t|")), len(head) / _CELL_BYTES)
-    return [Stretch(path, rows * factor, cells * factor)]
+    return [FilePart(path, rows * factor, cells * factor)]
 
 
 def _gzip_expansion(path: Path) -> float:
@@ -52,7 +52,7 @@ def _gzip_expansion(path: Path) -> float:
     return max(1, size / max(len(packed) - len(unread), 1))
 
 
-def _row_groups(path: Path) -> list[Stretch]:
+def _row_groups(path: Path) -> list[FilePart]:
     import pyarrow.parquet as pq
 
     try:
@@ -62,7 +62,7 @@ def _row_groups(path: Path) -> list[Stretch]:
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     cells = [max(g.num_rows * g.num_columns, g.total_byte_size / _CELL_BYTES) for g in groups]
     return [
-        Stretch(path, sum(groups[i].num_rows for i in run), sum(cells[i] for i in run), run)
+        FilePart(path, sum(groups[i].num_rows for i in run), sum(cells[i] for i in run), run)
         for run in runs(cells)
     ]
 
@@ -82,7 +82,7 @@ class Source:
     """A table's files. This holds no rows, so it can go to any process that sees those files."""
 
     root: Path  # The file or folder.
-    stretches: Sequence[Stretch]
+    stretches: Sequence[FilePart]
     options: ReadOptions
     top: Table  # The columns, with no rows.
     seed: int

@@ -28,7 +28,7 @@ Row = tuple[object, Floats, float | None, float, object]  # Series, values, time
 
 
 @dataclass
-class _Series:
+class _LiveSeriesState:
     window: Floats  # Its latest periods.
     time: float = np.nan
     count: float = np.nan
@@ -42,7 +42,7 @@ class LiveForecast(Live):
         super().__init__(model.content)
         self._model, self._schema = model, model.schema
         self._notation = Notation(ReadOptions(), self._schema.table.habits)
-        self._series: dict[object, _Series] = {}  # The one heard from last comes last.
+        self._series: dict[object, _LiveSeriesState] = {}  # The one heard from last comes last.
         self._said: set[str] = set()
         if known := self._schema.columns("known"):
             warn(
@@ -132,11 +132,11 @@ class LiveForecast(Live):
 
     def _push(
         self, key: object, values: Floats, time: float | None, offset: float, source: str
-    ) -> _Series:
+    ) -> _LiveSeriesState:
         """Move a series' window on to a new row. The earlier window is left as it was."""
         schema, frequency = self._schema, self._schema.frequency
         blank = np.full((schema.window, len(values)), np.nan)
-        series = self._series.pop(key, _Series(blank))
+        series = self._series.pop(key, _LiveSeriesState(blank))
         self._series[key] = series
         if len(self._series) * blank.size > _MOST_CELLS:
             del self._series[next(iter(self._series))]

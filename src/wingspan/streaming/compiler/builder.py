@@ -20,7 +20,7 @@ from wingspan.streaming.compiler.sharing import digest, is_weight
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class ElementRun:
     """A run of elements. `name` gives it in any shape, and in `shape` at no cost."""
 
     shape: Shape
@@ -33,12 +33,12 @@ class Source:
 class Value:
     """`source`, reshaped to `dims` and then transposed by `order`."""
 
-    source: Source
+    source: ElementRun
     dims: Shape
     order: Shape
 
     @staticmethod
-    def of(source: Source, shape: Shape | None = None) -> "Value":
+    def of(source: ElementRun, shape: Shape | None = None) -> "Value":
         shape = source.shape if shape is None else shape
         return Value(source, shape, tuple(range(len(shape))))
 
@@ -119,7 +119,7 @@ class Builder:
         def view(wanted: Shape) -> str:
             return name if wanted == shape else self.graph.op("Reshape", name, integers(wanted))
 
-        return Value.of(Source(shape, np.dtype(dtype), view))
+        return Value.of(ElementRun(shape, np.dtype(dtype), view))
 
     def input(self, name: str, shape: Shape, dtype: Any) -> Value:
         return self.named(self.graph.input(name, dtype, shape), shape, dtype)
@@ -136,7 +136,9 @@ class Builder:
             return known or self.graph.constant(weight)
 
         # The value holds on to the array, so no other array can take its id.
-        return self.once(id(array), lambda: Value.of(Source(array.shape, array.dtype, name, array)))
+        return self.once(
+            id(array), lambda: Value.of(ElementRun(array.shape, array.dtype, name, array))
+        )
 
     def arange(self, places: range) -> Value:
         if not self.elastic:
@@ -191,7 +193,7 @@ class Builder:
         value = self._value(value)
         return self.settle(value).name(value.shape)
 
-    def settle(self, value: Value) -> Source:
+    def settle(self, value: Value) -> ElementRun:
         """The value's elements in its own order."""
         if value.order == tuple(range(len(value.order))):
             return value.source
@@ -296,7 +298,7 @@ class Builder:
         """A constant that takes no room in the file, whatever shape is asked of it."""
         content = np.full(1, fill, dtype)
         name = cache(lambda dims: self.graph.op("ConstantOfShape", integers(dims), value=content))
-        return Value.of(Source(shape, content.dtype, name))
+        return Value.of(ElementRun(shape, content.dtype, name))
 
     def matmul(self, left: Operand, right: Operand) -> Value:
         a, b = self._value(left), self._value(right)

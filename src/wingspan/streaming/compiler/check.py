@@ -10,7 +10,7 @@ from wingspan.errors import DataError
 from wingspan.streaming.compiler.capture import Captured
 from wingspan.streaming.compiler.faithful import Reach, refusal
 from wingspan.streaming.compiler.network import Array, Network, Node
-from wingspan.streaming.compiler.recording import Recording
+from wingspan.streaming.compiler.recording import RandomFrames
 from wingspan.streaming.compiler.replay import replay
 from wingspan.streaming.compiler.schedule import Schedule
 from wingspan.streaming.compiler.timeline import Obstacle
@@ -40,7 +40,7 @@ def check(
     Under "stream" the reference is the module on a longer input. Where that cannot serve, `network`
     is compared with the module on a clip, and the streamer with a replay of the whole recording.
     """
-    trial = _Trial(program, captured, schedule)
+    trial = _CheckRun(program, captured, schedule)
     chosen = sorted(
         {
             schedule.first_answer,
@@ -67,7 +67,7 @@ def check(
     return program if trial.chunks_agree() else replace(program, chunk_graph=b"")
 
 
-class _Trial:
+class _CheckRun:
     """A program's answers, tick by tick, on a random recording that is longer than its window."""
 
     def __init__(self, program: Program, captured: Captured, schedule: Schedule) -> None:
@@ -75,7 +75,7 @@ class _Trial:
         self.last = _last_answer(program, schedule)
         self._count = schedule.last_frame + 1 + self.last * schedule.stride
         length = max(self._count, schedule.window) + schedule.window + schedule.stride
-        self.recording = Recording(program.ports, captured.examples, length)
+        self.recording = RandomFrames(program.ports, captured.examples, length)
         self._stacks = self._run(replace(program, chunk_graph=b""))
 
     def clips(self, answer: int) -> list[Array]:
@@ -149,7 +149,7 @@ class _Trial:
             return True
         missing = max(program.steady + 12 * stride - self._count, 0) // stride * stride
         if missing and not program.plan.limit:
-            self.recording = Recording(
+            self.recording = RandomFrames(
                 program.ports, self._captured.examples, self._count + missing
             )
             self._count += missing

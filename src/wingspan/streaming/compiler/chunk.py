@@ -12,12 +12,12 @@ import onnx
 from wingspan.streaming.compiler.builder import Builder, FixedLengthError, Value
 from wingspan.streaming.compiler.clock import Clocked
 from wingspan.streaming.compiler.elastic import elastic_graph
-from wingspan.streaming.compiler.live import Live, Store
+from wingspan.streaming.compiler.live import GrowingBuffer, OneTick
 from wingspan.streaming.compiler.network import Node, Shape, Track, Use
 from wingspan.streaming.compiler.rules.scan import scan
 from wingspan.streaming.compiler.schedule import Schedule
 from wingspan.streaming.compiler.sharing import shared_weights
-from wingspan.streaming.compiler.site import Keep, Reader
+from wingspan.streaming.compiler.site import Keep, Supplier
 from wingspan.streaming.compiler.timeline import overlap
 from wingspan.streaming.compiler.window import Window
 
@@ -30,7 +30,7 @@ _Request = tuple[Node, Use, range]
 
 
 def chunk_graph(
-    live: Live, batches: dict[Node, Track], shapes: list[Shape], step: onnx.ModelProto
+    live: OneTick, batches: dict[Node, Track], shapes: list[Shape], step: onnx.ModelProto
 ) -> bytes:
     """The graph, without the weights that `step` has already; empty if a rule has no such form.
 
@@ -44,15 +44,17 @@ def chunk_graph(
     shared = shared_weights(step)
     try:
         return elastic_graph(
-            lambda ticks: _Chunk(Builder(shared), live, batches, ticks).model(shapes),
+            lambda ticks: _ManyTicks(Builder(shared), live, batches, ticks).model(shapes),
             schedule.stride,
         )
     except FixedLengthError:
         return b""
 
 
-class _Chunk(Clocked):
-    def __init__(self, build: Builder, live: Live, batches: dict[Node, Track], ticks: int) -> None:
+class _ManyTicks(Clocked):
+    def __init__(
+        self, build: Builder, live: OneTick, batches: dict[Node, Track], ticks: int
+    ) -> None:
         super().__init__(build, live.schedule, batches, ticks)
         self._stores = live.stores
         self._unclaimed = [s for s in live.stores if s.carried and s not in live.first_rows]
@@ -61,7 +63,7 @@ class _Chunk(Clocked):
             for index, store in enumerate(live.stores)
             if store.rows
         }
-        self._next: dict[Store, Value] = {}
+        self._next: dict[GrowingBuffer, Value] = {}
 
     def model(self, shapes: list[Shape]) -> onnx.ModelProto:
         self.compute()
@@ -110,7 +112,7 @@ class _Chunk(Clocked):
         past = self.build.reshape(past, track.resize(node.shape, store.depth))
         return self.build.join([past, self.new[node]], track), self.newest(node).start - store.depth
 
-    def _following(self, store: Store) -> Value:
+    def _following(self, store: GrowingBuffer) -> Value:
         if store.carried:
             return self._next.get(store, self._held[store])
         track, stop = self.schedule.track(store.node), self.newest(store.node).stop
@@ -151,7 +153,7 @@ class _Chunk(Clocked):
         return build.reshape(runs, (self.ticks, *use.track.resize(node.shape, len(positions))))
 
 
-class _Heads(Reader):
+class _Heads(Supplier):
     """Gives one tick's window the `given` runs. With none, it only notes which are asked for."""
 
     def __init__(

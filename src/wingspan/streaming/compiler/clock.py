@@ -10,12 +10,12 @@ from wingspan.streaming.compiler.network import Node, Track, Use, frame_shape, r
 from wingspan.streaming.compiler.rules.arithmetic import Affine, affine_together
 from wingspan.streaming.compiler.rules.positions import Positional
 from wingspan.streaming.compiler.schedule import Schedule
-from wingspan.streaming.compiler.site import Reader, Site, build_site
+from wingspan.streaming.compiler.site import Site, Supplier, build_site
 from wingspan.streaming.compiler.window import constant_positions
 from wingspan.streaming.program import AGE, frames_name
 
 
-class Clocked(Reader):
+class Clocked(Supplier):
     """The stream as one run of a graph sees it. `batches` says where each tensor has its streams.
 
     A run calls positions by the numbers that they have on the tick of answer 0.

@@ -10,7 +10,7 @@ import onnx
 
 from wingspan.streaming.compiler.builder import Builder, Value
 from wingspan.streaming.compiler.chunk import chunk_graph
-from wingspan.streaming.compiler.live import Live, Store
+from wingspan.streaming.compiler.live import GrowingBuffer, OneTick
 from wingspan.streaming.compiler.network import Network, Node, Shape, Track, frame_shape
 from wingspan.streaming.compiler.rules.arithmetic import Lookup
 from wingspan.streaming.compiler.rules.layout import Reshape, Transpose
@@ -43,7 +43,7 @@ def emit(
     """`describe` makes the plan, given the bytes of state that each node needs."""
     network = schedule.network
     batches, entangled = _streams(schedule)
-    live = Live(schedule, batches)
+    live = OneTick(schedule, batches)
     values = Window(schedule, live).answers(update=True)
     # Names are taken first, since taking one can still add an input to a store.
     for value in [*values, *(store.rows for store in live.stores)]:
@@ -157,19 +157,19 @@ def _flat_name(build: Builder, value: Value | None) -> str:
     return source.name(source.shape)
 
 
-def _inner(store: Store) -> int:
+def _inner(store: GrowingBuffer) -> int:
     assert store.rows
     return prod(store.rows.shape[store.axis + 1 :])
 
 
-def _buffer(store: Store, outputs: _Outputs) -> Buffer:
+def _buffer(store: GrowingBuffer, outputs: _Outputs) -> Buffer:
     assert store.rows
     outer, advance = prod(store.rows.shape[: store.axis]), store.rows.shape[store.axis]
     source = outputs.add(store.rows)
     return Buffer(source, outer, store.depth, _inner(store), advance, store.lane, store.opens)
 
 
-def _after_warmup(live: Live, values: list[Value]) -> list[Value]:
+def _after_warmup(live: OneTick, values: list[Value]) -> list[Value]:
     """Compute the outputs that sum up a window only once some stream has one."""
     build, graph, schedule = live.build, live.build.graph, live.schedule
     late = [i for i, node in enumerate(schedule.network.outputs) if not schedule.is_sequence(node)]
@@ -183,7 +183,7 @@ def _after_warmup(live: Live, values: list[Value]) -> list[Value]:
     return values
 
 
-def _answer(live: Live, node: Node, source: Tensor, shape: Shape) -> Answer:
+def _answer(live: OneTick, node: Node, source: Tensor, shape: Shape) -> Answer:
     schedule, batch = live.schedule, live.batch(node)
     if node.array is not None:
         return Answer(source, shape, 0)

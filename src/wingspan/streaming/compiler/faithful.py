@@ -6,10 +6,10 @@ else that would have to be recomputed on the window is another function, and is 
 """
 
 from wingspan.streaming.compiler.network import Follow, Node, Origin
-from wingspan.streaming.compiler.rules.arithmetic import Affine, Along, MatMul, Reduce, Resize
+from wingspan.streaming.compiler.rules.arithmetic import Affine, Along, MatMul, Reduce, Stretching
 from wingspan.streaming.compiler.rules.attention import Attention
 from wingspan.streaming.compiler.rules.layout import PICKS, Reshape, Slice
-from wingspan.streaming.compiler.rules.sliding import Conv, Pool
+from wingspan.streaming.compiler.rules.sliding import Conv, Pooling
 from wingspan.streaming.compiler.schedule import Schedule
 from wingspan.streaming.compiler.timeline import Obstacle, Timing
 from wingspan.streaming.errors import ConversionError
@@ -51,8 +51,8 @@ class Reach:
         if isinstance(step.timing, Timing):
             if step.follow and step.follow.bound:
                 self.bounds[node.origin] = step.follow.bound
-                (self.windowed if isinstance(node.op, Pool) else self.banded).add(node)
-                if not isinstance(node.op, Pool):
+                (self.windowed if isinstance(node.op, Pooling) else self.banded).add(node)
+                if not isinstance(node.op, Pooling):
                     self.bands.append(node.shape[-2] if isinstance(node.op, Attention) else None)
             return
         tracks = [self._schedule.track(item) for item in node.inputs]
@@ -82,9 +82,9 @@ def _sums_up(node: Node, follow: Follow | None) -> bool:
     """Whether the node pools its window: by a reduction, a learned weighting or attention."""
     if isinstance(node.op, Along):
         return node.op.kind in _WEIGHS and (follow is None or bool(follow.why))
-    ends_time = (follow is None or follow.track.length == 1) and not isinstance(node.op, Resize)
+    ends_time = (follow is None or follow.track.length == 1) and not isinstance(node.op, Stretching)
     return ends_time and isinstance(
-        node.op, Affine | Attention | Conv | MatMul | Pool | Reduce | Reshape
+        node.op, Affine | Attention | Conv | MatMul | Pooling | Reduce | Reshape
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.streaming.compiler.builder import Builder, Source, Value
+from wingspan.streaming.compiler.builder import Builder, ElementRun, Value
 from wingspan.streaming.compiler.clock import Clocked
 from wingspan.streaming.compiler.network import Node, Shape, Track, Use, resized
 from wingspan.streaming.compiler.schedule import Schedule
@@ -17,7 +17,7 @@ from wingspan.streaming.program import Tensor
 
 
 @dataclass(eq=False)
-class Store:
+class GrowingBuffer:
     """A buffer in the making. It deepens as older positions are asked for."""
 
     node: Node
@@ -40,13 +40,13 @@ class Store:
         return resized(self.rows.shape, self.axis, self.depth)
 
 
-class Live(Clocked):
+class OneTick(Clocked):
     """The stream as one tick sees it."""
 
     def __init__(self, schedule: Schedule, batches: dict[Node, Track]) -> None:
         super().__init__(Builder(), schedule, batches, ticks=1)
-        self.stores: list[Store] = []
-        self.first_rows: list[Store] = []
+        self.stores: list[GrowingBuffer] = []
+        self.first_rows: list[GrowingBuffer] = []
         """The stores that remember a position 0, for padding that repeats it."""
         self.steady = 0
         """The age from which only attention's mask still depends on the stream's start."""
@@ -75,7 +75,7 @@ class Live(Clocked):
     ) -> tuple[Value, Keep]:
         opens = self._opens(node) if self.schedule.steps[node].live else 0
         lane = batch.around(shape)[1] if batch else self.lane(node, shape)
-        store = Store(node, None, 0, 1, lane, opens, self.working_on, carried=True)
+        store = GrowingBuffer(node, None, 0, 1, lane, opens, self.working_on, carried=True)
         self.stores.append(store)
         if opens:
             self._note_start(node, self.schedule.newest(node).start)
@@ -116,9 +116,11 @@ class Live(Clocked):
         place, newest = layout % len(new.shape), self.newest(node)
         back = newest.start - positions.start
 
-        def open_store() -> Store:
+        def open_store() -> GrowingBuffer:
             lane, rows = self.lane_of_positions(node, back if place else 1), new.move(axis, place)
-            self.stores.append(Store(node, rows, place, len(newest), lane, self._opens(node), node))
+            self.stores.append(
+                GrowingBuffer(node, rows, place, len(newest), lane, self._opens(node), node)
+            )
             return self.stores[-1]
 
         store = self.build.once((self, node, place, back if place else None), open_store)
@@ -128,14 +130,14 @@ class Live(Clocked):
         past = self._read(store, back, shape, node.dtype).move(place, axis)
         return self.build.reshape(past, track.resize(node.shape, len(positions)))
 
-    def _read(self, store: Store, back: int, shape: Shape, dtype: np.dtype[Any]) -> Value:
+    def _read(self, store: GrowingBuffer, back: int, shape: Shape, dtype: np.dtype[Any]) -> Value:
         @cache
         def declare(wanted: Shape) -> str:  # An input can have any shape, so it needs no Reshape.
             name = f"past{self.stores.index(store)}_{len(store.reads)}"
             store.reads.append((Tensor(name, wanted, dtype.name), back))
             return self.build.graph.input(name, dtype, wanted)
 
-        return Value.of(Source(shape, dtype, declare))
+        return Value.of(ElementRun(shape, dtype, declare))
 
     def _padded(self, node: Node, use: Use, positions: range, value: Value) -> Value:
         """`value`, with the fill in place of what came before the stream's start."""

@@ -8,7 +8,7 @@ from wingspan.streaming.compiler.network import Array
 from wingspan.streaming.program import Port
 
 
-class Recording:
+class RandomFrames:
     """`count` frames for each input, drawn from its example so that they suit the module."""
 
     def __init__(self, ports: Sequence[Port], examples: Sequence[Array], count: int) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from wingspan.runtime import open_session
 from wingspan.streaming.compiler.builder import Builder, Value
 from wingspan.streaming.compiler.network import Array, Node, Shape, Track, Use, resized
-from wingspan.streaming.compiler.recording import Recording
+from wingspan.streaming.compiler.recording import RandomFrames
 from wingspan.streaming.compiler.rules.positions import Positional
 from wingspan.streaming.compiler.schedule import Schedule
 from wingspan.streaming.compiler.site import Keep, Site, build_site
@@ -20,7 +20,7 @@ from wingspan.streaming.compiler.window import Finite, Window
 from wingspan.streaming.program import frames_name
 
 
-class _Recording(Finite):
+class _Replayed(Finite):
     """Each live tensor from the stream's start up to the tick of one answer."""
 
     def __init__(self, schedule: Schedule, last_answer: int) -> None:
@@ -59,9 +59,11 @@ class _Recording(Finite):
         return self.build.constant((np.array(positions) >= 0).reshape(shape))
 
 
-def replay(schedule: Schedule, recording: Recording, answers: Sequence[int]) -> list[list[Array]]:
+def replay(
+    schedule: Schedule, recording: RandomFrames, answers: Sequence[int]
+) -> list[list[Array]]:
     """The outputs of each of the numbered `answers`."""
-    stream = _Recording(schedule, max(answers))
+    stream = _Replayed(schedule, max(answers))
     build = stream.build
     for answer in answers:
         for index, value in enumerate(Window(schedule, stream, answer).answers(update=False)):

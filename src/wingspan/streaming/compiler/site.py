@@ -11,7 +11,7 @@ from wingspan.streaming.compiler.network import Follow, Node, Shape, Track, Use,
 Keep = Callable[[Value], None]
 
 
-class Reader(ABC):
+class Supplier(ABC):
     """A supplier of positions: of one window, or of the live stream."""
 
     build: Builder
@@ -64,7 +64,7 @@ class Reader(ABC):
 
 @dataclass(frozen=True)
 class Site:
-    reader: Reader
+    reader: Supplier
     node: Node
     follow: Follow | None
     """None if the node is being computed whole."""
@@ -136,7 +136,7 @@ def build_site(at: Site) -> Value:
     return value
 
 
-class Whole(Reader):
+class Whole(Supplier):
     """Computes tensors in full, with no regard to time, from constants and the `given` values."""
 
     def __init__(self, build: Builder, given: Mapping[Node, Value]) -> None:

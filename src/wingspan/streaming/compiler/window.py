@@ -8,7 +8,7 @@ import numpy as np
 from wingspan.streaming.compiler.builder import Builder, Value
 from wingspan.streaming.compiler.network import Node, Track, Use, resized
 from wingspan.streaming.compiler.schedule import Schedule
-from wingspan.streaming.compiler.site import Reader, Site, Whole, build_site
+from wingspan.streaming.compiler.site import Site, Supplier, Whole, build_site
 from wingspan.streaming.compiler.timeline import overlap
 from wingspan.streaming.compiler.tracking import is_uniform
 
@@ -26,7 +26,7 @@ def constant_positions(build: Builder, node: Node, track: Track, positions: rang
     return build.constant(by_position.take([0] * len(positions), 1).reshape(shape))
 
 
-class Finite(Reader):
+class Finite(Supplier):
     """Tensors that have both ends, held as runs of positions."""
 
     def __init__(self, build: Builder, schedule: Schedule) -> None:
@@ -99,7 +99,7 @@ class Finite(Reader):
 class Window(Finite):
     """The window of one answer. Live positions come from `stream`, `ticks` ticks after answer 0."""
 
-    def __init__(self, schedule: Schedule, stream: Reader, ticks: int = 0) -> None:
+    def __init__(self, schedule: Schedule, stream: Supplier, ticks: int = 0) -> None:
         super().__init__(stream.build, schedule)
         self._stream, self._ticks = stream, ticks
 

@@ -42,7 +42,7 @@ class _Row:
 
 
 @dataclass(frozen=True)
-class _Run:
+class _InnerAxis:
     """The innermost axis of an operand."""
 
     element: str
@@ -155,7 +155,9 @@ def map_kernel(
     row = _Row(function)
     *sizes, size = row.numbers(depth + 1)
     starts, strides = zip(*((row.address(), row.numbers(depth + 1)) for _ in operands), strict=True)
-    out, *runs = (_Run(*operand, own[-1]) for operand, own in zip(operands, strides, strict=True))
+    out, *runs = (
+        _InnerAxis(*operand, own[-1]) for operand, own in zip(operands, strides, strict=True)
+    )
 
     def run(addresses: Sequence[Register]) -> None:
         def visit(index: Register, mask: Register | None, held: list[Register]) -> list[Register]:
@@ -201,7 +203,9 @@ def gather_kernel(element: str, steps: tuple[Step, Step]) -> int:
     *sizes, size, length = row.numbers(4)
     starts, strides = zip(*((row.address(), row.numbers(3)) for _ in range(3)), strict=True)
     (pitch,) = row.numbers(1)
-    out, table = (_Run(element, step, own[-1]) for step, own in zip(steps, strides, strict=False))
+    out, table = (
+        _InnerAxis(element, step, own[-1]) for step, own in zip(steps, strides, strict=False)
+    )
 
     def run(addresses: Sequence[Register]) -> None:
         place = function.load(addresses[2], "i64")
@@ -239,7 +243,7 @@ def product_kernel(rows: int, vectors: int, ragged: bool, bias: Step | None) -> 
         *((row.address(), row.numbers(3)) for _ in range(4 if bias else 3)), strict=True
     )
     (a_step,) = row.numbers(1)
-    dense, zero = _Run("float", "dense"), function.constant(0)
+    dense, zero = _InnerAxis("float", "dense"), function.constant(0)
     masks = [None] * (vectors - 1) + [_first_lanes(lanes) if ragged else None]
     cells = [(r, v, function.constant(v * LANES)) for r in range(rows) for v in range(vectors)]
 
@@ -251,7 +255,7 @@ def product_kernel(rows: int, vectors: int, ragged: bool, bias: Step | None) -> 
                 for start, own in zip(addresses, strides, strict=True)
             )
             sums = [
-                _Run("float", bias).load(shift[0][r], at, masks[v])
+                _InnerAxis("float", bias).load(shift[0][r], at, masks[v])
                 if bias
                 else function.constant(0, "float", LANES)
                 for r, v, at in cells

@@ -12,9 +12,9 @@ import onnx
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wingspan.data.table.column import Column
 from wingspan.data.table.encoders import ColumnEncoder
 from wingspan.data.table.infer import sample_texts
-from wingspan.data.table.schema import Column
 from wingspan.data.table.text import words_per_cell
 from wingspan.data.table.tokens import PIECE
 from wingspan.errors import MissingExtraError, OptionError, listing

@@ -10,8 +10,8 @@ import pandas as pd
 from wingspan.arrays import Floats
 from wingspan.data.roles import Roles
 from wingspan.data.table.cells import Table
+from wingspan.data.table.column import canonical
 from wingspan.data.table.notation import Notation
-from wingspan.data.table.schema import canonical
 from wingspan.evaluation.copies import Hashes, row_hashes
 from wingspan.evaluation.splits import Fold, make_folds
 from wingspan.evaluation.suspects import undated_first

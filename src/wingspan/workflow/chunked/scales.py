@@ -9,7 +9,7 @@ import numpy as np
 from wingspan.arrays import Floats
 from wingspan.data.table.schema import TableSchema
 from wingspan.features.design import Design
-from wingspan.workflow.chunked.store import Block
+from wingspan.workflow.chunked.store import RowBlock
 
 _CYCLE = 24  # Levels of the longest.
 
@@ -31,7 +31,7 @@ class Census:
         coded = [j for j, kind in enumerate(schema.feature_types) if kind in ("category", "cycle")]
         return cls(numbers, np.array(origins), {j: sizes[j] for j in coded})
 
-    def tally(self, block: Block) -> Floats:
+    def tally(self, block: RowBlock) -> Floats:
         """Count rows, weight and levels, and each number's missing values, sum and squares."""
         fits = block.trains.astype(np.float64)
         values = block.x.take(self.numbers, axis=1)

@@ -25,7 +25,7 @@ _BLOCK_CELLS = 1_000_000  # Text and classes make a block wider than its table.
 _Place = tuple[int, np.dtype[Any], tuple[int, ...]]  # An array's offset, type and shape.
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     x: Floats
     y: np.ndarray
     weight: Floats  # These are not yet scaled to a mean of one.
@@ -39,7 +39,7 @@ class BlockReader:
     task: Task
     holdout: Holdout
 
-    def blocks(self, piece: range) -> Iterator[Block]:
+    def blocks(self, piece: range) -> Iterator[RowBlock]:
         """Yield the rows that have a label and some weight."""
         task = self.task
         size = 1 + _BLOCK_CELLS // (len(self.schema.feature_types) + task.outputs)
@@ -53,7 +53,7 @@ class BlockReader:
                     table = _take(chunk, rows[run])
                     x = self.schema.encode(table, self.schema.parse(table, notation))[0]
                     trains = self.holdout.trains(table, x, draws[rows[run]], notation)
-                    yield Block(x, self._answers(table, notation), weight[run], trains)
+                    yield RowBlock(x, self._answers(table, notation), weight[run], trains)
 
     def _answers(self, table: Table, notation: Notation) -> np.ndarray:
         codes, new = self.task.read(table, notation, {})
@@ -82,12 +82,12 @@ class Store:
     def __reduce__(self) -> tuple[type["Store"], tuple[BlockReader]]:
         return Store, (self._reader,)
 
-    def blocks(self, piece: range) -> Iterator[Block]:
+    def blocks(self, piece: range) -> Iterator[RowBlock]:
         if piece in self._places:
             for places in self._places[piece]:
                 check_stop()
                 x, *rest = map(self._read, places)
-                yield Block(x.astype(np.float64, copy=False), *rest)
+                yield RowBlock(x.astype(np.float64, copy=False), *rest)
             return
         written = []
         for block in self._reader.blocks(piece):

@@ -17,7 +17,7 @@ from wingspan.linear._base import LinearEstimator
 from wingspan.workflow.candidates.base import Pipeline, Setup, Transformer
 from wingspan.workflow.chunked.passes import Passes, StoppedError
 from wingspan.workflow.chunked.scales import Census, WholeDesign
-from wingspan.workflow.chunked.store import Block, BlockReader, Store
+from wingspan.workflow.chunked.store import BlockReader, RowBlock, Store
 from wingspan.workflow.search.fold_runner import FoldRunner
 from wingspan.workflow.search.jobs import Job, Result
 from wingspan.workflow.search.scheduler import Scheduler
@@ -86,7 +86,7 @@ class Summing:
     def _tallies(self) -> Floats:
         return self._total(self._census.tally)
 
-    def _total(self, statistic: Callable[[Block], T]) -> T:
+    def _total(self, statistic: Callable[[RowBlock], T]) -> T:
         step, budget = f"{self._trial.name}, pass {next(self._numbers)}", self._scheduler.budget
 
         def tick(share: float) -> None:
@@ -98,7 +98,7 @@ class Summing:
         return total
 
 
-def _total_of(statistic: Callable[[Block], Any], store: Store, piece: range) -> Any:
+def _total_of(statistic: Callable[[RowBlock], Any], store: Store, piece: range) -> Any:
     return _sum(map(statistic, store.blocks(piece)))
 
 
@@ -121,7 +121,7 @@ def _build(
 class _TrainingRows:
     """The training rows of one fit, as its learner takes them."""
 
-    add_up: Callable[[Callable[[Block], Any]], Any]
+    add_up: Callable[[Callable[[RowBlock], Any]], Any]
     count: int
     fit: int
     unit: float  # Scales the weights to a mean of one.
@@ -137,7 +137,7 @@ def _apply(
     transformers: Sequence[Transformer],
     fit: int,
     unit: float,
-    block: Block,
+    block: RowBlock,
 ) -> T | None:
     weight = block.weight * (unit * block.trains[fit])
     if not weight.any():

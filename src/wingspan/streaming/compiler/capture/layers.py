@@ -26,7 +26,7 @@ from wingspan.streaming.compiler.rules.arithmetic import (
 )
 from wingspan.streaming.compiler.rules.layout import concat, cut, reshape, swap, with_rank
 from wingspan.streaming.compiler.rules.scan import RunningSum
-from wingspan.streaming.compiler.rules.sliding import Conv, Pool, Sweep
+from wingspan.streaming.compiler.rules.sliding import Conv, Pooling, Sweep
 
 Sizes = int | Sequence[int]
 Axes = int | Sequence[int] | None
@@ -67,7 +67,7 @@ def _pool(kind: str, call: Call, x: Node, sweeps: list[Sweep]) -> Node:
         reached = (call.shape[index - len(sweeps)] - 1) * sweep.stride + sweep.offsets[-1] + 1
         fill = -np.inf if kind == "MaxPool" else 0.0
         sweeps[index] = replace(sweep, after=max(sweep.after, reached - size), fill=fill)
-    return Pool(tuple(sweeps), kind).node(x, x.shape[1])
+    return Pooling(tuple(sweeps), kind).node(x, x.shape[1])
 
 
 @lowers("max_pool1d max_pool2d max_pool3d")

@@ -19,7 +19,7 @@ from wingspan.streaming.compiler.capture.registry import (
     lowers,
 )
 from wingspan.streaming.compiler.network import Array, Node, resized
-from wingspan.streaming.compiler.rules.arithmetic import Resize, affine
+from wingspan.streaming.compiler.rules.arithmetic import Stretching, affine
 from wingspan.streaming.compiler.rules.layout import (
     cut,
     move,
@@ -58,7 +58,7 @@ def _resize(call: Call, x: Node, _: Any, *settings: Any) -> Node:
             x = cut(_resample(x, axis, ratio, _filters(call.name, ratio)), axis, 0, wanted)
         else:
             rows = affine(swap(x, axis, -1), weight := _matrix(call, sizes, axis, x.dtype))
-            x = swap(replace(rows, op=Resize(weight, None)), axis, -1)
+            x = swap(replace(rows, op=Stretching(weight, None)), axis, -1)
     return x
 
 

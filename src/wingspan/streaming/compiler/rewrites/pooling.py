@@ -9,7 +9,7 @@ import numpy as np
 from wingspan.streaming.compiler.network import Node, Track, label, resized
 from wingspan.streaming.compiler.rules.arithmetic import Reduce, apply, is_map, ones_like, reduce
 from wingspan.streaming.compiler.rules.layout import Expand, Reshape, reshape, swap, transpose
-from wingspan.streaming.compiler.rules.sliding import Pool, Sweep
+from wingspan.streaming.compiler.rules.sliding import Pooling, Sweep
 
 _SEPARABLE = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 
@@ -91,9 +91,9 @@ def _slide(node: Node, kind: str, track: Track) -> Node | None:
     x = reshape(x, (1, prod(node.shape), length))
     sweep = Sweep(length, before=length - 1)
     bound = f"gates each position by the last {length} positions only"
-    average = Pool((sweep,), "AveragePool", bound)
+    average = Pooling((sweep,), "AveragePool", bound)
     if kind == "ReduceMax":
-        pooled = Pool((replace(sweep, fill=-np.inf),), "MaxPool", bound).node(x, x.shape[1])
+        pooled = Pooling((replace(sweep, fill=-np.inf),), "MaxPool", bound).node(x, x.shape[1])
     elif kind == "ReduceMean":
         pooled = apply("Div", average.node(x, x.shape[1]), average.node(ones_like(x), x.shape[1]))
     elif kind == "ReduceSum":

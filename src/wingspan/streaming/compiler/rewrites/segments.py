@@ -12,7 +12,7 @@ from math import gcd, lcm
 
 from wingspan.streaming.compiler.network import Array, Follow, Node, Origin, resized
 from wingspan.streaming.compiler.rules.attention import Attention, BlockAttention
-from wingspan.streaming.compiler.rules.bands import BLOCKING, Band, find_band, masked
+from wingspan.streaming.compiler.rules.bands import BLOCKING, KeyBand, find_band, masked
 from wingspan.streaming.compiler.rules.layout import (
     Concat,
     Slice,
@@ -95,7 +95,7 @@ class Segments:
             made.append(Node(blocks, inputs, shape, node.dtype, node.origin))
         return concat(made, axis)
 
-    def _band(self, query: Node, key: Node, bias: Array) -> Band | None:
+    def _band(self, query: Node, key: Node, bias: Array) -> KeyBand | None:
         """The band with the smallest blocks that repeat at least once."""
         ours, theirs = self._time.pace(query), self._time.pace(key)
         assert ours

@@ -175,7 +175,7 @@ class Affine(Op):
         return prod(node.shape) * len(self.weight)
 
 
-class Resize(Affine):
+class Stretching(Affine):
     """A linear map that stretches an axis, in a way that depends on that axis's length."""
 
     def follow(self, node: Node, tracks: Sequence[Track | None]) -> Follow | str:

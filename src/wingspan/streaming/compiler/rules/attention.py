@@ -15,13 +15,13 @@ import numpy as np
 from wingspan.streaming.compiler.builder import Builder, Value, integers
 from wingspan.streaming.compiler.network import Array, AxisMap, Follow, Node, Op, Track, Use
 from wingspan.streaming.compiler.rules import retroactive
-from wingspan.streaming.compiler.rules.bands import BLOCKED, BLOCKING, Band, find_band, masked
+from wingspan.streaming.compiler.rules.bands import BLOCKED, BLOCKING, KeyBand, find_band, masked
 from wingspan.streaming.compiler.rules.layout import time_on, with_rank
 from wingspan.streaming.compiler.site import Site
 
 # With more elements than this, copying the cache to append a row costs more than extra nodes do.
 _JOIN_LIMIT = 2**13
-_BANDS: WeakKeyDictionary[Node, Band | None] = WeakKeyDictionary()
+_BANDS: WeakKeyDictionary[Node, KeyBand | None] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class BlockAttention(Op):
     """
 
     scale: float
-    bands: tuple[Band, ...]
+    bands: tuple[KeyBand, ...]
 
     def axes(self, node: Node) -> Sequence[AxisMap]:
         return [[*range(node.rank - 2), None, None]] * len(node.inputs)
@@ -134,7 +134,7 @@ def attention(
     )
 
 
-def _bound(band: Band, keys: Track) -> str:
+def _bound(band: KeyBand, keys: Track) -> str:
     return f"attends to the last {keys.length} positions only" if band.bounded else ""
 
 
@@ -204,7 +204,7 @@ def _square_bias(node: Node) -> Array | None:
     return masked(bias, node.shape[-2], node.shape[-2])
 
 
-def _band(node: Node) -> Band | None:
+def _band(node: Node) -> KeyBand | None:
     """The band of attention over time, or None unless the lag alone decides its bias."""
     if not node.inputs[3:]:
         return None
@@ -215,7 +215,7 @@ def _band(node: Node) -> Band | None:
     return _BANDS[bias]
 
 
-def _band_after_shift(bias: Array) -> Band | None:
+def _band_after_shift(bias: Array) -> KeyBand | None:
     """Find the band up to a shift of each row, which softmax ignores. ALiBi often has one."""
     own, visible = np.diagonal(bias, axis1=-2, axis2=-1)[..., None], bias > BLOCKING
     if not (own > BLOCKING).all():

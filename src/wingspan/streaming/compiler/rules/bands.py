@@ -15,7 +15,7 @@ BLOCKED = np.array(-1e30, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
-class Band:
+class KeyBand:
     """Queries and keys come in blocks, and each block of queries sees keys at fixed offsets."""
 
     table: Array
@@ -63,7 +63,7 @@ def masked(bias: Array, queries: int, keys: int) -> Array:
     return np.where((full <= BLOCKING) & open_rows, BLOCKED, full)
 
 
-def find_band(bias: Array, queries: int = 1, keys: int = 1, tolerance: float = 0) -> Band | None:
+def find_band(bias: Array, queries: int = 1, keys: int = 1, tolerance: float = 0) -> KeyBand | None:
     """Find the band that a masked bias forms in blocks of the given sizes, if it repeats."""
     later, earlier = bias[..., queries:, keys:], bias[..., :-queries, :-keys]
     if not (np.abs(later - earlier) <= tolerance if tolerance else later == earlier).all():
@@ -77,4 +77,4 @@ def find_band(bias: Array, queries: int = 1, keys: int = 1, tolerance: float = 0
         return None
     start, end = int(visible[0]), int(visible[-1])
     first, sees_the_end = start - (blocks - 1) * keys, end == table.shape[-1] - 1
-    return Band(table[..., start : end + 1], first, keys, start == 0, sees_the_end)
+    return KeyBand(table[..., start : end + 1], first, keys, start == 0, sees_the_end)

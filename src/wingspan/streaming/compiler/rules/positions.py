@@ -35,19 +35,19 @@ from wingspan.streaming.compiler.rules.layout import (
     time_on,
 )
 from wingspan.streaming.compiler.rules.waves import as_cycle, as_waves
-from wingspan.streaming.compiler.site import Reader, Site, build_site
+from wingspan.streaming.compiler.site import Site, Supplier, build_site
 from wingspan.streaming.compiler.tracking import is_uniform
 
 _STEPS = (Affine, Concat, Expand, Lookup, Map, MatMul, Rearrange, Reshape, Slice, Transpose)
 
 
 @dataclass(frozen=True, eq=False)
-class Formula:
+class PositionStep:
     """One step of the making of a tensor, for any positions along `follow.track`."""
 
     node: Node
     follow: Follow
-    inputs: tuple["Formula | None", ...] = ()
+    inputs: tuple["PositionStep | None", ...] = ()
     """None stands for an input that does not depend on the position."""
     limit: int | None = None
     """The number of positions that exist, if a table that is read has an end."""
@@ -62,7 +62,7 @@ class Formula:
 class Positional(Constant):
     """A constant whose `formula` goes on where its `array` ends."""
 
-    formula: Formula
+    formula: PositionStep
 
     def rows(self, build: Builder, positions: Value) -> Value:
         rows = self.formula.rows(build, positions)
@@ -74,8 +74,8 @@ class Positional(Constant):
         return Value(cast.source, rows.dims, rows.order)
 
 
-class _Rows(Reader):
-    def __init__(self, build: Builder, formula: Formula, positions: Value) -> None:
+class _Rows(Supplier):
+    def __init__(self, build: Builder, formula: PositionStep, positions: Value) -> None:
         self.build, self.positions = build, positions
         self._formulas = dict(zip(formula.node.inputs, formula.inputs, strict=True))
 
@@ -112,7 +112,7 @@ class _Line(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class _Table(Op):
+class _PositionRows(Op):
     """Rows of an array of shape (before, positions, after).
 
     A table of sines and cosines goes on beyond its end as the `waves` that it holds.
@@ -160,9 +160,9 @@ class Formulas:
 
     rates: list[Array] = field(default_factory=list)
     """The frequencies in the tables of sines that were met. A table of cosines needs them."""
-    _found: dict[tuple[Node, Track, int, int], Formula | None] = field(default_factory=dict)
+    _found: dict[tuple[Node, Track, int, int], PositionStep | None] = field(default_factory=dict)
 
-    def of(self, node: Node, track: Track, start: int = 0, step: int = 1) -> Formula | None:
+    def of(self, node: Node, track: Track, start: int = 0, step: int = 1) -> PositionStep | None:
         """A formula whose position p is position `start + step * p` of a constant `node`."""
         key = (node, track, start, step)
         if key not in self._found:
@@ -173,7 +173,7 @@ class Formulas:
             self._found[key] = formula
         return self._found[key]
 
-    def _from_step(self, node: Node, track: Track, start: int, step: int) -> Formula | None:
+    def _from_step(self, node: Node, track: Track, start: int, step: int) -> PositionStep | None:
         op = node.op
         if isinstance(op, Constant):
             return self.of(node, track, start, step)
@@ -183,7 +183,7 @@ class Formulas:
             return self.of(whole, longer, places.start + places.step * start, places.step * step)
         if not isinstance(op, _STEPS) or not (follow := _traced_back(node, track)):
             return None
-        inputs: list[Formula | None] = []
+        inputs: list[PositionStep | None] = []
         for item, use in zip(node.inputs, follow.uses, strict=True):
             inputs.append(self.of(item, use.track, start, step) if use else None)
             if not inputs[-1] and (use or item.array is None):
@@ -191,7 +191,7 @@ class Formulas:
         limits = [formula.limit for formula in inputs if formula and formula.limit is not None]
         if isinstance(op, Lookup) and inputs[0]:
             limits += _rows_left(inputs[0], len(op.table))
-        return Formula(_in_double(node), follow, tuple(inputs), min(limits, default=None))
+        return PositionStep(_in_double(node), follow, tuple(inputs), min(limits, default=None))
 
 
 def _traced_back(node: Node, track: Track) -> Follow | None:
@@ -234,7 +234,7 @@ class _WideLookup(Lookup):
         return at.build.cast(at.build.gather(self.table, 0, rows), at.node.dtype)
 
 
-def _rows_left(indices: Formula, size: int) -> list[int]:
+def _rows_left(indices: PositionStep, size: int) -> list[int]:
     """How many positions pass before an index that counts up leaves a table of `size` rows."""
     build, track = Builder(), indices.follow.track
     rows = indices.rows(build, build.arange(range(size + 1)))
@@ -245,7 +245,9 @@ def _rows_left(indices: Formula, size: int) -> list[int]:
     return beyond
 
 
-def _from_values(node: Node, track: Track, places: range, rates: list[Array]) -> Formula | None:
+def _from_values(
+    node: Node, track: Track, places: range, rates: list[Array]
+) -> PositionStep | None:
     """A constant of unknown making is a count if it rises evenly, and else a cycle or a table."""
     assert node.array is not None
     dtype, follow = _widened(node.dtype), Follow(track, ())
@@ -253,15 +255,15 @@ def _from_values(node: Node, track: Track, places: range, rates: list[Array]) ->
     op: Op
     limit = None
     if is_uniform(node.array, track):
-        op = _Table(rows[:, :1], None)
+        op = _PositionRows(rows[:, :1], None)
     elif line := _line(rows, dtype):
         op = line
     elif cycle := as_cycle(rows):
         op = _Cycle(rows[:, : cycle.stop], len(cycle))
     else:
-        op = _Table(rows, _Line(*angles) if (angles := as_waves(rows, rates)) else None)
+        op = _PositionRows(rows, _Line(*angles) if (angles := as_waves(rows, rates)) else None)
         limit = None if op.waves else rows.shape[1]
-    return Formula(Node(op, (), node.shape, dtype), follow, limit=limit)
+    return PositionStep(Node(op, (), node.shape, dtype), follow, limit=limit)
 
 
 def _line(rows: Array, dtype: np.dtype) -> _Line | None:

@@ -181,7 +181,7 @@ class Conv(Sliding):
 
 
 @dataclass(frozen=True, eq=False)
-class Pool(Sliding):
+class Pooling(Sliding):
     """ONNX's MaxPool, or its AveragePool with the padding counted."""
 
     kind: str
