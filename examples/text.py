@@ -24,10 +24,10 @@ else:
         for each in posts
     )
 if args.small:
-    train = train[train.category.isin(train.category.unique()[:8])]
+    train = train[train.category.isin(train.category.unique()[:16])]
     test = test[test.category.isin(train.category)]
-train = train.groupby("category").sample(5 if args.small else 10, random_state=0)
-test = test.sample(200 if args.small else 1000, random_state=0)
+train = train.groupby("category").sample(10, random_state=0)
+test = test.sample(400 if args.small else 1000, random_state=0)
 
 # %%
 accuracy = {}

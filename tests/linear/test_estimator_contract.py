@@ -220,7 +220,7 @@ def test_compiled_code_runs_where_the_package_cannot_be_written(tmp_path, has_ca
         shutil.copy(Path(wingspan.__path__[0], "linear", name), package)
     for folder in (package, package.parent):
         (folder / "__init__.py").touch()
-    for name in ("pacing.py", "errors.py"):
+    for name in ("pacing.py", "errors.py", "keywords.py"):
         shutil.copy(Path(wingspan.__path__[0], name), package.parent)
     (package / "__pycache__").touch()  # Unlike permissions, a file in the way also stops root.
     if not has_cache:

@@ -12,6 +12,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.io import wavfile
 
 import wingspan
 from wingspan.data.draft import Draft
@@ -66,7 +67,10 @@ def assert_agrees(model, outputs, data):
         expected = [model.predict(data), *model.predict_interval(data)]
         np.testing.assert_allclose(outputs, expected, atol=1e-4, rtol=0)
     else:
-        assert outputs[0].tolist() == model.predict(data).tolist()
+        labels = outputs[0].tolist()
+        if outputs[0].ndim == 2:  # It marks each row's tags.
+            labels = [";".join(np.compress(row, model.classes)) for row in labels]
+        assert labels == model.predict(data).tolist()
         np.testing.assert_allclose(outputs[1], model.predict_proba(data), atol=1e-4, rtol=0)
 
 
@@ -207,6 +211,13 @@ def test_released_files_export(path, export):
         with av.open(folder / "0.mov") as clip:
             frames = np.array([each.to_ndarray(format="rgb24") for each in clip.decode(video=0)])
         given, source = {"frames": frames}, frames
+    elif kind == "audio":
+        source = SAVED / frame.file[0]
+        given = {"audio": (wavfile.read(source)[1] / 2**15).astype(np.float32)[None]}
+    elif "photo" in frame:
+        photos = [Image.open(SAVED / file).convert("RGB") for file in frame.photo.ffill()]
+        given = {"photo": frame.photo.notna(), "size": frame["size"], "photo image": photos}
+        given = {name: np.array(values) for name, values in given.items()}
     else:
         if kind == "series":  # Up to its break.
             source = frame = frame[:15]

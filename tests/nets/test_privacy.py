@@ -84,7 +84,8 @@ def test_a_download_sends_no_telemetry_and_leaves_the_hubs_settings(tmp_path):
         server.shutdown()
     assert json.loads(result.stdout) == [False, False], result.stderr
     file = "/timm/resnet18.a1_in1k/resolve/main/model.safetensors"
-    assert [request[:2] for request in requests] == [("HEAD", file), ("GET", file)]
+    assert {path for _, path, _ in requests} == {"/", file}  # "/" tests that the hub is in reach.
+    assert [request[:2] for request in requests if request[0] != "HEAD"] == [("GET", file)]
     assert not any("torch" in agent for *_, agent in requests)
 
 

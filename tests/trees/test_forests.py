@@ -53,7 +53,7 @@ def test_scikit_learn_checks(learner):
 def test_the_pair_behind_the_target_is_found_among_many(pair):
     x, (a, b, factor) = np.random.default_rng(0).uniform(1, 9, (1500, 14)), pair
     y = x[:, a] - x[:, b] if factor else x[:, a] / x[:, b]
-    task = Regression(columns=["y"], units=[""], margin=[0])
+    task = Regression(columns=["y"], units=[""])
     pairs = Pairs(["number"] * 14, task).fit(x, y[:, None])
     assert ({a, b}, factor) in [({i, j}, f) for i, j, f in pairs.pairs_[:3].tolist()]
     x[:3, a], x[:2, b] = [0, np.nan, -4], 0
