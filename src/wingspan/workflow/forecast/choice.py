@@ -60,7 +60,8 @@ class Chooser:
             custom = _PointMetric.of(function, self._task.plain, self._scorer.y[:, :1])
             self._scorer, self._metric = replace(self._scorer, custom=custom), custom.name
         self._floors = np.resize(self._task.bounds[0], len(cases))[:, None]
-        self._unbounded = {n: cases.in_own_units(r.predicted) for n, r in search.results.items()}
+        results = search.results.copy()  # After a stop, a fit may yet finish in its thread.
+        self._unbounded = {n: cases.in_own_units(r.predicted) for n, r in results.items()}
         self._stretches = outcomes.times // max(1, self._task.horizon / 2)
         self._folds = search.folds[outcomes.cells[0]]
 

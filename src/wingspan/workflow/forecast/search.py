@@ -150,7 +150,7 @@ class Search:
             if result:
                 self.store.write(member.name, result)
                 self.store.note_time()
-                self.results = self.results | {member.name: result}
+                self.results[member.name] = result
 
     def _fit(self, member: Member, deadline: float) -> Result | None:
         started, tuning, predicted = time.monotonic(), Tuning(), np.zeros_like(self.checked.anchor)
