@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -115,3 +115,32 @@ class LocalMethod:
 
     def add_to(self, described: Described) -> Term:
         return described.local.take(LOCAL.index(self.name), 2) + self.shifts
+
+
+@dataclass
+class FromBetterStart:
+    """A global learner corrects the last value, and not the anchor, where that is the better.
+
+    On a series that rests at zero or at its capacity, it could not cancel the anchor exactly.
+    """
+
+    learner: Forecaster
+    start: LocalMethod | None = None
+
+    def fit(self, lesson: Lesson, sitting: Sitting) -> Self:
+        naive = LocalMethod("naive")
+        if lesson.loss(naive.predict(lesson.cases)) < lesson.loss(np.zeros(1)):
+
+            def moved(each: Lesson) -> Lesson:
+                return replace(each, targets=each.targets - naive.predict(each.cases))
+
+            self.start, lesson = naive, moved(lesson)
+            sitting = replace(sitting, check=sitting.check and moved(sitting.check))
+        self.learner.fit(lesson, sitting)
+        return self
+
+    def predict(self, cases: Cases) -> Floats:
+        return self.learner.predict(cases) + (self.start.predict(cases) if self.start else 0)
+
+    def add_to(self, described: Described) -> Term:
+        return self.learner.add_to(described) + (self.start.add_to(described) if self.start else 0)

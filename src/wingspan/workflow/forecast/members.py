@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from wingspan.data.panel.schema import ForecastSchema
 from wingspan.errors import MissingExtraError, OptionError, unknown
 from wingspan.forecasting.features import LOCAL, Places
-from wingspan.forecasting.learner import Forecaster, LocalMethod
+from wingspan.forecasting.learner import Forecaster, FromBetterStart, LocalMethod
 from wingspan.workflow.options import Options
 
 NETWORKS = ("tcn", "transformer", "gru")
@@ -72,4 +72,5 @@ def _member(name: str, options: Options, is_one_of_many: bool) -> Member:
         if setting != "optimizer" and not (isinstance(value, int | float) and value >= 0):
             raise OptionError(f"--set {setting} is a number of 0 or more, not {value!r}.")
     settings = {key: value for key, value in given.items() if key in declared}
-    return Member(name, partial(learner, **settings, **options.set), share, lane)
+    build = partial(learner, **settings, **options.set)
+    return Member(name, lambda places: FromBetterStart(build(places)), share, lane)
