@@ -1,31 +1,34 @@
-"""Test loss of `wingspan fit` beside FLAML and AutoGluon, at equal time.
+"""Test loss of one system on public tables: python benchmarks/automl.py SYSTEM [SET...]
+
+A SET is a table's name, or `developed`, `small` or `unseen`. Each peer needs its own environment,
+whose interpreter is given as --python. With FLAML's XGBoost, AutoGluon's XGBoost model fails.
 
     python -m venv flaml && flaml/bin/pip install "flaml[automl]" pyarrow
     python -m venv gluon
     gluon/bin/pip install "autogluon.tabular[lightgbm,catboost,xgboost,fastai]"
-    python benchmarks/automl.py flaml/bin/python gluon/bin/python [SET...]
 
-Each peer needs its own environment: with FLAML's XGBoost, AutoGluon's XGBoost model fails.
-Wingspan's time is the whole command's: start-up, reading, saving and the report. A peer's limit
-covers its `fit` alone, and it gets dates already parsed.
+Every system uses the cores that this process may use. Wingspan's time is the whole command's:
+start-up, reading, saving and the report. A peer's limit covers its `fit` alone, and it gets dates
+already parsed.
 """
 
 import argparse
 import json
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from command import run
 from sklearn.metrics import log_loss, root_mean_squared_error
-from table_sets import TABLES
+from table_sets import SMALL, TABLES, UNSEEN
 
 import wingspan
 
 DATES = {"dteday": "%m/%d/%y", "Date/Time": "%d %m %Y %H:%M"}
-PEERS = ("flaml", "autogluon")
+GROUPS = {"developed": TABLES, "small": SMALL, "unseen": UNSEEN}
 
 
 def loss(table, truth, predicted):
@@ -59,22 +62,17 @@ def theirs(python, peer, table, train, test, seconds, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for peer in PEERS:
-        parser.add_argument(peer, help="The interpreter of its environment.")
-    parser.add_argument("sets", nargs="*")
+    parser.add_argument("system", choices=["wingspan", "flaml", "autogluon", "autogluon_best"])
+    parser.add_argument("sets", nargs="*", default=["unseen"])
+    parser.add_argument("--python", help="The interpreter of the peer's environment.")
     parser.add_argument("--seconds", type=float, default=30)
-    given, ratios = parser.parse_args(), []
-    print("| Table | Wingspan | FLAML | AutoGluon | Ratio to the better | Seconds |")
-    print("|---" * 6 + "|")
-    for table in [t for t in TABLES if t.name in given.sets or not given.sets]:
-        with tempfile.TemporaryDirectory() as name:
-            job = table, *table.split(), given.seconds, Path(name)
-            results = [ours(*job), *(theirs(vars(given)[peer], peer, *job) for peer in PEERS)]
-        losses, seconds = zip(*results, strict=True)
-        ratios.append(losses[0] / min(losses[1:]))
-        cells = [table.name, *(f"{value:.5g}" for value in losses), f"{ratios[-1]:.3f}"]
-        print("|", " | ".join([*cells, ", ".join(f"{s:.0f}" for s in seconds)]), "|", flush=True)
-    print(f"\nBest on {np.sum(np.less(ratios, 1))} of {len(ratios)}; worst ratio {max(ratios):.3f}")
+    given = parser.parse_args()
+    known = GROUPS | {table.name: [table] for group in GROUPS.values() for table in group}
+    fit = ours if given.system == "wingspan" else partial(theirs, given.python, given.system)
+    for table in (table for name in given.sets for table in known[name]):
+        with tempfile.TemporaryDirectory() as folder:
+            found, seconds = fit(table, *table.split(), given.seconds, Path(folder))
+        print(f"{table.name}, {given.system}: {found:.5g} in {seconds:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,19 @@
 """One peer's predictions for one table. automl.py runs this in the peer's own environment."""
 
 import json
+import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+CORES = len(os.sched_getaffinity(0))
 
-def autogluon(train, test, target, classify, seconds, folder):
+
+def autogluon(train, test, target, classify, seconds, folder, **preset):
     from autogluon.tabular import TabularPredictor
 
     kind = "binary" if train[target].nunique() == 2 else "multiclass"
@@ -19,7 +23,7 @@ def autogluon(train, test, target, classify, seconds, folder):
         eval_metric="log_loss" if classify else "rmse",
         path=str(folder / "autogluon"),
         verbosity=0,
-    ).fit(train, time_limit=seconds, num_cpus=2)
+    ).fit(train, time_limit=seconds, num_cpus=CORES, **preset)
     if classify:
         return lambda: predictor.predict_proba(test)[np.unique(train[target])]
     return lambda: predictor.predict(test)
@@ -35,7 +39,7 @@ def flaml(train, test, target, classify, seconds, folder):
         task="classification" if classify else "regression",
         metric="log_loss" if classify else "rmse",
         time_budget=seconds,
-        n_jobs=2,
+        n_jobs=CORES,
         seed=0,
         verbose=0,
     )
@@ -50,6 +54,8 @@ if __name__ == "__main__":
         texts = frame.select_dtypes(["string", "object"]).columns
         frame[texts] = frame[texts].astype(object).where(frame[texts].notna(), np.nan)
     start = time.monotonic()
-    predict = {"autogluon": autogluon, "flaml": flaml}[peer](train, test, **job, folder=folder)
+    best = partial(autogluon, presets="best_quality")
+    fit = {"autogluon": autogluon, "autogluon_best": best, "flaml": flaml}[peer]
+    predict = fit(train, test, **job, folder=folder)
     seconds = time.monotonic() - start
     np.savez(folder / f"{peer}.npz", predicted=np.asarray(predict(), float), seconds=seconds)
