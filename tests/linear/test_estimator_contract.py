@@ -216,11 +216,11 @@ def test_each_estimators_own_bad_options_are_named(kind, options):
 def test_compiled_code_runs_where_the_package_cannot_be_written(tmp_path, has_cache):
     package = tmp_path / "wingspan" / "linear"
     package.mkdir(parents=True)
-    for name in ("_compile.py", "_kernels.py", "_types.py"):
+    for name in ("_kernels.py", "_types.py"):
         shutil.copy(Path(wingspan.__path__[0], "linear", name), package)
     for folder in (package, package.parent):
         (folder / "__init__.py").touch()
-    for name in ("pacing.py", "errors.py", "keywords.py"):
+    for name in ("compiling.py", "pacing.py", "errors.py", "keywords.py"):
         shutil.copy(Path(wingspan.__path__[0], name), package.parent)
     (package / "__pycache__").touch()  # Unlike permissions, a file in the way also stops root.
     if not has_cache:

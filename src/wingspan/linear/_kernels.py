@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wingspan.linear._compile import exact, fast, prefetch
+from wingspan.compiling import exact, fast, prefetch
 from wingspan.linear._types import CsrRows, Floats, Ints
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from wingspan.linear._compile import fast, inlined, prefetch
+from wingspan.compiling import fast, inlined, prefetch
 from wingspan.linear._types import CsrRows, Floats, Ints
 
 LOGISTIC, SQUARED_HINGE, EXPONENTIAL = range(3)

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from wingspan.linear._compile import fast
+from wingspan.compiling import fast
 from wingspan.linear._types import CsrRows, Floats, Ints
 
 Labelled = tuple[Ints, Floats]  # Each row's label and weight.
