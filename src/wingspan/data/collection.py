@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -16,6 +17,7 @@ import pyarrow as pa
 from wingspan.data.examples import Request
 from wingspan.data.kinds import KINDS, commonest_kind, kind_of_file, media_kinds
 from wingspan.data.listed import file_columns, listed_files
+from wingspan.data.media.dicom_files import are_volumes, is_dicom, is_stack, scan_kind, series_among
 from wingspan.data.npz import array_parts, read_arrays
 from wingspan.data.store import subset
 from wingspan.data.table.cells import IN_MEMORY, ReadOptions, Table
@@ -161,7 +163,7 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
             check_options(path, options, is_table=False)
             return _from_arrays(*read_arrays(path, part), kind, str(path))
         if kind in media_kinds() and (
-            not path.exists() or kind_of_file(path.name) in media_kinds()
+            not path.exists() or kind_of_file(path.name) in media_kinds() or is_dicom(path)
         ):
             return _from_files([path.name], path.parent, kind, str(path))
     elif kind == "table" or is_sparse(data):
@@ -169,9 +171,8 @@ def collect(data: Any, kind: str | None, options: ReadOptions, expected: Expecte
         data = data.reshape(len(data), -1) if is_grid else data
     elif isinstance(data, list) and data and isinstance(data[0], str | os.PathLike):
         names = list(map(os.fspath, data))
-        return _from_files(
-            names, Path(), kind or commonest_kind(names, media_kinds()) or "image", IN_MEMORY
-        )
+        kind = kind or scan_kind(Path(names[0])) or commonest_kind(names, media_kinds())
+        return _from_files(names, Path(), kind or "image", IN_MEMORY)
     elif isinstance(data, list) and data and (kind in media_kinds() or np.ndim(data[0]) >= 2):
         return _from_arrays(_objects(data), {}, kind or _list_kind(data), IN_MEMORY)
     elif hasattr(data, "getbands"):  # This is a single Pillow image.
@@ -194,7 +195,8 @@ def _lists_examples(values: Any) -> bool:
     first = next(iter(values))
     if isinstance(first, str):
         kinds = [kind_of_file(value) for value in islice(values, 50) if isinstance(value, str)]
-        return 2 * sum(kind in media_kinds() for kind in kinds) > len(kinds)
+        is_named = 2 * sum(kind in media_kinds() for kind in kinds) > len(kinds)
+        return is_named or ("/" in Path(first).as_posix() and bool(scan_kind(Path(first))))
     return isinstance(first, os.PathLike) or hasattr(first, "getbands") or np.ndim(first) >= 2
 
 
@@ -230,6 +232,8 @@ def _from_table(
     listed = listed_files(table, source, kind) if kind is None or kind in media_kinds() else None
     if listed is None:
         return Collection(kind or "table", table, None, linked=linked)
+    if kind is None and listed.scans:  # Their names do not show what they are.
+        linked[listed.column] = listed.kind, listed.scans
     table = replace(table, columns={**table.columns, "file": table.columns[listed.column]})
     return Collection(listed.kind, table, _objects(listed.paths), (), linked, listed.column)
 
@@ -238,6 +242,9 @@ def _from_folder(
     folder: Path, kind: str | None, options: ReadOptions, expected: Expected
 ) -> Collection:
     every = sorted(path.relative_to(folder).as_posix() for path in walk(folder, _shown))
+    if kind in (None, "image", "volume") and (scans := _scans(folder, every, kind)):
+        check_options(folder, options, is_table=False)
+        return _in_classes(scans)
     inferred = kind is None
     kind = kind or commonest_kind(every, media_kinds()) or commonest_kind(every, ["series"])
     if kind == "series" and are_parts(folder, parts := table_files(folder)):
@@ -256,18 +263,56 @@ def _from_folder(
     if not kind or not names:
         wanted = f"{kind} files" if kind else "images, volumes, clips, sounds or recordings"
         raise DataError(f"{folder} is a folder, and holds no {wanted}.")
-    if others := sorted(set(every) - set(names)):
-        log.info(
-            f"{folder}: passed over {counted(len(others), 'other file')}: {listing(others, 3)}."
-        )
+    _pass_over(folder, every, names)
     if kind == "series":
         found = Collection(kind, read_folder(folder, names, options, expected), None)
     else:
         check_options(folder, options, is_table=False)
         found = _from_files(names, folder, kind, str(folder))
+    return _in_classes(found)
+
+
+def _scans(folder: Path, every: list[str], kind: str | None) -> Collection | None:
+    """Return a folder's examples if any of its files are DICOM, whose names say nothing."""
+    if not any(is_dicom(folder / name) for name in every[:: 1 + len(every) // 500]):
+        return None
+    series = series_among(folder / name for name in every)
+    stacks, plain = list(filter(is_stack, series)), [n for n in every if not is_dicom(folder / n)]
+    if kind is None:
+        if sum(map(len, series)) < sum(kind_of_file(name) in media_kinds() for name in plain):
+            kind = commonest_kind(plain, media_kinds())
+        else:
+            kind = "volume" if are_volumes(series, folder) else "image"
+    if kind not in ("image", "volume"):
+        return None
+    others = [n for n in plain if n.lower().endswith(KINDS[kind].suffixes + _SHARED_SUFFIXES[kind])]
+    series = (stacks or series) if kind == "volume" else series
+    names = files = [path.relative_to(folder).as_posix() for each in series for path in each]
+    if kind == "volume":  # A series goes by its folder or, if it shares that, by its first slice.
+        held = Counter(each[0].parent for each in series)
+        firsts = ((each[0], held[each[0].parent] == 1 < len(each)) for each in series)
+        paths = (
+            a.parent if is_alone and folder not in a.parents[:2] else a for a, is_alone in firsts
+        )
+        names = [path.relative_to(folder).as_posix() for path in paths]
+    if not names + others:
+        return None
+    _pass_over(folder, every, files + others)
+    return _from_files(sorted(names + others), folder, kind, str(folder))
+
+
+def _pass_over(folder: Path, every: Sequence[str], read: Sequence[str]) -> None:
+    if others := sorted(set(every) - set(read)):
+        log.info(
+            f"{folder}: passed over {counted(len(others), 'other file')}: {listing(others, 3)}."
+        )
+
+
+def _in_classes(found: Collection) -> Collection:
+    """Label each example by the first folder in its name."""
     codes, paths = found.table.levels("file")
     classes = [unicodedata.normalize("NFC", p.partition("/")[0]) if "/" in p else "" for p in paths]
-    if kind == "series" and (not any(classes) or found.table.find("label")):
+    if found.kind == "series" and (not any(classes) or found.table.find("label")):
         return found
     columns = {**found.table.columns, "label": pa.array(classes, pa.large_string()).take(codes)}
     table = replace(found.table, columns=columns, categorical=found.table.categorical | {"label"})

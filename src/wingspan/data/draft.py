@@ -23,8 +23,10 @@ class Draft:
         return self.graph.input(f"input{len(self.inputs)}", dtype, shape)
 
     def rename_input(self, name: str) -> None:
-        """Give the latest input another name. Its sizes get names of their own too."""
+        """Rename the latest input, its sizes, and any optional input that goes with it."""
         described = self.inputs[-1]
+        if described.get("optional"):
+            described["name"], described = f"{name} {described['name']}", self.inputs[-2]
         shape = [f"{name} {size}" if isinstance(size, str) else size for size in described["shape"]]
         described |= {"name": name, "shape": ["batch", *shape[1:]]}
 

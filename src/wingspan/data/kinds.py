@@ -38,6 +38,8 @@ def _suffixes(names: str) -> tuple[str, ...]:
     return tuple(f".{name}" for name in names.split())
 
 
+DICOM_SUFFIXES = _suffixes("dcm dicom ima")  # Such files may also be the slices of volumes.
+
 TABLE = Kind(
     "table",
     "wingspan.data.table.schema:TableSchema",
@@ -52,7 +54,7 @@ IMAGE = Kind(
     "wingspan.data.media.pixels:PixelSchema",
     "pixels",
     "image",
-    _suffixes("jpg jpeg jfif png bmp gif tif tiff webp avif heic pgm ppm"),
+    _suffixes("jpg jpeg jfif png bmp gif tif tiff webp avif heic pgm ppm") + DICOM_SUFFIXES,
     ("size",),
 )
 VOLUME = Kind(

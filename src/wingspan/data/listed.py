@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wingspan.data.kinds import KINDS, commonest_kind, kind_of_file, media_kinds
+from wingspan.data.media.dicom_files import scan_kind
 from wingspan.data.table.cells import Table, cell_text
 from wingspan.data.table.file_columns import is_blank
 from wingspan.errors import DataError
 
-_PROBED_ROWS, _MOST_FOLDERS = 20, 200
+_PROBED_ROWS, _MOST_FOLDERS, _MOST_COLUMNS = 20, 200, 30
 _NARROW = 3  # A table with this many columns or fewer has little to offer but its files.
 
 
@@ -23,6 +24,7 @@ class Listed(NamedTuple):
     kind: str
     column: str
     paths: list[Path]
+    scans: Path | None = None  # The folder that the paths start from, if they lead to DICOM.
 
 
 def listed_files(table: Table, source: Path | None, kind: str | None) -> Listed | None:
@@ -31,6 +33,8 @@ def listed_files(table: Table, source: Path | None, kind: str | None) -> Listed 
     `source` is the table's own file, if it has one. `kind` is None where it is to be inferred.
     """
     is_narrow, usual = len(table.columns) <= _NARROW, table.find("file")
+    if kind in (None, "image", "volume") and (scans := _scans(table, source, kind)):
+        return scans
     for column in [usual] if usual else _starting_with_a_file(table):
         names = _names(table, column, _PROBED_ROWS)
         if not (suggested := commonest_kind(names, media_kinds())) and not (usual and kind):
@@ -48,6 +52,24 @@ def listed_files(table: Table, source: Path | None, kind: str | None) -> Listed 
             f"{table.source} needs a column that names each {KINDS[kind].noun}'s file. "
             "Call it `file`, and give paths from the table's folder."
         )
+    return None
+
+
+def _scans(table: Table, source: Path | None, kind: str | None) -> Listed | None:
+    """Find a column of DICOM files or of folders of slices, whose names may have no suffix."""
+    usual = table.find("file")
+    for column in [usual] if usual else list(table.columns)[:_MOST_COLUMNS]:
+        names = _names(table, column, _PROBED_ROWS)
+        if not names or not all(names) or len(set(names)) < len(names):
+            continue
+        is_bare = "/" not in names[0] and not (usual or kind_of_file(names[0]))
+        if is_bare and not (source and (kind or len(table.columns) <= _NARROW)):
+            continue
+        for folder in _folders(source):
+            if is_bare and not kind and not (source and _is_namesake(folder, source)):
+                continue
+            if found := scan_kind(folder / names[0]) or scan_kind(folder / names[-1]):
+                return _listed(table, column, kind or found, folder)._replace(scans=folder)
     return None
 
 
@@ -100,9 +122,10 @@ def _root(source: Path | None) -> Path:
 
 
 def _place(names: Sequence[str], source: Path | None) -> Path | None:
-    """Return the first folder in which any of the names is a file."""
+    """Return the first folder in which any of the names is a file, or a folder of slices."""
     for folder in _folders(source):
-        if any(name and os.path.isfile(folder / name) for name in names):  # noqa: PTH113
+        paths = (folder / name for name in names if name)
+        if any(os.path.isfile(path) or scan_kind(path) for path in paths):  # noqa: PTH113
             return folder
     return None
 

@@ -25,7 +25,7 @@ from wingspan.serve.requests import (
     parse_json,
     read_body,
 )
-from wingspan.serve.uploads import Upload, stored
+from wingspan.serve.uploads import Upload, examples_among, stored
 
 _FORM_BLOCK = 2**18
 _SMALL_BODY = 20_000  # A larger one is parsed in a thread, so that other requests do not wait.
@@ -148,8 +148,9 @@ class PredictionRoutes:
             if not uploads or given.records is not None:
                 raise RefusalError(422, f"Send each {kind.noun} as a file, and no `records`.")
             with stored(uploads, [kind.name] * len(uploads), self.limits) as paths:
-                answers = zip(uploads, answer(paths, True), strict=True)
-                return json_response([each | {"file": upload.name} for upload, each in answers])
+                rows = examples_among(paths, kind.name, self.limits)
+                answers = zip(rows, answer([paths[row] for row in rows], True), strict=True)
+                return json_response([each | {"file": uploads[row].name} for row, each in answers])
         if given.records is None:
             raise RefusalError(422, "The form lacks the field `records`.")
         records = checked_records(parse_json(given.records), schema, self.limits)

@@ -130,10 +130,11 @@ class ProtocolRoutes:
                 _conformed(given.name, values, declared[given.name]),
                 rest[size or 0 :],
             )
-        if missing := [name for name in declared if name not in found]:
+        needed = (name for name, each in declared.items() if not each.get("optional"))
+        if missing := [name for name in needed if name not in found]:
             raise RefusalError(400, f"The request lacks the input {listing(missing)}.")
         self._check_sizes(found, declared)
-        return asked, {name: found[name] for name in declared}
+        return asked, {name: found[name] for name in declared if name in found}
 
     def _check_sizes(self, tensors: Tensors, declared: Mapping[str, Mapping[str, Any]]) -> None:
         sizes: dict[str, int] = {}

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from wingspan.data.kinds import KINDS, kind_of_file
+from wingspan.data.kinds import DICOM_SUFFIXES, KINDS, kind_of_file
+from wingspan.data.media.dicom_files import describe, series_among
 from wingspan.errors import DataError, shorten
 from wingspan.serve.requests import RefusalError, RequestLimits, check_limit
 
@@ -42,9 +43,23 @@ def stored(
             raise RefusalError(422, message) from None
 
 
+def examples_among(paths: Sequence[Path], kind: str, limits: RequestLimits) -> list[int]:
+    """Return the positions of the files that get an answer. Of a series, its first slice does."""
+    later = set[Path]()
+    for series in series_among(paths) if kind == "volume" else ():
+        later.update(series[1:])
+        with suppress(ValueError):  # Reading it in earnest says what is wrong.
+            check_limit(sum(map(_pixels, series)), limits.pixels, "pixels in one series")
+    return [row for row, path in enumerate(paths) if path not in later]
+
+
 def _suffix(upload: Upload, kind: str) -> str:
     """Return a suffix under which the file is read. Decoders of pictures go by the content."""
     suffixes = KINDS[kind].suffixes
+    if kind in ("image", "volume") and (
+        upload.content[128:132] == b"DICM" or upload.name.lower().endswith(DICOM_SUFFIXES)
+    ):
+        return ".dcm"
     if kind == "volume":
         signed = (end for start, end in _BY_SIGNATURE.items() if upload.content.startswith(start))
         return next(signed, ".nii")
@@ -80,6 +95,8 @@ def _clip_size(path: Path) -> tuple[int, int]:
 def _pixels(path: Path) -> int:
     if path.suffix == ".npy" or kind_of_file(path.name) == "audio":
         return 0
+    if path.suffix == ".dcm":
+        return sum(math.prod(each.shape[:2]) for each in describe(path).slices)
     if ".nii" in path.name:
         import nibabel
         from nibabel.filebasedimages import ImageFileError

@@ -13,6 +13,7 @@ from wingspan.arrays import Batch, Floats, Index, Inputs, Labels
 from wingspan.data.collection import Collection, collect, held_out, parts_of
 from wingspan.data.examples import Brief
 from wingspan.data.kinds import KINDS, SERIES, Kind
+from wingspan.data.media.patients import PATIENT, by_patient, with_patients
 from wingspan.data.roles import Roles
 from wingspan.data.schema import Schema
 from wingspan.data.series.timeline import Timeline
@@ -221,7 +222,10 @@ def read_brief(data: object, answers: object, options: Options) -> tuple[Collect
     withheld = {table.pick(name, "--drop"): "dropped" for name in options.drop}
     types = {table.pick(name, "--type"): kind for name, kind in options.type.items()}
     sequence = None if options.sequence is None else table.pick(options.sequence, "--sequence")
-    found, targets, roles = _assign(found, answers, options)
+    found, targets, roles = _assign(with_patients(found), answers, options)
+    if PATIENT in found.table.columns.keys() - table.columns.keys() - set(targets):
+        withheld[PATIENT] = "names the patients"
+        roles = by_patient(found, roles) if options.split == "auto" else roles
     if not isinstance(data, Table):  # One that `Source` has read is relabelled already.
         has_test = options.test is not None or held_out(data) is not None
         relabelling = Relabelling.of_training(targets, options.relabel, has_test)

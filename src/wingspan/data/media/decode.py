@@ -13,6 +13,9 @@ import numpy as np
 from msgspec import Meta
 from PIL import ExifTags, Image, ImageOps
 
+from wingspan.data.media.dicom import dicom_header, read_dicom
+from wingspan.data.media.dicom_files import is_dicom
+from wingspan.data.media.framing import Framing, along, within
 from wingspan.data.media.nifti import read_nifti
 from wingspan.data.media.picture import MAX_VOXELS, Header, Picture, Revision, flattened, turned
 from wingspan.data.media.tiff import read_tiff
@@ -36,21 +39,25 @@ def check_size(shape: Sequence[int]) -> None:
 
 
 def probe(item: Any, dims: int) -> Header:
-    """Return what an item holds. Of a file that Pillow decodes, only the header is read."""
+    """Return what an item holds. Of DICOM and of Pillow's files, only headers are read."""
+    if _is_scan(item, dims):
+        return dicom_header(item, dims)
     if (picture := _as_array(item, dims, revision=2)) is not None:
-        return Header(picture.values.shape, picture.values.dtype == np.uint8)
+        return Header(picture.values.shape, picture.values.dtype == np.uint8, picture.spacing)
     with _opened(item) as image:
         is_bytes = image.mode not in _DEEP and not _is_deep_colour(image)
         channels = 1 if _is_grey(image) else 3
-        # Pillow has turned a TIFF's size already.
-        is_turned = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
-        return Header((*(image.size if is_turned else image.size[::-1]), channels), is_bytes)
+        return Header((*_upright_size(image), channels), is_bytes)
 
 
-def load(item: Any, shape: tuple[int, ...], revision: Revision = 2) -> Picture:
-    """Decode an item in its own units. One of bytes may come back at the size in `shape`."""
+def load(
+    item: Any, shape: tuple[int, ...], revision: Revision = 2, framing: Framing = "stretched"
+) -> Picture:
+    """Decode an item in its own units. One of bytes may come back at its size within `shape`."""
+    if _is_scan(item, len(shape) - 1):
+        return read_dicom(item, len(shape) - 1)
     picture = _as_array(item, len(shape) - 1, revision)
-    return _through_pillow(item, shape, revision) if picture is None else picture
+    return _through_pillow(item, shape, revision, framing) if picture is None else picture
 
 
 def decode(item: Any, shape: tuple[int, ...], divisor: float = 257) -> np.ndarray:
@@ -80,14 +87,13 @@ def conformed(picture: Picture, shape: tuple[int, ...], divisor: float) -> np.nd
 def resize(array: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """Interpolate linearly along each leading axis, and average where it shrinks."""
     for axis, new in enumerate(size):
-        old = array.shape[axis]
-        if old != new:
-            centres = (np.arange(new) + 0.5) * old / new - 0.5
-            weights = 1 - np.abs(np.arange(old) - centres[:, None]) / max(1, old / new)
-            weights = np.maximum(weights, 0).astype(np.float32)
-            weights /= weights.sum(axis=1, keepdims=True)
-            array = np.moveaxis(np.tensordot(weights, array, (1, axis)), 0, axis)
+        if (old := array.shape[axis]) != new:
+            array = along(array, axis, new, old / new)
     return array
+
+
+def _is_scan(item: Any, dims: int) -> bool:
+    return isinstance(item, Path) and (is_dicom(item) or (dims == 3 and item.is_dir()))
 
 
 def _as_array(item: Any, dims: int, revision: Revision) -> Picture | None:
@@ -100,8 +106,8 @@ def _as_array(item: Any, dims: int, revision: Revision) -> Picture | None:
         return tiff
     if dims == 2:
         return None
-    voxels = read_nifti(item, revision)
-    return Picture(voxels if revision > 1 or voxels.shape[-1] == 1 else _grid(voxels, dims))
+    scan = read_nifti(item, revision)
+    return scan if revision > 1 or scan.values.shape[-1] == 1 else Picture(_grid(scan.values, dims))
 
 
 def _opened(item: Path | Image.Image) -> Image.Image:
@@ -115,6 +121,12 @@ def _opened(item: Path | Image.Image) -> Image.Image:
 
 def _orientation(image: Image.Image) -> int:
     return int(image.getexif().get(ExifTags.Base.Orientation) or 1)
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    """Return the height and the width. Pillow has turned a TIFF's size already."""
+    is_turned = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
+    return image.size if is_turned else image.size[::-1]
 
 
 def _stored_as(image: Image.Image) -> str:
@@ -159,7 +171,7 @@ def _in_own_units(pixels: np.ndarray, white: int | None) -> Picture:
 
 
 def _through_pillow(
-    item: Path | Image.Image, shape: tuple[int, ...], revision: Revision
+    item: Path | Image.Image, shape: tuple[int, ...], revision: Revision, framing: Framing
 ) -> Picture:
     with _opened(item) as opened:
         is_netpbm, white = opened.format == "PPM" and revision > 1, _declared_white(opened)
@@ -167,7 +179,10 @@ def _through_pillow(
             return _in_own_units(_deep_colour(item, opened, revision), white)
         if opened.format != "MPO" and getattr(opened, "is_animated", False):  # MPO is a photograph.
             warn("Some images have several frames, of which only the first is read.")
-        opened.draft(None, (2 * max(shape), 2 * max(shape)))  # A JPEG can skip finer detail.
+        if framing == "within":  # This is worked out before `draft` rounds the sides.
+            shape = within(_upright_size(opened), shape[:2])
+        if framing != "physical":
+            opened.draft(None, (2 * max(shape), 2 * max(shape)))  # A JPEG can skip finer detail.
         image = ImageOps.exif_transpose(opened)
     if is_netpbm and image.mode == "I":
         return _in_own_units(np.asarray(image)[..., None], white)
@@ -182,6 +197,7 @@ def _through_pillow(
         is_white = alpha.any() and grey[alpha > 0].min() > 200  # It would vanish on white.
         ground = Image.new("RGBA", image.size, "black" if is_white else "white")
         image = Image.alpha_composite(ground, image)
+    shape = image.size[::-1] if framing == "physical" else shape
     return Picture(_scaled(image.convert(mode), shape))
 
 

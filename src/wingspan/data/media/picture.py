@@ -16,6 +16,7 @@ Revision = Literal[1, 2]
 class Header:
     shape: tuple[int, ...]  # The channels come last.
     is_bytes: bool
+    spacing: tuple[float, ...] | None = None  # A scan's millimetres between cells, for each side.
 
 
 class Picture(NamedTuple):
@@ -23,6 +24,7 @@ class Picture(NamedTuple):
 
     values: np.ndarray
     white: int | None = None  # The greatest possible value, if the file declares an unusual one.
+    spacing: tuple[float, ...] | None = None
 
 
 def turned(pixels: np.ndarray, orientation: int) -> np.ndarray:

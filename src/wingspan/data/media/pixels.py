@@ -14,6 +14,8 @@ from wingspan.arrays import Batch, Inputs
 from wingspan.data.collection import Collection, collect, collect_new
 from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.media.decode import Side, check_size, conformed, load, probe
+from wingspan.data.media.framing import Framing, border, centred, choose_grid, resampled, within
+from wingspan.data.media.patients import with_patients
 from wingspan.data.media.picture import Picture, Revision
 from wingspan.data.media.unreadable import attempt_each, without_unreadable
 from wingspan.data.schema import Learned, Preview, Schema
@@ -21,7 +23,7 @@ from wingspan.data.store import store
 from wingspan.data.table.cells import ReadOptions
 from wingspan.data.table.header import Expected
 from wingspan.data.table.notation import Notation
-from wingspan.errors import counted
+from wingspan.errors import collected_warnings, counted, warn
 
 if TYPE_CHECKING:
     from wingspan.data.draft import Draft
@@ -29,9 +31,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _DIMS = {"image": 2, "volume": 3}
-_MOST_CELLS = {"image": 256**2, "volume": 64**3}  # Larger examples are shrunk, by default.
-_CHUNK = 64
+_CHUNK_CELLS = 2**24
+_BORDERS = 9  # The colour around an example is learned from the borders of this many.
+_CUT = 1.1  # The user is told of a scan that is this many times the field of view.
 _DEPTHS = (8, 10, 12, 14, 16)  # Sensors fill this many bits of a 16-bit file.
+
+Spacing = Sequence[Annotated[float, Meta(gt=0)]]  # The millimetres between cells, along each side.
 
 
 @dataclass(frozen=True)
@@ -42,10 +47,28 @@ class PixelSchema(Schema):
     targets: Sequence[str]
     divisor: Annotated[float, Meta(ge=1)] = 257  # This brings 16-bit values to the scale of bytes.
     revision: Revision = 1
+    fill: Sequence[float] | None = (
+        None  # The colour around an example. Without it, one is stretched.
+    )
+    spacing: Spacing | None = None  # Scans are resampled to it, around their middle.
+    usual_spacing: Spacing | None = None  # This is assumed of an example that states none.
     kind: Literal["image", "volume"] = field(default="image", kw_only=True)
 
     def __post_init__(self) -> None:
         check_size(self.shape)
+        spacings = {len(each or ()) for each in (self.spacing, self.usual_spacing)}
+        if spacings != {len(self.shape) - 1 if self.framing == "physical" else 0} or (
+            self.fill is not None and len(self.fill) != self.shape[-1]
+        ):
+            raise ValueError("its spacing or its fill does not match its shape")
+
+    @property
+    def framing(self) -> Framing:
+        return "stretched" if self.fill is None else "physical" if self.spacing else "within"
+
+    @property
+    def batch_rows(self) -> int:
+        return max(1, min(super().batch_rows, 2**22 // math.prod(self.shape[:-1])))
 
     @classmethod
     def learn(cls, found: Collection, brief: Brief) -> Learned:
@@ -66,6 +89,7 @@ class PixelSchema(Schema):
 
     def describe(self) -> list[tuple[str, str]]:
         size = " x ".join(map(str, self.shape[:-1]))
+        size += f" at {millimetres(self.spacing)}" if self.spacing else ""
         use = f"{size}, {counted(self.shape[-1], 'channel')}, {self.dtype}"
         return [(self.kind, use), *((name, "target") for name in self.targets)]
 
@@ -79,7 +103,7 @@ class PixelSchema(Schema):
         elif isinstance(data, np.ndarray) and self._is_one(data):
             data = data[None]
         found = collect_new(data, self.kind, request, Expected(self.targets))
-        found, x = self.load(found, request.options)
+        found, x = self.load(with_patients(found), request.options)
         yield Examples({"x": x}, found.labelled_as(self.targets), Notation(request.options))
 
     def load(self, found: Collection, options: ReadOptions) -> tuple[Collection, Any]:
@@ -90,12 +114,29 @@ class PixelSchema(Schema):
         return without_unreadable(found, failures, options), x
 
     def _decode(self, item: Any) -> np.ndarray:
-        picture = load(item, tuple(self.shape), self.revision)
-        array = conformed(picture, tuple(self.shape), self.divisor)
+        picture = load(item, tuple(self.shape), self.revision, self.framing)
+        array = self._framed(picture)
         if picture.values.dtype != np.uint8 or self.dtype != "uint8":
             self._check_range(picture, array)
         is_rounded = self.dtype == "uint8" and array.dtype != np.uint8
         return array.round().clip(0, 255) if is_rounded else array
+
+    def _framed(self, picture: Picture) -> np.ndarray:
+        (*grid, channels), sides = self.shape, picture.values.shape[:-1]
+        if self.fill is None:
+            return conformed(picture, tuple(self.shape), self.divisor)
+        if not (self.spacing and self.usual_spacing):
+            inner = conformed(picture, (*within(sides, grid), channels), self.divisor)
+            return centred(inner, grid, self.fill)
+        if not picture.spacing:
+            usual = millimetres(self.usual_spacing)
+            warn(f"Some {self.noun}s state no spacing, and are taken to have the usual {usual}.")
+        steps = np.divide(self.spacing, picture.spacing or self.usual_spacing)
+        if (sides > _CUT * steps * grid).any():
+            view = millimetres(np.multiply(self.spacing, grid).tolist())
+            warn(f"Some {self.noun}s are cut to the field of view, which is their middle {view}.")
+        whole = conformed(picture, (*sides, channels), self.divisor)
+        return resampled(whole, grid, steps.tolist(), self.fill)
 
     def _check_range(self, picture: Picture, array: np.ndarray) -> None:
         """Refuse values on another scale than in training. `array` is what the model would get."""
@@ -122,6 +163,10 @@ class PixelSchema(Schema):
         return bool(len(shape) == dims or (len(shape) == dims + 1 and channels))
 
 
+def millimetres(lengths: Sequence[float]) -> str:
+    return " x ".join(f"{each:.4g}" for each in lengths) + " mm"
+
+
 def _learn(
     found: Collection, targets: Sequence[str], side: int | None, options: ReadOptions
 ) -> tuple[PixelSchema, Collection, Any]:
@@ -132,30 +177,47 @@ def _learn(
     headers = list(attempt_each(lambda item: probe(item, dims), items, failures))
     if not headers:
         without_unreadable(found, failures, replace(options, skip_unreadable=False))
-    size = np.median([header.shape[:-1] for header in headers], axis=0)
-    shrink = min(1, (_MOST_CELLS[found.kind] / size.prod()) ** (1 / dims))
-    size = np.maximum(1, np.round(size * (side / size.max() if side else shrink))).astype(int)
-    shape = (*size.tolist(), max(header.shape[-1] for header in headers))
-    if all(header.is_bytes for header in headers):
-        schema = PixelSchema(shape, "uint8", (0, 255), targets, revision=2, kind=kind)
-        return schema, *schema.load(found, options)
-    divisor, high = 1.0, 0
-    if any(header.is_bytes for header in headers) and kind == "image":
-        readable = items[np.setdiff1d(np.arange(len(items)), list(failures))]
-        deep = readable[[not header.is_bytes for header in headers]]
-        divisor, high = _divisor(deep, shape), 255
-    schema = PixelSchema(shape, "float32", (-math.inf, high), targets, divisor, 2, kind=kind)
+    sides, spacing, usual = choose_grid(headers, side)
+    shape = (*sides, max(header.shape[-1] for header in headers))
+    readable = items[np.setdiff1d(np.arange(len(items)), list(failures))] if failures else items
+    schema = PixelSchema(shape, "uint8", (0, 255), targets, revision=2, kind=kind)
+    if not all(header.is_bytes for header in headers):
+        divisor, high = 1.0, 0
+        if any(header.is_bytes for header in headers) and kind == "image":
+            deep = readable[[not header.is_bytes for header in headers]]
+            divisor, high = _divisor(deep, shape), 255
+        schema = replace(schema, dtype="float32", range=(-math.inf, high), divisor=divisor)
+    fill = _usual_border(schema, found.items)
+    schema = replace(schema, fill=fill, spacing=spacing, usual_spacing=usual)
     found, x = schema.load(found, options)
-    chunks = (x[start : start + _CHUNK] for start in range(0, len(x), _CHUNK))
+    return (schema if schema.dtype == "uint8" else with_range(schema, x)), found, x
+
+
+def with_range(schema: PixelSchema, x: Batch) -> PixelSchema:
+    step = max(1, _CHUNK_CELLS // math.prod(schema.shape))
+    chunks = (x[start : start + step] for start in range(0, len(x), step))
     ends = np.array([(chunk.min(), chunk.max()) for chunk in chunks])
-    return replace(schema, range=(float(ends.min()), float(ends.max()))), found, x
+    return replace(schema, range=(float(ends.min()), float(ends.max())))
+
+
+def _usual_border(schema: PixelSchema, items: Any) -> list[float]:
+    """Return the colour that examples usually have at their edges, such as air's or paper's."""
+    shape, rows = tuple(schema.shape), np.linspace(0, len(items) - 1, _BORDERS).astype(int)
+
+    def colour(item: Any) -> np.ndarray:
+        return border(conformed(load(item, shape), shape, schema.divisor))
+
+    with collected_warnings():  # They are given when all examples are read.
+        colours = list(attempt_each(colour, items[np.unique(rows)], {}))
+    usual = np.median(colours, axis=0) if colours else np.zeros(shape[-1])
+    return [round(each) if schema.dtype == "uint8" else float(f"{each:.3g}") for each in usual]
 
 
 def _divisor(deep: np.ndarray, shape: tuple[int, ...]) -> float:
     """Return what brings the 16-bit images among 8-bit ones to 255, given the bits they fill."""
 
     def peak(item: Any) -> int:
-        values, white = load(item, shape)
+        values, white, _ = load(item, shape)
         return int(values.max()) if values.dtype == np.uint16 and not white else 0
 
     greatest = max(attempt_each(peak, deep, {}), default=0)

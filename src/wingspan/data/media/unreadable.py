@@ -1,6 +1,5 @@
 """Reading many files, so that all which fail are listed together."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -11,10 +10,11 @@ from wingspan.data.collection import Collection
 from wingspan.data.media.decode import UNREADABLE
 from wingspan.data.table.cells import ReadOptions
 from wingspan.errors import DataError, collected_warnings, warn
+from wingspan.runtime import available_cores
 
 T = TypeVar("T")
 
-_CHUNK = 64
+_CHUNK = 16  # This many results are held at once, or two for each thread.
 
 
 def attempt_each(
@@ -36,9 +36,11 @@ def attempt_each(
             finally:
                 warnings.update(dict.fromkeys(raised))
 
-    with ThreadPoolExecutor(min(32, os.cpu_count() or 1)) as pool:
-        for start in range(0, len(items), _CHUNK):
-            rows = range(start, min(start + _CHUNK, len(items)))
+    threads = min(32, available_cores())
+    chunk = max(_CHUNK, 2 * threads)
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(items), chunk):
+            rows = range(start, min(start + chunk, len(items)))
             results = pool.map(attempt, rows) if items.dtype == object else map(attempt, rows)
             yield from (value for result in results for value in result)
     for message in warnings:
