@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -118,19 +119,51 @@ def test_lost_samples_and_trailing_separators_do_not_end_the_stream(sensor, cli,
     )
 
 
-def test_another_rate_is_refused(sensor, cli, write):
-    status, _, messages = cli(f"stream {sensor} {write(recording(9)[::2])}")
+def test_a_far_rate_is_refused(sensor, cli, write):
+    status, _, messages = cli(f"stream {sensor} {write(recording(9)[::10])}")
     assert status == 2
-    assert "another sampling rate" in messages
+    assert "sampling rate too far" in messages
 
 
-def test_segments(sensor, cli, write):
-    answers = pd.DataFrame(lines(cli(f"stream {sensor} {write(recording(9))}")[1]))
+def test_segments_are_the_true_ones_and_those_that_evaluate_scores(sensor, cli, write):
+    frame = recording(9)
+    frame.loc[[30, 250], "a"] += 1.5  # Knocks, which the answers may follow for a moment.
+    found = pd.DataFrame(lines(cli(f"stream {sensor} {write(frame)} --segments")[1]))
+    assert found.label.tolist() == ["rest", "shake"] * 2
+    assert found.start.tolist() == pytest.approx([0, 2, 4, 6], abs=0.5)
+    assert found.end.tolist() == pytest.approx([*(found.start[1:] - 0.02), 7.98])
+    events = json.loads(cli(f"evaluate {sensor} table.csv --json")[1])["events"]
+    assert (events["found"], events["segments"], events["false_alarms"]) == (4, 4, 0)
+
+
+def test_a_model_without_smoothing_gives_each_run_of_a_label(sensor, write):
+    model = wingspan.Model(replace(wingspan.load(sensor).content, patience=()))
+    frame = recording(9).assign(a=lambda f: f.a + 5 * (f.index % 70 == 30))
+    answers = pd.DataFrame(model.stream().follow(path := write(frame)))
     runs = answers.groupby((answers.prediction != answers.prediction.shift()).cumsum())
     expected = runs.agg(
         start=("time", "first"), end=("time", "last"), label=("prediction", "first")
     )
-    assert lines(cli(f"stream {sensor} table.csv --segments")[1]) == expected.to_dict("records")
+    live = model.stream()
+    assert list(live.segments(live.follow(path))) == expected.to_dict("records")
+
+
+def test_interleaved_recordings_have_their_own_segments(sensor, cli, write):
+    other = recording(8)[::-1].assign(t=np.arange(400) / 50)
+    both = pd.concat([recording(9), other]).sort_values("t", kind="stable")
+    found = pd.DataFrame(lines(cli(f"stream {sensor} {write(both)} --segments")[1]))
+    labels = found.groupby("recording").label.agg(list).to_dict()
+    assert labels == {"9": ["rest", "shake"] * 2, "8": ["shake", "rest"] * 2}
+
+
+@pytest.mark.parametrize(("rate", "unit"), [(50, 1), (30, 1e3), (110, 1e9)])
+def test_stream_and_predict_agree_on_a_faulty_clock(rate, unit, sensor, cli, write):
+    rng, frame = np.random.default_rng(0), recording(9)
+    times = np.arange(400) / rate + rng.normal(0, 0.3 / rate, 400) + 9 * (np.arange(400) > 300)
+    frame = frame.assign(t=(times + 1.7e9) * unit)[rng.random(400) > 0.05]
+    answers = lines(cli(f"stream {sensor} {write(frame)}")[1])
+    predicted = wingspan.load(sensor).predict_proba("table.csv")
+    np.testing.assert_allclose(proba(answers), predicted, atol=1e-6)
 
 
 @pytest.mark.parametrize("ending", ["interrupt", "closed pipe"])

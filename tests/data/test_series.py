@@ -81,8 +81,9 @@ def test_a_rounded_clock_does_not_hide_another_rate():
     schema = problem(
         recording(0).assign(t=(np.arange(200) / 64).round(2)), target="state", time="t"
     ).schema
-    with pytest.raises(DataError, match="another sampling rate"):
-        next(schema.read(recording(1).assign(t=np.arange(200) / 100), Request()))
+    assert schema.sampling.period == pytest.approx(1 / 64, rel=0.01)
+    x = next(schema.read(recording(1).assign(t=np.arange(200) / 100), Request())).x
+    assert len(x.frames) == pytest.approx(128, abs=3)
 
 
 def test_a_bare_matrix_is_ambiguous():
@@ -93,7 +94,7 @@ def test_a_bare_matrix_is_ambiguous():
 def test_windows_stop_at_a_gap_and_blanks_hold_the_last_value():
     frame = recording(0).assign(a=np.arange(200.0) ** 2).drop(range(50, 60))
     frame.loc[62, "a"] = np.nan
-    x = problem(frame, target="state", time="t").x
+    x = problem(frame, target="state", time="t", window=8, type={"a": "number"}).x
     assert x.starts.tolist() == [0, 50]
     assert x.windows(np.array([52]), 5).ravel().tolist() == [3600, 3600, 3600, 3721, 3721]
 
@@ -116,7 +117,7 @@ def test_no_window_or_forecast_crosses_a_split(horizon):
 
 def test_a_forecast_is_of_the_value_ahead_and_never_across_a_gap():
     frame = recording(0).drop(range(50, 60))
-    got = problem(frame, target="a", time="t", horizon=3)
+    got = problem(frame, target="a", time="t", horizon=3, window=8)
     now = frame.index[got.x.last]
     assert now.tolist() == [*range(47), *range(60, 197)]
     np.testing.assert_array_equal(got.y[:, 0], frame.a[now + 3])
@@ -141,10 +142,10 @@ def test_sequences_of_unequal_length_as_a_table_a_list_or_a_padded_array():
         assert got.y.tolist() == [0, 1] * 3
 
 
-def test_another_rate_or_no_clock_is_refused():
+def test_a_far_rate_or_no_clock_is_refused():
     schema = problem(recording(0), target="state", time="t").schema
-    with pytest.raises(DataError, match=r"another sampling rate.*every 0\.04, not every 0\.02"):
-        next(schema.read(recording(1)[::2], Request()))
+    with pytest.raises(DataError, match=r"too far.*every 0\.2, not every 0\.02"):
+        next(schema.read(recording(1)[::10], Request()))
     with pytest.raises(DataError, match="lacks the time column 't'"):
         next(schema.read(recording(1).drop(columns="t"), Request()))
 

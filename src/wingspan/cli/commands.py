@@ -114,6 +114,7 @@ def evaluate(
     by: Annotated[
         list[str] | None, p.column("Also score each value or range of this column. Repeatable.")
     ] = None,
+    labels: p.Labels = None,
     relabel: p.Relabel = None,
     encoding: p.Encoding = None,
     separator: p.Separator = None,
@@ -130,7 +131,7 @@ def evaluate(
     loaded, pairs = _load(model, data, report, "--report"), p.pairs(relabel, "--relabel")
     evaluate = partial(wingspan.report.evaluate, loaded, to=report) if report else loaded.evaluate
     with p.rereadable(data, report) as path:
-        scores = evaluate(path, by=by or (), relabel=pairs, **_reading(context))
+        scores = evaluate(path, labels=labels, by=by or (), relabel=pairs, **_reading(context))
     p.show(scores, as_json, display.scores)
 
 

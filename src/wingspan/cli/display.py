@@ -164,6 +164,9 @@ def _metrics(result: Result) -> None:
     if held := result.get("interval_coverage"):
         share = wording.percent(held["value"])
         _line(f"\nIts {100 * held['wanted']:g}% intervals held {share} of the true values.")
+    if events := result.get("events"):
+        names, values = zip(*wording.event_figures(events), strict=True)
+        _table(names, [values])
     matrix = result.get("confusion")
     if not matrix or len(matrix["classes"]) > _MOST_CLASSES:
         return

@@ -22,6 +22,11 @@ def fit(
         p.column("The column to predict: a name, a number from 1, or `last`. Repeatable."),
     ] = None,
     test: Annotated[Path | None, Option(metavar="DATA", help="Also score on this data.")] = None,
+    labels: p.Labels = None,
+    unlabelled: Annotated[
+        str | None,
+        Option(metavar="CLASS|ignore", help="What the time between labels counts as."),
+    ] = None,
     model: Annotated[
         str,
         Option(

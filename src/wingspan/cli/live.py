@@ -6,7 +6,7 @@ import sys
 from contextlib import closing, suppress
 from time import monotonic
 
-from wingspan.model.live import Answers, Live, segments
+from wingspan.model.live import Answers, Live
 
 _REFRESH = 0.1  # Seconds.
 _CLEAR = "\r\x1b[K"
@@ -16,7 +16,7 @@ def show(live: Live, answers: Answers, as_segments: bool) -> None:
     """Until the source ends, the reader leaves, or Ctrl-C."""
     watched, clear = _watched(live, answers), _CLEAR if sys.stdout.isatty() else ""
     try:
-        for line in segments(watched, live) if as_segments else watched:
+        for line in live.segments(watched) if as_segments else watched:
             sys.stdout.write(f"{clear}{json.dumps(line)}\n")
             sys.stdout.flush()
     except KeyboardInterrupt:

@@ -33,6 +33,10 @@ Relabel = Annotated[
     list[str] | None,
     Option(metavar="OLD=NEW", help="Read the label OLD as the class NEW. Repeatable."),
 ]
+Labels = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="The start, end and label of each stretch of the recordings."),
+]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The text encoding, such as cp1252.")]
 Separator = Annotated[str | None, Option(metavar="CHAR", help="What separates cells, or `tab`.")]
 Header = Annotated[

@@ -19,6 +19,7 @@ from wingspan.data.kinds import KINDS, commonest_kind, kind_of_file, media_kinds
 from wingspan.data.listed import file_columns, listed_files
 from wingspan.data.media.dicom_files import are_volumes, is_dicom, is_stack, scan_kind, series_among
 from wingspan.data.npz import array_parts, read_arrays
+from wingspan.data.series.sensors import read_recordings
 from wingspan.data.store import subset
 from wingspan.data.table.cells import IN_MEMORY, ReadOptions, Table
 from wingspan.data.table.frames import frame_table, is_series, is_sparse, join, value_columns
@@ -26,7 +27,6 @@ from wingspan.data.table.header import Expected
 from wingspan.data.table.read import (
     are_parts,
     check_options,
-    read_folder,
     read_table,
     table_files,
     walk,
@@ -143,6 +143,11 @@ def collect_new(data: Any, kind: str, request: Request, expected: Expected) -> C
     if not request.may_open and found.files:
         raise DataError(f"Pass each {KINDS[kind].noun} as an array here, and not as a path.")
     found.check_spared(request.outputs)
+    if request.labels and KINDS[kind].is_media:
+        from wingspan.data.excerpts import cut_by_labels
+
+        given = request.labels, request.unlabelled
+        return cut_by_labels(found, *given, expected.names[0], request.options)
     return found
 
 
@@ -251,7 +256,7 @@ def _from_folder(
         if inferred:
             return _from_table(folder, "table", options, expected)
         names = [path.relative_to(folder).as_posix() for path in parts]
-        return Collection(kind, read_folder(folder, names, options, expected), None)
+        return Collection(kind, read_recordings(folder, names, options, expected), None)
     if (
         inferred
         and kind == "volume"
@@ -265,7 +270,7 @@ def _from_folder(
         raise DataError(f"{folder} is a folder, and holds no {wanted}.")
     _pass_over(folder, every, names)
     if kind == "series":
-        found = Collection(kind, read_folder(folder, names, options, expected), None)
+        found = Collection(kind, read_recordings(folder, names, options, expected), None)
     else:
         check_options(folder, options, is_table=False)
         found = _from_files(names, folder, kind, str(folder))

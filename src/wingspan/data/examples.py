@@ -9,6 +9,7 @@ from typing import Self
 from numpy.typing import ArrayLike
 
 from wingspan.arrays import Batch, Index, Inputs
+from wingspan.data.intervals import Intervals
 from wingspan.data.roles import Roles
 from wingspan.data.store import subset
 from wingspan.data.table.cells import ReadOptions, Table
@@ -34,6 +35,8 @@ class Brief:
     horizon: int | None
     size: int | None
     known: Sequence[str] = ()  # In a forecast, the columns whose future values are known.
+    labels: Intervals | None = None
+    unlabelled: str | None = None  # The class of the time that has no label, if the user gave one.
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Request:
     may_open: bool = True  # Whether the files that it names may be read.
     warns_by_row: bool = False  # Whether the caller asks the schema for each row's own warnings.
     outputs: Sequence[Path] = ()  # These are about to be written, and so must not be among them.
+    labels: Intervals | None = None  # Labels that are given apart from the data.
+    unlabelled: str | None = None  # The class of the time that has no label.
 
 
 @dataclass(frozen=True)

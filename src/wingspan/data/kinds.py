@@ -66,7 +66,7 @@ SERIES = Kind(
     "timeline",
     "recording",
     _suffixes("csv tsv csv.gz tsv.gz parquet jsonl xlsx"),
-    ("sequence", "horizon", "window"),
+    ("sequence", "horizon", "window", "labels", "unlabelled"),
     rows_per_fold=2**62,
     is_media=False,
     reads_unlabelled=True,
@@ -77,7 +77,7 @@ VIDEO = Kind(
     "timeline",
     "clip",
     _suffixes("mp4 avi mov mkv webm m4v mpg mpeg wmv flv 3gp ogv ts mts m2ts"),
-    ("window", "size"),
+    ("window", "size", "labels", "unlabelled"),
 )
 AUDIO = Kind(
     "audio",
@@ -85,7 +85,7 @@ AUDIO = Kind(
     "waveform",
     "sound",
     _suffixes("wav wave flac mp3 ogg oga opus m4a aac aif aiff au caf wma"),
-    ("window",),
+    ("window", "labels", "unlabelled"),
 )
 FORECAST = Kind(
     "forecast",

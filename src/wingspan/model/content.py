@@ -37,6 +37,7 @@ class Content:
     network: Mapping[str, Any] | None = None  # This describes `weights`.
     weights: bytes | None = None  # Safetensors, for fine-tuning.
     profile: Profile | None = None  # Files of versions 1 and 2 have none.
+    patience: Sequence[float] = ()  # How a stream's answers are smoothed, for each class.
     version: int = VERSION  # The format version of the file that it was read from.
 
 
@@ -59,6 +60,7 @@ def write(content: Content, path: files.StrPath) -> None:
         dict(content.network) if content.network else None,
         program,
         content.profile,
+        list(content.patience),
     )
     plain = msgspec.structs.asdict(manifest) | {
         "roles": asdict(content.roles),
@@ -90,6 +92,7 @@ def read(path: files.StrPath) -> Content:
         network=manifest.network,
         weights=parts[_WEIGHTS] if manifest.network else None,
         profile=manifest.profile,
+        patience=manifest.patience,
         version=int(written["format_version"]),
     )
 

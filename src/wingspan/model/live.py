@@ -2,9 +2,7 @@
 
 import os
 import re
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +10,11 @@ import numpy as np
 
 from wingspan import files
 from wingspan.data.table.cells import ReadOptions
-from wingspan.errors import DataError, listing
+from wingspan.errors import DataError, OptionError, listing
 from wingspan.evaluation.drift import Limits
 from wingspan.model.content import Content
 from wingspan.model.guard import LiveWatch
+from wingspan.model.segmenting import segments
 
 if TYPE_CHECKING:
     from wingspan.streaming import Program
@@ -39,6 +38,8 @@ class Live:
         self.content = content
         self.busy_seconds = 0.0  # Spent in the model so far.
         self.restarts = 0  # These happen at gaps in time, and where a recording begins.
+        self.recording: tuple[str, ...] = ()  # What tells the latest answer's recording apart.
+        self.span: float | None = None  # For sensors, the frames that the latest answer adds.
         self._index = 0
         self._watch = (
             LiveWatch(Limits(content.profile, content.schema)) if content.profile else None
@@ -50,6 +51,11 @@ class Live:
         if self.content.program is None:
             raise AttributeError("Models of sound and of every step ahead have no program.")
         return self.content.program
+
+    @property
+    def count(self) -> int:
+        """The answers so far."""
+        return self._index
 
     @property
     def plan(self) -> "Plan":
@@ -83,6 +89,12 @@ class Live:
         if not (text == "-" or "://" in text or text.isdecimal() or is_device):
             raise DataError(f"{text} does not exist. Check the path.")
         return self._follow(text, annotate, ReadOptions.of(reading))
+
+    def segments(self, answers: Iterable[Answer]) -> Iterator[Answer]:
+        """Join this run's answers, as they are made, into the lines of `stream --segments`."""
+        if not self.content.task.class_names:
+            raise OptionError("--segments needs a model of classes.")
+        return segments(self, answers)
 
     def _follow(
         self, source: Path | str, annotate: files.StrPath | None, options: ReadOptions
@@ -124,19 +136,3 @@ def seconds(time: Any) -> float:
     if not np.isfinite(value):
         raise DataError(f"The time {time!r} is neither a number nor a date.")
     return float(value)
-
-
-def segments(answers: Iterable[Answer], live: Live | None = None) -> Iterator[Answer]:
-    """Yield each run of one label, with the times or else the indices of its two ends.
-
-    Given the `live` run that is making the answers, a gap ends a run too.
-
-    >>> answers = [{"index": i, "time": None, "prediction": p} for i, p in enumerate("aab")]
-    >>> list(segments(answers))
-    [{'start': 0, 'end': 1, 'label': 'a'}, {'start': 2, 'end': 2, 'label': 'b'}]
-    """
-    for (label, _), run in groupby(answers, lambda a: (a["prediction"], live and live.restarts)):
-        first = next(run)
-        [last] = deque(run, maxlen=1) or [first]  # noqa: B031  It goes on from the first.
-        when = "index" if first["time"] is None else "time"
-        yield {"start": first[when], "end": last[when], "label": label}

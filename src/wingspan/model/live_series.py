@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from wingspan import files
-from wingspan.data.series.sampling import BLOCK, Sampling
+from wingspan.data.collection import collect
+from wingspan.data.series.layout import key_columns
+from wingspan.data.series.retiming import FrameMaker
 from wingspan.data.series.schema import SeriesSchema
 from wingspan.data.table.cells import ReadOptions, Table
 from wingspan.data.table.frames import frame_table
 from wingspan.data.table.live_rows import arriving_rows, leniently
 from wingspan.data.table.notation import Notation
+from wingspan.data.table.numbers import is_number
 from wingspan.errors import DataError, OptionError
 from wingspan.model.content import Content
 from wingspan.model.live import Answer, Answers, Live, as_sample
@@ -26,16 +29,15 @@ from wingspan.model.runner import Runner
 log = logging.getLogger(__name__)
 
 _MOST_RECORDINGS = 32  # The most that are followed at once, where their rows are interleaved.
-_FIRST_CHECK = 8  # The number of steps from which the sampling rate is judged.
+_EXACT = 2**53  # A float cannot hold a larger time, such as nanoseconds since 1970.
 
 
 @dataclass
 class _Recording:
     runner: Runner
-    values: np.ndarray
+    maker: FrameMaker
+    output: np.ndarray | None = None  # The latest answer.
     time: float | None = None
-    steps: list[float] = field(default_factory=list)
-    confirmed: bool = False  # Whether its sampling rate has been found to be the model's.
 
 
 class LiveSeries(Live):
@@ -45,7 +47,7 @@ class LiveSeries(Live):
         super().__init__(content)
         schema = content.schema
         assert isinstance(schema, SeriesSchema)
-        self._schema, self._fill = schema, np.array(schema.fill, np.float32)
+        self._schema = schema
         self._notation = Notation(ReadOptions(), schema.channels.habits)
         self._recordings: dict[object, _Recording] = {}  # The one heard from last comes last.
         self._evicted: deque[object] = deque(maxlen=1000)
@@ -88,8 +90,13 @@ class LiveSeries(Live):
             raise OptionError("--annotate draws on video, and this model is for sensor recordings.")
         notation = Notation(options, schema.channels.habits)
         needed = [*schema.names, *filter(None, [schema.clock])]
+        needed = [schema.sensor, str(schema.clock)] if schema.sensor else needed
         by_position = not schema.channels.named or options.header is False
-        for arrived in arriving_rows(source, options, schema.channels.expected, needed):
+        if isinstance(source, Path) and source.is_dir():
+            tables = iter([self._in_order(source, notation, options)])
+        else:
+            tables = arriving_rows(source, options, schema.channels.expected, needed)
+        for arrived in tables:
             notation.forget()
             start, table = perf_counter(), schema.align(arrived, by_position)
             for part, parsed in leniently(lambda rows: (rows, schema.parse(rows, notation)), table):
@@ -99,58 +106,61 @@ class LiveSeries(Live):
         if not self._index:
             raise DataError(f"{source} has no row that could be read.")
         for recording in self._recordings.values():
-            if schema.sampling and not recording.confirmed:
-                schema.sampling.check(np.array(recording.steps), str(source))
+            recording.maker.finish()
+
+    def _in_order(self, folder: Path, notation: Notation, options: ReadOptions) -> Table:
+        """Return the rows of a folder's files as they would have arrived."""
+        schema = self._schema
+        table = collect(folder, schema.kind, options, schema.channels.expected).table
+        aligned = schema.align(table, True)
+        return aligned.take(schema.laid_out(aligned, schema.parse(aligned, notation)[1]).order)
 
     def _rows(self, table: Table, values: np.ndarray, times: np.ndarray | None) -> Iterator[Answer]:
         schema, blank = self._schema, [None] * len(table)
-        keys = [table.texts(name) for name in schema.keys if name in table.columns]
+        keys = [table.texts(name) for name in key_columns(table, schema.keys)]
         moments: list[Any] = blank if times is None else times.tolist()
-        written: list[Any] = table.texts(schema.clock) if schema.clock else blank
-        for sample, time, text, *key in zip(
+        written = moments
+        if schema.clock and (
+            schema.clock_is_date or not is_number(table[:1].texts(schema.clock)[0])
+        ):
+            written = table.texts(schema.clock)
+        elif schema.clock and moments[0] > _EXACT:
+            written = [int(t) if t.isdecimal() else float(t) for t in table.texts(schema.clock)]
+        for sample, time, shown, *key in zip(
             values.astype(np.float32), moments, written, *keys, strict=True
         ):
-            output = self._push(tuple(key), sample, time, table.source)
-            yield self._answer(output, text if schema.clock_is_date else time)
+            yield self._answer(self._push(tuple(key), sample, time, table.source), shown)
 
-    def _push(self, key: object, values: np.ndarray, time: float | None, source: str) -> np.ndarray:
-        start, recording, sampling = perf_counter(), self._recording(key), self._schema.sampling
-        earlier, recording.time = recording.time, time
-        if sampling and time is not None and earlier is not None:
+    def _push(
+        self, key: tuple[str, ...], values: np.ndarray, time: float | None, source: str
+    ) -> np.ndarray:
+        start, recording = perf_counter(), self._recording(key, source)
+        earlier, recording.time, step = recording.time, time, None
+        if time is not None and earlier is not None:
             step = self._schema.step_between(earlier, time)
-            self._watch_rate(sampling, recording, step, source)
-            if sampling.breaks(step):
-                recording.runner.reset()
-                recording.values = self._fill
-                self.restarts += 1
-        recording.values = np.where(np.isnan(values), recording.values, values)
-        output = recording.runner.push(recording.values)
-        if self._watch:
-            self._watch.add(recording.values)
+        restart, frames = recording.maker.push(step, values)
+        if restart and recording.output is not None:
+            recording.runner.reset()
+            self.restarts += 1
+            if step is not None and step < 0:
+                self._warn(
+                    "Time goes backwards, which starts the stream afresh. Are the rows in order?"
+                )
+        self.recording, self.span = key, len(frames)
+        for frame in frames:
+            recording.output = recording.runner.push(frame)
+            if self._watch:
+                self._watch.add(frame)
         self.busy_seconds += perf_counter() - start
-        return output
-
-    def _watch_rate(
-        self, sampling: Sampling, recording: _Recording, step: float, source: str
-    ) -> None:
-        """Another rate at the start is refused. Later it is more likely a bad patch, to outlive."""
-        if step < 0:
-            self._warn(
-                "Time goes backwards, which starts the stream afresh. Are the rows in order?"
-            )
-            return
-        recording.steps.append(step)
-        if len(recording.steps) >= (BLOCK if recording.confirmed else _FIRST_CHECK):
-            steps, recording.steps = np.array(recording.steps), []
-            sampling.check(steps, source, refuse=not recording.confirmed)
-            recording.confirmed = True
+        assert recording.output is not None
+        return recording.output
 
     def _warn(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
             log.warning(message)
 
-    def _recording(self, key: object) -> _Recording:
+    def _recording(self, key: object, source: str) -> _Recording:
         recordings = self._recordings
         recording = recordings.pop(key, None)
         if recording is None:
@@ -164,7 +174,7 @@ class LiveSeries(Live):
                 self._evicted.append(next(iter(recordings)))
                 runner = recordings.pop(self._evicted[-1]).runner
                 runner.reset()
-            recording = _Recording(runner, self._fill)
+            recording = _Recording(runner, self._schema.frame_maker(source, self._said))
             self.restarts += 1
         recordings[key] = recording
         return recording
@@ -172,7 +182,7 @@ class LiveSeries(Live):
     def _check_pace(self, rows: int, seconds: float) -> None:
         """Unread rows wait in their pipe or socket, so memory stays bounded all the same."""
         sampling = self._schema.sampling
-        if sampling and rows > 100 and seconds > rows * sampling.period:
+        if sampling and rows > 100 and seconds > rows * sampling.period / (sampling.second or 1):
             self._warn(
                 "The source outruns the model. No sample is dropped, but answers fall behind."
             )

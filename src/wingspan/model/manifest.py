@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 from msgspec import Meta, Struct
 
 from wingspan.data.roles import Roles
+from wingspan.evaluation.events import EventScores
 from wingspan.evaluation.findings import Finding
 from wingspan.evaluation.profile import Profile
 
@@ -70,6 +71,7 @@ class _Scores(TypedDict):
     confusion: NotRequired[_Confusion | None]
     gain: NotRequired[_Gain]
     decision: NotRequired[_Decision]
+    events: NotRequired[EventScores]
 
 
 class _Costed(TypedDict):
@@ -125,6 +127,7 @@ class Manifest(Struct):
     network: dict[str, Any] | None
     program: dict[str, Any] | None
     profile: Profile | None = None
+    patience: list[Annotated[float, Meta(ge=0)]] = []
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:

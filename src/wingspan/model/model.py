@@ -205,20 +205,25 @@ class Model:
         data: Data,
         y: Data | None = None,
         *,
+        labels: Data | None = None,
         by: str | Sequence[str] = (),
         relabel: Mapping[str, str] | None = None,
         **reading: Unpack[ReadingKeywords],
     ) -> dict[str, Any]:
         """Score the model on labelled data, or on `X` and `y`, as `evaluate --json` does.
 
+        `labels` is a table of `start`, `end` and `label`, for recordings, sound or video.
         `by` names columns, and each of their segments is scored too.
         `relabel` maps labels in the data to the model's spelling of them.
         """
-        from wingspan.model.scoring import evaluate, read_answers  # `predict` needs no SciPy.
+        # `predict` needs no SciPy.
+        from wingspan.model.scoring import evaluate, labelled_request, read_answers
 
         request = Request(ReadOptions.of(reading), scoring=True, relabel=relabel or {})
+        request = labelled_request(self.content, request, labels)
         data = data if y is None else (data, y)
-        return evaluate(self.content, read_answers(self.content, data, request, self.run, by=by))
+        answers = read_answers(self.content, data, request, self.run, by=by)
+        return evaluate(self.content, answers, self.stream)
 
     def check(self, data: Data, **reading: Unpack[ReadingKeywords]) -> dict[str, Any]:
         """Compare the inputs with those in training, as `check --json` does. It needs no labels.
@@ -440,6 +445,8 @@ def _check(model: Model) -> None:
     outputs = model.raw_outputs(content.schema.blank())
     if (outputs.shape[1], len(content.constant)) != (content.task.width, content.task.outputs):
         raise ValueError("its graph gives other outputs than it lists")
+    if len(content.patience) not in (0, len(content.task.class_names)):
+        raise ValueError("its smoothing does not match its classes")
     content.task.decode(outputs)
     if watch := model.watch():
         watch.add(content.schema.blank()["x"])

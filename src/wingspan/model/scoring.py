@@ -4,17 +4,21 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from wingspan.arrays import Floats, Index, Inputs
 from wingspan.data.examples import Examples, Request
+from wingspan.data.intervals import Intervals
+from wingspan.data.kinds import KINDS
 from wingspan.data.roles import Roles
-from wingspan.data.table.cells import POSITION, Table, concatenate
+from wingspan.data.series.timeline import Timeline
+from wingspan.data.sound.schema import SoundSchema
+from wingspan.data.table.cells import PATH, POSITION, SINCE, UNTIL, Table, concatenate
 from wingspan.data.table.frames import join, value_columns
 from wingspan.data.table.notation import Notation
-from wingspan.errors import DataError, counted, listing
+from wingspan.errors import DataError, OptionError, counted, listing
 from wingspan.evaluation import variables
 from wingspan.evaluation.dependence import Dependence
 from wingspan.evaluation.drift import Limits
@@ -26,7 +30,9 @@ from wingspan.evaluation.segments import segment_scores, segments_of
 from wingspan.evaluation.suspects import Suspect, row_order
 from wingspan.model.content import Content
 from wingspan.model.disagreement import disagreement
+from wingspan.model.event_scores import sample_events, streamed_events, unlabelled_class
 from wingspan.model.guard import BatchWatch
+from wingspan.model.live import Live
 from wingspan.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -44,6 +50,9 @@ class Answers:
     rows: Index  # Their places among all that were read.
     baseline: Floats | None
     segments: Mapping[str, tuple[Index, list[str]]]  # For each column that was asked for.
+    samples: tuple[Timeline, Floats] | None = (
+        None  # All of them with their outputs, labelled or not.
+    )
 
 
 class Evaluation(dict[str, Any]):
@@ -55,7 +64,10 @@ class Evaluation(dict[str, Any]):
         return summary_html(self)
 
 
-def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
+def evaluate(
+    content: Content, answers: Answers, stream: Callable[[], Live] | None = None
+) -> dict[str, Any]:
+    """Score the answers. `stream` starts a live run, which the events in sound or video need."""
     scorer, predicted, baseline = answers.scorer, answers.predicted, answers.baseline
     baseline = np.array([content.constant]) if baseline is None else baseline
     if answers.unseen:  # The model gives no probability to a class that it never saw.
@@ -75,6 +87,10 @@ def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
     }
     said = scorer, predicted, scorer.task.decide(predicted), baseline, scores
     scores |= gain_and_decision(*said, has_costs=bool(content.options.get("cost")))
+    if answers.samples and content.task.class_names:
+        scores["events"] = sample_events(content, *answers.samples, answers.rows, scorer.y)
+    elif stream and PATH in answers.table.columns:
+        scores["events"] = streamed_events(content, answers.table, scorer.y, stream)
     if answers.segments:
         by_column = (segment_scores(name, parts, *said) for name, parts in answers.segments.items())
         scores["segments"] = list(chain.from_iterable(by_column))
@@ -85,6 +101,18 @@ def evaluate(content: Content, answers: Answers) -> dict[str, Any]:
     # Test data with the same columns gives the answer away as the training data did.
     leaks = [found for found in summary["findings"] if is_doubtful([found])]
     return Evaluation(scores, findings=[*leaks, *findings], doubtful=bool(leaks))
+
+
+def labelled_request(content: Content, request: Request, labels: object) -> Request:
+    """Have labels read from intervals, if any are given, and unlabelled time as in training."""
+    schema, task, unlabelled = content.schema, content.task, unlabelled_class(content)
+    if labels is None:
+        return replace(request, unlabelled=unlabelled)
+    if "labels" not in KINDS[schema.kind].options or not task.class_names:
+        raise OptionError("--labels needs a model of classes for recordings, sound or video.")
+    intervals = Intervals.read(labels, request.options, task.columns[0])
+    piece = schema.window if isinstance(schema, SoundSchema) else None
+    return replace(request, labels=replace(intervals, piece=piece), unlabelled=unlabelled)
 
 
 def read_answers(
@@ -101,7 +129,7 @@ def read_answers(
     """
     task, schema = content.task, content.schema
     data, y = data if isinstance(data, tuple) else (data, None)
-    wanted = {POSITION, "file", *task.columns, *asdict(content.roles).values()}
+    wanted = {POSITION, PATH, SINCE, UNTIL, "file", *task.columns, *asdict(content.roles).values()}
     wanted.update(content.summary.get("split", {}).get("columns", ()))
     guard = BatchWatch(Limits(content.profile, schema), schema) if content.profile else None
     outputs, baselines, tables = [], [], []
@@ -137,7 +165,9 @@ def read_answers(
     findings += [each.finding() for each in guard.drifts() if each.is_grave] if guard else []
     segments = {name: segments_of(table, name, notation) for name in by}
     scorer = Scorer(task, y, Bootstrap(units, roles.weights(table, notation)))
-    return Answers(scorer, predicted, unseen, findings, table, rows, baseline, segments)
+    is_run = schema.labels_each_sample and isinstance(chunk.x, Timeline)
+    samples = (cast(Timeline, chunk.x), outputs[0]) if is_run else None
+    return Answers(scorer, predicted, unseen, findings, table, rows, baseline, segments, samples)
 
 
 def _as_split(content: Content, own: Dependence, table: Table, notation: Notation) -> Dependence:

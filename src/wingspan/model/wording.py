@@ -183,6 +183,26 @@ def account(scores: Scores, noun: str = "row") -> list[str]:
     return sentences
 
 
+def event_words(events: Scores) -> str:
+    """Sum up how the smoothed stream does on whole events."""
+    return (
+        f"Its smoothed stream finds {events['found']:,} of {counted(events['events'], 'event')} in "
+        f"{counted(events['segments'], 'segment')}, with "
+        f"{counted(events['false_alarms'], 'false alarm')}."
+    )
+
+
+def event_figures(events: Scores) -> list[tuple[str, str]]:
+    figures = [(name, f"{events[name]:,}") for name in ("events", "found", "missed", "segments")]
+    figures.append(("false alarms", f"{events['false_alarms']:,}"))
+    if (rate := events["false_alarms_per_hour"]) is not None:
+        figures.append(("false alarms an hour", f"{rate:,.1f}" if rate >= 1 else f"{rate:.2g}"))
+    if (delay := events["delay"]) is not None:
+        is_timed = events["delay_unit"] == "seconds"
+        figures.append(("median delay", f"{delay:,.2f} s" if is_timed else f"{delay:,.0f} samples"))
+    return figures
+
+
 def importance_words(scores: Scores) -> str:
     """Name the inputs that the model relies on most, if that was measured."""
     names = [name for name, share in scores.get("importance", {}).items() if share >= 0.1]

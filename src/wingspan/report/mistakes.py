@@ -9,7 +9,7 @@ from PIL import Image
 
 from wingspan.data.kinds import KINDS
 from wingspan.data.schema import Preview
-from wingspan.data.table.cells import IN_MEMORY, Table
+from wingspan.data.table.cells import IN_MEMORY, START, Table
 from wingspan.evaluation.importance import spreads
 from wingspan.model.wording import figure, percent
 from wingspan.report.charts import as_bytes, picture
@@ -62,7 +62,8 @@ def _place(table: Table, n: int, evidence: Evidence) -> str:
     """Say where the user finds an example."""
     kind = KINDS[evidence.model.content.schema.kind]
     if "file" in table.columns and (table.joined or kind.is_media):
-        return table.texts("file")[n]
+        when = f", at {table.columns[START][n].as_py():.1f} s" if START in table.columns else ""
+        return table.texts("file")[n] + when
     keys = [name for name in getattr(evidence.model.content.schema, "keys", ()) if table.find(name)]
     if keys and keys[0] in table.columns:
         return f"{keys[0]} {table.texts(keys[0])[n]}"

@@ -29,19 +29,22 @@ def evaluate(
     y: Data | None = None,
     *,
     to: StrPath,
+    labels: Data | None = None,
     by: str | Sequence[str] = (),
     relabel: Mapping[str, str] | None = None,
     **reading: Unpack[ReadingKeywords],
 ) -> dict[str, Any]:
     """Return what `model.evaluate` does, and write a report of it to the file `to`."""
-    check_output(to, data, option="The report")
+    check_output(to, data, labels, option="The report")
     request = Request(
         ReadOptions.of(reading), scoring=True, relabel=relabel or {}, outputs=[Path(to)]
     )
-    options = {
+    request = scoring.labelled_request(model.content, request, labels)
+    options: dict[str, Any] = {
         name: value for name, value in reading.items() if value != getattr(ReadOptions, name)
     }
     options |= {name: value for name, value in [("by", by), ("relabel", relabel)] if value}
+    options |= {} if labels is None else {"labels": labels}
     if isinstance(model, ForecastModel):
         scores, hindcast = evaluation.evaluate(model, data, y, request, by)
         with atomic_write(to) as stream:
@@ -54,7 +57,7 @@ def evaluate(
         _Kept(KINDS[model.content.schema.kind].form == "matrix"),
     )
     answers = scoring.read_answers(model.content, data, request, model.run, kept.add, by)
-    scores = scoring.evaluate(model.content, answers)
+    scores = scoring.evaluate(model.content, answers, model.stream)
     evidence = Evidence(
         model,
         evaluate_command(data, to, options),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wingspan.arrays import Index
+from wingspan.data.series.rate_change import SLOWEST
 from wingspan.errors import shorten
 from wingspan.evaluation.dependence import dense
 from wingspan.model.wording import percent
@@ -105,6 +106,7 @@ def _where(evidence: Evidence, rows: Index) -> str:
 def _runs(times: Index, codes: np.ndarray) -> list[Run]:
     """Samples without a label leave a gap."""
     codes = codes.astype(np.intp)
-    starts = np.flatnonzero(np.append(True, (np.diff(codes) != 0) | (np.diff(times) > 1)))
-    lengths = np.diff(starts, append=len(times))
+    # At another rate than the model's, samples share frames or skip a few.
+    starts = np.flatnonzero(np.append(True, (np.diff(codes) != 0) | (np.diff(times) > SLOWEST)))
+    lengths = times[np.append(starts[1:], len(times)) - 1] + 1 - times[starts]
     return list(zip(times[starts].tolist(), lengths.tolist(), codes[starts].tolist(), strict=True))

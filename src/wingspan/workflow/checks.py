@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wingspan.arrays import Index
-from wingspan.data.table.cells import POSITION, RECORDING
+from wingspan.data.table.cells import BOOKKEEPING, POSITION, RECORDING
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.schema import TableSchema
 from wingspan.evaluation import structure, suspects, variables
@@ -67,7 +67,7 @@ def _columns(problem: "Problem", notation: Notation) -> tuple[list[Variable], li
     assert table is not None
     inputs = variables.features(schema, problem.matrix) if isinstance(schema, TableSchema) else []
     channels = [column.name for column in schema.input_columns]
-    taken = {*problem.task.columns, *vars(problem.roles).values(), *channels, POSITION}
+    taken = {*problem.task.columns, *vars(problem.roles).values(), *channels, *BOOKKEEPING}
     spare = [name for name in table.columns if name not in taken]
     return inputs, variables.unused(table, spare, notation)
 

@@ -16,8 +16,9 @@ from wingspan.errors import DataError
 from wingspan.evaluation.copies import compared, fingerprints
 from wingspan.evaluation.splits import Fold, make_folds
 from wingspan.model.content import Content
-from wingspan.model.scoring import read_answers
+from wingspan.model.scoring import labelled_request, read_answers
 from wingspan.workflow.candidates.base import Candidate
+from wingspan.workflow.labelling import labels_for_test
 from wingspan.workflow.options import Options, Progress
 from wingspan.workflow.overlap import check_overlap
 from wingspan.workflow.problem import Problem, prepare
@@ -57,6 +58,7 @@ class Dataset:
         if options.test is None:
             log.info(f"Only the training part is learned from; {test} is for testing.")
         request = Request(options.reading, True, options.relabel, outputs=options.outputs)
+        request = labelled_request(content, request, labels_for_test(options))
         try:
             answers = read_answers(
                 content, test, request, lambda each: fingerprints(compared(each))

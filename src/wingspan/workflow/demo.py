@@ -12,7 +12,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
 from wingspan.model import Model, load
-from wingspan.model.live import Live, segments
+from wingspan.model.live import Live
 from wingspan.streaming import Streamer
 from wingspan.workflow.fitting import fit
 
@@ -55,7 +55,7 @@ def stream_demo() -> dict[str, Any]:
     streamed = np.array([list(answer["proba"].values()) for answer in answers])
     return {
         "summary": model.summary,
-        "segments": list(segments(answers)),
+        "segments": list(live.segments(answers)),
         "accuracy": np.mean(new.state == [answer["prediction"] for answer in answers]),
         "difference": np.abs(streamed - model.predict_proba(new)).max(),
         **_timings(live),

@@ -21,6 +21,7 @@ from wingspan.workflow.candidates import choose_candidates, encode
 from wingspan.workflow.candidates.base import Context
 from wingspan.workflow.dataset import read_dataset
 from wingspan.workflow.forecast.fitting import fit_forecast
+from wingspan.workflow.labelling import labels_for_test
 from wingspan.workflow.limits import Limiter, limiter_for
 from wingspan.workflow.options import Name, Options, Progress, Role
 from wingspan.workflow.problem import Problem
@@ -35,6 +36,7 @@ from wingspan.workflow.search.strategy import search
 from wingspan.workflow.search.torchrun import Torchrun, processes
 from wingspan.workflow.select.assembly import finish
 from wingspan.workflow.select.leaderboard import Outcome, rank
+from wingspan.workflow.select.smoothing import add_smoothing
 from wingspan.workflow.summary import announce, summarise
 
 log = logging.getLogger(__name__)
@@ -47,6 +49,8 @@ def fit(
     target: Name | Sequence[Name] | ArrayLike | None = None,
     *,
     test: Data | None = None,
+    labels: Data | None = None,
+    unlabelled: str | None = None,
     model: StrPath = "auto",
     budget: float | None = None,
     task: str | None = None,
@@ -100,6 +104,8 @@ def fit(
         data: A path, a DataFrame, an array, or `(X, y)`.
         target: The column or columns to predict, or `y` as in scikit-learn.
         test: Data to score on as well. Nothing is learned or chosen from it.
+        labels, unlabelled: For recordings, sound or video, a table of `start`, `end` and `label`;
+            and the class of the time that has no label, or `ignore` to leave it out.
         model: `auto`, a learner such as `logistic`, `cnn` or `timm:NAME`, or a saved model.
         budget: The seconds to spend. The default is 60 for a table, and otherwise 300.
         task, kind: What is predicted, and the kind of data. Both are inferred by default.
@@ -187,6 +193,7 @@ def _fit(data: Data, options: Options, progress: Progress, started: float) -> Mo
                 outcome, model, summary = _choose(scheduler, content, limiter)
                 summary |= dataset.describe(scheduler, outcome.winner)
                 summary["importance"] = add_profile(model, scheduler)
+                summary |= add_smoothing(model, scheduler, outcome)
                 summary |= random_score(scheduler, outcome.winner, summary["metric"], spare)
                 if test is not None:
                     _add_test_scores(model, summary, test, options)
@@ -234,7 +241,9 @@ def _choose(
 
 
 def _add_test_scores(model: Model, summary: dict[str, Any], test: Data, options: Options) -> None:
-    scores = model.evaluate(test, relabel=options.relabel, **vars(options.reading))
+    scores = model.evaluate(
+        test, labels=labels_for_test(options), relabel=options.relabel, **vars(options.reading)
+    )
     summary["test"] = scores
     summary["findings"] += [each for each in scores["findings"] if each["code"] == DISAGREES]
 

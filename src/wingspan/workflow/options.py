@@ -38,6 +38,8 @@ class Options:
 
     target: Sequence[Name] = ()
     test: Data | None = None
+    labels: Data | None = None
+    unlabelled: str | None = None
     model: str = "auto"
     budget: float | None = None
     task: str | None = None
@@ -169,7 +171,13 @@ class Options:
     def given_for_kinds(self) -> list[str]:
         """Those options that were given, of the ones that only some kinds of data take."""
         names = dict.fromkeys(name for kind in KINDS.values() for name in kind.options)
-        return [name for name in names if getattr(self, name) not in (None, (), [])]
+        given = {name: getattr(self, name) for name in names} | {"known": self.known or None}
+        return [name for name, value in given.items() if value is not None]
+
+    @property
+    def implies_recordings(self) -> bool:
+        """Whether an option shows that a table holds recordings."""
+        return bool(self.window or self.unlabelled) or self.labels is not None
 
     @property
     def target_names(self) -> list[str]:
@@ -232,7 +240,7 @@ class Options:
         record = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _UNRECORDED}
         return {name: _plain(value) for name, value in (record | asdict(self.reading)).items()} | {
             name: "(values)"
-            for name in ("test", "group", "time", "weight")
+            for name in ("test", "labels", "group", "time", "weight")
             if not isinstance(record[name], str | int | os.PathLike | None)
         }
 

@@ -33,6 +33,7 @@ from wingspan.evaluation.suspects import Suspect
 from wingspan.features.encoder import Encoding
 from wingspan.tasks import TASKS, Classification, Goal, Regression, Task, infer_task
 from wingspan.workflow.checks import examined
+from wingspan.workflow.labelling import labelled_kind, with_labels
 from wingspan.workflow.mixing import settled
 from wingspan.workflow.options import Options
 from wingspan.workflow.splitting import InferredSplit
@@ -208,15 +209,20 @@ def prepare(data: object, options: Options, from_file: bool = False) -> Problem:
 def read_brief(data: object, answers: object, options: Options) -> tuple[Collection, Brief]:
     data = with_index(data, [options.group, options.time, options.sequence])
     part = parts_of(data).get("train", data)
-    found = collect(part, options.stated_kind, options.reading, Expected(options.target_names))
+    found = collect(
+        part, labelled_kind(part, options), options.reading, Expected(options.target_names)
+    )
     found.check_spared(options.outputs)
-    if options.window and not options.kind and not KINDS[found.kind].is_media:
+    if options.implies_recordings and not options.kind and not KINDS[found.kind].is_media:
         found = replace(found, kind=SERIES.name)
-    if found.table.joined and not (options.stated_kind or options.window or options.time):
+    if found.table.joined and not (
+        options.stated_kind or options.implies_recordings or options.time
+    ):
         log.info(
             "Each file is read as a recording. If they are parts of one table, pass --kind table."
         )
 
+    found, options, labels = with_labels(found, options)
     table = found.table
     layout = [name for name in table.columns if name not in found.labels]
     withheld = {table.pick(name, "--drop"): "dropped" for name in options.drop}
@@ -238,6 +244,7 @@ def read_brief(data: object, answers: object, options: Options) -> tuple[Collect
     brief = Brief(
         options.reading, notation, targets, roles, layout, withheld, types, sequence, *shape
     )
+    brief = replace(brief, labels=labels, unlabelled=options.unlabelled)
     found = settled(found, brief)
     for name in options.given_for_kinds:
         if not any(name in KINDS[kind].options for kind in found.kinds):

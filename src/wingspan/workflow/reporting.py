@@ -20,7 +20,7 @@ from wingspan.model import Model
 from wingspan.runtime import RUNTIME_VERSION
 from wingspan.workflow.options import Options
 from wingspan.workflow.search.scheduler import Scheduler
-from wingspan.workflow.select.assembly import first_fold_model
+from wingspan.workflow.select.assembly import fold_model
 from wingspan.workflow.select.leaderboard import Outcome
 
 log = logging.getLogger(__name__)
@@ -36,9 +36,9 @@ def versions() -> dict[str, str]:
 
 def check_outputs(data: object, options: Options) -> None:
     if options.output:
-        check_output(options.output, data, options.test)
+        check_output(options.output, data, options.test, options.labels)
     if report := options.report_file:
-        check_output(report, data, options.test, option="The report")
+        check_output(report, data, options.test, options.labels, option="The report")
         if options.output and report.resolve() == Path(options.output).resolve():
             raise OptionError(f"The report would replace the model, {report}. Name another file.")
 
@@ -92,7 +92,7 @@ def _probe(model: Model, scheduler: Scheduler, outcome: Outcome) -> Probe | None
     is_probed = problem.schema.input_columns and not problem.encodings
     if not has_first or not is_probed or scheduler.budget.stop.is_set():
         return None
-    predict, x = first_fold_model(scheduler, outcome.winner), problem.x[unseen]
+    predict, x = fold_model(scheduler, outcome.winner), problem.x[unseen]
     if problem.schema.encoded():  # The report knows only of the encoders that the model has kept.
         places, whole = problem.features_of(model.content.schema), predict
         sources = np.searchsorted(places, np.arange(x.shape[1])).clip(max=len(places) - 1)

@@ -43,7 +43,9 @@ def is_summed(options: Options) -> bool:
 
 def measure_table(data: object, options: Options) -> tuple[Source, float] | None:
     """Return a large or many-part table's files, and the share of its rows that can be held."""
-    is_table = options.stated_kind == TABLE.name or not (options.stated_kind or options.window)
+    is_table = options.stated_kind == TABLE.name or not (
+        options.stated_kind or options.implies_recordings
+    )
     if not (isinstance(data, str | os.PathLike) and is_table and options.target):
         return None
     root = train.path if (train := parts_of(data).get("train")) else Path(data)

@@ -161,12 +161,16 @@ class VideoSchema(TemporalSchema):
         return found, Timeline(stored, np.array(starts), first, last, np.array(shown))
 
     def _steps(self, item: Any) -> Iterator[tuple[bool, list[np.ndarray]]]:
+        from wingspan.data.excerpts import Excerpt
         from wingspan.data.media.footage import FramePicker, open_footage, upright
 
         def scaled(frame: Any) -> np.ndarray:
             return self.pixels(upright(frame))
 
         picker = FramePicker(self.rate, self.holds_frames)
+        if isinstance(item, Excerpt):
+            yield from (picker.pick(time, partial(scaled, frame)) for time, frame in item.frames())
+            return
         if not isinstance(item, Path):
             if not len(item):
                 raise ValueError("it has no frames")
@@ -180,8 +184,10 @@ class VideoSchema(TemporalSchema):
 
 def _probe(item: Any) -> tuple[float, ...]:
     """Return a clip's height, width and frames a second."""
+    from wingspan.data.excerpts import Excerpt
     from wingspan.data.media.footage import open_footage, upright
 
+    item = item.reel.path if isinstance(item, Excerpt) else item
     if not isinstance(item, Path):
         return (*np.atleast_3d(item[0]).shape[:2], _HIGHEST_RATE)
     with open_footage(item) as footage:

@@ -22,6 +22,7 @@ def add_samples(draft: Draft, schema: SeriesSchema) -> str:
     if schema.sampling:
         rate = f"one sample every {schema.sampling.period:.4g} on the clock {schema.clock!r}"
     draft.notes.append(
-        f"Time is not checked. Give one recording, in order and without a break, {rate}."
+        f"Time is not checked. Give one recording, in order and without a break, {rate}. "
+        "Unlike `predict`, the graph neither fills in lost samples nor changes the rate."
     )
     return graph.cast(graph.op("Concat", *channels, axis=1), np.float32)

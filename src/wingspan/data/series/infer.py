@@ -9,18 +9,23 @@ import pyarrow as pa
 
 from wingspan.arrays import Floats, Index
 from wingspan.data.collection import Collection
-from wingspan.data.examples import Brief, Examples
+from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.schema import Learned
+from wingspan.data.series.labelling import labelled
 from wingspan.data.series.layout import Layout, lay_out
-from wingspan.data.series.sampling import Sampling
+from wingspan.data.series.rate_change import SLOWEST
+from wingspan.data.series.rhythm import leading_channel
+from wingspan.data.series.sampling import TICKS, Sampling, second_of
 from wingspan.data.series.schema import SeriesSchema, as_recording
-from wingspan.data.table.cells import RECORDING, Table
+from wingspan.data.series.sensors import sensor_column, spread
+from wingspan.data.table.cells import RECORDING, SENSOR, Table
 from wingspan.data.table.column import Column
+from wingspan.data.table.dates import DAY
 from wingspan.data.table.infer import holds_booleans, infer_schema, reasons_for
 from wingspan.data.table.notation import Habits
 from wingspan.data.table.schema import TableSchema
 from wingspan.data.table.time_of_day import paired_columns, read_time_of_day
-from wingspan.errors import DataError, OptionError, counted, warn
+from wingspan.errors import DataError, OptionError, counted, listing, warn
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +38,15 @@ def learn_series(found: Collection, brief: Brief) -> Learned:
     if found.items is not None:
         schema = _of_arrays(found, brief)
     else:
-        schema, layout = _of_table(found.table, brief)
+        schema, table, layout = _of_table(found.table, brief)
+        found = replace(found, table=table)
         roles = replace(roles, time=schema.clock)
         several = bool(layout.recording[-1])
         if several and layout.times is not None and restarts(layout.times, layout.recording):
             roles = replace(roles, time=None)  # It only orders each recording's samples.
         if several and schema.per_sample:
             roles = replace(roles, group=roles.group or RECORDING)
-    found = schema.arrange(found, brief.notation, scoring=True, layout=layout)
+    found = schema.arrange(found, brief.notation, Request(scoring=True), layout)
     return Learned(schema, Examples({"x": found.items}, found.table, brief.notation), roles)
 
 
@@ -51,7 +57,7 @@ def restarts(times: Floats, groups: Index) -> bool:
     return bool(np.median(np.abs(first[np.isfinite(first)])) <= max(1, 0.02 * np.ptp(times)))
 
 
-def _of_table(table: Table, brief: Brief) -> tuple[SeriesSchema, Layout]:
+def _of_table(table: Table, brief: Brief) -> tuple[SeriesSchema, Table, Layout]:
     notation, clock = brief.notation, brief.roles.time
     if clock == "(time)":
         raise OptionError("For recordings, `time` must name a column.")
@@ -64,36 +70,102 @@ def _of_table(table: Table, brief: Brief) -> tuple[SeriesSchema, Layout]:
     keys = [name for name in (brief.sequence, brief.roles.group) if name]
     clock, time_of_day, times = _clock(table, brief, keys)
     is_date = bool(clock and notation.is_date(table, clock))
-    layout, sampling = lay_out(table, keys, times, is_date), None
-    if clock and layout.steps is not None:
-        is_one_sensor = not _takes_turns(table, brief.targets, layout)
-        sampling = Sampling.learn(layout.steps[~layout.begins], table.source, clock, is_one_sensor)
-        if sampling.tick:
-            log.info(f"Rows that share a time in {clock!r} are read as samples of one sensor.")
     clocks = [name for name in (clock, time_of_day) if name]
+    table, sensor = _with_sensors_joined(table, brief, keys, clocks, times)
+    layout = lay_out(table, keys, times, is_date, may_shake=True)
+    if not brief.horizon:
+        given, timing = (brief.labels, brief.unlabelled), (clock, is_date) if clock else None
+        table = labelled(table, layout, *given, brief.targets[0], keys, timing)
     channels, values = _channels(table, brief, keys, clocks, layout)
 
-    lengths = np.bincount(layout.recording)
-    per_sample = bool(brief.horizon) or len(lengths) == 1 or _changes(table, brief.targets, layout)
+    lengths, sampling, may_retime = np.bincount(layout.recording), None, False
+    if clock:
+        sampling, may_retime = _sampling(table, brief, layout, values, clock, is_date)
+    if sampling and may_retime and layout.steps is not None:  # Count frames rather than rows.
+        steps = np.nan_to_num(layout.steps) / sampling.period
+        frames = 1 + np.bincount(layout.recording, np.minimum(steps, SLOWEST)).round()
+        lengths = np.where(abs(frames / lengths - 1) < 0.1, lengths, frames).astype(np.intp)
+    per_sample = bool(brief.horizon or brief.labels) or len(lengths) == 1
+    per_sample = per_sample or _changes(table, brief.targets, layout)
     if not per_sample:
         window = _clip_window(lengths)
     elif brief.horizon:
         window = min(int(np.clip(8 * brief.horizon, 32, _LONGEST_DEFAULT)), lengths.max() // 8)
     else:
         window = min(128, int(np.median(lengths)) // 8)
-    return SeriesSchema(
-        brief.window or max(2, int(window)),
+    window = brief.window or max(2, int(window))
+    schema = SeriesSchema(
+        window,
         channels,
         brief.targets,
         keys,
         clock,
         is_date,
-        sampling,
+        sampling.bridging(window) if sampling and may_retime else sampling,
         _typical_values(values),
         per_sample,
         brief.horizon or 0,
         time_of_day,
-    ), layout
+        sensor,
+    )
+    return schema, table, layout
+
+
+def _with_sensors_joined(
+    table: Table, brief: Brief, keys: Sequence[str], clocks: Sequence[str], times: Floats | None
+) -> tuple[Table, str | None]:
+    """Return the table with a column for each channel, and any column that named the sensors."""
+    shared = [*clocks, *keys, *brief.targets, *brief.withheld]
+    if SENSOR in table.columns:
+        if times is None:
+            sensors = listing(table.levels(SENSOR)[1])
+            raise OptionError(
+                f"{table.source} has a file for each of the sensors {sensors}. To join them, name "
+                "their time column with --time."
+            )
+        return spread(table, SENSOR, shared), None
+    if times is None or brief.horizon:
+        return table, None
+    column = sensor_column(table, times, keys, brief.targets, {*shared, *brief.types})
+    if column:
+        log.info(
+            f"{column!r} names sensors. If they are separate recordings, pass it to --sequence."
+        )
+    return spread(table, column, shared) if column else table, column
+
+
+def _sampling(
+    table: Table, brief: Brief, layout: Layout, values: Floats, clock: str, is_date: bool
+) -> tuple[Sampling, bool]:
+    """Return the rhythm of the clock, and whether it is fine and even enough to put rows on."""
+    assert layout.times is not None
+    known, recordings = ~np.isnan(values[layout.order]), []
+    for span in layout.spans:
+        times = layout.times[span]
+        lead = (
+            None
+            if known[span].mean(axis=0).max() > 0.9
+            else leading_channel(times, known[span], None)
+        )
+        recordings.append(np.diff(times if lead is None else times[known[span, lead]]))
+    steps, is_one_sensor = (
+        np.concatenate(recordings),
+        not _takes_turns(table, brief.targets, layout),
+    )
+    even = Sampling.of_recordings(recordings)
+    is_shared = not len(steps) or np.mean(steps == 0) >= 0.3
+    is_coarse = is_shared and (not steps.any() or np.median(steps[steps > 0]) in TICKS)
+    # Weekends are no lost samples. In a forecast, --horizon counts the rows across such steps.
+    is_calendar = even is not None and bool(brief.horizon or (is_date and even.period >= DAY))
+    has_pauses = is_calendar and np.quantile(steps, 0.95) > 1.5 * np.median(steps)
+    if even is None or is_coarse or has_pauses or (is_shared and not is_one_sensor):
+        sampling, may_retime = Sampling.learn(steps, table.source, clock, is_one_sensor), False
+        if sampling.tick:
+            log.info(f"Rows that share a time in {clock!r} are read as samples of one sensor.")
+    else:
+        sampling, may_retime = even, True
+    second = second_of(clock, is_date, float(layout.times[0]), sampling.period)
+    return replace(sampling, second=second), may_retime
 
 
 def _clock(
@@ -115,7 +187,7 @@ def _clock(
 def _takes_turns(table: Table, targets: Sequence[str], layout: Layout) -> bool:
     """Say whether rows that share a time differ in a column that could name several sensors."""
     shared = np.flatnonzero(np.asarray(layout.steps == 0))
-    if not len(shared):
+    if not len(shared) or SENSOR in table.columns:
         return False
     most = 2 * len(table) / (len(table) - len(shared))
     for name in table.own_names:
@@ -191,7 +263,9 @@ def _channels(
         if column.type != "number" or column.length:
             left_out[column.name] = "not a number"
         elif column.name not in {*fed_back, *brief.types}:
-            steps = np.diff(parsed[column.name][layout.order])[~layout.begins[1:]]
+            values = parsed[column.name][layout.order]
+            known = ~np.isnan(values)
+            steps = np.diff(values[known])[np.diff(layout.recording[known]) == 0]
             if len(steps) and not np.nansum(np.abs(steps)):
                 left_out[column.name] = "constant in each recording"
             elif len(steps) and _is_clock(steps):

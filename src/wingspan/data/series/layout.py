@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wingspan.arrays import Floats, Index
-from wingspan.data.table.cells import Table
+from wingspan.data.series.rhythm import measure
+from wingspan.data.table.cells import SENSOR, SESSION, Table
 from wingspan.data.table.zones import HOUR, clock_change
 
 _NEAR = 4  # Times that are this many usual steps apart, or fewer, are neighbours.
@@ -27,11 +28,26 @@ class Layout:
     def begins(self) -> NDArray[np.bool_]:
         return np.asarray(np.diff(self.recording, prepend=-1) > 0)
 
+    @property
+    def spans(self) -> list[slice]:
+        """The places in `order` of each recording."""
+        edges = np.append(np.flatnonzero(self.begins), len(self.order)).tolist()
+        return [slice(*ends) for ends in pairwise(edges)]
 
-def lay_out(table: Table, keys: Sequence[str], times: Floats | None, are_dates: bool) -> Layout:
-    """Make one recording of the rows that agree on `keys`, unless their clock starts again."""
+
+def lay_out(
+    table: Table,
+    keys: Sequence[str],
+    times: Floats | None,
+    are_dates: bool,
+    may_shake: bool = False,
+) -> Layout:
+    """Make one recording of the rows that agree on `keys`, unless their clock starts again.
+
+    With `may_shake`, stamps that jitter past each other neither part nor reorder their rows.
+    """
     key = np.zeros(len(table), np.intp)
-    for name in filter(table.columns.__contains__, ["file", *keys] if table.joined else keys):
+    for name in key_columns(table, keys):
         codes, texts = table.levels(name)
         _, first, key = np.unique(key * len(texts) + codes, return_index=True, return_inverse=True)
         key = np.argsort(np.argsort(first))[key]  # Recordings keep the order of their first rows.
@@ -40,13 +56,46 @@ def lay_out(table: Table, keys: Sequence[str], times: Floats | None, are_dates: 
     if times is None:
         return Layout(order, np.cumsum(begins) - 1, None)
     times = times[order]
+    sensors = table.levels(SENSOR)[0][order] if SENSOR in table.columns else None
     for start, stop in pairwise(np.append(np.flatnonzero(begins), len(order))):
         own = _steady(times[start:stop]) if are_dates else times[start:stop]
-        rank = _in_order(own)
+        shake = _shake(own) if may_shake else 0
+        if sensors is not None and _run_on(own, sensors[start:stop]):
+            rank = np.argsort(own, kind="stable")
+        elif (
+            shake and np.diff(own).min() >= -shake and not measure(np.diff(np.sort(own))).is_steady
+        ):
+            rank = np.arange(len(own))
+        else:
+            rank = _in_order(own)
         order[start:stop], times[start:stop] = order[start:stop][rank], own[rank]
+        begins[start + 1 : stop] = np.diff(times[start:stop]) < -shake
     steps = np.diff(times, prepend=np.nan)
-    begins |= steps < 0
     return Layout(order, np.cumsum(begins) - 1, np.where(begins, np.nan, steps), times)
+
+
+def key_columns(table: Table, keys: Sequence[str]) -> list[str]:
+    """Return the columns of a table that tell its recordings apart."""
+    own = [SESSION] if SESSION in table.columns else ["file"] if table.joined else []
+    return [name for name in (*own, *keys) if name in table.columns]
+
+
+def _shake(times: Floats) -> float:
+    """Return how far jitter may put a stamp behind the one before it."""
+    steps = np.diff(times)
+    if not 0 < np.count_nonzero(steps < 0) < 0.4 * len(steps):
+        return 0
+    usual = np.median(steps)
+    return float(max(0, min(10 * np.median(np.abs(steps - usual)), 4 * _NEAR * usual)))
+
+
+def _run_on(times: Floats, sensors: Index) -> bool:
+    """Say whether no sensor's own clock starts again."""
+    for own in (times[sensors == each] for each in np.unique(sensors)):
+        steps = np.diff(own[_in_order(own)])
+        if (steps < -_shake(own)).any():
+            return False
+    return True
 
 
 def _in_order(times: Floats) -> Index:

@@ -12,11 +12,14 @@ from wingspan.arrays import Batch, Floats, Index, Inputs
 from wingspan.data.collection import Collection, collect_new
 from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.schema import Learned, Preview
+from wingspan.data.series.labelling import labelled
 from wingspan.data.series.layout import Layout, lay_out, steady_step
-from wingspan.data.series.sampling import BLOCK, Sampling
+from wingspan.data.series.retiming import FrameMaker, Retimed, Retimer, RowKeeper, retimed
+from wingspan.data.series.sampling import BLOCK, Sampling, split_unit
+from wingspan.data.series.sensors import naming_column, spread
 from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.series.timeline import Timeline, clips
-from wingspan.data.table.cells import POSITION, RECORDING, Table
+from wingspan.data.table.cells import POSITION, RECORDING, SENSOR, Table
 from wingspan.data.table.column import Column
 from wingspan.data.table.frames import with_index
 from wingspan.data.table.notation import Notation
@@ -44,6 +47,7 @@ class SeriesSchema(TemporalSchema):
     per_sample: bool  # Whether each sample is an example, rather than each recording.
     horizon: Annotated[int, Meta(ge=0)]  # How many samples ahead the target lies, in a forecast.
     time_of_day: str | None = None  # This column is added to a clock that holds only the date.
+    sensor: str | None = None  # The column that named each row's sensor, where they took turns.
     kind: Literal["series"] = field(default="series", kw_only=True)
 
     def __post_init__(self) -> None:
@@ -63,6 +67,11 @@ class SeriesSchema(TemporalSchema):
     @property
     def fed_back(self) -> list[int]:
         return [self.names.index(name) for name in self.targets] if self.horizon else []
+
+    @property
+    def is_retimed(self) -> bool:
+        """Whether rows are put on the model's clock, rather than each taken as a frame."""
+        return bool(self.sampling and self.sampling.bridge)
 
     @property
     def labels_each_sample(self) -> bool:
@@ -130,10 +139,11 @@ class SeriesSchema(TemporalSchema):
             ]
             if blank:
                 warn(f"{listing(blank)} is blank in every sample, so the answers are guesses.")
-        found = self.arrange(replace(found, table=table), notation, request.scoring)
+        found = self.arrange(replace(found, table=table), notation, request)
         yield Examples({"x": found.items}, found.table, notation)
 
     def align(self, table: Table, may_use_positions: bool) -> Table:
+        table = self._with_channels(self._with_clock(table))
         if not table.named and len(table.columns) == len(self.fill) and not self.clock:
             return replace(
                 table, columns=dict(zip(self.names, table.columns.values(), strict=True))
@@ -150,6 +160,28 @@ class SeriesSchema(TemporalSchema):
                 )
         return table
 
+    def _with_clock(self, table: Table) -> Table:
+        """Find a time column whose name differs from the model's only in its unit."""
+        if not self.clock or table.find(self.clock):
+            return table
+        stem = split_unit(self.clock)[0]
+        found = [name for name in table.own_names if split_unit(name)[0] == stem]
+        if len(found) != 1:
+            return table
+        return replace(table, columns={self.clock: table.columns[found[0]], **table.columns})
+
+    def _with_channels(self, table: Table) -> Table:
+        """Give each sensor its own columns, if the rows are those of several."""
+        if SENSOR in table.columns:
+            column: str | None = SENSOR
+        elif not self.clock or all(map(table.find, self.names)):
+            return table
+        else:
+            column = table.find(self.sensor or "") or naming_column(table, self.names)
+        shared = (self.clock, self.time_of_day, *self.keys, *self.targets)
+        own = [table.find(name) or name for name in shared if name]
+        return spread(table, column, own, self.names) if column else table
+
     def parse(self, table: Table, notation: Notation) -> tuple[Floats, Floats | None]:
         """Return the channels, with NaN for a missing value, and the times."""
         parsed = self.channels.parse(table, notation)
@@ -157,10 +189,30 @@ class SeriesSchema(TemporalSchema):
             if (large := np.abs(values) > _LARGEST).any():
                 raise table.fault(name, int(large.argmax()), "is too large for single precision.")
         values = np.column_stack([parsed[name] for name in self.names])
-        times = notation.times(table, self.clock, self.clock_is_date) if self.clock else None
+        times = self._times(table, self.clock, notation) if self.clock else None
         if times is not None and self.time_of_day:
             times = times + read_time_of_day(table, self.time_of_day)
         return values, times
+
+    def _times(self, table: Table, clock: str, notation: Notation) -> Floats:
+        """Read the clock as it was written in training, or else as dates in place of numbers."""
+        try:
+            return notation.times(table, clock, self.clock_is_date)
+        except DataError:
+            other = notation.numbers if self.clock_is_date else notation.dates
+            if not self.is_retimed or other(table, clock).share_read() < 1:
+                raise
+        return notation.times(table, clock, not self.clock_is_date)
+
+    def frame_maker(self, source: str, said: set[str]) -> FrameMaker:
+        """Start to turn one recording's rows into frames. `said` keeps messages from repeating."""
+        fill = np.array(self.fill, np.float32)
+        if self.sampling and self.is_retimed:
+            return Retimer(self.sampling, fill, source, said)
+        return RowKeeper(self.sampling, fill, source)
+
+    def laid_out(self, table: Table, times: Floats | None) -> Layout:
+        return lay_out(table, self.keys, times, self.clock_is_date, self.is_retimed)
 
     def step_between(self, earlier: float, later: float) -> float:
         """Return the time from one sample of a live stream to the next."""
@@ -169,44 +221,76 @@ class SeriesSchema(TemporalSchema):
         return later - earlier
 
     def arrange(
-        self, found: Collection, notation: Notation, scoring: bool, layout: Layout | None = None
+        self, found: Collection, notation: Notation, request: Request, layout: Layout | None = None
     ) -> Collection:
         """Return a timeline as the items, and a table with a row for each of its examples."""
         if found.items is not None:
             return self._from_arrays(found)
         table = found.table
         values, times = self.parse(table, notation)
-        layout = layout or lay_out(table, self.keys, times, self.clock_is_date)
-        values, begins, breaks = values[layout.order], layout.begins, layout.begins
-        if self.sampling and layout.steps is not None:
-            breaks = begins | self.sampling.breaks(layout.steps)
-            self._check_rates(self.sampling, table, layout)
-        frames, starts = self._filled(values, breaks), np.flatnonzero(breaks)
+        if layout is None:
+            layout = self.laid_out(table, times)
+            if request.scoring and not self.horizon:
+                clock = (self.clock, self.clock_is_date) if self.clock else None
+                given = request.labels, request.unlabelled
+                table = labelled(table, layout, *given, self.targets[0], self.keys, clock)
+        frames, starts, latest = self._frames(table, layout, values[layout.order])
+        shown = np.bincount(latest, minlength=len(frames))
+        x = Timeline(frames, starts, latest, latest, None if (shown == 1).all() else shown)
         if not self.per_sample:
             if self.keys and not any(map(table.find, self.keys)) and not table.joined:
                 warn(f"{table.source} lacks {listing(self.keys)}, so it is one recording.")
-            x = clips(frames, np.bincount(layout.recording), starts)
+            first, last = np.array([[span.start, span.stop - 1] for span in layout.spans]).T
+            x = replace(x, first=latest[first], last=latest[last])
             return replace(found, table=table.take(self._label_rows(table, layout)), items=x)
 
-        place = np.argsort(layout.order)
+        x = x[place := np.argsort(layout.order)]
         columns = {
             **table.columns,
             RECORDING: pa.array(layout.recording[place]),
-            POSITION: pa.array(place),
+            POSITION: pa.array(x.last),
         }
-        x = Timeline(frames, starts, place, place)
-        if not (self.horizon and scoring):
+        if not (self.horizon and request.scoring):
             return replace(found, table=replace(table, columns=columns), items=x)
-        # The answer for a row is the target some rows on, if no gap lies between.
-        segment, ahead = np.cumsum(breaks), np.minimum(place + self.horizon, len(place) - 1)
+        # The answer for a row is the target of a row some frames on, if no gap lies between.
+        ahead = x.last + self.horizon
+        then = np.searchsorted(latest, ahead).clip(max=len(latest) - 1)
         for name, channel in zip(self.targets, self.fed_back, strict=True):
-            columns[name] = pa.array(values[ahead, channel], from_pandas=True)
-        reached = (ahead == place + self.horizon) & (segment[ahead] == segment[place])
+            columns[name] = pa.array(values[layout.order[then], channel], from_pandas=True)
+        now, later = np.searchsorted(starts, [x.last, ahead], side="right")
+        reached = (latest[then] == ahead) & (now == later)
         if not reached.any():
             raise DataError(f"{table.source} has no unbroken stretch longer than --horizon.")
         return replace(found, table=replace(table, columns=columns), items=x).take(
             np.flatnonzero(reached)
         )
+
+    def _frames(self, table: Table, layout: Layout, values: Floats) -> Retimed:
+        """Make the frames of all recordings from their rows, which are in the layout's order."""
+        breaks, sampling, steps = layout.begins, self.sampling, layout.steps
+        if sampling is None or steps is None or not self.is_retimed:
+            if sampling and steps is not None:
+                breaks = breaks | sampling.breaks(steps)
+                self._check_rates(sampling, table, layout)
+            return self._as_they_are(values, breaks)
+        parts, said = [], set[str]()
+        for span in layout.spans:
+            own = steps[span][1:]
+            if np.allclose(own, sampling.period, rtol=0.01, atol=0):  # No row would be moved.
+                parts.append(self._as_they_are(values[span], breaks[span]))
+            else:
+                source = f"The recording at {table.place(layout.order[span.start])}"
+                maker = self.frame_maker(source, said)
+                parts.append(retimed(maker, own, values[span].astype(np.float32)))
+        offsets = np.cumsum([0, *(len(part.frames) for part in parts)])
+        return Retimed(
+            np.concatenate([part.frames for part in parts]),
+            np.concatenate([part.starts + n for part, n in zip(parts, offsets, strict=False)]),
+            np.concatenate([part.latest + n for part, n in zip(parts, offsets, strict=False)]),
+        )
+
+    def _as_they_are(self, values: Floats, breaks: np.ndarray) -> Retimed:
+        return Retimed(self._filled(values, breaks), np.flatnonzero(breaks), np.arange(len(values)))
 
     def _from_arrays(self, found: Collection) -> Collection:
         items, channels = [found.items[i] for i in range(len(found.table))], len(self.fill)

@@ -49,13 +49,22 @@ class Timeline:
         return bool((self.first < self.last).any())
 
     def owners(self) -> Index:
-        """Return the example that each frame belongs to, or -1."""
+        """Return the example that each frame belongs to, or -1.
+
+        A frame that was filled in belongs to the sample after it, and one that several samples
+        share belongs to the last of them.
+        """
         lengths = self.last - self.first + 1
         example = np.repeat(np.arange(len(self)), lengths)
         offset = np.arange(len(example)) - (np.cumsum(lengths) - lengths)[example]
         owners = np.full(len(self.frames), -1)
         owners[self.first[example] + offset] = example
-        return owners
+        if self.shown is None or self.has_clips:
+            return owners
+        own = np.flatnonzero(self.shown)
+        return np.asarray(
+            owners[own[np.searchsorted(own, np.arange(len(owners))).clip(max=len(own) - 1)]]
+        )
 
     def segments(self) -> Iterator[tuple[int, int]]:
         """Yield the start and stop of each segment, as far as the examples reach into it."""
@@ -83,6 +92,12 @@ class Timeline:
 
     def pool(self, answer: Callable[[int, int], np.ndarray]) -> NDArray[np.float64]:
         """Return each example's mean answer. `answer(start, stop)` gives a row for each frame."""
+        if not self.has_clips:  # Several samples may share a frame.
+            spans = list(self.segments())
+            starts, stops = np.array(spans).T
+            answers = np.concatenate([answer(*span) for span in spans], dtype=np.float64)
+            span = np.searchsorted(starts, self.last, side="right") - 1
+            return np.asarray(answers[self.last + (np.cumsum(stops - starts) - stops)[span]])
         owners, mass = self.owners(), np.zeros((len(self), 1))
         sums = None
         for start, stop in self.segments():

@@ -23,6 +23,12 @@ Row = tuple[int, list[str]]  # A row's number and its cells.
 
 # These columns are added to the rows of recordings: which one a row is in, and its place in time.
 RECORDING, POSITION = "(recording)", "(position)"
+# These are added where sensors are joined: which one a row is from, and which files go together.
+SENSOR, SESSION = "(sensor)", "(session)"
+# These hold the seconds of each piece that labels have cut from a long file of sound or video.
+START, END = "(start)", "(end)"
+PATH, SINCE, UNTIL = "(path)", "(since)", "(until)"  # Its file, and the seconds of its label.
+BOOKKEEPING = POSITION, SENSOR, SESSION, START, END, PATH, SINCE, UNTIL  # Users never name these.
 
 
 class ReadingKeywords(TypedDict, total=False):

@@ -79,12 +79,9 @@ def read_chunks(data: Any, options: ReadOptions, expected: Expected) -> Iterator
     yield from chunks
 
 
-def read_folder(
-    folder: Path, names: Sequence[str], options: ReadOptions, expected: Expected
-) -> Table:
+def join_files(folder: Path, names: Sequence[str], tables: Sequence[Table]) -> Table:
     """Join files with the same columns, and add a column `file` that names each row's file."""
-    paths = [folder / name for name in names]
-    tables = [_with_partitions(read_table(p, options, expected), folder, p) for p in paths]
+    tables = [_with_partitions(t, folder, folder / n) for t, n in zip(tables, names, strict=True)]
     _check_size(folder, sum(column.nbytes for table in tables for column in table.columns.values()))
     columns = {}
     for name in dict.fromkeys(fold(name) for table in tables for name in table.columns):

@@ -68,6 +68,7 @@ class ForecastModel(Model):
         data: Data,
         y: Data | None = None,
         *,
+        labels: Data | None = None,
         by: str | Sequence[str] = (),
         relabel: Mapping[str, str] | None = None,
         **reading: Unpack[ReadingKeywords],
@@ -76,6 +77,8 @@ class ForecastModel(Model):
         from wingspan.model.forecast.evaluation import evaluate  # `forecast` needs no SciPy.
 
         request = Request(ReadOptions.of(reading), scoring=True, relabel=relabel or {})
+        if labels is not None:
+            raise OptionError("--labels gives classes, and this model forecasts numbers.")
         return evaluate(self, data, y, request, by)[0]
 
     def stream(self) -> Live:

@@ -42,14 +42,14 @@ def finish(
         return None
 
 
-def first_fold_model(scheduler: Scheduler, winner: Contender) -> Callable[[Batch], Floats]:
-    """Return the winner as it was without the first fold's validation rows, to test on them."""
+def fold_model(scheduler: Scheduler, winner: Contender, fold: int = 0) -> Callable[[Batch], Floats]:
+    """Return the winner as it was without one fold's validation rows, to test on them."""
 
     def member(trial: Trial) -> Callable[[Batch], Floats]:
-        export = trial.results[0].export
-        if export and export.graph and trial.results[0].pipeline is None:
+        export = trial.results[fold].export
+        if export and export.graph and trial.results[fold].pipeline is None:
             return _session(export.graph, scheduler.workers.cores)
-        return scheduler.fitted(trial, scheduler.fold_job(trial, 0)).apply
+        return scheduler.fitted(trial, scheduler.fold_job(trial, fold)).apply
 
     members, blend = list(map(member, winner.trials)), winner.blend
     return members[0] if blend is None else lambda x: blend.apply(np.array([m(x) for m in members]))
