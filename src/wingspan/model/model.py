@@ -1,4 +1,4 @@
-"""`Model`: predicts through ONNX Runtime, and through nothing else."""
+"""`Model`: predicts by running its saved graph, and through nothing else."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,16 +24,20 @@ from wingspan.model import content as wing
 from wingspan.model.guard import BatchWatch
 from wingspan.model.live import Live
 from wingspan.model.output import write_predictions
-from wingspan.runtime import GRAPH_ERRORS, open_session
+from wingspan.runtime import GRAPH_ERRORS, available_cores, open_session
 from wingspan.tasks import Prediction
 from wingspan.tasks.forecast import Forecast
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from wingspan.model.bulk import BulkRunner
     from wingspan.streaming import Program
 
 _MOST_OUTPUTS = 500_000  # The outputs that are computed and decoded at once.
+# Batches of this many rows go to `BulkRunner`, once their rows times the graph's bytes reach the
+# work that takes ONNX Runtime about as long as starting it does.
+_BULK_ROWS, _BULK_WORK = 2000, 5e10
 _CANNOT_FORECAST = (
     "This model does not forecast every step ahead. Use `predict`, or fit one that does with "
     "--horizon and without --kind."
@@ -72,6 +76,7 @@ class Model:
             self._session = open_session(content.graph, threads or 0)
             self._names = [each.name for each in self._session.get_inputs()]
             self._run, self._batch_rows = self._run_graph, content.schema.batch_rows
+            self._work = 0
 
     def __repr__(self) -> str:
         summary = self.summary
@@ -356,6 +361,10 @@ class Model:
         rows, size = len(inputs["x"]), self._batch_rows
         outputs = np.empty((rows, self.content.task.width))
         try:
+            if rows >= _BULK_ROWS and self._names == ["x"] and len(inputs["x"].shape) == 2:
+                self._work += rows * len(self.content.graph)
+                if self._work >= _BULK_WORK and self._bulk:
+                    return self._bulk.run(np.asarray(inputs["x"])).reshape(outputs.shape)
             for start in range(0, rows, size):
                 batch = {name: inputs[name][start : start + size] for name in self._names}
                 [found] = self._session.run(["y"], batch)
@@ -365,6 +374,14 @@ class Model:
         except GRAPH_ERRORS as error:
             raise ModelFileError(f"The model's graph is damaged ({error}). Refit it.") from error
         return outputs
+
+    @cached_property
+    def _bulk(self) -> "BulkRunner | None":
+        if b"TreeEnsemble" not in self.content.graph:
+            return None
+        from wingspan.model.bulk import BulkRunner
+
+        return BulkRunner(self.content.graph, self._batch_rows, self._threads or available_cores())
 
     def _program(self) -> "Program":
         if self.content.program is None:
