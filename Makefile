@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs reference
 
 demo: .venv/.core
 	$(BIN)/wingspan demo
@@ -17,6 +17,9 @@ lint: .venv/.dev
 
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict --quiet
+
+reference: .venv/.dev
+	$(BIN)/python docs/reference.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -7,6 +7,7 @@ extra_css: [manual.css]
 hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
+  reference.py
   __pycache__/
 validation:
   omitted_files: warn

@@ -9,6 +9,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 DOWNLOADS = Path.home() / ".cache" / "torchvision"
+TELCO_CHURN = (
+    "https://raw.githubusercontent.com/IBM/telco-customer-churn-on-icp4d/master/data/"
+    "Telco-Customer-Churn.csv"
+)
 SPOKEN_DIGITS = "https://github.com/Jakobovski/free-spoken-digit-dataset/archive/master.zip"
 
 plt.rcParams.update(

@@ -2,6 +2,7 @@
 
 import io
 import re
+import runpy
 import sys
 from pathlib import Path
 
@@ -79,6 +80,14 @@ def write_sales(rng):
     frame[days >= days[60]].drop(columns="units").to_csv("plans.csv", index=False)
 
 
+def write_ratings(rng):
+    pairs = rng.permutation([(user, film) for user in range(30) for film in range(40)])[:800]
+    frame = pd.DataFrame(pairs, columns=["user_id", "film_id"])
+    frame.assign(rating=rng.normal(frame.film_id % 5, 1).round(1)).to_csv(
+        "ratings.csv", index=False
+    )
+
+
 def write_sounds(rng, write_sound):
     for path in ["call", *(f"words/{word}/{i}" for word in ("yes", "no") for i in range(5))]:
         tone = np.sin(np.arange(2000) * (0.3 if "yes" in path else 0.9)) / 2
@@ -108,6 +117,7 @@ def test_a_page(page, cli, write_video, write_sound, monkeypatch):
     rng, usual = np.random.default_rng(0), Options.from_keywords
     write_tables(rng)
     write_sales(rng)
+    write_ratings(rng)
     write_pictures(rng)
     write_texts(rng)
     write_recordings(rng, write_video)
@@ -127,3 +137,8 @@ def test_a_page(page, cli, write_video, write_sound, monkeypatch):
                 )
             status, _, messages = cli(command)
             assert status == 0, (line, messages)
+
+
+def test_the_reference_pages_match_the_code():
+    for path, text in runpy.run_path(str(ROOT / "docs" / "reference.py"))["pages"]():
+        assert path.read_text("utf-8") == text, "Run `make reference`."

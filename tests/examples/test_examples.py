@@ -88,3 +88,10 @@ def test_keywords_are_spotted_in_a_stream(run):
     assert names["caught"] >= len(names["wanted"]) / 2
     assert names["false_alarms"] <= 3
     assert names["kilobytes"] < 200
+
+
+def test_a_raw_table_becomes_a_served_model(run):
+    found = run("table", "telco-churn")
+    assert found["tested"] == pytest.approx(found["claimed"], abs=0.04)
+    expected = found["model"].predict_proba([found["record"]])[0, 1]
+    assert found["answer"]["proba_Yes"] == pytest.approx(expected, abs=1e-5)

@@ -6,7 +6,7 @@ import pytest
 
 import wingspan
 from wingspan.errors import DataError
-from wingspan.workflow.chunked import summing
+from wingspan.workflow.chunked import growing, summing
 
 pytestmark = pytest.mark.usefixtures("little_memory")
 
@@ -124,3 +124,37 @@ def test_parts_keep_their_order_and_their_names(shop, tmp_path):
     np.testing.assert_allclose(model.predict_proba(tmp_path), model.predict_proba(shop))
     for result in (model.summary, model.evaluate(tmp_path)):
         assert "part-10.csv, row 6" in result["findings"][0]["message"]
+
+
+def checkerboard(folder, rows=30_000):
+    """A pattern that is too fine to be learned from a sample of a few hundred rows."""
+    x = np.random.default_rng(0).random((rows + 2000, 2))
+    height = np.sin(9 * x[:, 0]) * np.sin(9 * x[:, 1])
+    frame = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "height": height, "twice": 2 * height})
+    frame["level"] = np.array(["low", "mid", "high"])[np.digitize(height, [-0.2, 0.2])]
+    frame[:rows].to_parquet(folder / "board.parquet", row_group_size=7000)
+    return folder / "board.parquet", frame[rows:]
+
+
+@pytest.mark.parametrize("target", [["level"], ["height", "twice"]])
+def test_trees_learn_from_all_rows(target, tmp_path, monkeypatch):
+    path, new = checkerboard(tmp_path)
+    drop = [name for name in ("level", "height", "twice") if name not in target]
+    options = {"model": "trees", "drop": drop, "set": {"n_estimators": 60}}
+    whole = wingspan.fit(path, target, **options)
+    assert whole.summary["rows"] > 28_500
+    monkeypatch.setattr(growing, "memory_limit", lambda: 1)
+    sampled, metric = wingspan.fit(path, target, **options), whole.summary["metric"]
+    loss, before = (each.evaluate(new)["metrics"][metric]["value"] for each in (whole, sampled))
+    assert loss < 0.6 * before
+    assert whole.summary["score"] == pytest.approx(loss, rel=0.5)
+
+
+def test_trees_take_as_many_rows_as_memory_holds(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(growing, "memory_limit", lambda: 1_000_000)
+    path, _ = checkerboard(tmp_path)
+    model = wingspan.fit(
+        path, "height", model="trees", drop=["level", "twice"], set={"n_estimators": 9}
+    )
+    assert 5000 < model.summary["rows"] < 10_000
+    assert f"Memory let trees learn from only {model.summary['rows']:,}" in caplog.text

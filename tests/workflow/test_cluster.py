@@ -54,6 +54,17 @@ def test_chunks_are_summed_by_the_workers(client, parts):
 
 
 @pytest.mark.usefixtures("little_memory")
+def test_trees_are_grown_by_the_workers(client, parts, caplog):
+    frame, folder = parts("parquet")
+    options = {"target": "size", "model": "trees", "drop": ["spend", "bought"]}
+    spread = wingspan.fit(folder, scheduler=client.scheduler.address, **options)
+    assert "could not grow" not in caplog.text
+    assert spread.summary["rows"] > 3800
+    agree = spread.predict(frame) == wingspan.fit(folder, **options).predict(frame)
+    assert agree.mean() > 0.9
+
+
+@pytest.mark.usefixtures("little_memory")
 @pytest.mark.parametrize("step", ["fold 2", "pass 3"])
 def test_a_killed_worker_does_not_change_the_model(step, client, parts, make_shop):
     client.wait_for_workers(2)

@@ -13,7 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnxruntime import InferenceSession
 
-from wingspan.arrays import Floats
+from wingspan.arrays import Floats, Index
 from wingspan.graph import pruned
 from wingspan.model.tree_kernel import add_leaves
 from wingspan.runtime import open_session
@@ -31,7 +31,8 @@ _ATTRIBUTES = {
 @dataclass(frozen=True)
 class _Ensemble:
     features: np.ndarray  # Those that any split reads.
-    tables: tuple[np.ndarray, ...]  # The arguments of `add_leaves` between its first and its last.
+    # The arguments of `add_leaves` between its first and its last.
+    tables: tuple[Index, Index, Floats, np.ndarray, Floats, Index]
     outputs: int
 
     @classmethod

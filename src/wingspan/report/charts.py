@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from PIL import Image
 
-# The first six stay apart with the common feature_types of colour blindness.
+# The first six stay apart with the common kinds of colour blindness.
 COLOURS = (
     *("#2463a6", "#e08214", "#1b9e77", "#c2589b", "#63b5e5", "#7a4f1d"),
     *("#d9c22e", "#6a51a3", "#c0392b", "#8bbf4d", "#12404a", "#f0a3a3"),
@@ -61,7 +61,7 @@ class Chart:
 
     def draw(self) -> str:
         """As a data URL."""
-        figure = Figure((4.3, 3.1))
+        figure = Figure((4.3, 3.1), layout="none")
         axes = figure.add_axes((0.1, 0.085, 0.86, 0.895))
         if self.ground is not None and self.limits:
             extent = (*self.limits[0], *self.limits[1])

@@ -1,5 +1,6 @@
 """Growing LightGBM's trees round by round, until validation stops improving or time runs out."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
@@ -103,7 +104,15 @@ class Boosted(NamedTuple):
 
 
 def grow(params: Params, rows: WeightedRows, rounds: int, deadline: float) -> Boosted:
-    booster = new_booster(params, rows)
+    return boost(new_booster(params, rows), rounds, deadline)
+
+
+def share_of(deadline: float, share: float) -> float:
+    """Return the moment by which that share of the time until `deadline` has gone."""
+    return share * deadline + (1 - share) * time.monotonic()
+
+
+def boost(booster: "Booster", rounds: int, deadline: float) -> Boosted:
     for _ in range(rounds):
         if booster.update() or has_passed(deadline):
             break

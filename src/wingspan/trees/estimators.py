@@ -130,8 +130,9 @@ class _Trees(TreeModel):
         if not folds:
             return boosting.grow(params, rows, self._rounds, deadline)
         share = len(folds) / (len(folds) + _REFIT_COST) if refit else 1
-        until = share * deadline + (1 - share) * time.monotonic()
-        judged = boosting.stop_early(params, folds, self._rounds, until)
+        judged = boosting.stop_early(
+            params, folds, self._rounds, boosting.share_of(deadline, share)
+        )
         if not refit or has_passed(deadline):
             return judged
         grown = boosting.grow(params, rows, judged.rounds, deadline)

@@ -10,6 +10,7 @@ from wingspan.features.text_scores import MOST_SCORES
 from wingspan.workflow.candidates import media, sentences
 from wingspan.workflow.candidates.base import Candidate, Context, Family, Racing
 from wingspan.workflow.candidates.encoded import with_encoders
+from wingspan.workflow.candidates.levels import with_level_effects
 from wingspan.workflow.candidates.networks import is_transfer
 from wingspan.workflow.candidates.screened import screened
 from wingspan.workflow.problem import Problem
@@ -67,7 +68,8 @@ def choose_candidates(context: Context, may_be_empty: bool = False) -> list[Cand
     if asked != "auto":
         candidates = [replace(candidate, racing=Racing()) for candidate in candidates]
     elif problem.kind.form == "matrix":
-        candidates = _for_text(problem, candidates + screened(problem, candidates))
+        others = screened(problem, candidates) + with_level_effects(problem, candidates)
+        candidates = _for_text(problem, candidates + others)
     elif not alone:
         candidates = _for_features(candidates)
     if problem is not context.problem:

@@ -36,8 +36,9 @@ def plan(context: Context) -> list[Candidate]:
     if asked == "dense":
         return [plain]
     # Ramps let it follow sharp turns in a number, as trees do.
-    pieces = int(min(32, len(problem.y) // 200, 2000 // max(numbers, 1)))
-    binned = _candidate("dense, binned", _BINNED, pieces, 1, width + numbers * pieces, turn=5)
+    pieces = int(min(32, max(8, len(problem.y) // 200), 2000 // max(numbers, 1)))
+    length = 3 if len(problem.y) < 2000 else 1
+    binned = _candidate("dense, binned", _BINNED, pieces, length, width + numbers * pieces, turn=5)
     if len(problem.y) < 200:
         return []
     return [plain, binned] if pieces >= 4 and numbers else [plain]

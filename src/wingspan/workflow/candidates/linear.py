@@ -10,6 +10,7 @@ import numpy as np
 from wingspan import linear
 from wingspan.errors import OptionError
 from wingspan.features.design import Design
+from wingspan.features.fourier import RandomFourier
 from wingspan.tasks import Task
 from wingspan.workflow.candidates.base import (
     Candidate,
@@ -27,6 +28,7 @@ from wingspan.workflow.problem import Problem
 _LOGISTIC = [1e3, 1e2, 10, 1, 0.1, 0.01]
 _SQUARES = [1e4, 1e3, 300, 100, 30, 10, 1, 0.1, 1e-2, 1e-4, 1e-6]
 _SHRINKAGE = [1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9]
+_ON_WAVES = [1, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3]
 _RAMPS = {"pieces": 12, "append": True}
 _SPARSE = (
     linear.LeastSquaresClassifier,
@@ -46,11 +48,12 @@ class _Recipe:
     tuned: str = "alpha"
     levels: int = 500  # The most levels of each category that get a column.
     bins: Settings | None = None  # Settings of `QuantileBins`, if numbers pass through it.
+    waves: int = 0  # The number of random Fourier features, if it learns from those.
 
     @property
     def is_dense(self) -> bool:
         """Whether a column for every n-gram would be too many."""
-        return self.learner not in _SPARSE
+        return self.learner not in _SPARSE or bool(self.waves)
 
 
 _RECIPES = {
@@ -67,6 +70,9 @@ _RECIPES = {
         "additive": _Recipe(linear.LogisticClassifier, _LOGISTIC[1:-1], bins=_RAMPS),
         "polynomial": _Recipe(linear.BasisClassifier, _LOGISTIC[:-1], levels=12),
         "radial-basis": _Recipe(linear.BasisClassifier, [1, 0.1, 0.01, 1e-3], {"basis": "radial"}),
+        "fourier": _Recipe(
+            linear.LogisticClassifier, _ON_WAVES[::2], {"tol": 1e-3}, levels=12, waves=512
+        ),
     },
     "regression": {
         "least-squares": _Recipe(linear.LeastSquaresRegressor, _SQUARES),
@@ -74,11 +80,15 @@ _RECIPES = {
         "additive": _Recipe(linear.LeastSquaresRegressor, _SQUARES, bins=_RAMPS),
         "polynomial": _Recipe(linear.BasisRegressor, _SQUARES, levels=12),
         "radial-basis": _Recipe(linear.BasisRegressor, _SQUARES[5:], {"basis": "radial"}),
+        "fourier": _Recipe(
+            linear.LeastSquaresRegressor, [10, 3, *_ON_WAVES, 1e-4, 1e-5], levels=12, waves=1536
+        ),
     },
 }
-_CURVED = ("piecewise", "additive", "polynomial", "radial-basis")
+_CURVED = ("piecewise", "additive", "polynomial", "radial-basis", "fourier")
 _WIDE = {"text", "embedding"}  # The types of feature that come by the hundred.
 _MANY_CLASSES = 100
+_MOST_SCALES = 400  # The most columns for which length scales are learned.
 _MOST_WORK = 1e10  # Rows times the square of the weights, for a feature map to be worth trying.
 
 
@@ -117,8 +127,16 @@ def _portfolio(problem: Problem) -> list[Candidate]:
     sets = problem.task.pick(problem.task.outputs - 1, 1)  # The sets of weights in one fit.
     centres = int(np.clip(rows // 4, 50, 400))
     radial = replace(recipes["radial-basis"], settings={"basis": "radial", "n_centres": centres})
+    smooth = recipes["fourier"]
+    smooth = replace(smooth, waves=smooth.waves if rows <= 3000 else min(smooth.waves, 768))
     for name, recipe, turn, features in [
         ("additive", recipes["additive"], 7, width + 12 * numbers if numbers else 0),
+        (
+            "fourier",
+            smooth,
+            3,
+            int(smooth.waves / sets**0.5) if numbers and width <= _MOST_SCALES else 0,
+        ),
         ("radial-basis", replace(radial, bins={}), 9, centres),
         (
             "polynomial",
@@ -172,7 +190,10 @@ def _build(recipe: _Recipe, setup: Setup) -> Pipeline:
     if recipe.bins is not None:
         steps.append(bins := setup.quantile_bins(feature_types, **recipe.bins))
         feature_types = bins.feature_types_out
-    return Pipeline([*steps, Design(feature_types, recipe.levels)], learner)
+    steps.append(Design(feature_types, recipe.levels))
+    if recipe.waves:
+        steps.append(RandomFourier(setup.task, recipe.waves, setup.seed))
+    return Pipeline(steps, learner)
 
 
 def _chosen(recipe: _Recipe, learner: object) -> dict[str, float]:

@@ -17,7 +17,9 @@ from wingspan.errors import OptionError, counted
 from wingspan.evaluation.findings import Finding
 from wingspan.linear.chunks import FIXED
 from wingspan.tasks import TASKS, infer_task
-from wingspan.workflow.candidates.base import Candidate
+from wingspan.workflow.candidates.base import Candidate, Racing
+from wingspan.workflow.chunked.all_rows import OnAllRows
+from wingspan.workflow.chunked.growing import Growing
 from wingspan.workflow.chunked.holdout import Holdout, places
 from wingspan.workflow.chunked.passes import check_stop, start_passes
 from wingspan.workflow.chunked.store import BlockReader, Store
@@ -28,11 +30,14 @@ from wingspan.workflow.options import Options, Progress
 from wingspan.workflow.problem import Problem, prepare
 from wingspan.workflow.search.jobs import Job, job_key
 from wingspan.workflow.search.scheduler import Scheduler
+from wingspan.workflow.search.trials import Trial
 from wingspan.workflow.select.leaderboard import Contender
 from wingspan.workflow.sizing import SUMMED, is_summed
 from wingspan.workflow.splitting import describe_split
 
 log = logging.getLogger(__name__)
+
+_SHARES = {Summing: 0.4, Growing: 0.8}  # Of what is left of a budget, where others follow.
 
 
 @dataclass(kw_only=True)
@@ -43,37 +48,51 @@ class LargeTable(Dataset):
     reader: BlockReader
 
     def fit_on_all_rows(self, scheduler: Scheduler, candidates: list[Candidate]) -> list[Candidate]:
-        """Run every fit of the linear learner, so that the search finds them done."""
+        """Run every fit of the linear learner and the trees, so that the search finds them done."""
         options, is_search = scheduler.runner.options, len(candidates) > 1
         names = SUMMED[:2] if is_search else SUMMED if is_summed(options) else ()
         can_sum = self.problem.task.loss in ("log", "squared") and options.metric != "rmsle"
-        own = next((each for each in candidates if each.name in names and can_sum), None)
-        if own is None:
+        plans: dict[str, tuple[type[OnAllRows], Candidate]] = {}
+        for each in candidates:
+            if each.name in names and can_sum:
+                plans[each.name] = Summing, replace(each, paced=True)
+            elif each.name == "trees":
+                racing, settings = Racing(stays=True), {"learning_rate": 0.1, "refit": False}
+                plans[each.name] = (
+                    Growing,
+                    replace(each, racing=racing, settings=settings, watches=False),
+                )
+        if not plans:
             log.warning(
                 f"{options.model} learns from the sample alone. All rows can be learned from by "
-                f"{', '.join(SUMMED)}, unless --set gives {', '.join(FIXED)} or --metric "
-                "names another loss."
+                f"trees, and by {', '.join(SUMMED)} unless --set gives {', '.join(FIXED)} or "
+                "--metric names another loss."
             )
             return candidates
-        log.info(f"Then {own.name} goes on to all rows, in chunks.")
-        folder = options.output_file and options.output_file.parent
-        workers, summed = scheduler.workers, replace(own, paced=True)
+        log.info(f"Then {' and '.join(plans)} will go on to all rows, in chunks.")
+        folder, workers = options.output_file and options.output_file.parent, scheduler.workers
         with (
             start_passes(Store(self.reader, folder), options) as passes,
             nullcontext() if options.budget else scheduler.budget.paused(),
         ):
-            trial = scheduler.enrol(summed)
-            scheduler.workers = Summing(scheduler, trial, passes, self.reader, is_search)
             try:
-                job = Job(summed, None, np.inf, options.cores, exports=True)
-                scheduler.run(replace(job, fold=fold) for fold in range(len(self.folds)))
-                if not trial.failure and not scheduler.budget.stop.is_set():
-                    scheduler.run([replace(job, carried=trial.carried())])
+                for kind, candidate in plans.values():
+                    trial = scheduler.enrol(candidate)
+                    share = _SHARES[kind] if is_search else 1
+                    scheduler.workers = kind(scheduler, trial, passes, self.reader, share)
+                    self._run_fits(scheduler, trial)
             finally:
                 scheduler.workers = workers
+        done = {name: replace(candidate, refit=None) for name, (_, candidate) in plans.items()}
+        return [done.get(each.name, each) for each in candidates]
+
+    def _run_fits(self, scheduler: Scheduler, trial: Trial) -> None:
+        job = Job(trial.candidate, None, np.inf, scheduler.runner.options.cores, exports=True)
+        scheduler.run(replace(job, fold=fold) for fold in range(len(self.folds)))
+        if not trial.failure and not scheduler.budget.stop.is_set():
+            scheduler.run([replace(job, carried=trial.carried())])
         if trial.failure:  # Such as a bad cell, which the sample's other learners would not meet.
             raise trial.failure
-        return [replace(own, refit=None) if each is own else each for each in candidates]
 
     def describe(self, scheduler: Scheduler, winner: Contender) -> dict[str, Any]:
         trials, size = winner.trials, len(self.problem.y)

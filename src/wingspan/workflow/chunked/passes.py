@@ -30,7 +30,7 @@ def check_stop() -> None:
 
 class Passes(Generic[S]):
     def __init__(self, shared: S, cluster: Cluster[S] | None, threads: int) -> None:
-        self._shared, self._cluster, self._stop = shared, cluster, threading.Event()
+        self.shared, self._cluster, self._stop = shared, cluster, threading.Event()
         # A worker should have its next piece waiting.
         self._width = 2 * cluster.slots if cluster else threads
         self._pool = ThreadPoolExecutor(self._width, "wingspan-pass")
@@ -60,7 +60,7 @@ class Passes(Generic[S]):
         with pacing.stopped_by(self._stop):
             if self._cluster:
                 return self._cluster.run(work, piece, place=piece)
-            return work(self._shared, piece)
+            return work(self.shared, piece)
 
 
 @contextmanager

@@ -1,100 +1,48 @@
 """Fits of a linear learner that go on from a sample to all rows of its table."""
 
-import logging
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
 
-from wingspan.arrays import Batch, Floats, Index
+from wingspan.arrays import Floats, Index
 from wingspan.features.design import Design
 from wingspan.linear import chunks
 from wingspan.linear._base import LinearEstimator
 from wingspan.workflow.candidates.base import Pipeline, Setup, Transformer
-from wingspan.workflow.chunked.passes import Passes, StoppedError
+from wingspan.workflow.chunked.all_rows import OnAllRows, ShortOfAllError, transformed
 from wingspan.workflow.chunked.scales import Census, WholeDesign
-from wingspan.workflow.chunked.store import BlockReader, RowBlock, Store
+from wingspan.workflow.chunked.store import RowBlock, Store
 from wingspan.workflow.search.fold_runner import FoldRunner
 from wingspan.workflow.search.jobs import Job, Result
-from wingspan.workflow.search.scheduler import Scheduler
 from wingspan.workflow.search.training import Fitted
-from wingspan.workflow.search.trials import Trial
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 
-class _TooWideError(Exception):
-    """The sums would be too large."""
+class Summing(OnAllRows):
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self._census = Census.of(self._reader.schema, self._scheduler.runner.problem.matrix)
 
-
-class Summing:
-    """Workers that run one fit at a time, and give each of its passes all the cores."""
-
-    slots = cores = 1
-    is_local = is_threaded = False
-
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        trial: Trial,
-        passes: Passes[Store],
-        reader: BlockReader,
-        is_search: bool,
-    ) -> None:
-        self._scheduler, self._trial, self._passes = scheduler, trial, passes
-        self._pieces, self._numbers = reader.source.pieces, count(1)
-        self._census = Census.of(reader.schema, scheduler.runner.problem.matrix)
-        # Only a budget that was given binds here. Half of it is left for any other candidates.
-        spare = max(0, scheduler.budget.left / 2) if is_search else 0
-        self._spare = spare if scheduler.runner.options.budget else -np.inf
-
-    def run(self, job: Job) -> Result:
+    def _run(self, job: Job) -> Result:
         runner, fit = self._scheduler.runner, -1 if job.fold is None else job.fold
-        job = replace(job, cores=runner.options.cores)
-        try:
-            tally, everything = self._tallies[fit], self._tallies[-1]
-            rows = _TrainingRows(self._total, int(tally[0]), fit, everything[0] / everything[1])
-            build = partial(_build, job.candidate.build, self._census, tally)
-            summed = replace(job, candidate=replace(job.candidate, build=build))
-            result = _SummingRunner(runner.problem, runner.options, runner.folds, rows).perform(
-                summed
-            )
-        except StoppedError:
-            return self._short_of_all(job, "The budget")
-        except _TooWideError:
-            return self._short_of_all(job, "With over 4,096 features, memory")
+        tally, everything = self._tallies[fit], self._tallies[-1]
+        rows = _TrainingRows(self._total, int(tally[0]), fit, everything[0] / everything[1])
+        build = partial(_build, job.candidate.build, self._census, tally)
+        summed = replace(job, candidate=replace(job.candidate, build=build))
+        result = _SummingRunner(runner.problem, runner.options, runner.folds, rows).perform(summed)
         return replace(result, rows=rows.count)
-
-    def _short_of_all(self, job: Job, cause: str) -> Result:
-        """The model that is saved must have learned from no fewer rows than the one scored."""
-        runner = self._scheduler.runner
-        scored = [result for result in self._trial.fits if result.rows > len(runner.problem.y)]
-        result = scored[0] if job.fold is None and scored else runner.perform(job)
-        if job.fold is None and not self._scheduler.budget.stop.is_set():
-            log.warning(
-                f"{cause} let {self._trial.name} learn from only {result.rows:,} of the rows."
-            )
-        return result
 
     @cached_property
     def _tallies(self) -> Floats:
         return self._total(self._census.tally)
 
     def _total(self, statistic: Callable[[RowBlock], T]) -> T:
-        step, budget = f"{self._trial.name}, pass {next(self._numbers)}", self._scheduler.budget
-
-        def tick(share: float) -> None:
-            if budget.stop.is_set() or budget.left < self._spare:
-                raise StoppedError
-            self._scheduler.progress(0.95 * share, step)
-
-        total: T = _sum(self._passes.run(partial(_total_of, statistic), self._pieces, tick))
+        total: T = _sum(self._pass(partial(_total_of, statistic)))
         return total
 
 
@@ -142,11 +90,7 @@ def _apply(
     weight = block.weight * (unit * block.trains[fit])
     if not weight.any():
         return None
-    return statistic(chunks.Chunk(_transformed(block.x, transformers), block.y, weight))
-
-
-def _transformed(x: Batch, transformers: Sequence[Transformer]) -> Any:
-    return reduce(lambda x, step: step.transform(x), transformers, x)
+    return statistic(chunks.Chunk(transformed(block.x, transformers), block.y, weight))
 
 
 @dataclass(frozen=True)
@@ -158,9 +102,9 @@ class _SummingRunner(FoldRunner):
         transformers, learner = fitted.pipeline
         assert isinstance(learner, LinearEstimator)
         if chunks.is_too_wide(learner):
-            raise _TooWideError
+            raise ShortOfAllError("With over 4,096 features, memory")
         weight = np.ones(len(own)) if problem.weights is None else problem.weights[own]
-        x = _transformed(problem.matrix[own], transformers)
+        x = transformed(problem.matrix[own], transformers)
         chunks.refit(
             learner,
             chunks.Chunk(x, problem.y[own], weight),
