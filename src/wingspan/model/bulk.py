@@ -13,10 +13,12 @@ import onnx
 from onnx import helper, numpy_helper
 from onnxruntime import InferenceSession
 
-from wingspan.arrays import Floats, Index
+from wingspan.arrays import Floats
 from wingspan.graph import pruned
 from wingspan.model.tree_kernel import add_leaves
 from wingspan.runtime import open_session
+
+_Array = np.ndarray
 
 _BLOCK_CELLS, _BLOCK_ROWS = 2_000_000, (512, 8192)  # A block's columns should stay in the cache.
 _LESS_OR_EQUAL, _MEMBER = 0, 6
@@ -32,7 +34,7 @@ _ATTRIBUTES = {
 class _Ensemble:
     features: np.ndarray  # Those that any split reads.
     # The arguments of `add_leaves` between its first and its last.
-    tables: tuple[Index, Index, Floats, np.ndarray, Floats, Index]
+    tables: tuple[_Array, _Array, _Array, _Array, _Array, _Array]
     outputs: int
 
     @classmethod

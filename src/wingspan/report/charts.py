@@ -61,7 +61,8 @@ class Chart:
 
     def draw(self) -> str:
         """As a data URL."""
-        figure = Figure((4.3, 3.1), layout="none")
+        figure = Figure((4.3, 3.1))
+        figure.set_layout_engine("none")  # The caller's own settings may name one.
         axes = figure.add_axes((0.1, 0.085, 0.86, 0.895))
         if self.ground is not None and self.limits:
             extent = (*self.limits[0], *self.limits[1])
