@@ -44,6 +44,8 @@ def export(tmp_path):
         session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
         facts = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
         assert facts["notes"] == notes
+        optional = [each.name for each in session.get_overridable_initializers()]
+        facts["inputs"] = [each for each in facts["inputs"] if each["name"] not in optional]
         assert [i["name"] for i in facts["inputs"]] == [i.name for i in session.get_inputs()]
         return session, facts
 
@@ -55,7 +57,7 @@ def feed(inputs, frame):
         values = frame[item["name"]]
         if item["type"] == "string":
             return values.fillna("").to_numpy(object)
-        if item["meaning"].startswith("Seconds"):
+        if "seconds since 1970" in item["meaning"].lower():
             values = (pd.to_datetime(values) - pd.Timestamp(0)).dt.total_seconds()
         return values.to_numpy(np.float64)
 
@@ -224,7 +226,7 @@ def test_released_files_export(path, export):
         if "day" in frame:
             frame["day"] = pd.to_datetime(frame.day, dayfirst=True)
         given = feed(facts["inputs"], frame)
-    assert_agrees(model, session.run(None, given), source)
+    assert_agrees(model, session.run(None, given)[:3], source)  # A forecast has more outputs.
 
 
 @pytest.mark.parametrize("channels", [1, 3])

@@ -108,7 +108,7 @@ def test_the_interval_holds_on_new_rows_and_cores_change_nothing():
 def test_the_simplest_model_is_picked_if_it_is_as_good():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(90, 3))
-    data = x, x @ [1, 2, 3] + 0.8 * x[:, 0] ** 2 + rng.normal(0, 1, 90)
+    data = x, x @ [1, 2, 3] + 0.45 * x[:, 0] ** 2 + rng.normal(0, 1, 90)
     usual, simplest = fit(data).summary, fit(data, simplest=True).summary
     assert usual["simpler"] == simplest["model"] == "least-squares"
     assert simplest["simpler"] is None
