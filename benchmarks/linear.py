@@ -47,6 +47,7 @@ class Contest:
     objective: Callable  # Of a fitted estimator: one value, or one for each fit that it made.
     our_objective: Callable | None = None
     exact: tuple[str, ...] = ()  # Peers that have no tolerance.
+    apart: tuple[str, ...] = ()  # Peers that penalise the intercept, and so have another minimum.
 
 
 def logistic(x, y):
@@ -112,7 +113,9 @@ def penalty_path(x, y):
         Recording(**model.get_params() | {"n_jobs": 1}).fit(x, y)
         return values([[solution.params[:, 0] for solution in path] for path in found[:5]])
 
-    peers = {"glum": glum} | {n: partial(solver, n) for n in ("newton-cholesky", "newton-cg")}
+    peers = {"glum": glum} | {
+        n: partial(solver, n) for n in ("newton-cholesky", "newton-cg", "lbfgs")
+    }
     return Contest(LogisticClassifier(PENALTIES, cv=folds), peers, objective, our_objective)
 
 
@@ -136,16 +139,17 @@ def ridge(x, y):
     )
 
 
-def hinge(x, y):
+def hinge(x, y, loss="hinge"):
     def objective(model):
         coef = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
         margins = (2 * y - 1) * (x @ coef[0] + model.intercept_)
-        return np.maximum(1 - margins, 0).sum() + np.sum(coef**2) / 2
+        penalty = np.sum(coef**2) + isinstance(model, svm.LinearSVC) * np.sum(model.intercept_**2)
+        return np.sum(np.maximum(1 - margins, 0) ** (1 if loss == "hinge" else 2)) + penalty / 2
 
-    # LinearSVC penalises the intercept, and so solves another problem.
-    return Contest(
-        MarginClassifier(), {"SVC": lambda tol: svm.SVC(kernel="linear", tol=tol)}, objective
-    )
+    peers = {"LinearSVC": lambda tol: svm.LinearSVC(loss=loss, tol=tol, max_iter=10**6)}
+    if loss == "hinge":
+        peers["SVC"] = lambda tol: svm.SVC(kernel="linear", tol=tol)
+    return Contest(MarginClassifier(loss=loss), peers, objective, apart=("LinearSVC",))
 
 
 def first(rows, problem):
@@ -166,6 +170,7 @@ PROBLEMS = {
     "wide": (problems.wide_sparse, logistic),
     "wide-ridge": (problems.wide_sparse, ridge),
     "hinge": (first(5000, problems.sparse_adult), hinge),
+    "squared-hinge": (problems.sparse_adult, partial(hinge, loss="squared_hinge")),
     "wide-hinge": (first(2000, problems.wide_sparse), hinge),
 }
 
@@ -224,8 +229,8 @@ def compare(problem, options):
     tight = clone(model).set_params(tol=1e-11) if hasattr(model, "tol") else model
     best = np.array(own(tight.fit(x, y)))
 
-    def gap_of(values):
-        return float(np.max(values / best - 1))
+    def gap_of(values, least=best):
+        return float(np.max(values / least - 1))
 
     def our_time():
         elapsed = seconds(model, x, y)
@@ -235,7 +240,11 @@ def compare(problem, options):
     print(f"{problem}: {x.shape[0]:,} x {x.shape[1]:,}")
     for name in contest.peers:
         if options.peers is None or name in options.peers:
-            elapsed, tol, gap = time_peer(contest, name, x, y, gap_of, options, fastest)
+            measure = gap_of
+            if name in contest.apart:
+                least = contest.objective(contest.peers[name](1e-8).fit(x, y))
+                measure = partial(gap_of, least=least)
+            elapsed, tol, gap = time_peer(contest, name, x, y, measure, options, fastest)
             fastest = min(fastest, elapsed) if gap <= GAP else fastest
             note = "" if gap <= GAP else "  given up"
             print(f"  {name:18}{elapsed:9.4f} s  gap {gap:8.1e}  tol {tol:.0e}{note}", flush=True)
