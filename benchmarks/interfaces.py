@@ -14,12 +14,12 @@ import sys
 import time
 from pathlib import Path
 
-import httpx
 import interface_peers
 import numpy as np
 import pandas as pd
 from command import run
 from PIL import Image
+from requests import Session
 from scipy.io import wavfile
 from serving import server
 from sklearn.compose import make_column_transformer
@@ -61,7 +61,7 @@ def image(folder):
 
 def sound(folder):
     files = sorted((data_folder() / "spoken-digits").rglob("*.wav"))
-    train = pd.DataFrame({"file": map(str, files), "digit": [file.name[0] for file in files]})
+    train = pd.DataFrame({"file": map(str, files), "digit": [file.parent.name for file in files]})
     return wingspan.fit(train[::8], "digit", model="logistic"), train[["file"]][1::8][:32], 1
 
 
@@ -97,12 +97,12 @@ def feeds(kind, session, frame):
     ]
 
 
-def requests(frame):
+def bodies(frame):
     """Return the arguments of each request, within the server's limits."""
     if "file" in frame:
         return [{"files": [("file", Path(file).read_bytes()) for file in frame.file]}]
     parts = (frame[start : start + 10_000] for start in range(0, len(frame), 10_000))
-    return [{"content": json.dumps(part.to_dict("records"))} for part in parts]
+    return [{"data": json.dumps(part.to_dict("records"))} for part in parts]
 
 
 def least(work):
@@ -118,11 +118,12 @@ def measure(kind, folder):
     saved, script = str(folder / "model.wing"), interface_peers.__file__
     model, peer = wingspan.load(saved), getattr(interface_peers, kind)(folder)
     session = open_session((folder / "model.onnx").read_bytes())
-    with server(saved) as (_, port), httpx.Client(trust_env=False, timeout=100) as client:
+    with server(saved) as (_, port), Session() as client:
+        client.trust_env = False
         url = f"http://127.0.0.1:{port}/predict?allow_drift=true"
         for path in (str(folder / "small.csv"), str(folder / "large.csv")):
             frame = pd.read_csv(path)
-            given, posts = feeds(kind, session, frame), requests(frame)
+            given, posts = feeds(kind, session, frame), bodies(frame)
             output = ["-o", str(folder / "out.csv"), "--allow-drift"]
             times = [
                 run("-m", "wingspan", "predict", saved, path, *output)[0],
