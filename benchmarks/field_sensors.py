@@ -8,6 +8,7 @@ import logging
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy.signal import resample_poly
 from table_sets import data_folder
 
 import wingspan
+from wingspan.model.wording import event_words
 
 FILES = sorted((data_folder() / "har-continuous").iterdir())
 CHANNELS = [f"{sensor}_{axis}" for sensor in ("acc", "gyro") for axis in "xyz"]
@@ -81,8 +83,11 @@ FAULTS = {
 def measure(model, frames):
     for name, spoil in FAULTS.items():
         scores = model.evaluate(pd.concat(map(spoil, frames)))
-        print(f"{name:34} accuracy {scores['metrics']['accuracy']['value']:.1%}", end="")
-        print(f"  {scores.get('events')}" if name == "clean" else "", flush=True)
+        accuracy, events = scores["metrics"]["accuracy"]["value"], scores["events"]
+        print(f"{name:34} accuracy {accuracy:.1%}; {event_words(events)}", flush=True)
+    unsmoothed = wingspan.Model(replace(model.content, patience=()))
+    for name, each in [("smoothed", model), ("unsmoothed", unsmoothed)]:
+        print(name, each.evaluate(pd.concat(frames))["events"])
     with tempfile.TemporaryDirectory() as folder:
         for name in ("clean", "5% lost and 8 ms of jitter", "100 Hz"):
             pd.concat(map(FAULTS[name], frames)).to_csv(path := Path(folder, "a.csv"), index=False)

@@ -182,3 +182,11 @@ def test_machines_that_report_in_turn_are_not_joined(learn):
     other = recording().assign(state=lambda f: f.state[::-1].to_numpy(), sensor="b")
     with pytest.raises(DataError, match="--sequence"):
         learn(pd.concat([recording().assign(sensor="a"), other]).sort_values("t", kind="stable"))
+
+
+@pytest.mark.parametrize("pattern", ["{0}_fault_{1}.csv", "{0}/{0}{1}.csv"])
+def test_classes_that_are_called_like_sensors_are_recordings(pattern, learn, tmp_path):
+    for name in (pattern.format(word, i) for word in ("light", "pressure") for i in (1, 2, 3)):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        recording().assign(state=name[0]).to_csv(tmp_path / name, index=False)
+    assert len(learn(tmp_path).x.starts) == 6

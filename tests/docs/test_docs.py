@@ -65,6 +65,12 @@ def write_recordings(rng, write_video):
         frame = pd.DataFrame(values, columns=["acc_x", "acc_y", "acc_z"])
         frame = frame.assign(time_s=np.arange(80) / 50, activity=activity, subject=subject)
         frame.to_csv(f"{path}.csv", index=False)
+    marks = [
+        (f"{i}.csv", t / 50, t / 50 + 0.4, activity[t]) for i in (1, 2, 3) for t in (0, 20, 40, 60)
+    ]
+    pd.DataFrame(marks, columns=["file", "start", "end", "activity"]).to_csv(
+        "activities.csv", index=False
+    )
     clips = [(f"{i}.mov", ["wave", "jump"][i % 2], i // 2) for i in range(6)]
     for path in ["camera.mp4", *(f"clips/{name}" for name, _, _ in clips)]:
         write_video(Path(path), rng.integers(0, 256, (6, 12, 12, 3), np.uint8))

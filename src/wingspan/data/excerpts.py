@@ -124,6 +124,7 @@ def cut_by_labels(
     media: list[_Track | _Reel] = list(attempt_each(opener, found.items, failures))
     found = without_unreadable(found, failures, options)
     members = intervals.of_recordings([[each.path.as_posix()] for each in media], {})
+    intervals.tell_of_unused(members)
     if bare := [each.path.name for each, rows in zip(media, members, strict=True) if not len(rows)]:
         warn(f"{source} has no label for {listing(bare, 3)}.")
 

@@ -124,9 +124,11 @@ class Intervals:
                 f"{self.table.source} labels none of these recordings. It names "
                 f"{listing(dict.fromkeys(shown), 4)}."
             )
-        if unused := int(np.sum(~applies.any(axis=0))):
-            warn(f"{self.table.source}: {unused:,} of its labels are for other recordings.")
         return [np.flatnonzero(row & (self.ends > self.starts)) for row in applies]
+
+    def tell_of_unused(self, members: Sequence[Index]) -> None:
+        if unused := int(np.sum(self.ends > self.starts)) - len(np.unique(np.concatenate(members))):
+            log.info(f"{self.table.source}: {unused:,} of its labels are for other recordings.")
 
     def _matches(self, text: str, files: Sequence[Sequence[str]]) -> list[bool]:
         """Say which recordings a name stands for. The more of a path agrees, the better."""

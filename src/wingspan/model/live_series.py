@@ -62,7 +62,7 @@ class LiveSeries(Live):
             clock = {self._schema.clock: time} if time is not None and self._schema.clock else {}
             table = self._schema.align(frame_table({**dict(frame), **clock}), True)
             return next(self._rows(table, *self._schema.parse(table, self._notation)))
-        values = as_sample(frame, self._schema.names, np.float32)
+        values = as_sample(frame, self._schema.names, np.float32).copy()  # It is kept.
         time = None if time is None else to_seconds(time)
         return self._answer(self._push((), values, time, "The stream"), time)
 
@@ -73,14 +73,14 @@ class LiveSeries(Live):
     def _plain(self, frame: dict[Any, Any], time: Any) -> tuple[list[float], Any] | None:
         """Return the channels and the time, if the sample is plain numbers and needs no table."""
         schema = self._schema
-        values = [frame.get(name) for name in self._names]
+        values = [frame.get(name, "") for name in self._names]
         if schema.clock:
             time = frame.get(schema.clock) if time is None else time
             if schema.clock_is_date or schema.time_of_day or type(time) not in (int, float):
                 return None
-        is_plain = all(type(value) in (int, float) for value in values)
+        is_plain = all(value is None or type(value) in (int, float) for value in values)
         has_keys = any(name in frame for name in schema.keys)
-        return (values, time if schema.clock else None) if is_plain and not has_keys else None  # type: ignore[return-value]
+        return (values, time if schema.clock else None) if is_plain and not has_keys else None
 
     def _follow(
         self, source: Path | str, annotate: files.StrPath | None, options: ReadOptions

@@ -33,8 +33,10 @@ def with_labels(
     Sound and video are cut into examples here. Samples get their labels once their clock is known.
     """
     if options.labels is None:
-        if options.unlabelled and found.items is not None:
-            raise OptionError("--unlabelled needs --labels, or a table with a row for each sample.")
+        if options.unlabelled and (found.items is not None or options.horizon):
+            raise OptionError(
+                "--unlabelled needs --labels, or a table with a class for each sample."
+            )
         return found, options, None
     if options.horizon or len(options.target) > 1:
         raise OptionError(

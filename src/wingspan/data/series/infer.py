@@ -72,6 +72,8 @@ def _of_table(table: Table, brief: Brief) -> tuple[SeriesSchema, Table, Layout]:
     is_date = bool(clock and notation.is_date(table, clock))
     clocks = [name for name in (clock, time_of_day) if name]
     table, sensor = _with_sensors_joined(table, brief, keys, clocks, times)
+    if sensor:
+        brief = replace(brief, withheld={**brief.withheld, sensor: "names the sensors"})
     layout = lay_out(table, keys, times, is_date, may_shake=True)
     if not brief.horizon:
         given, timing = (brief.labels, brief.unlabelled), (clock, is_date) if clock else None

@@ -96,6 +96,7 @@ def _interval_rows(
         [recording_files(table, layout.order[span]) for span in spans],
         {name: firsts.texts(name) for name in keys},
     )
+    intervals.tell_of_unused(members)
     if layout.times is None or intervals.are_counts:
         if intervals.second:
             raise DataError(f"{source} gives times, so name the data's time column with --time.")

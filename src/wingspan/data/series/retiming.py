@@ -26,7 +26,7 @@ _HISTORY = 256  # The rows from which the rhythm is measured.
 _RECENT = 32  # It is measured this often, and from only this many steps if they are steady.
 _EARLY = (1, 2, 3, 4, 8, 16)  # It is also measured after these steps.
 _LEAST_STEPS = 5  # A shorter recording is not refused for its rate.
-_SAME_RATE = 0.02  # A rate this near the model's is taken to be the model's.
+_SAME_RATE = 0.03  # A rate this near the model's is taken to be the model's.
 _HIDDEN_LOSS = 0.15  # Jitter may hide the loss of this share of the samples.
 _LATE_ROWS = 4  # A row that is later than this many steps begins a new recording.
 _SLOW = 0.75  # Below this share of the model's rate, the user is warned.
@@ -81,7 +81,8 @@ class Retimer:
         self._changer: RateChanger | None = None
         self._lead: int | None = None  # Where sensors take turns, this channel's rows set the pace.
         self._held = self._previous = self._fill
-        self._rows, self._is_timed, self._is_confirmed = 0, False, False
+        self._rows = 0
+        self._is_timed = self._is_confirmed = self._is_refused = False
         self._unit = 1.0  # One unit of the model's clock, in those of the source's.
         self._step, self._gap = self._sampling.period, self._sampling.bridge
         self._spacing = 1.0  # The source's samples for each frame.
@@ -94,16 +95,20 @@ class Retimer:
         is_whole = np.count_nonzero(known) == len(known)
         if step is None:
             step = self._step if self._changer else 0
-        if (
-            self._leads(known)
-            and self._waited + step < -(_LATE_ROWS + 2 * self._slack) * self._step
-        ):
+        # The rows of several sensors may come in batches, each of which goes back in time.
+        late = (_LATE_ROWS + 2 * self._slack) * self._step if is_whole else self._gap
+        if self._leads(known) and self._waited + step < -late:
             self._begin()
             step = 0
         self._waited += step
         is_broken = self._is_timed and self._waited > self._gap
         self._note(step, self._whole if is_whole else known)
 
+        if not is_whole and step < -_LATE_ROWS * self._step and self._is_news("order"):
+            warn(
+                f"{self._source}: the sensors' rows are not in the order of time, which makes the "
+                "answers worse. Send them in order, or use `predict`, which sorts them."
+            )
         if is_broken and step > self._gap:
             self._held = self._fill
         self._held = values if is_whole else np.where(known, values, self._held)
@@ -125,8 +130,8 @@ class Retimer:
         self._known.append(known)
         if self._rows in _EARLY or (self._rows % _RECENT == 0 < self._rows):
             self._judge(is_final=self._rows >= _RECENT * (1 if self._lead is None else 4))
-        elif step > 0 and not self._is_timed:
-            self._judge(is_final=False)
+        elif self._is_refused or (step > 0 and not self._is_timed):
+            self._judge(is_final=self._is_refused)
         self._rows += 1
 
     def _advance(self, changer: RateChanger) -> list[np.ndarray]:
@@ -154,12 +159,15 @@ class Retimer:
             if self._lead is not None:
                 rhythm, count = _latest_rhythm(times[known[:, self._lead]])
         if not rhythm.step:
+            if len(times) > _HISTORY and self._is_news("still"):
+                warn(f"{self._source}: its clock stands still, so its rate cannot be checked.")
             return
         unit, spacing = self._spacing_of(rhythm, count)
         is_usable = spacing * 1.01 >= 1 / SLOWEST and spacing <= (FASTEST if unit == 1 else 10)
         # A few packets or ticks of a coarse clock say little of the rate.
         is_plain = np.diff(times).max() < 0.25 * np.ptp(times) or self._rows > _HISTORY
         if is_final and count >= _LEAST_STEPS and is_plain:
+            self._is_refused = not (is_usable or self._is_confirmed)
             self._tell(rhythm.step, unit, spacing, is_usable)
             self._is_confirmed = True
         self._is_timed = True
@@ -175,18 +183,21 @@ class Retimer:
         unit = self._unit if self._is_confirmed else nearest_unit(rhythm.step / period)
         excess = rhythm.step / (unit * period) - 1
         doubt = _SAME_RATE + min(0.4, 3 * max(rhythm.spread, 0.15) / count)
+        doubt += 0.01 * (self._spacing == 1)  # A rate on the border must not flip to and fro.
         is_same = -doubt <= excess <= doubt + (0 if rhythm.is_steady else _HIDDEN_LOSS)
         return unit, 1 if is_same else 1 / (1 + excess)
 
     def _tell(self, step: float, unit: float, spacing: float, is_usable: bool) -> None:
         source, period = self._source, self._sampling.period
         rate = f"a sample every {step / unit:.3g}, not every {period:.4g}"
+        if second := self._sampling.second:
+            rate = f"{second * unit / step:.3g} samples a second, not {second / period:.3g}"
         if not is_usable:
             message = (
                 f"{source} has a sampling rate too far from the model's: a sample every "
                 f"{step:.4g}, not every {period:.4g}."
             )
-            if not self._is_confirmed:
+            if self._is_refused:
                 raise DataError(f"{message} Check the unit of its times.")
             if self._is_news("far"):
                 warn(f"{message} The answers there are not to be trusted.")
@@ -199,7 +210,7 @@ class Retimer:
                 "resampled, but lacks the fastest changes, so the answers may be worse."
             )
         elif spacing >= _SLOW and spacing != 1 and self._is_news("rate"):
-            log.info(f"{source} has {rate}, and is resampled.")
+            log.info(f"{source} has {rate}. It is resampled.")
 
     def _is_news(self, topic: str) -> bool:
         is_new = topic not in self._said

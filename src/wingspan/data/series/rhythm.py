@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from wingspan.arrays import Floats
 
-_STEADY_SHARE, _STEADY_WITHIN = 0.6, 0.1  # So many steps of a steady clock are so near the median.
+_STEADY_SHARE, _STEADY_WITHIN = 0.6, 0.2  # So many steps of a steady clock are so near the median.
 _MOST_SHORT = 0.05  # Lost samples only lengthen steps, so many short ones show jitter.
 _LONGEST_PACKET = 64  # Longer bursts of samples are recordings of their own, with breaks between.
 
@@ -32,7 +32,7 @@ def measure(steps: Floats) -> Rhythm:
     # Stamps that were put on as packets arrived are close together, with long steps that recur.
     is_bunched = ordered[: -1 - len(steps) // _LONGEST_PACKET].sum() > 3 * median * len(steps)
     if is_even and not is_bunched:
-        step = float(ordered[np.abs(ordered - median) < 0.3 * median].mean())
+        step = float(ordered[np.abs(ordered - median) < 0.45 * median].mean())
         return Rhythm(step, True, 0, step)
     # A line through the stamps gives the rate, however they are rounded, shaken or bunched.
     longest = float(forward[-min(len(forward), 2 + len(forward) // 64)])

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from wingspan.graph import Graph
 
 _LARGEST = float(np.finfo(np.float32).max)
+_LAST_DATE = 1e11  # A larger time is in a finer unit than the second.
 
 
 @dataclass(frozen=True)
@@ -212,11 +213,12 @@ class SeriesSchema(TemporalSchema):
         return RowKeeper(self.sampling, fill, source)
 
     def laid_out(self, table: Table, times: Floats | None) -> Layout:
-        return lay_out(table, self.keys, times, self.clock_is_date, self.is_retimed)
+        are_dates = self.clock_is_date and times is not None and times.max() < _LAST_DATE
+        return lay_out(table, self.keys, times, are_dates, self.is_retimed)
 
     def step_between(self, earlier: float, later: float) -> float:
         """Return the time from one sample of a live stream to the next."""
-        if self.clock_is_date and self.sampling:
+        if self.clock_is_date and self.sampling and later < _LAST_DATE:
             return steady_step(earlier, later, self.sampling.gap)
         return later - earlier
 

@@ -86,11 +86,15 @@ def _sensor_words(name: str) -> tuple[str, ...]:
     return found and (*found, *(word for word in words if word in _VARIANTS))
 
 
-def _sensors_and_sessions(tables: Mapping[str, Table]) -> list[tuple[str, str]] | None:
-    """Return each file's sensor and recording, or None if each file is a whole recording."""
+def _has_gyro(names: Collection[str]) -> bool:
+    return any(word.startswith("gyr") for name in names for word in _sensor_words(name))
+
+
+def _by_sensor(tables: Mapping[str, Table]) -> list[list[str]]:
+    """Group files by the sensor in their names, or else by their columns."""
     columns = {name: frozenset(map(fold_name, table.columns)) for name, table in tables.items()}
     # A folder may be a class such as `light`, so its name counts only beside a gyroscope's.
-    has_gyro = any(word.startswith("gyr") for name in tables for word in _sensor_words(name))
+    has_gyro = _has_gyro(tables)
     stems = {name: name if has_gyro else PurePosixPath(name).name for name in tables}
     named = [words for stem in stems.values() if (words := _sensor_words(stem))]
     kinds = defaultdict[object, list[str]](list)
@@ -100,13 +104,33 @@ def _sensors_and_sessions(tables: Mapping[str, Table]) -> list[tuple[str, str]] 
     elif all(a == b or (a - b and b - a) for a in set(columns.values()) for b in columns.values()):
         for name in tables:
             kinds[columns[name]].append(name)
+    return list(kinds.values())
+
+
+def _are_recordings(tables: Mapping[str, Table], parts: Mapping[str, tuple[str, str]]) -> bool:
+    """Say whether files such as `pressure_drop_1.csv` are called after classes, and not sensors."""
+    if _has_gyro(tables) or len({frozenset(table.columns) for table in tables.values()}) > 1:
+        return False
+    facts = defaultdict(set)  # One recording's files share a folder, and any constant column.
+    for name, (sensor, session) in parts.items():
+        if len(_words(sensor)) > len(_sensor_words(sensor)):
+            return True
+        columns = tables[name].columns.values()
+        constants = tuple(str(cells[0]) for cells in columns if len(cells.unique()) == 1)
+        facts[session].add((PurePosixPath(name).parent, constants))
+    return any(len(each) > 1 for each in facts.values())
+
+
+def _sensors_and_sessions(tables: Mapping[str, Table]) -> list[tuple[str, str]] | None:
+    """Return each file's sensor and recording, or None if each file is a whole recording."""
+    kinds = _by_sensor(tables)
     if len(kinds) < 2:
         return None
 
     # What a sensor's files have in common is its name. The rest names the recording.
-    common = [set.intersection(*(set(_words(n)) for n in files)) for files in kinds.values()]
+    common = [set.intersection(*(set(_words(n)) for n in files)) for files in kinds]
     parts = {}
-    for files, shared in zip(kinds.values(), common, strict=True):
+    for files, shared in zip(kinds, common, strict=True):
         own = shared - set.intersection(*common)
         for name in files:
             sensor = "_".join(dict.fromkeys(word for word in _words(name) if word in own))
@@ -114,6 +138,8 @@ def _sensors_and_sessions(tables: Mapping[str, Table]) -> list[tuple[str, str]] 
     found = set(parts.values())
     sensors, sessions = ({part[i] for part in found} for i in (0, 1))
     if len(found) < len(tables) or len(sessions) == len(tables) or len(sensors) < len(kinds):
+        return None
+    if _are_recordings(tables, parts):
         return None
     for name, (_, session) in parts.items():
         if lacking := sorted(each for each in sensors if (each, session) not in found):
