@@ -145,7 +145,7 @@ class Pace:
     def __init__(self, steps: float, deadline: float, closing_steps: float = 0) -> None:
         self.reached, self.taken = 0.0, 0  # Where a later run would go on from.
         self.is_stopped = False
-        self._planned, self._closing = steps, closing_steps
+        self._planned, self.closing = steps, closing_steps
         self._deadline = min(deadline, time.monotonic() + _left())
         self._timed, self._last, self._step_seconds = 0, 0.0, 0.0
 
@@ -166,7 +166,7 @@ class Pace:
             # The mean looks back less far as the end nears, to follow a change of speed in time.
             window = max(1, self._timed * (1 - self.done) / 2)
             self._step_seconds += (max(now - self._last, 1e-9) - self._step_seconds) / window
-            left = min(left, (self._deadline - now) / self._step_seconds - self._closing)
+            left = min(left, (self._deadline - now) / self._step_seconds - self.closing)
         self._last, self._timed = now, self._timed + 1
         ends = left < 1 or now >= self._deadline
         self.reached = 1.0 if ends else self.reached + (1 - self.reached) / (left + 1)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -64,14 +64,25 @@ class Stepper:
 
     def prime_norms(self, rows: Index) -> None:
         """Start new batch norms from one batch. A short run would not forget their 0 and 1."""
-        norms: list[Any] = [norm for norm in running_norms(self.network.train()) if norm.training]
-        if not norms or any(norm.num_batches_tracked for norm in norms):
-            return
+        if not any(norm.num_batches_tracked for norm in self.norms):
+            self.measure_norms([rows])
+
+    @property
+    def norms(self) -> list[Any]:
+        """The batch norms whose statistics training changes."""
+        return [norm for norm in running_norms(self.network.train()) if norm.training]
+
+    def measure_norms(self, batches: Sequence[Index]) -> None:
+        """Set the batch norms' statistics to their means over these batches, without augmenting."""
+        norms = self.norms
         momenta = [norm.momentum for norm in norms]
-        for norm in norms:
-            norm.momentum = 1.0
-        with Randomness(0, self._device), _explained(len(rows)), torch.no_grad():
-            self.network(self.data.x.take(rows).to(self._device))
+        for count, rows in enumerate(batches if norms else (), 1):
+            for norm in norms:
+                norm.momentum = 1 / count
+            with Randomness(0, self._device), _explained(len(rows)), torch.no_grad():
+                self.network(self.data.x.take(rows).to(self._device))
+            if self.ranks.count == 1 and is_stopped():
+                break
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum
 

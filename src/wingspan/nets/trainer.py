@@ -21,6 +21,7 @@ from wingspan.nets import distributed
 from wingspan.nets.checkpoint import Checkpoint
 from wingspan.nets.losses import TrainingData
 from wingspan.nets.network import ScaledNetwork
+from wingspan.nets.scaling import GridScaler
 from wingspan.nets.settings import TrainingPlan
 from wingspan.nets.stepping import Stepper
 from wingspan.pacing import Pace
@@ -31,6 +32,8 @@ _SWEEP_STEPS = 100
 _POINTS = 12  # The monitored rows are scored this many times.
 _MONITORED = 0.08  # So many rows are scored for each that was trained on, which costs 3%.
 _MOST_MONITORED = 1000
+_MOST_SETTLING = 16  # The batches from which the final batch statistics are measured.
+_STEPS_TO_SETTLE = 50  # A stop leaves time for one, which beats the average of fewer steps.
 
 
 class DivergenceError(WingspanError):
@@ -75,6 +78,7 @@ class TrainingLoop:
         rows, size = len(self.data.train), self.plan.batch_size
         # Batches of nearly equal size leave no last one with a single row.
         self._batches = min(math.ceil(rows / size), max(1, rows // min(2, size)))
+        self._settles = isinstance(self.network.scaler, GridScaler) and bool(self._step.norms)
 
     def train(self, rate: float) -> Attempt:
         """Train from where the checkpoint left off, and keep the best weights."""
@@ -154,11 +158,14 @@ class TrainingLoop:
                         return False
                     run.latest = {"learning_rate": rate, "seconds": time.monotonic() - start}
                     self._note_step(run, pace, loss)
+                    pace.closing = closing + 0.4 * self._settling(pace)
                     show(pace.done, f"epoch {len(run.history) + 1}, loss {loss:.4f}")
                 if pace.is_stopped or self.checkpoint.is_due(within_epoch=True):
                     keep(order)
                 if pace.finished:
                     break
+            if pace.finished and (not pace.is_stopped or pace.taken < _STEPS_TO_SETTLE):
+                self._settle(pace)
             self._close_epoch(run)
             if not pace.finished and self.checkpoint.is_due(within_epoch=False):
                 keep(shuffler.state)
@@ -172,6 +179,20 @@ class TrainingLoop:
         has_loss = run.loss < math.inf or not run.history
         return self._ranks.agree(has_loss and all(each.isfinite().all() for each in results))
 
+    def _settling(self, pace: Pace) -> int:
+        """Count the batches that `_settle` takes, which cost at most a tenth of the training."""
+        return min(1 + pace.taken // 4, self._batches, _MOST_SETTLING) if self._settles else 0
+
+    def _settle(self, pace: Pace) -> None:
+        """Measure the batch statistics of the final weights, on examples as they will be predicted.
+
+        The running averages trail the weights by about ten steps. After a short run, that can
+        shift every score to one side of the threshold, although the scores are in perfect order.
+        """
+        order = np.random.default_rng(self.seed).permutation(self.data.train)
+        batches = np.array_split(order, self._batches)[: self._settling(pace)]
+        self._step.measure_norms(list(map(np.sort, batches)))
+
     def _save(self, run: Attempt, midway: dict[str, object] | None) -> None:
         section = {"run": vars(run), "weights": self.network.state_dict(), "midway": midway}
         self.checkpoint.save(self._section, section)
@@ -181,7 +202,7 @@ class TrainingLoop:
             run.ceiling = _EXPLODED * max(loss, 1) * self._batches
         run.losses.append(loss)
         run.recent = run.recent[0] + loss, run.recent[1] + 1
-        if pace.reached * _POINTS >= len(run.points) + 1:
+        if len(run.points) + 1 <= pace.reached * _POINTS < _POINTS:  # The last follows `_settle`.
             self._note_point(run, pace)
 
     def _close_epoch(self, run: Attempt) -> None:

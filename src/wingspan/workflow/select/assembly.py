@@ -184,7 +184,8 @@ def _blend(problem: Problem, winner: Contender, members: Sequence[Sequence[Expor
         outputs += (graph.inline(onnx.load_from_string(e.graph), inputs[form])[0] for e in member)
     graph.output("y", blend.add(graph, outputs), np.float64, ["batch", problem.task.outputs])
     probed = blend.apply(np.array([export.probed for export in exports]))
-    return Export(probed, graph.model().SerializeToString())
+    whole = exports[0] if len(exports) == 1 else Export(probed)  # One network keeps its weights.
+    return replace(whole, probed=probed, graph=graph.model().SerializeToString())
 
 
 def _with_encoders(problem: Problem, head: bytes, read: Sequence[Encoding]) -> bytes:

@@ -73,7 +73,7 @@ def rank(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome:
 
 def _ranked(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome:
     """Compare on the folds that all ran. Those that ran more go on, if the best is one."""
-    singles = [_single(trial) for trial in trials if trial.depth]
+    singles = [_calibrated(runner, _single(trial)) for trial in trials if trial.depth]
     if not singles:
         raise next(trial.failure for trial in trials if trial.failure)
     field = [each for each in singles if not each.trials[0].is_dropped] or singles
@@ -125,6 +125,22 @@ def shared_scores(
 def _single(trial: Trial) -> Contender:
     predicted = np.vstack([trial.results[fold].predicted for fold in range(trial.depth)])
     return Contender(trial.name, [trial], trial.depth, predicted)
+
+
+def _calibrated(runner: FoldRunner, single: Contender) -> Contender:
+    """Give a network the temperature that suits its held-out rows, and score it so."""
+    candidate, is_of_classes = (
+        single.trials[0].candidate,
+        runner.problem.task.loss in ("log", "binary"),
+    )
+    if (
+        not (candidate.timing.is_network and is_of_classes)
+        or candidate.form == "timeline"
+        or candidate.is_cheap
+    ):
+        return single
+    found = _blended(runner, single.trials)
+    return replace(found[0], name=single.name) if found else single
 
 
 def _blended(runner: FoldRunner, trials: Sequence[Trial]) -> list[Contender]:
