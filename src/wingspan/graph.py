@@ -23,6 +23,7 @@ from wingspan.process_state import kept_warning_filters, shared
 IR_VERSION = 10
 OPSETS = {"": 21, "ai.onnx.ml": 5, "com.microsoft": 1}
 PAST = "past"  # The label of the nodes that `Graph.past` adds.
+_OUTER = "../"
 
 Shape = Sequence[int | str | None]
 
@@ -167,13 +168,24 @@ class Graph:
         self._graph.initializer.extend(part.initializer)
         return [output.name for output in part.output]
 
-    def map(self, rows: str, rank: int, add: Callable[["Graph", str], str]) -> str:
-        """Stack what `add` makes of each float32 row, of `rank` axes, in a graph of its own."""
+    def map(
+        self, rows: str, rank: int, add: Callable[["Graph", str], str], dtype: DTypeLike = "f4"
+    ) -> str:
+        """Stack the float32 values that `add` makes of each row, of `rank` axes, in its own graph.
+
+        That graph may read a value of this one under the name that `outer` gives it.
+        """
         body = Graph()
-        result = body.op("Identity", add(body, body.input("row", np.float32, [None] * rank)))
+        result = body.op("Identity", add(body, body.input("row", dtype, [None] * rank)))
         body._graph.output.append(helper.make_tensor_value_info(result, tensor_type("f4"), None))
-        add_prefix(body._graph, self._fresh("each") + "/")
+        read = (name for node in body._graph.node for name in node.input)
+        outer = {name: name.removeprefix(_OUTER) for name in read if name.startswith(_OUTER)}
+        add_prefix(body._graph, self._fresh("each") + "/", outer)
         return self.op("Scan", rows, body=body._graph, num_scan_inputs=1)
+
+    @staticmethod
+    def outer(value: str) -> str:
+        return _OUTER + value
 
     def halved(self, weights: np.ndarray) -> str:
         """Add float32 weights that are stored in half precision, and widened when loaded."""

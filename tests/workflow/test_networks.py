@@ -1,3 +1,4 @@
+import copy
 import logging
 import subprocess
 import sys
@@ -57,6 +58,8 @@ def backbone(monkeypatch):
     except DownloadError as error:
         pytest.skip(str(error))
     monkeypatch.setattr(net_transfer, "TO_FREEZE", TINY)
+    monkeypatch.setattr(net_transfer, "_SIDE_TO_BLEND", 999)
+    return net_transfer
 
 
 def test_a_saved_model_scores_a_folder_that_lacks_a_class(saved, tmp_path):
@@ -153,6 +156,43 @@ def test_auto_learns_photographs_from_frozen_features(backbone, tmp_path):
     assert model.inspect()["pretrained"] == {TINY: "apache-2.0"}
     assert {TINY, "trees"} <= {entry["model"] for entry in model.summary["leaderboard"]}
     assert model.evaluate(test)["metrics"]["accuracy"]["value"] == 1
+
+
+def test_two_backbones_get_a_head_each(backbone, monkeypatch, tmp_path):
+    small = "timm:mobilenetv3_small_100.lamb_in1k"
+    monkeypatch.setattr(backbone, "TO_BLEND", small)
+    monkeypatch.setattr(backbone, "_SIDE_TO_BLEND", 196)
+    model = wingspan.fit(write_folders(tmp_path / "a", ["across", "down"], 5, side=32), jobs=1)
+    assert {TINY, small} <= {entry["model"] for entry in model.summary["leaderboard"]}
+    assert model.inspect()["pretrained"].keys() == {
+        *(model.summary["members"] or [model.summary["model"]])
+    }
+    test = write_folders(tmp_path / "b", ["across", "down"], 3, side=32, seed=1)
+    assert model.evaluate(test)["metrics"]["accuracy"]["value"] == 1
+
+
+def test_a_short_run_predicts_with_the_statistics_of_its_final_weights():
+    import torch
+
+    from wingspan.nets import NetClassifier
+
+    rng, y = np.random.default_rng(0), np.arange(16) % 2
+    x = rng.normal(size=(16, 24, 24)).astype(np.float32)
+    net = NetClassifier("cnn", width=4, epochs=4, batch_size=16).fit(x, y)
+    with torch.no_grad():  # In training mode, the norms take their statistics from this batch.
+        expected = copy.deepcopy(net.network_).train()(torch.tensor(x)).sigmoid()[:, 0]
+    np.testing.assert_allclose(net.predict_proba(x)[:, 1], expected, atol=0.03)
+
+
+def test_an_overconfident_network_is_calibrated_and_keeps_its_weights():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(400, 8, 8)).astype(np.float32), np.arange(400) % 2
+    settings = {"epochs": 15, "augment": None, "width": 64}
+    model = wingspan.fit(x[:150], y[:150], kind="image", model="mlp", set=settings, jobs=1)
+    # The labels are noise, which it has learned by heart. A coin has a log loss of 0.693.
+    assert model.evaluate((x[150:], y[150:]))["metrics"]["log_loss"]["value"] < 0.8
+    assert model.summary["model"] == "mlp"
+    assert model.content.weights
 
 
 def test_auto_carries_on_offline_and_says_so(tmp_path, monkeypatch, caplog):

@@ -19,13 +19,16 @@ _MOST_CELLS = 10_000_000  # The columns are chosen on no more cells than these.
 class Screen(TransformerMixin, BaseEstimator):
     """Keeps the numbers that correlate most with a class or target, after all other columns."""
 
-    def __init__(self, feature_types: Sequence[str], task: Task) -> None:
+    def __init__(self, feature_types: Sequence[str], task: Task, kept: int = _KEPT) -> None:
+        self.kept = kept
         self.task = task
         self.feature_types = feature_types
 
     @property
     def feature_types_out(self) -> list[str]:
-        return [kind for kind in self.feature_types if kind != "number"] + ["number"] * _KEPT
+        return [kind for kind in self.feature_types if kind != "number"] + ["number"] * min(
+            self.kept, len(self.feature_types)
+        )
 
     def fit(self, X: Floats, y: np.ndarray) -> Self:
         rows, is_number = (
@@ -34,7 +37,7 @@ class Screen(TransformerMixin, BaseEstimator):
         )
         goals = self.task.as_numbers(y[rows], 100)
         strength = np.sum((standardised(goals).T @ standardised(X[rows])) ** 2, axis=0)
-        best = np.argsort(np.where(is_number, -strength, np.inf), kind="stable")[:_KEPT]
+        best = np.argsort(np.where(is_number, -strength, np.inf), kind="stable")[: self.kept]
         self.columns_ = np.append(np.flatnonzero(~is_number), best).astype(np.int64)
         return self
 

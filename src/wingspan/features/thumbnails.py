@@ -1,11 +1,15 @@
-"""Encoders for the images, volumes or clips in a table that need no pretrained weights."""
+"""Encoders of images, volumes or clips that need no pretrained weights, or that adapt others."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
 from wingspan.arrays import Batch
+from wingspan.data.media.framing import MOST_CELLS
+from wingspan.data.store import store, subset
 from wingspan.data.table.encoders import in_batches
 from wingspan.features.encoder import Encoder
 from wingspan.graph import Graph
@@ -87,3 +91,61 @@ class MiddleFrame:
         )
         graph.output("y", y, np.float64, ["batch", None])
         return graph.model()
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """Gives an encoder's features of large images, once squares of their pixels are averaged."""
+
+    encoder: Encoder
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, images: Batch, make: Callable[[Batch], Encoder]) -> "Reduced":
+        """`make` is given a few reduced images, and returns their encoder."""
+        few = _reduced(subset(images, np.arange(min(len(images), 8))))
+        return cls(make(few), images.dtype, images.shape[1:])
+
+    @property
+    def key(self) -> str:
+        return f"reduced, {self.encoder.key}"
+
+    @property
+    def licence(self) -> str | None:
+        return self.encoder.licence
+
+    def transform(self, X: Batch, /) -> np.ndarray:
+        return self.encoder.transform(_reduced(X))
+
+    def to_onnx(self) -> onnx.ModelProto:
+        graph = Graph()
+        x = _add_reduced(graph, self.dtype, self.shape)
+        graph.output("y", graph.inline(self.encoder.to_onnx(), x)[0], np.float64, ["batch", None])
+        return graph.model()
+
+
+def _square(shape: tuple[int, ...]) -> int:
+    return max(1, min(math.isqrt(shape[0] * shape[1] // MOST_CELLS[2]), *shape[:2]))
+
+
+def _reduced(images: Batch) -> Batch:
+    graph, (height, width, channels) = Graph(), images.shape[1:]
+    graph.output("y", _add_reduced(graph, images.dtype, images.shape[1:]), images.dtype, [None] * 4)
+    session, side = open_session(graph.model().SerializeToString()), _square(images.shape[1:])
+    each = (session.run(["y"], {"x": images[i : i + 1]})[0][0] for i in range(len(images)))
+    return store(each, len(images), (height // side, width // side, channels), images.dtype)
+
+
+def _add_reduced(graph: Graph, dtype: np.dtype, shape: tuple[int, ...]) -> str:
+    x, side = graph.input("x", dtype, ["batch", *shape]), _square(shape)
+    rows, columns = shape[0] // side, shape[1] // side
+
+    def add_image(inner: Graph, image: str) -> str:
+        whole = inner.cast(inner.op("Slice", image, [0, 0], [rows * side, columns * side]), "f4")
+        bands = inner.op("ReduceSum", inner.op("Reshape", whole, [rows, side, -1]), [1])
+        squares = inner.op("Reshape", bands, [rows, columns, side, -1])
+        return inner.op("Div", inner.op("ReduceSum", squares, [2], keepdims=0), np.float32(side**2))
+
+    means = graph.map(x, 3, add_image, dtype)
+    return graph.cast(graph.op("Round", means) if dtype == np.uint8 else means, dtype)

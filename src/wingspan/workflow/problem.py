@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -36,6 +36,7 @@ from wingspan.workflow.checks import examined
 from wingspan.workflow.labelling import labelled_kind, with_labels
 from wingspan.workflow.mixing import settled
 from wingspan.workflow.options import Options
+from wingspan.workflow.resolution import at_telling_resolution
 from wingspan.workflow.splitting import InferredSplit
 
 log = logging.getLogger(__name__)
@@ -68,6 +69,7 @@ class Problem:
     joined: Floats | None = None  # The matrix, once encoders have added their features to it.
     inferred_split: InferredSplit | None = None
     clocks: Sequence[Suspect] = ()  # The orders of the rows along which an input may trend.
+    detail: Literal["some", "all"] | None = None  # How much of the target lies in images' tiles.
 
     @property
     def kind(self) -> Kind:
@@ -203,6 +205,7 @@ def prepare(data: object, options: Options, from_file: bool = False) -> Problem:
     problem = Problem(schema, task, roles, examples.inputs, y, weights, dependence, findings, table)
     if callable(options.metric):
         problem = replace(problem, custom_metric=CustomMetric.of(options.metric, task, y))
+    problem = at_telling_resolution(problem, found, options)
     return examined(problem, copies, alike, notation, options)
 
 

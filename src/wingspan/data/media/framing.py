@@ -21,28 +21,31 @@ class Grid(NamedTuple):
     usual_spacing: tuple[float, ...] | None = None  # That of the training scans themselves.
 
 
-def choose_grid(headers: Sequence[Header], side: int | None) -> Grid:
-    """Follow the median example. `side` is the longest side, if the user has set it."""
+def choose_grid(headers: Sequence[Header], side: int | None, cells: float = 0) -> Grid:
+    """Follow the median example, within that many cells or else at the longest side `side`."""
+    cells = cells or MOST_CELLS[len(headers[0].shape) - 1]
     scans = [header for header in headers if header.spacing]
     if 2 * len(scans) <= len(headers):
         size = np.median([header.shape[:-1] for header in headers], axis=0)
-        shrink = min(1, (MOST_CELLS[len(size)] / size.prod()) ** (1 / len(size)))
+        shrink = min(1, (cells / size.prod()) ** (1 / len(size)))
         return Grid(_whole(size * (side / size.max() if side else shrink)))
     spacings = np.array([header.spacing for header in scans])
     extents = spacings * [header.shape[:-1] for header in scans]
     usual = np.quantile(spacings, 0.5, axis=0, method="lower")
     view = np.where(extents <= _WIDEST * np.median(extents, axis=0), extents, 0).max(axis=0)
-    sides = _whole(view / usual * side / (view / usual).max() if side else _shrunk(view, usual))
+    sides = _whole(
+        view / usual * side / (view / usual).max() if side else _shrunk(view, usual, cells)
+    )
     spacing = np.where(np.abs(view / usual - sides) < 0.5, usual, view / sides)
     return Grid(sides, _rounded(spacing), _rounded(usual))
 
 
-def _shrunk(view: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+def _shrunk(view: np.ndarray, spacing: np.ndarray, cells: float) -> np.ndarray:
     """Return sides within the limit. The finest axes give way first, so thick slices are kept."""
     sides, order = view / spacing, np.argsort(spacing)
     for count in range(1, len(view) + 1):
         fine, rest = order[:count], order[count:]
-        step = (view[fine].prod() * sides[rest].prod() / MOST_CELLS[len(view)]) ** (1 / count)
+        step = (view[fine].prod() * sides[rest].prod() / cells) ** (1 / count)
         if not len(rest) or step <= spacing[rest[0]]:
             break
     return np.asarray(view / np.maximum(spacing, step))

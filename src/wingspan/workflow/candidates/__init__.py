@@ -71,7 +71,8 @@ def choose_candidates(context: Context, may_be_empty: bool = False) -> list[Cand
         others = screened(problem, candidates) + with_level_effects(problem, candidates)
         candidates = _for_text(problem, candidates + others)
     elif not alone:
-        candidates = _for_features(candidates)
+        # Heads that each read one encoder come with their plan, and are the whole field.
+        candidates = [each for each in candidates if each.encodings] or _for_features(candidates)
     if problem is not context.problem:
         candidates = with_encoders(context, candidates)
     if not candidates and not may_be_empty:

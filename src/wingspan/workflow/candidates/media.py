@@ -65,7 +65,7 @@ def _encoded(context: Context, kind: str, columns: list[str], share: float) -> C
 
     own = replace(problem, schema=schema, inputs={"x": x}, y=np.zeros(len(x)))
     test_files = round(context.test_rows * len(x) / len(problem.y))
-    encodings = _encodings(replace(context, problem=own, test_rows=test_files), share)
+    encodings = file_encodings(replace(context, problem=own, test_rows=test_files), share)
     name = " and ".join(each.name for each in encodings)
     log.info(f"Encoding the {KINDS[kind].noun}s in {listing(columns)} with {name}.")
     values = np.hstack(
@@ -90,7 +90,7 @@ def _encoded(context: Context, kind: str, columns: list[str], share: float) -> C
     return ColumnFeatures(encoder, features[index.reshape(cells.shape)].reshape(len(cells), -1))
 
 
-def _encodings(context: Context, share: float) -> list[Encoding]:
+def file_encodings(context: Context, share: float) -> list[Encoding]:
     """Return the encoders for a problem whose input `x` is the files of one kind."""
     x, form = context.problem.x, context.problem.kind.form
     if form == "waveform":

@@ -7,7 +7,7 @@ import logging
 import math
 import re
 import timeit
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from wingspan.data.store import subset
 from wingspan.errors import OptionError
 from wingspan.features.encoder import Encoding
 from wingspan.features.half_precision import HalfPrecision
+from wingspan.hub import DownloadError
 from wingspan.linear import LeastSquaresRegressor, LogisticClassifier
 from wingspan.model import load
 from wingspan.nets import PretrainedFeatures, Weights, pretrained
@@ -31,11 +32,14 @@ from wingspan.workflow.candidates.base import (
 )
 from wingspan.workflow.candidates.linear import following
 from wingspan.workflow.candidates.networks import PixelPlan
+from wingspan.workflow.candidates.spans import reading
 
 log = logging.getLogger(__name__)
 
 TO_FREEZE = "timm:vit_small_patch14_dinov2.lvd142m"  # The best features for their cost.
 TO_TUNE = "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k"  # The best that a CPU can train.
+# It learned from labels where the first learned without any, so the two make different mistakes.
+TO_BLEND = "timm:vit_small_patch16_224.augreg_in21k_ft_in1k"
 
 _WEIGHTS_TO_FREEZE = 21.7e6
 # Where that one is over a limit, the first of these that meets it is frozen in its place.
@@ -50,6 +54,8 @@ _LATENCY_SHARE = 0.7  # The rest of --max-latency is for error in the measured s
 _PENALTIES = [1e4, 1e3, 100, 10, 1, 0.1]
 _EPOCHS = budgeted_epochs(1, is_pretrained=True)
 _LEAST_SIDE = 96  # Below this a backbone recognises little.
+_THUMBNAIL_SIDE = 112  # From here, frozen features of enlarged thumbnails beat fine-tuning.
+_SIDE_TO_BLEND = 196  # A second backbone is used if there is time for both at this side.
 _PASSES = 3  # Fine-tuning should have time for these. Beyond them, a longer side gains more.
 _TRAINING_COST = 3.2  # Training on an example takes as long as this many predictions.
 _TRACE_SECONDS = 5  # To export a backbone for the first time on a machine.
@@ -99,11 +105,35 @@ def features_only(context: Context, share: float = 1) -> PixelPlan:
 def for_photographs(context: Context) -> PixelPlan:
     options = context.options
     may_tune = options.size_limit > _TUNED_BYTES and options.latency_limit == math.inf
-    if not (may_tune and _must_adapt(context)) and (backbone := _within_limits(context)):
+    if backbone := _within_limits(context):
         is_few = len(context.problem.y) < 1000
-        if backbone.side_to_freeze() >= _LEAST_SIDE or is_few or not may_tune:
-            return backbone.frozen()
+        least = _THUMBNAIL_SIDE if _must_adapt(context) else _LEAST_SIDE
+        if backbone.side_to_freeze() >= least or is_few or not may_tune:
+            return _frozen_pair(backbone) or backbone.frozen()
     return PixelPlan([_Backbone.measure(context, TO_TUNE).tuned(TO_TUNE)])
+
+
+def _frozen_pair(first: "_Backbone") -> PixelPlan | None:
+    """Plan two backbones where there is time. The model keeps those that the blend has use for."""
+    context, others = first.context, first.reserve(0, 0) + _TRACE_SECONDS
+    if (
+        context.options.is_limited
+        or replace(first, others=others).side_to_freeze(0.5) < _SIDE_TO_BLEND
+    ):
+        return None
+    try:
+        second = _Backbone.measure(context, TO_BLEND)
+    except DownloadError as error:
+        log.info(f"The second backbone is left out. {error}")
+        return None
+    heads, encodings, start = [], [], 0
+    for backbone in (first, second):
+        [head], [encoding] = replace(backbone, others=others).frozen(0.5)
+        context.budget.set_aside(backbone.reserve(backbone.side, 0))
+        span = start, (start := start + backbone.features.n_features_out_)
+        heads.append(reading(encoding, span, head))
+        encodings.append(encoding)
+    return PixelPlan(heads, tuple(encodings))
 
 
 def from_backbone(context: Context, name: str) -> PixelPlan:
@@ -160,6 +190,7 @@ class _Backbone:
     name: str
     features: PretrainedFeatures  # At its usual side.
     seconds: float  # For one example at that side.
+    others: float = 0  # The seconds for tracing and saving another backbone beside it.
 
     @classmethod
     def measure(cls, context: Context, name: str) -> "_Backbone":
@@ -241,7 +272,7 @@ class _Backbone:
         """Find the longest side at which there is time for that many and for the test rows."""
         context = self.context  # Loading the backbone took some of the time.
         left = context.remember(f"left for {self.name}", lambda: context.budget.left)
-        left = max(left - self.reserve(0, 0) - _TRACE_SECONDS, 0)
+        left = max(left - self.reserve(0, 0) - _TRACE_SECONDS - self.others, 0)
         room = left / (self.seconds * (predictions + self.context.test_rows))
         step = self._step
         return self.side if room >= 1 else step * round(self.side * math.sqrt(room) / step - 0.25)

@@ -36,6 +36,10 @@ def _plan_once(context: Context) -> PixelPlan:
 
 def _plan_pixels(context: Context) -> PixelPlan:
     asked, (*sides, channels) = context.options.model, context.problem.x.shape[1:]
+    if context.problem.detail:
+        from wingspan.workflow.candidates import tiles
+
+        return tiles.plan(context)
     is_table_learner = asked not in ("auto", *_NAMES) and not is_transfer(asked)
     is_photo = len(sides) == 2 and channels in (1, 3) and min(sides) >= 32
     if is_table_learner and not (is_photo and context.options.pretrained):

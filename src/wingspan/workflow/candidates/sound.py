@@ -14,7 +14,6 @@ import numpy as np
 from wingspan.data.sound.clips import Sounds
 from wingspan.errors import MissingExtraError, OptionError
 from wingspan.features.encoder import Encoding
-from wingspan.features.screening import Span
 from wingspan.features.sound import SoundEncoder, mel_statistics
 from wingspan.features.whisper import REPOSITORY, Whisper
 from wingspan.hub import DownloadError
@@ -32,6 +31,7 @@ from wingspan.workflow.candidates.base import (
     TimeShare,
 )
 from wingspan.workflow.candidates.smaller import narrower
+from wingspan.workflow.candidates.spans import reading
 
 if TYPE_CHECKING:
     from wingspan.temporal.sound import SoundNet
@@ -160,15 +160,11 @@ def plan(context: Context) -> list[Candidate]:
 
 
 def _reading(encoding: Encoding, span: tuple[int, int], candidate: Candidate) -> Candidate:
-    """Give a candidate one encoder's features, so that a model can go without the other encoder."""
-    build = partial(_build_on_span, candidate.build, span)
-    return replace(candidate, build=build, encodings=(encoding.name,))
+    return reading(encoding, span, replace(candidate, build=partial(_penalised, candidate.build)))
 
 
-def _build_on_span(
-    build: Callable[[Setup], Pipeline], span: tuple[int, int], setup: Setup
-) -> Pipeline:
-    transformers, learner = build(replace(setup, feature_types=setup.feature_types[slice(*span)]))
+def _penalised(build: Callable[[Setup], Pipeline], setup: Setup) -> Pipeline:
+    transformers, learner = build(setup)
     if isinstance(learner, LogisticClassifier) and np.ndim(learner.alpha):
         # Folds of a few groups would each choose another penalty, and so another confidence, which
         # no blend can weigh. Then the penalty is fixed, and the blend calibrates the result.
@@ -176,9 +172,9 @@ def _build_on_span(
         is_few = groups is not None and len(np.unique(groups)) < _GROUPS_TO_TUNE
         is_fixed = is_few and setup.options.model == "auto"
         learner.set_params(
-            alpha=_PENALTY_A_FEATURE * (span[1] - span[0]) if is_fixed else _PENALTIES
+            alpha=_PENALTY_A_FEATURE * len(setup.feature_types) if is_fixed else _PENALTIES
         )
-    return Pipeline([Span(*span), *transformers], learner)
+    return Pipeline(transformers, learner)
 
 
 def _affordable_network(context: Context) -> list[Candidate]:
