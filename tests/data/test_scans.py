@@ -117,6 +117,9 @@ def test_every_layout_of_scans_is_split_by_patient(tmp_path, prepared):
         order = (problem.x[:, 0, 0, 0, 0] - BODY[0, 0, 0]).astype(int)
         assert (problem.kind.name, sorted(order)) == ("volume", list(range(8)))
         np.testing.assert_array_equal(problem.dependence.groups, order // 2)
+    for folder, name in [("a/0/study", "series"), ("a/0/study/series", "series")]:
+        [new] = problem.schema.read(tmp_path / "scans" / folder, Request())
+        assert new.table.texts("file") == [name]
     assert prepared(tmp_path / "scans", split="random").dependence.groups is None
 
 

@@ -295,15 +295,15 @@ def _scans(folder: Path, every: list[str], kind: str | None) -> Collection | Non
     names = files = [path.relative_to(folder).as_posix() for each in series for path in each]
     if kind == "volume":  # A series goes by its folder or, if it shares that, by its first slice.
         held = Counter(each[0].parent for each in series)
-        firsts = ((each[0], held[each[0].parent] == 1 < len(each)) for each in series)
-        paths = (
-            a.parent if is_alone and folder not in a.parents[:2] else a for a, is_alone in firsts
-        )
+        paths = (a.parent if more and held[a.parent] == 1 else a for a, *more in series)
         names = [path.relative_to(folder).as_posix() for path in paths]
     if not names + others:
         return None
     _pass_over(folder, every, files + others)
-    return _from_files(sorted(names + others), folder, kind, str(folder))
+    found = _from_files(sorted(names + others), folder, kind, str(folder))
+    shown = [folder.resolve().name if name == "." else name for name in found.table.texts("file")]
+    columns = {"file": pa.array(shown, pa.large_string())}
+    return replace(found, table=replace(found.table, columns=columns))
 
 
 def _pass_over(folder: Path, every: Sequence[str], read: Sequence[str]) -> None:
