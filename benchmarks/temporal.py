@@ -1,8 +1,9 @@
 """Accuracy and speed on recordings and video: python benchmarks/temporal.py [NAME...]
 
-Each model is fitted by the command with only its budget and the columns' roles. The peer on the
-series is MiniRocket with a ridge classifier, from aeon. aeon needs an older NumPy, so it gets an
-environment of its own, whose interpreter AEON_PYTHON names. Without that, the peer is left out.
+Each model is fitted by the command with only its budget and the columns' roles. The peers on the
+series are aeon's MiniRocket and MultiRocket-Hydra classifiers. aeon needs an older NumPy, so it
+gets an environment of its own, whose interpreter AEON_PYTHON names. Without that, the peers are
+left out, and so are the UCR sets, which come with aeon. A NAME such as ucr:rocket passes --model.
 """
 
 import json
@@ -20,33 +21,48 @@ from command import run, wingspan
 from table_sets import data_folder
 
 DATA = data_folder()
-HELD_OUT = ["lyova", "moshe", "shahar"]
-MINUTES = (1, 60)
+UCR = ["ACSF1", "ArrowHead", "GunPoint", "ItalyPowerDemand", "OSULeaf"]
+MINUTES = (1, 10)
+# A first, tiny fit compiles the peer's loops, which is not timed.
 PEER = """
-import sys, time, numpy as np
-from aeon.classification.convolution_based import MiniRocketClassifier
+import os, sys, time, numpy as np
+from aeon.classification import convolution_based
 train, y_train, test, y_test = np.load(sys.argv[1]).values()
+peer = getattr(convolution_based, sys.argv[2] + "Classifier")
+peer = peer(n_jobs=len(os.sched_getaffinity(0)), random_state=0)
+peer.fit(train[:6], np.arange(6) % 2).predict(train[:2])
 start = time.perf_counter()
-score = MiniRocketClassifier(n_jobs=2, random_state=0).fit(train, y_train).score(test, y_test)
-print(f"  MiniRocket: accuracy {score:.4f} in {time.perf_counter() - start:.0f} s")
+score = peer.fit(train, y_train).score(test, y_test)
+print(f"  {sys.argv[2]}: accuracy {score:.4f} in {time.perf_counter() - start:.1f} s")
+"""
+SAVE_UCR = """
+import sys, numpy as np
+from aeon.datasets import load_classification
+for name in sys.argv[2:]:
+    for part in ("train", "test"):
+        x, y = load_classification(name, split=part)
+        np.savez(f"{sys.argv[1]}/{name}-{part}.npz", x=x.swapaxes(1, 2), y=y.astype(str))
 """
 
 
 def fit(work, train, test, options):
-    """The test scores, and the summary."""
+    """Fit and test, print the scores, and return the number of test examples and their score."""
     start = time.perf_counter()
-    line = wingspan(f"fit {train} {options} -o {work}/m.wing --json")
+    line = wingspan(f"fit {train} {options} --model {MODEL} -o {work}/m.wing --json")
     summary = json.loads(subprocess.check_output([sys.executable, *line]))
     seconds = time.perf_counter() - start
     line = wingspan(f"evaluate {work}/m.wing {test} --json")
-    metrics = json.loads(subprocess.check_output([sys.executable, *line]))["metrics"]
-    name = "rmse" if "rmse" in metrics else "accuracy"
-    score = "{value:.4f} ({low:.4f} to {high:.4f}; baseline {baseline:.4f})".format(**metrics[name])
+    scores = json.loads(subprocess.check_output([sys.executable, *line]))
+    name = "rmse" if "rmse" in scores["metrics"] else "accuracy"
+    metric = scores["metrics"][name]
+    score = "{value:.4f} ({low:.4f} to {high:.4f}; baseline {baseline:.4f})".format(**metric)
     board = ", ".join(f"{row['model']} {row['score']:.3f}" for row in summary["leaderboard"])
     print(f"  {name} {score} in {seconds:.0f} s. Validation {summary['metric']}: {board}")
+    print(f"    members {list(summary['members']) or [summary['model']]}", flush=True)
+    return scores["rows"], metric["value"]
 
 
-def minirocket(train, y_train, test, y_test):
+def run_peer(train, y_train, test, y_test, name="MiniRocket"):
     """Recordings are (time, channel). Shorter ones are padded with their last sample."""
     length = max(map(len, [*train, *test]))
 
@@ -56,7 +72,7 @@ def minirocket(train, y_train, test, y_test):
 
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
         np.savez(file.name, stack(train), np.array(y_train), stack(test), np.array(y_test))
-        subprocess.run([os.environ["AEON_PYTHON"], "-c", PEER, file.name], check=True)
+        subprocess.run([os.environ["AEON_PYTHON"], "-c", PEER, file.name, name], check=True)
 
 
 def arrays(name, roles):
@@ -64,9 +80,23 @@ def arrays(name, roles):
         files = [DATA / name / f"{part}.npz" for part in ("train", "test")]
         fit(work, *files, f"--kind series --budget 60 {roles}")
         if peer:
-            minirocket(*(np.load(file)[key] for file in files for key in "xy"))
+            run_peer(*(np.load(file)[key] for file in files for key in "xy"))
 
     return measure
+
+
+def ucr(work, peer):
+    if not peer:
+        return
+    subprocess.run([os.environ["AEON_PYTHON"], "-c", SAVE_UCR, work, *UCR], check=True)
+    scores = []
+    for name in UCR:
+        print(f" {name}", flush=True)
+        files = [work / f"{name}-{part}.npz" for part in ("train", "test")]
+        scores.append(fit(work, *files, "--kind series --budget 30")[1])
+        if MODEL == "auto":
+            run_peer(*(np.load(file)[key] for file in files for key in "xy"), "MultiRocketHydra")
+    print(f"  mean accuracy {np.mean(scores):.4f}")
 
 
 def vowels(work, peer):
@@ -75,7 +105,7 @@ def vowels(work, peer):
     if peer:
         parts = [[rows for _, rows in pd.read_csv(file).groupby("utterance")] for file in files]
         sides = [([r.filter(like="lpc") for r in p], [r.speaker.iloc[0] for r in p]) for p in parts]
-        minirocket(*sides[0], *sides[1])
+        run_peer(*sides[0], *sides[1])
 
 
 def continuous(work, peer):
@@ -97,7 +127,7 @@ def continuous(work, peer):
             ends = [(f, i) for f in frames for i in f.activity.dropna().index[::16] if i >= 127]
             windows = [f.iloc[i - 127 : i + 1, 1:7].to_numpy() for f, i in ends]
             sides += [windows, [f.activity[i] for f, i in ends]]
-        minirocket(*sides)
+        run_peer(*sides)
 
 
 def wind(work, peer):
@@ -109,19 +139,23 @@ def wind(work, peer):
     fit(work, work / "train.csv", work / "test.csv", options)
 
 
-def fit_clips(work, name, target, group, held_out, budget):
-    labels = pd.read_csv(DATA / name / "labels.csv")
+def cross_validate(work, name, target, group, count):
+    """Deal the groups into folds in the order of their names. Clips with none make one group."""
+    labels = pd.read_csv(DATA / name / "labels.csv")[["file", target, group]]
     labels["file"] = [DATA / name / file for file in labels.file]
-    is_test = labels[group].isin(held_out(labels[group]))
-    labels[~is_test].to_csv(work / "train.csv", index=False)
-    labels[is_test].to_csv(work / "test.csv", index=False)
-    options = f"--target {target} --group {group} --budget {budget}"
-    fit(work, work / "train.csv", work / "test.csv", options)
+    folds = np.unique(labels[group].fillna(""), return_inverse=True)[1] % count
+    options, results = f"--target {target} --group {group} --budget 30", []
+    for fold in range(count):
+        labels[folds != fold].to_csv(work / "train.csv", index=False)
+        labels[folds == fold].to_csv(work / "test.csv", index=False)
+        results.append(fit(work, work / "train.csv", work / "test.csv", options))
+    clips, scores = np.transpose(results)
+    print(f"  accuracy over all {clips.sum():.0f} clips {np.average(scores, weights=clips):.4f}")
     return labels.file[0]
 
 
 def weizmann(work, peer):
-    clip = fit_clips(work, "weizmann-silhouettes", "action", "subject", lambda names: HELD_OUT, 300)
+    clip = cross_validate(work, "weizmann-silhouettes", "action", "subject", 9)
     for minutes in MINUTES:
         count = loop(clip, work / "long.mp4", minutes * 60)
         seconds, memory = run(*wingspan(f"stream {work}/m.wing {work}/long.mp4"), one_core=True)
@@ -129,10 +163,7 @@ def weizmann(work, peer):
 
 
 def fights(work, peer):
-    def every_fourth(sources):
-        return sorted(sources.dropna().unique())[::4]
-
-    fit_clips(work, "surveillance-fights", "label", "source", every_fourth, 150)
+    cross_validate(work, "surveillance-fights", "label", "source", 5)
 
 
 def loop(clip, path, seconds):
@@ -155,6 +186,7 @@ SETS = {
     "har-windows": arrays("har-windows", "--group subject"),
     "basic-motions": arrays("basic-motions", ""),
     "japanese-vowels": vowels,
+    "ucr": ucr,
     "har-continuous": continuous,
     "wind-turbine": wind,
     "weizmann-silhouettes": weizmann,
@@ -162,7 +194,8 @@ SETS = {
 }
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or SETS:
-        print(name, flush=True)
+    for given in sys.argv[1:] or SETS:
+        print(given, flush=True)
+        name, MODEL = (*given.split(":", 1), "auto")[:2]
         with tempfile.TemporaryDirectory() as folder:
             SETS[name](Path(folder), peer="AEON_PYTHON" in os.environ)

@@ -67,13 +67,14 @@ def test_a_forecast_beats_same_as_now(model, kind):
     assert answers[0]["time"] == "2020-03-24 08:00:00"
 
 
-def test_without_torch_auto_says_so_and_tries_the_baseline(monkeypatch, caplog):
+def test_without_torch_auto_says_so_and_tries_the_linear_models(monkeypatch, caplog):
     monkeypatch.setattr(temporal, "find_spec", lambda name: None)
     y = np.arange(30) % 2
     x = np.random.default_rng(0).normal(size=(30, 20, 2)) * (1 + 3 * y[:, None, None])
     fitted = wingspan.fit(x, y, jobs=1)
-    assert (fitted.summary["model"], fitted.predict(x).tolist()) == ("statistics", y.tolist())
-    assert "tcn, transformer, gru" in caplog.text
+    assert {"rocket", "statistics"} <= {row["model"] for row in fitted.summary["leaderboard"]}
+    assert fitted.predict(x).tolist() == y.tolist()
+    assert "tcn, gru, transformer" in caplog.text
     with pytest.raises(ImportError, match=r"pip install"):
         wingspan.fit(x, y, model="gru")
 

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial, reduce
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -151,7 +151,6 @@ _OPERATORS: dict[str, Operator] = {
     "Slice": _slice,
     "Split": _split,
     "Squeeze": lambda tape, x, axes=None: x.map(lambda a: a.squeeze(axes and tuple(known(axes)))),
-    "Sum": lambda tape, *terms: reduce(partial(tape.compute, "Add"), terms),
     "TopK": top_k,
     "Transpose": lambda tape, x, perm=None: x.transpose(perm),
     "TreeEnsemble": tree_ensemble,

@@ -63,7 +63,9 @@ def _with_settings(
 
 
 def _of_many(name: str, tape: Tape, *inputs: View) -> View:
-    total = reduce(partial(_elementwise, "Add" if name == "Mean" else name, "if", tape), inputs)
+    total = reduce(
+        partial(_elementwise, "Add" if name in ("Mean", "Sum") else name, "if", tape), inputs
+    )
     return _divide(tape, total, constant(len(inputs), total.dtype)) if name == "Mean" else total
 
 
@@ -219,7 +221,7 @@ OPERATORS: dict[str, Operator] = {
     **{name: partial(_elementwise, name, "f") for name in _ON_FLOATS.split()},
     **{name: partial(_elementwise, name, "if") for name in f"{_ON_NUMBERS} {_COMPARISONS}".split()},
     **{name: partial(_elementwise, name, "b") for name in ("And", "Not", "Or")},
-    **{name: partial(_of_many, name) for name in ("Max", "Mean", "Min")},
+    **{name: partial(_of_many, name) for name in ("Max", "Mean", "Min", "Sum")},
     **{name: partial(_recur, name) for name in ("GRU", "LSTM", "RNN")},
     **{f"Arg{name}": partial(_position_of, name) for name in ("Max", "Min")},
     **{

@@ -51,6 +51,6 @@ class RecordingRunner:
             blocks = (x.frames[i : min(i + _BLOCK, stop)] for i in range(start, stop, _BLOCK))
             return np.array([runner.push(frame) for block in blocks for frame in block])
 
-        outputs = x.pool(answers)
+        outputs = x.pool(answers, self._program.uncounted)
         self._idle.append(runner)
         return outputs

@@ -240,15 +240,3 @@ class Deployed(nn.Module):
         answer: Tensor = self.link(self.network(x)[:, -1])
         present = [x[:, -1][:, channel : channel + 1] for channel in self.fed_back]
         return answer + torch.cat(present, dim=1) if present else answer
-
-
-class MeanOfTwo(nn.Module):
-    """This averages two deployed networks, each on as much of the window as it needs."""
-
-    def __init__(self, first: Deployed, second: Deployed) -> None:
-        super().__init__()
-        self.first, self.second = first, second
-
-    def forward(self, x: Tensor) -> Tensor:
-        one, other = (net(x[:, -net.network.window :]) for net in (self.first, self.second))
-        return torch.add(one, other) / 2

@@ -171,6 +171,8 @@ class Program:
     chunk_graph: bytes = b""
     native: bool = True
     """False if ONNX Runtime proved quicker than native code when the program was made."""
+    uncounted: Count = 0
+    """In a model, the frames at a clip's start whose answers are left out of the clip's mean."""
 
     @property
     def ports(self) -> tuple[Port, ...]:

@@ -53,15 +53,18 @@ class Crops:
         return np.asarray(self.frames[self.places[rows]])
 
 
-def cut(x: Timeline, window: int, stride: int, length: int = 0) -> tuple[Crops, Index]:
+def cut(
+    x: Timeline, window: int, stride: int, length: int = 0, windows: int = 3
+) -> tuple[Crops, Index]:
     """Return the crops, and for each of their steps the example that it is trained on, or -1.
 
-    A sample is trained on only with its whole window in the crop. Any stretch of a clip is a clip.
+    A sample is trained on only with its whole window in the crop, which by default is that many
+    `windows` long. Any stretch of a clip is a clip.
     """
     segments = np.array(list(x.segments()))
     sizes = segments[:, 1] - segments[:, 0]
     context = 0 if x.has_clips else window - 1
-    wanted = min(np.median(sizes), 2 * window) if x.has_clips else max(3 * window, 64)
+    wanted = min(np.median(sizes), 2 * window) if x.has_clips else max(windows * window, 64)
     length = length or math.ceil(min(wanted, sizes.max()))
     hop = max(1, (length - context) * 3 // 4)
     begins = [
@@ -101,6 +104,7 @@ class TemporalNet(TemporalLearner):
     window: int
     n_classes: int
     fed_back: Sequence[int] = ()
+    uncounted: int = 0
     encoder: FrameFeatures | None = None
     stride: int = 1
     quantile: float | None = None
@@ -129,19 +133,13 @@ class TemporalNet(TemporalLearner):
         return self
 
     def to_program(self) -> streaming.Program:
-        return self.compile(self.deployed(), self.network_.window)
-
-    def deployed(self) -> causal.Deployed:
+        """Compile the network. The compiler checks it on random values like the data's."""
         encoder = None if self.encoder is None else self.encoder.backbone.network_
-        with threads(self.n_jobs):
-            return causal.Deployed(self.network_, encoder, self.link_, list(self.fed_back))
-
-    def compile(self, module: nn.Module, window: int) -> streaming.Program:
-        """Compile a deployed module. The compiler checks it on random values like the data's."""
         shape = self.encoder.backbone.input_shape_ if self.encoder else self.frame_shape_
         contract: streaming.Contract = "stream" if self.network_.is_recurrent else "window"
         with threads(self.n_jobs):
-            x = torch.rand(1, window, *shape, generator=torch.Generator())
+            module = causal.Deployed(self.network_, encoder, self.link_, list(self.fed_back))
+            x = torch.rand(1, self.network_.window, *shape, generator=torch.Generator())
             x = 255 * x if len(shape) > 1 else self.network_.mean + self.network_.scale * x
             return streaming.convert(module, x, time_axis=1, contract=contract).program
 
@@ -191,7 +189,10 @@ class TemporalNet(TemporalLearner):
     def _labelled_crops(
         self, x: Timeline, y: np.ndarray, weights: np.ndarray | None, length: int = 0
     ) -> tuple[Crops, np.ndarray, np.ndarray | None]:
-        crops, owners = cut(x, self.window, self.stride_, length)
+        # A recurrent state can recall how a lasting class began, if the crops are long enough.
+        recalls = self.architecture == "gru" and self.n_classes
+        windows = int(np.clip(len(x) // (32 * self.window), 3, 8)) if recalls else 3
+        crops, owners = cut(x, self.window, self.stride_, length, windows)
         targets = self._targets(x, y)[owners]
         targets[owners < 0] = -1 if self.n_classes else np.nan
         return crops, targets, None if weights is None else weights[owners]

@@ -8,7 +8,7 @@ import numpy as np
 
 from wingspan import streaming
 from wingspan.data.series.timeline import Timeline
-from wingspan.nets import causal
+from wingspan.streaming.joining import joined
 from wingspan.temporal.base import TemporalLearner
 from wingspan.temporal.network import TemporalNet
 
@@ -21,7 +21,7 @@ class Pair(TemporalLearner):
     cnn: TemporalNet
     max_seconds: float
 
-    fed_back, stride_ = (), 1
+    fed_back, stride_, uncounted = (), 1, 0
 
     @property
     def licence(self) -> str | None:
@@ -41,6 +41,7 @@ class Pair(TemporalLearner):
         return np.asarray((one + other) / 2)
 
     def to_program(self) -> streaming.Program:
-        both = causal.MeanOfTwo(self.pretrained.deployed(), self.cnn.deployed())
-        window = max(net.network_.window for net in (self.pretrained, self.cnn))
-        return self.cnn.compile(both, window)
+        programs = [self.pretrained.to_program(), self.cnn.to_program()]
+        return joined(
+            programs, lambda graph, answers: graph.op("Mul", graph.op("Sum", *answers), 0.5)
+        )

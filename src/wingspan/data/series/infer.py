@@ -29,7 +29,7 @@ from wingspan.errors import DataError, OptionError, counted, listing, warn
 
 log = logging.getLogger(__name__)
 
-_LONGEST_DEFAULT = 512
+_LONGEST_DEFAULT, _LONGEST_CLIP = 512, 2048
 
 
 def learn_series(found: Collection, brief: Brief) -> Learned:
@@ -304,7 +304,10 @@ def _changes(table: Table, targets: Sequence[str], layout: Layout) -> bool:
 
 
 def _clip_window(lengths: np.ndarray) -> int:
-    return int(np.clip(np.median(lengths), 2, _LONGEST_DEFAULT))
+    """Take in clips whole, though not a few that are far longer than the rest, nor long ones."""
+    if (usual := np.median(lengths)) > _LONGEST_CLIP:
+        return _LONGEST_DEFAULT
+    return int(np.clip(min(lengths.max(), 4 * usual), 2, _LONGEST_CLIP))
 
 
 def _typical_values(values: Floats) -> list[float]:

@@ -84,14 +84,26 @@ class Timeline:
         places = np.linspace(self.first[row], self.last[row], count).round().astype(np.intp)
         return np.asarray(self.frames[np.unique(places)])
 
-    def windows(self, ends: Index, length: int) -> np.ndarray:
-        """Return the frames up to each of `ends`. Before a segment, its first frame repeats."""
-        starts = self.starts[np.searchsorted(self.starts, ends, side="right") - 1]
-        places = np.maximum(ends[:, None] + np.arange(1 - length, 1), starts[:, None])
-        return np.asarray(self.frames[places])
+    def start_of(self, frames: Index) -> Index:
+        """Return the first frame of the segment that each of these frames is in."""
+        return self.starts[np.searchsorted(self.starts, frames, side="right") - 1]
 
-    def pool(self, answer: Callable[[int, int], np.ndarray]) -> NDArray[np.float64]:
-        """Return each example's mean answer. `answer(start, stop)` gives a row for each frame."""
+    def places(self, ends: Index, length: int) -> Index:
+        """Return the places up to each of `ends`. Before a segment, its first frame repeats."""
+        places = ends[:, None] + np.arange(1 - length, 1)
+        return np.asarray(np.maximum(places, self.start_of(ends)[:, None]))
+
+    def windows(self, ends: Index, length: int) -> np.ndarray:
+        """Return the frames at those `places`."""
+        return np.asarray(self.frames[self.places(ends, length)])
+
+    def pool(
+        self, answer: Callable[[int, int], np.ndarray], uncounted: int = 0
+    ) -> NDArray[np.float64]:
+        """Return each example's mean answer. `answer(start, stop)` gives a row for each frame.
+
+        The first `uncounted` answers of each segment are left out, but never its last.
+        """
         if not self.has_clips:  # Several samples may share a frame.
             spans = list(self.segments())
             starts, stops = np.array(spans).T
@@ -105,6 +117,9 @@ class Timeline:
             sums = np.zeros((len(self), answers.shape[1])) if sums is None else sums
             owned = owner >= 0
             weights = np.ones(stop - start) if self.shown is None else self.shown[start:stop]
+            if uncounted:
+                weights = np.where(np.arange(stop - start) < uncounted, 0, weights)
+                weights[-1] += not weights.any()
             np.add.at(sums, owner[owned], (answers * weights[:, None])[owned])
             np.add.at(mass[:, 0], owner[owned], weights[owned])
         assert sums is not None

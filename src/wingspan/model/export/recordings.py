@@ -27,6 +27,7 @@ def streaming_graph(content: Content, program: Program) -> bytes:
         "costs": task.facts()["costs"],
         "first_frame_repeats": program.plan.warmup,
         "stride": program.plan.stride,
+        "uncounted_frames": program.uncounted,
     }
     set_model_props(graph, {name: json.dumps(fact) for name, fact in facts.items()})
     return bytes(graph.SerializeToString())
@@ -36,8 +37,11 @@ def add_recording(draft: Draft, schema: Schema, program: Program, inputs: Mappin
     """Add one recording's outputs: a row for each sample, or one row if it has one label."""
     assert isinstance(schema, TemporalSchema)
     graph, answers = draft.graph, _add_scan(draft.graph, program, inputs["x"], schema)
-    if "shown" in inputs:
-        answers = graph.op("Gather", answers, inputs["shown"])
+    shown = inputs.get("shown") or graph.positions(answers)
+    if program.uncounted:
+        first = graph.op("Min", graph.op("ReduceMax", shown), program.uncounted)
+        shown = graph.op("Compress", shown, graph.op("GreaterOrEqual", shown, first))
+    answers = graph.op("Gather", answers, shown)
     draft.notes.append(
         "Each call starts afresh. For frames as they arrive, use `wingspan export --streaming`."
     )

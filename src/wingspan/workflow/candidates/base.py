@@ -64,6 +64,8 @@ class WatchingLearner(Protocol):
 
 @runtime_checkable
 class StreamingLearner(Protocol):
+    uncounted: int  # As in its program.
+
     def to_program(self) -> "Program": ...
 
 
@@ -221,7 +223,7 @@ class Candidate:
     paced: bool = True  # Whether it plans for its seconds. If not, it may get fewer rows.
     most_rows: int | None = None  # Past this, its inputs would not fit in memory.
     encodings: tuple[str, ...] | None = None  # The problem's encodings that it reads, if not all.
-    blends: bool = False  # Whether it may join the blend of the cheap ones, though it is costly.
+    blends: bool = False  # Whether it may join a blend, though it is costly.
     watches: bool = False  # Whether its learner is a `WatchingLearner`.
     wrap: Callable[[Learner], Learner] | None = None  # It adapts the learner to the task's loss.
     pretrained: str | None = None  # The name of any pretrained weights that it starts from.

@@ -17,6 +17,11 @@ def narrower(usual: int, current: Settings, share: float) -> Settings:
     return {"width": max(4, int(current.get("width", usual) * math.sqrt(share)) // 4 * 4)}
 
 
+def fewer_kernels(usual: int, current: Settings, share: float) -> Settings:
+    """Draw fewer random kernels, which come in groups of 16."""
+    return {"kernels": max(16, int(current.get("kernels", usual) * share) // 16 * 16)}
+
+
 def fewer_rounds(current: Settings, share: float) -> Settings:
     """Boost fewer and smaller trees, with longer steps so that they get nearly as far."""
     leaves = max(3, round(current["num_leaves"] * share**0.35))

@@ -1,10 +1,13 @@
 """Candidates for sensor recordings and video. All of them stream."""
 
 import logging
+import math
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from wingspan.data.series.temporal import TemporalSchema
 from wingspan.data.series.timeline import Timeline
@@ -13,6 +16,8 @@ from wingspan.evaluation.splits import Fold
 from wingspan.hub import DownloadError
 from wingspan.linear import LeastSquaresRegressor, LogisticClassifier, PerTargetRegressor
 from wingspan.temporal.baseline import WindowStatistics
+from wingspan.temporal.motion import MotionKernels
+from wingspan.temporal.pooled import Motion, Rocket, usual_kernels
 from wingspan.workflow.candidates.base import (
     Candidate,
     Context,
@@ -22,7 +27,8 @@ from wingspan.workflow.candidates.base import (
     Setup,
     TimeShare,
 )
-from wingspan.workflow.candidates.smaller import narrower
+from wingspan.workflow.candidates.smaller import fewer_kernels, narrower
+from wingspan.workflow.options import Options
 from wingspan.workflow.problem import Problem
 
 log = logging.getLogger(__name__)
@@ -34,7 +40,10 @@ _BACKBONE = "timm:mobilenetv3_large_100.ra_in1k"
 _WITH_CNN = "+cnn"
 _BACKBONE_SIDE, _BACKBONE_BYTES = 128, 18e6
 _BACKBONE_FRAMES = 40  # A second, on one core: a low estimate.
-_SERIES_FRAMES = 1000  # For each second of the budget, that leave time for all three networks.
+# For each second of the budget, the most frames that leave time for one, two and three networks.
+_SERIES_FRAMES = (math.inf, 2000, 300)
+_NETWORK_SECONDS = 25  # Each network after the first needs this much of the budget.
+_SEARCH_FOLD_SHARE = 0.2  # A search is decided on the folds that it runs, so it runs several.
 
 
 def plan(context: Context) -> list[Candidate]:
@@ -45,41 +54,76 @@ def plan(context: Context) -> list[Candidate]:
     )
     if asked in ("statistics", "logistic" if problem.task.classes is not None else "least-squares"):
         return [baseline]
-    names = ["cnn"] if _has_pictures(problem) else ["tcn", "transformer", "gru"]
+    own = "motion" if _has_pictures(problem) else "rocket"
+    pooled = [_pooled(context, own)] if asked in ("auto", own) and not problem.task.quantile else []
+    if asked == own:
+        return _timed(context, pooled)
+    names = ["cnn"] if _has_pictures(problem) else ["tcn", "gru", "transformer"]
+    if problem.task.class_names and problem.schema.labels_each_sample:
+        names.sort(key=lambda name: name != "gru")  # Its long memory is what the others lack.
     is_backbone = _has_pictures(problem) and asked.startswith("timm:")
     if asked not in ("auto", *names) and not is_backbone:
         return []
-    if not find_spec("torch"):
-        missing = MissingExtraError(
-            f"Training {', '.join(names) if asked == 'auto' else asked}", "torch"
-        )
-        if asked != "auto":
-            raise missing
-        log.warning(f"Only the baseline is tried. {missing}")
-        return [baseline]
+    has_torch = bool(find_spec("torch"))
     if asked != "auto":
+        if not has_torch:
+            raise MissingExtraError(f"Training {asked}", "torch")
         return _timed(context, [_pretrained(context, asked) if is_backbone else _network(asked)])
-    return [baseline, *_timed(context, _affordable(context, names))]
+    if not has_torch:
+        missing = MissingExtraError(f"Training {', '.join(names)}", "torch")
+        log.warning(f"The networks are left out. {missing}")
+    networks = [
+        replace(each, timing=replace(each.timing, fold_share=_SEARCH_FOLD_SHARE))
+        for each in (_affordable(context, names) if has_torch else [])
+    ]
+    candidates = [*_timed(context, pooled), baseline, *_timed(context, networks)]
+    return [replace(each, blends=len(candidates) > 1) for each in candidates]
 
 
 def _affordable(context: Context, names: list[str]) -> list[Candidate]:
-
     frames, seconds = len(_timeline(context.problem).frames), context.seconds
     if not _has_pictures(context.problem):
-        if frames > _SERIES_FRAMES * seconds:
-            log.info(f"Left out for want of time: {', '.join(names[1:])}.")
-            return [_network(names[0])]
-        return list(map(_network, names))
+        count = sum(frames <= most * max(seconds, 1) for most in _SERIES_FRAMES)
+        kept = names[: max(1, min(count, int(seconds // _NETWORK_SECONDS)))]
+        if kept != names:
+            log.info(f"Left out for want of time: {', '.join(names[len(kept) :])}.")
+        return list(map(_network, kept))
     if not context.options.pretrained or context.options.size_limit < _BACKBONE_BYTES:
         return [_network("cnn")]
     if frames > 0.35 * seconds * _BACKBONE_FRAMES * context.cores:
         log.info("The pretrained backbone is left out for want of time.")
         return [_network("cnn")]
     try:
-        return [_pretrained(context, _BACKBONE + _WITH_CNN)]
+        return [_pretrained(context, _BACKBONE), _network("cnn")]
     except DownloadError as error:
         log.warning(f"Going on without a pretrained backbone. {error}")
         return [_network("cnn")]
+
+
+def _pooled(context: Context, name: str) -> Candidate:
+    """Plan `rocket` or `motion`. Neither takes more of its time than it needs."""
+    x, options = _timeline(context.problem), context.options
+    timing = TimeShare(share=6, fold_share=0.5, reserve=0.5)
+    rocket = Candidate(name, _rocket, "timeline", timing=timing, tolerance=5e-3, complexity=1)
+    if name == "rocket":
+        return replace(rocket, smaller=partial(fewer_kernels, usual_kernels(x)))
+    window = _timing(context.problem, options)["window"]
+    encoder = MotionKernels(x.frames.shape[1:], window, options.seed, options.cores)
+    timing = replace(timing, prepare=partial(encoder.prepare, x, context.keep))
+    return replace(rocket, build=partial(_motion, encoder), timing=timing)
+
+
+def _rocket(setup: Setup) -> Pipeline:
+    return Pipeline([], Rocket(**_for_pooled(setup), random_state=setup.options.seed))
+
+
+def _motion(encoder: MotionKernels, setup: Setup) -> Pipeline:
+    return Pipeline([], Motion(encoder, **_for_pooled(setup)))
+
+
+def _for_pooled(setup: Setup) -> dict[str, Any]:
+    limits = {"cv": setup.split(5), "max_seconds": setup.seconds, "n_jobs": setup.jobs}
+    return _timing(setup.problem, setup.options) | limits
 
 
 def _timed(context: Context, candidates: list[Candidate]) -> list[Candidate]:
@@ -158,7 +202,7 @@ def _temporal_net(name: str, encoder: "FrameFeatures | None", setup: Setup) -> "
 
     return TemporalNet(
         name,
-        **_timing(setup.problem),
+        **_timing(setup.problem, setup.options),
         n_classes=len(setup.task.class_names),
         encoder=encoder,
         quantile=setup.task.quantile,
@@ -181,21 +225,33 @@ def _statistics(setup: Setup) -> Pipeline:
     return Pipeline(
         [],
         WindowStatistics(
-            make, **_timing(setup.problem), cv=setup.folds[:2], max_seconds=setup.seconds
+            make,
+            **_timing(setup.problem, setup.options),
+            cv=setup.folds[:2],
+            max_seconds=setup.seconds,
         ),
     )
 
 
-def _timing(problem: Problem) -> dict[str, Any]:
-    schema = problem.schema
+def _timing(problem: Problem, options: Options) -> dict[str, Any]:
+    """Return the settings that the candidates share, so that they can be blended."""
+    schema, x, stride = problem.schema, _timeline(problem), 1
     assert isinstance(schema, TemporalSchema)
     # A class lasts, so some 32 answers a window are enough. A quantity needs the latest sample.
-    lasts = problem.task.classes is not None or _timeline(problem).has_clips
+    if x.has_clips and not _has_pictures(problem):
+        stride = int(min(schema.window, np.median(x.last - x.first + 1))) // 32
+    elif problem.task.class_names and not _has_pictures(problem):
+        stride = min(schema.window // 32, int(np.unique(problem.y, return_counts=True)[1].min()))
+    # Random kernels learn from whole windows, and have little to say before the first.
+    waits = x.has_clips and options.model in ("auto", "rocket", "motion")
     return {
         "window": schema.window,
-        "stride": max(1, schema.window // 32) if lasts else 1,
+        "stride": max(1, stride),
         "fed_back": schema.fed_back,
+        "uncounted": schema.window - 1 if waits else 0,
     }
 
 
-FAMILY = Family(("statistics", "tcn", "transformer", "gru"), plan, forms=("timeline",))
+FAMILY = Family(
+    ("statistics", "rocket", "motion", "tcn", "transformer", "gru"), plan, forms=("timeline",)
+)

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from wingspan.workflow.search.jobs import Job
 from wingspan.workflow.search.scheduler import Scheduler
 from wingspan.workflow.search.trials import Trial
+from wingspan.workflow.select.streams import out_of_fold
 
 log = logging.getLogger(__name__)
 
 
 _OVERRUN = 0.05  # The share of the budget that is kept for fits that end late.
+_FAR_BEHIND = 3  # In standard errors.
 
 
 def in_turn(scheduler: Scheduler, trials: Sequence[Trial]) -> None:
@@ -19,8 +21,11 @@ def in_turn(scheduler: Scheduler, trials: Sequence[Trial]) -> None:
     scheduler.budget.set_aside(_OVERRUN * scheduler.seconds)
     for i, trial in enumerate(trials):
         candidate = trial.candidate
-        needs = [t.candidate.timing.reserve + t.refit_seconds for t in trials[:i] if t.depth]
-        left = scheduler.budget.left - max([candidate.timing.reserve, *needs])
+        earlier = [t for t in trials[:i] if t.depth and not t.is_dropped]
+        needs = [t.candidate.timing.reserve + t.refit_seconds for t in earlier]
+        # All members of a blend have to be finished, and otherwise only the winner.
+        finishing = sum if candidate.blends else max
+        left = scheduler.budget.left - finishing([candidate.timing.reserve, *needs])
         if any(later.results for later in trials[i + 1 :]):  # An earlier run was past it.
             continue
         if scheduler.has_model and left <= 0:
@@ -59,6 +64,9 @@ def _cross_validate(scheduler: Scheduler, trial: Trial, end: float) -> None:
         fold = next((fold for fold in folds if scheduler.is_new(trial, fold)), None)
         if fold is None or not scheduler.has_room_for(candidate):
             return None
+        if _is_outclassed(scheduler, trial):
+            scheduler.drop(trial)
+            return None
         # Fewer folds only widen the interval, while a fit cut short makes a worse model.
         left = min(end - time.monotonic(), scheduler.budget.left)
         if trial.fits and trial.fit_seconds + trial.refit_seconds > left:
@@ -66,3 +74,14 @@ def _cross_validate(scheduler: Scheduler, trial: Trial, end: float) -> None:
         return Job(candidate, fold, limit, workers.cores // width)
 
     scheduler.drive(pick)
+
+
+def _is_outclassed(scheduler: Scheduler, trial: Trial) -> bool:
+    """Say whether a temporal network is far behind on its folds so far, and no use in a blend."""
+    candidate, runner = trial.candidate, scheduler.runner
+    rivals = [t for t in scheduler.trials.values() if t.depth > trial.depth and not t.is_dropped]
+    is_judged = candidate.form == "timeline" and candidate.timing.is_network
+    if not (is_judged and rivals and trial.depth and trial.fits):
+        return False
+    seen = out_of_fold(runner.problem).of(runner, [trial, *rivals], trial.depth)
+    return bool(seen.errors_behind_best()[0] > _FAR_BEHIND and not seen.learn().weights[0])

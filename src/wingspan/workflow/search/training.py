@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # `fit` sets these itself, to keep to the split rule, the schema, the budget and its own options.
 _RESERVED = {"cv", "categorical", "max_seconds", "n_jobs", "random_state"}
 _RESERVED |= {"encoder", "fed_back", "make", "n_classes", "window", "checkpoint", "monitor"}
+_RESERVED |= {"uncounted"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Fitted:
         )
         export = Export(self.predict(problem.probe), pretrained=pretrained)
         if isinstance(learner, StreamingLearner):
-            return replace(export, program=learner.to_program())
+            program = replace(learner.to_program(), uncounted=learner.uncounted)
+            return replace(export, program=program)
         graph, x = Graph(), candidate.input(problem)
         value = graph.input("x", x.dtype, ["batch", *x.shape[1:]])
         for step in transformers:

@@ -14,7 +14,9 @@ from wingspan.features.encoder import Encoding
 from wingspan.graph import Graph
 from wingspan.model import Model
 from wingspan.model.content import Content
+from wingspan.model.runner import RecordingRunner
 from wingspan.runtime import open_session
+from wingspan.streaming.joining import joined
 from wingspan.workflow.candidates.base import check_encoder, mismatch
 from wingspan.workflow.problem import Problem
 from wingspan.workflow.search.jobs import Job
@@ -85,8 +87,7 @@ def _assemble(
 ) -> Model:
     problem, cores = scheduler.runner.problem, scheduler.runner.options.cores
     due = [trial for trial in winner.trials if _needs_refit(scheduler, trial)]
-    refits = {trial: _refit(scheduler, trial, len(due)) for trial in due}
-    scheduler.run(refits.values())
+    refits = _run_refits(scheduler, due)
     members = [_exports(scheduler, trial, refits.get(trial)) for trial in winner.trials]
     head, candidate = _blend(problem, winner, members), winner.trials[0].candidate
 
@@ -118,7 +119,11 @@ def _check_members(
     problem, cores = scheduler.runner.problem, scheduler.runner.options.cores
     for trial, exports in zip(winner.trials, members, strict=True):
         for export in exports:
-            got = _session(export.graph, cores)(trial.candidate.input(problem)[problem.probe])
+            x = trial.candidate.input(problem)[problem.probe]
+            if export.program:
+                got = RecordingRunner(export.program).run({"x": x})
+            else:
+                got = _session(export.graph, cores)(x)
             if (gap := _difference(problem, got, export.probed)) > trial.candidate.tolerance:
                 scheduler.fail(trial, error := mismatch(trial.name, gap))
                 raise error
@@ -135,18 +140,36 @@ def _needs_refit(scheduler: Scheduler, trial: Trial) -> bool:
     return is_alone or trial.refit_seconds < max(budget.left, 0) + 1
 
 
-def _refit(scheduler: Scheduler, trial: Trial, beside: int) -> Job:
+def _run_refits(scheduler: Scheduler, due: Sequence[Trial]) -> dict[Trial, Job]:
+    """Cheap fits run side by side. Costly ones take turns, and share the time that is left."""
+    cheap = [trial for trial in due if trial.candidate.is_cheap]
+    refits = {t: _refit(scheduler, t, len(due), t.candidate.timing.reserve) for t in cheap}
+    scheduler.run(refits.values())
+    costly = [trial for trial in due if trial not in cheap]
+    reserve = sum(trial.candidate.timing.reserve for trial in costly)
+    for i, trial in enumerate(costly):
+        later = sum(each.refit_seconds for each in costly[i + 1 :])
+        if later and trial.candidate.timing.is_network:  # It would use any time that it is given.
+            later *= (scheduler.budget.left - reserve) / (later + trial.refit_seconds)
+        if trial.fits and scheduler.budget.stop.is_set() and i:
+            break
+        refits[trial] = _refit(scheduler, trial, 1, reserve + max(later, 0))
+        scheduler.run([refits[trial]])
+    return refits
+
+
+def _refit(scheduler: Scheduler, trial: Trial, beside: int, reserve: float) -> Job:
     candidate, carried = trial.candidate, trial.carried()
     if candidate.refit and candidate.refit.warm and trial.fits:
         first = scheduler.fitted(trial, scheduler.fold_job(trial, trial.fitted_folds[0]))
         carried |= candidate.refit.warm(first.pipeline.learner)
     # A refit that was cut short would not be the model that was scored.
     seconds = max(
-        scheduler.budget.left - candidate.timing.reserve,
+        scheduler.budget.left - reserve,
         1.5 * trial.fit_seconds if candidate.is_cheap else trial.fit_seconds,
         1,
     )
-    cores = max(1, scheduler.workers.cores // (beside if candidate.is_cheap else 1))
+    cores = max(1, scheduler.workers.cores // beside)
     return Job(candidate, None, seconds, cores, carried=carried, exports=candidate.is_cheap)
 
 
@@ -176,6 +199,8 @@ def _blend(problem: Problem, winner: Contender, members: Sequence[Sequence[Expor
     blend = winner.blend or Blend(np.ones(1), problem.constant(slice(None)), problem.task)
     counts = list(map(len, members))
     blend = replace(blend, weights=np.repeat(blend.weights / counts, counts))
+    if exports[0].program:
+        return _streaming_blend(winner, blend, exports)
     graph, inputs, outputs = Graph(), dict[str, str](), list[str]()
     for trial, member in zip(winner.trials, members, strict=True):
         x, form = trial.candidate.input(problem), trial.candidate.form
@@ -186,6 +211,18 @@ def _blend(problem: Problem, winner: Contender, members: Sequence[Sequence[Expor
     probed = blend.apply(np.array([export.probed for export in exports]))
     whole = exports[0] if len(exports) == 1 else Export(probed)  # One network keeps its weights.
     return replace(whole, probed=probed, graph=graph.model().SerializeToString())
+
+
+def _streaming_blend(winner: Contender, blend: Blend, exports: Sequence[Export]) -> Export:
+    programs = [export.program for export in exports if export.program]
+    for trial, program in zip(winner.trials, programs, strict=True):
+        # A network steps through every sample if it would otherwise miss a class.
+        if program.plan.stride < max(each.plan.stride for each in programs):
+            trial.failure = WingspanError(f"{trial.name} answers too often to be blended.")
+            raise trial.failure
+    probed = blend.apply(np.array([export.probed for export in exports]))
+    pretrained = {name: terms for each in exports for name, terms in each.pretrained.items()}
+    return Export(probed, program=joined(programs, blend.add), pretrained=pretrained)
 
 
 def _with_encoders(problem: Problem, head: bytes, read: Sequence[Encoding]) -> bytes:

@@ -16,7 +16,8 @@ from wingspan.tasks import is_loss
 from wingspan.tasks.base import Statistic
 from wingspan.workflow.search.fold_runner import FoldRunner
 from wingspan.workflow.search.trials import Trial, raced
-from wingspan.workflow.select.ensemble import Blend, OutOfFold
+from wingspan.workflow.select.ensemble import Blend
+from wingspan.workflow.select.streams import is_thin, out_of_fold
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +85,10 @@ def _ranked(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome
         wider = _blended(runner, members + joining) if joining else []
         wider = [each for each in wider if any(trial in joining for trial in each.trials)]
         field = [*field, *_blended(runner, members), *wider]
+    field = [*field, *_streaming_blends(runner, field)]
     everyone = dict.fromkeys([*field, *singles])
     boards = {n: _Board(runner, n, metric) for n in {each.depth for each in everyone}}
+    field = _without_lucky(runner, field, boards)
     while True:
         board = boards[min(each.depth for each in field)]
         field = board.order(field)
@@ -143,13 +146,40 @@ def _calibrated(runner: FoldRunner, single: Contender) -> Contender:
     return replace(found[0], name=single.name) if found else single
 
 
+def _streaming_blends(runner: FoldRunner, field: Sequence[Contender]) -> list[Contender]:
+    """Blend the temporal candidates: all of them, and then those that ran more folds."""
+    trials = [each.trials[0] for each in field]
+    trials = [t for t in trials if t.candidate.form == "timeline" and t.candidate.blends]
+    trials = [trial for trial in trials if trial.may_blend and trial.fits]
+    blends: dict[tuple[Trial, ...], Contender] = {}
+    for depth in sorted({trial.depth for trial in trials}):
+        for blend in _blended(runner, [trial for trial in trials if trial.depth >= depth]):
+            is_taken = any(each.name == blend.name for each in blends.values())
+            name = " + ".join(trial.name for trial in blend.trials) if is_taken else blend.name
+            blends.setdefault(tuple(blend.trials), replace(blend, name=name))
+    return list(blends.values())
+
+
+def _without_lucky(
+    runner: FoldRunner, field: list[Contender], boards: Mapping[int, "_Board"]
+) -> list[Contender]:
+    """Leave out those that ran on one small fold or so, unless they win there beyond noise."""
+    deepest = max(each.depth for each in field)
+    sound = [each for each in field if not is_thin(runner, each.depth, deepest)]
+    return [
+        each
+        for each in field
+        if each in sound or boards[each.depth].is_ahead(each, boards[each.depth].order(sound)[0])
+    ]
+
+
 def _blended(runner: FoldRunner, trials: Sequence[Trial]) -> list[Contender]:
     """Return the ensemble, on as many folds as all of its members ran."""
     if not all(trial.fits for trial in trials):
         return []
     while True:
         depth = min(trial.depth for trial in trials)
-        seen = OutOfFold.of(runner, trials, depth)
+        seen = out_of_fold(runner.problem).of(runner, trials, depth)
         blend = seen.learn()
         used = np.flatnonzero(blend.weights) if blend.weights.any() else np.arange(1)
         members = [trials[i] for i in used.tolist()]
@@ -159,7 +189,7 @@ def _blended(runner: FoldRunner, trials: Sequence[Trial]) -> list[Contender]:
     if len(members) == 1 and abs(blend.weights.sum() - 1) < 0.1:  # It needs no calibrating.
         return []
     name = "ensemble" if len(members) > 1 else f"{members[0].name}, calibrated"
-    if len(members) > 1 and members[-1].candidate.blends:
+    if members[-1].candidate.blends and members[0].candidate.is_cheap:
         name += f" with {members[-1].name}"
     blend = replace(blend, weights=blend.weights[used])
     return [Contender(name, members, depth, seen.cross_fit(), blend)]
