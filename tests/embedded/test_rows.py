@@ -27,7 +27,8 @@ def as_rows(model, frame):
     for name in (name for name in frame if name in columns):
         cells = frame[name]
         if columns[name].type == "category":
-            cells = cells.map({level: i for i, level in enumerate(columns[name].levels)})
+            codes = {level: i for i, level in enumerate(columns[name].levels)}
+            cells = cells.map(codes).fillna(-1).where(cells.notna())
         elif columns[name].type == "date":
             cells = (pd.to_datetime(cells) - pd.Timestamp(0)).dt.total_seconds()
         parts.append(np.array(cells.tolist(), float))
@@ -123,6 +124,18 @@ def test_int8_reports_the_score_that_its_c_gets(dense, make_shop, c, tmp_path):
     assert "not measured" in dense.export(tmp_path / "small.c", int8=True)[-1]
 
 
+def test_a_blank_category_and_many_levels_are_read_as_predict_reads_them(c, tmp_path):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(40, size=(900, 2))
+    frame = pd.DataFrame(codes, columns=["shop", "product"]).map("n{}".format)
+    frame = frame.where(codes > 3).assign(y=np.sin(codes).prod(axis=1) + 2 * (codes[:, 0] <= 3))
+    model, new = fit(frame, "y", budget=2), frame[:60].replace("n7", "never seen")
+    assert "level effects" in str([model.summary["model"], *model.summary["members"]])
+    model.export(tmp_path / "m.c")
+    found = c.run(tmp_path / "m.c", as_rows(model, new))["prediction"]
+    np.testing.assert_allclose(found.ravel(), model.predict(new), atol=1e-4)
+
+
 def test_bad_rows_are_refused_or_read_as_unknown(dense, new, c, tmp_path):
     dense.export(tmp_path / "m.c")
     rows = as_rows(dense, new)[[20] * 7]
@@ -158,7 +171,7 @@ def test_names_stay_text(c, tmp_path):
     [levels] = (column.levels for column in columns if column.levels)
     assert found[::3] == model.classes.tolist()
     assert found[1::3] == [name for name in model.inspect()["inputs"] if name != "*/ y"]
-    assert ([levels[int(code)] for code in found[2::3]], unknown) == (found[::3], "nan")
+    assert ([levels[int(code)] for code in found[2::3]], unknown) == (found[::3], "-1")
 
 
 def test_a_refusal_names_the_option_that_helps(tmp_path):

@@ -17,6 +17,10 @@ def walk(count, seed=0):
     ("start", "frequency", "period"),
     [
         ("2020-01-31", "ME", "month"),
+        ("2020-01-31", "BME", "month"),
+        ("2020-01-01", "BMS", "month"),
+        ("2020-01-01", "SMS", "half month"),
+        ("2020-01-15", "SME", "half month"),
         ("2001-01-01", "QS", "quarter"),
         ("1950-01-01", "YS", "year"),
         ("2020-01-05", "W", "week"),
@@ -124,3 +128,56 @@ def test_files_are_series_unless_they_follow_each_other(quick, tmp_path, starts,
         part.to_csv(tmp_path / f"{'ab'[k]}.csv", index=False)
     found = quick(tmp_path, "y", time="t").forecast(tmp_path)
     assert found.t.tolist() == [starts[1] + 40 + step for step in range(3)] * series
+
+
+@pytest.mark.parametrize(
+    ("frequency", "columns"),
+    [
+        ("W-MON", {"date": "%Y%m%d"}),
+        ("W-MON", {"Period": "%G-W%V"}),
+        ("W-MON", {"Period": "%G%V"}),
+        ("W-MON", {"year": "%G", "week": "%V"}),
+        ("MS", {"Month": "%b-%y"}),
+        ("MS", {"Period": "%Y.%m"}),
+        ("MS", {"when": "%d/%m/%Y"}),
+        ("MS", {"when": "%m/%d/%Y"}),
+        ("MS", {"Year": "%Y", "Month": "%B"}),
+        ("QS", {"when": "Q%q %Y"}),
+        ("QS", {"year": "%Y", "quarter": "%q"}),
+        ("h", {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H"}),
+        ("YS", {"YEAR": "%Y"}),
+    ],
+)
+def test_the_time_is_found_in_a_file_that_has_the_newest_first(quick, frequency, columns, tmp_path):
+    times = pd.date_range("2015-06-01", periods=42, freq=frequency)
+    spelt = {
+        name: [time.strftime(form.replace("%q", str(time.quarter))) for time in times[:40]]
+        for name, form in columns.items()
+    }
+    pd.DataFrame(spelt | {"y": walk(40)})[::-1].to_csv(path := tmp_path / "h.csv", index=False)
+    found = quick(path, "y", horizon=2, model="naive").forecast(path)
+    expected = times.year if frequency == "YS" else times
+    assert found[next(iter(columns))].tolist() == expected[40:].tolist()
+    assert found.prediction.tolist() == pytest.approx([walk(40)[-1]] * 2)
+
+
+def test_a_month_that_only_goes_round_is_no_time_and_periods_as_columns_are_refused(quick):
+    frame = pd.DataFrame({"month": np.arange(40) % 12 + 1, "y": walk(40)})
+    assert "month" not in quick(frame, "y", horizon=2, model="naive").forecast(frame)
+    months = pd.date_range("2019-01-01", periods=12, freq="MS").strftime("%b-%y")
+    with pytest.raises(DataError, match="a column for each period"):
+        quick(pd.DataFrame(np.ones((3, 12)), columns=months), "Dec-19", horizon=2)
+
+
+def test_plans_count_for_their_own_days_and_are_checked(quick, caplog):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=104), "cut": rng.random(104)})
+    history, plans = frame.assign(y=10 + 50 * frame.cut)[:100], frame[100:]
+    model = quick(history, "y", horizon=4, known="cut", model="linear")
+    at_noon = model.forecast(history, plans.assign(day=plans.day + pd.Timedelta(hours=13)))
+    pd.testing.assert_frame_equal(at_noon, model.forecast(history, plans))
+    with pytest.raises(DataError, match="no row for 2024-04-10"):
+        model.forecast(history, plans.assign(day=plans.day + pd.DateOffset(years=1)))
+    assert "far outside" not in caplog.text
+    model.forecast(history, plans.assign(cut=100 * plans.cut))
+    assert "'cut' is planned at" in caplog.text

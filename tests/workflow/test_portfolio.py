@@ -60,6 +60,9 @@ def test_crossed_ids_are_factorised_by_default():
     error = np.std(model.predict(new) - new.rating)
     assert error < 0.45  # The noise is 0.3, and the best sum of two effects leaves 1.3.
     assert model.summary["score"] == pytest.approx(error, rel=0.2)
+    strangers = new[:5].assign(user_id=10**16)
+    assert np.abs(model.predict(strangers, allow_drift=True)).max() < 5
+    assert "groups" not in [finding["code"] for finding in model.summary["findings"]]
 
 
 def test_a_row_does_not_see_its_own_target_through_its_level():

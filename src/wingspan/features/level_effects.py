@@ -35,6 +35,7 @@ class LevelEffects(TransformerMixin, BaseEstimator):
         crossed: bool,
         parts: Index,
         max_seconds: float = math.inf,
+        keeps_ids: bool = True,
     ) -> None:
         self.feature_types = feature_types
         self.task = task
@@ -42,6 +43,7 @@ class LevelEffects(TransformerMixin, BaseEstimator):
         self.crossed = crossed
         self.parts = parts
         self.max_seconds = max_seconds
+        self.keeps_ids = keeps_ids
 
     @property
     def feature_types_out(self) -> list[str]:
@@ -87,7 +89,7 @@ class LevelEffects(TransformerMixin, BaseEstimator):
         def looked_up(tables: Sequence[Floats]) -> list[str]:
             return [graph.op("Gather", *each) for each in zip(tables, codes, strict=False)]
 
-        parts = [graph.op("Gather", x, np.array(self._kept, np.int64), axis=1)]
+        parts = [graph.op("Gather", x, self._kept, axis=1)] if self._kept else []
         parts += looked_up(self.sizes_)
         for fit in self.fits_:
             terms = looked_up(fit.effects)
@@ -107,8 +109,8 @@ class LevelEffects(TransformerMixin, BaseEstimator):
     @property
     def _kept(self) -> list[int]:
         """A category's code is of no further use, but a serial number may tell of its age."""
-        types = enumerate(self.feature_types)
-        return [j for j, kind in types if kind != "category" or j not in self.columns]
+        ids = [j for j in self.columns if self.keeps_ids and self.feature_types[j] == "number"]
+        return [j for j in range(len(self.feature_types)) if j in ids or j not in self.columns]
 
     @property
     def _targets(self) -> int:

@@ -235,9 +235,10 @@ def _gain_words(scores: Scores) -> str:
     if is_loss(metric) and found["rule_score"] > 0:
         amount = f"{size / found['rule_score']:.0%}"
     side = "better" if found["value"] >= 0 else "worse"
+    doubt = ", which may be chance" if found["low"] <= 0 < found["value"] else ""
     return (
         f"That is {amount} {side} than the {score(found['rule_score'], metric)} of the best "
-        "trivial rule."
+        f"trivial rule{doubt}."
     )
 
 

@@ -50,6 +50,8 @@ def examined(
         if may_infer:
             problem = with_inferred_split(problem, columns, identifiers, alike)
         problem = replace(problem, clocks=_clocks(problem, columns))
+        if identifiers and suspects.crossed(columns):  # New rows will pair the same ones anew.
+            identifiers = []
         found = _of_columns(problem, inputs, columns, identifiers[:1])
 
     found += duplicates(copies, problem.dependence, "row" if problem.has_matrix else "example")

@@ -1,7 +1,7 @@
 """How far apart the periods of a series lie, and which times come next."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, cast, get_args
 
 import numpy as np
 from msgspec import Meta
@@ -14,6 +14,8 @@ from wingspan.errors import DataError
 WEEK, YEAR = 7 * DAY, 365.2425 * DAY
 MONTH = YEAR / 12
 MONDAY = 4 * DAY  # The first Monday of 1970.
+
+Anchor = Literal["last", "last business", "first business"]  # These are days of a month.
 
 _UNITS = {"year": YEAR, "quarter": YEAR / 4, "month": MONTH, "week": WEEK, "day": DAY}
 _UNITS |= {"hour": HOUR, "minute": 60, "second": 1}
@@ -30,6 +32,7 @@ class Frequency:
     # Where not all of a week's steps are periods, as with business days, these are the ones that
     # are. They count from the start of Monday.
     slots: tuple[int, ...] = ()
+    days: tuple[int, ...] = ()  # Where a step is half a month, its two days. The last is 31.
 
     @classmethod
     def learn(cls, times: Floats, gaps: Floats, are_dates: bool) -> Self:
@@ -40,6 +43,10 @@ class Frequency:
             usual = float(gaps[(gaps > median / 2) & (gaps < 1.5 * median)].mean())
         if not are_dates:
             return cls("number", float(f"{usual:.9g}"))
+        if abs(usual - MONTH / 2) < 2.6 * DAY and (gaps % WEEK).any():
+            days = np.unique(np.where(_are_last_days(times), 31, _days(times))).tolist()
+            if len(days) == 2:
+                return cls("month", 0.5, days=tuple(days))
         months = round(usual / MONTH)
         if months and abs(usual - months * MONTH) < 2.6 * DAY and (gaps % WEEK).any():
             return cls("month", months)
@@ -71,6 +78,8 @@ class Frequency:
         """What one period is called."""
         if not self.are_dates:
             return "step"
+        if self.days:
+            return "half month"
         if self.slots and self.step == DAY:
             return "business day"
         name, size = next(
@@ -115,6 +124,8 @@ class Frequency:
         `offsets` say how far the times are ahead of UTC.
         """
         times = times if self.follows_wall_clock else times - offsets
+        if self.days:
+            return 2.0 * _months(times) + (_days(times) > sum(self.days) / 2)
         if self.unit == "month":
             return _months(times) / self.step
         if not self.slots:
@@ -124,20 +135,24 @@ class Frequency:
         ranks[list(self.slots)] = np.arange(len(self.slots))
         return np.asarray(weeks * len(self.slots) + ranks[(within // self.step).astype(np.intp)])
 
-    def after(self, times: Floats, steps: Index, at_month_end: bool = False) -> Floats:
+    def after(self, times: Floats, steps: Index, anchor: Anchor | None = None) -> Floats:
         """Return the times that lie some periods later. The two arrays broadcast.
 
         >>> friday = np.array([1.0 * DAY])
         >>> Frequency("second", DAY, (0, 1, 2, 3, 4)).after(friday, np.arange(1, 3)) / DAY
         array([4., 5.])
         """
+        if self.days:
+            months, half = np.divmod(self.count(times).astype(np.intp) + steps, 2)
+            day = _start(months) + (np.take(self.days, half) - 1) * DAY
+            return np.asarray(np.minimum(day, _start(months + 1) - DAY) + times % DAY)
         if self.unit == "month":
             months = _months(times)
             days, clock = np.divmod(times - _start(months), DAY)
             later = months + steps * int(self.step)
             last_day = _start(later + 1) - DAY
             same_day = np.minimum(_start(later) + days * DAY, last_day)
-            return np.asarray((last_day if at_month_end else same_day) + clock)
+            return np.asarray((_anchored(later, anchor) if anchor else same_day) + clock)
         if not self.slots:
             return times + steps * self.step
         weeks, rank = np.divmod(self.count(times).astype(np.intp) + steps, len(self.slots))
@@ -150,8 +165,33 @@ def whole_periods(steps: Floats) -> Floats:
     return np.where(steps > 0, np.maximum(np.round(steps), 1), 0)
 
 
-def are_month_ends(times: Floats) -> bool:
-    return bool((_months(times + DAY) > _months(times)).all())
+def find_anchor(times: Floats) -> Anchor | None:
+    """Name the day of the month on which the times lie, if its number varies."""
+    days, months = times // DAY * DAY, _months(times)
+    if (_days(times) == 1).all():
+        return None
+    for anchor in get_args(Anchor):  # A holiday may move a business day.
+        if np.mean(days == _anchored(months, anchor)) > (0.99 if anchor == "last" else 0.8):
+            return cast(Anchor, anchor)
+    return None
+
+
+def _anchored(months: Index, anchor: Anchor) -> Floats:
+    is_first = anchor == "first business"
+    days = (
+        (_start(months) if is_first else _start(months + 1) - DAY).astype("M8[s]").astype("M8[D]")
+    )
+    if anchor != "last":
+        days = np.busday_offset(days, 0, "forward" if is_first else "backward")
+    return days.astype("M8[s]").astype(np.float64)
+
+
+def _days(times: Floats) -> Index:
+    return np.asarray((times - _start(_months(times))) // DAY + 1, np.intp)
+
+
+def _are_last_days(times: Floats) -> np.ndarray:
+    return _months(times + DAY) > _months(times)
 
 
 def _months(times: Floats) -> Index:

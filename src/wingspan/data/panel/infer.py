@@ -1,6 +1,5 @@
 """Learning the schema of series to forecast: their clock, their columns' uses and their window."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
@@ -8,9 +7,10 @@ from itertools import chain
 import numpy as np
 
 from wingspan.data.examples import Brief
+from wingspan.data.panel.clock import Clock, find_clock
 from wingspan.data.panel.frequency import WEEK, YEAR, Frequency
 from wingspan.data.panel.panel import Panel
-from wingspan.data.panel.rows import PIECE_ROWS, Clock, History, PanelReader, pieces
+from wingspan.data.panel.rows import PIECE_ROWS, History, PanelReader, pieces
 from wingspan.data.panel.schema import ForecastSchema
 from wingspan.data.panel.seasons import find_seasons
 from wingspan.data.table.cells import Table
@@ -18,10 +18,7 @@ from wingspan.data.table.column import Column
 from wingspan.data.table.dates import DAY
 from wingspan.data.table.infer import holds_booleans, infer_schema
 from wingspan.data.table.schema import TableSchema
-from wingspan.data.table.time_of_day import paired_columns
 from wingspan.errors import DataError, OptionError, counted, listing
-
-log = logging.getLogger(__name__)
 
 _LONGEST_DEFAULT = 2200
 # For each part of the calendar: the longest period that it tells apart, and its cycle.
@@ -40,7 +37,7 @@ def learn_history(
     assert brief.horizon
     probe = next(pieces([head]))
     keys = [name for name in (brief.sequence, brief.roles.group) if name]
-    clock = _clock(probe, brief, ["file", *keys] if head.joined else keys)
+    clock = find_clock(probe, brief, ["file", *keys] if head.joined else keys)
     if head.joined and not _are_parts(head, keys, clock, brief):
         keys = ["file", *keys]
     columns = _columns(probe, brief, keys, clock)
@@ -80,32 +77,6 @@ def learn_history(
     ), history
 
 
-def _clock(table: Table, brief: Brief, keys: list[str]) -> Clock | None:
-    notation, name = brief.notation, brief.roles.time
-    if name == "(time)":
-        raise OptionError("For a forecast, `time` must name a column or the index.")
-    taken = [*brief.targets, *keys, *brief.withheld, *brief.known]
-    if not name:
-        sample, others = table[:200], (each for each in table.own_names if each not in taken)
-        dated = (n for n in others if notation.numbers(sample, n).share_read() < 1)
-        dated = (n for n in dated if notation.dates(sample, n).share_read() == 1)
-        if not (name := next((n for n in dated if len(table.levels(n)[1]) > 4), None)):
-            log.info("There is no --time, so the rows of a series are taken to be evenly spaced.")
-            return None
-        log.info(f"The time is read from {name!r}. --time names another column.")
-    if pair := paired_columns(table, name, notation, taken):
-        series = np.prod([len(table.levels(key)[1]) for key in keys])
-        # One row a day needs no time of day, and a column of them is then a measurement.
-        if name == pair[1] or len(table) > 1.4 * series * len(table.levels(pair[0])[1]):
-            log.info(f"The time is read from the columns {pair[0]!r} and {pair[1]!r} together.")
-            return Clock(pair[0], "date", pair[1])
-    if notation.is_date(table[:2000], name):
-        return Clock(name, "date")
-    times = np.unique(notation.times(table, name, is_date=False))
-    is_monthly = np.isin(times % 100, np.arange(1, 13)).all() and (np.diff(times) == 89).any()
-    return Clock(name, "year and month" if is_monthly and times[0] > 100_000 else "number")
-
-
 def _are_parts(table: Table, keys: list[str], clock: Clock | None, brief: Brief) -> bool:
     """Say whether a folder's files are parts of one table, in which no series repeats a time."""
     if not clock:
@@ -123,9 +94,8 @@ def _columns(table: Table, brief: Brief, keys: list[str], clock: Clock | None) -
     """Return the targets, and then the other columns that hold numbers or categories."""
     withheld = dict.fromkeys(table.columns.keys() - {*table.own_names, *brief.targets}, "added")
     withheld |= dict.fromkeys(keys, "tells series apart") | dict(brief.withheld)
-    withheld |= dict.fromkeys(
-        filter(None, (clock and [clock.column, clock.time_of_day]) or ()), "time"
-    )
+    times = clock.columns if clock else []
+    withheld |= {name: "time" for name in times if name not in brief.known or name == times[0]}
     for name in brief.known:
         if name in withheld or name in brief.targets:
             raise OptionError(f"--known {name}: that column has another role. Give it only one.")

@@ -5,57 +5,26 @@ Only numbers are kept of each chunk, so a history takes a fraction of its table'
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from wingspan.arrays import Floats, Index
+from wingspan.data.panel.clock import Clock
 from wingspan.data.panel.frequency import Frequency, whole_periods
 from wingspan.data.panel.panel import LONGEST, SERIES_SHIFT, Panel
 from wingspan.data.roles import Roles
 from wingspan.data.table.cells import Table, cell_text, stack
 from wingspan.data.table.column import canonical
-from wingspan.data.table.dates import DAY, Calendar, has_offsets, is_in_utc
+from wingspan.data.table.dates import DAY
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.schema import TableSchema
-from wingspan.data.table.time_of_day import read_time_of_day
 from wingspan.data.table.zones import HOUR, clock_change
 from wingspan.errors import DataError, listing, warn
 
 PIECE_ROWS = 1_000_000
 _LARGEST = 1e100  # Its square, summed over a window, is still a float.
-
-
-@dataclass(frozen=True)
-class Clock:
-    """The time column, and how it is written."""
-
-    column: str
-    written: Literal["number", "date", "year and month"]
-    time_of_day: str | None = None  # This column is added to one that holds only the date.
-
-    def read(self, table: Table, notation: Notation) -> tuple[Floats, Floats | None]:
-        """Return each row's local time, and how far that is ahead of UTC if the rows say so."""
-        times = notation.times(table, self.column, self.written == "date")
-        if self.written == "year and month":
-            months = (times // 100 - 1970) * 12 + times % 100 - 1
-            return months.astype(np.int64).astype("M8[M]").astype("M8[s]").astype(float), None
-        if self.time_of_day:
-            return times + read_time_of_day(table, self.time_of_day), None
-        column = table.columns[self.column]
-        if self.written == "number" or not _is_zoned(column):
-            return times, None
-        local = notation.dates(table, self.column, True, Calendar("wall", None))
-        wall = notation.settle(table, {self.column: local})[self.column]
-        return wall, wall - times
-
-
-def _is_zoned(column: pa.Array) -> bool:
-    if pa.types.is_timestamp(column.type):
-        return column.type.tz is not None
-    spread = column.take(np.arange(0, len(column), 1 + len(column) // 20))
-    return is_in_utc(spread) or any(has_offsets(spread[k : k + 1]) for k in {0, len(spread) // 2})
 
 
 def pieces(tables: Iterable[Table]) -> Iterator[Table]:
@@ -103,14 +72,18 @@ class PanelReader:
         self._labels: dict[str, list[pa.Array]] = {}
         self._parts: dict[str, list[np.ndarray]] = {}
         self._unknown: dict[str, list[str]] = {}
-        self._source, self._time_type, self.count = "", None, 0
+        self._source, self._latest_source, self._time_type, self.count = "", "", None, 0
 
     @property
     def keys_read(self) -> list[str]:
         """Those of the columns that name series which the first table had."""
         return list(self._labels)
 
-    def add(self, table: Table, notation: Notation, weight: str | None = None) -> None:
+    def add(
+        self, table: Table, notation: Notation, weight: str | None = None, by_day: bool = False
+    ) -> None:
+        """With `by_day`, a row counts for its day, at the time of day of the row before them."""
+        self._latest_source = table.source
         if not self.count:
             self._source = table.source
             self._time_type = table.columns[self._clock.column].type if self._clock else None
@@ -122,6 +95,8 @@ class PanelReader:
         parts = {"series": self._series(table), "values": values}
         if self._clock:
             parts["times"], offsets = self._clock.read(table, notation)
+            if by_day and self.count:
+                parts["times"] = parts["times"] // DAY * DAY + self._parts["times"][-1][-1] % DAY
             if self.count and (offsets is None) == ("offsets" in self._parts):
                 raise DataError(f"{table.source}: only some of the times have a time zone.")
             parts |= {} if offsets is None else {"offsets": offsets}
@@ -251,8 +226,9 @@ class PanelReader:
         may_change = frequency.are_dates and frequency.seconds <= HOUR
         for row in clashes.tolist():
             if not (may_change and clock_change(int(times[row] // HOUR)) < 0):
+                source = self._latest_source if np.isnan(values[row + 1, 0]) else self._source
                 raise DataError(
-                    f"{self._source} has two different rows "
+                    f"{source or self._source} has two different rows "
                     f"{self._where(parts, row, frequency, labels)}. Name the column that tells "
                     "its series apart with --sequence, or combine such rows. For a sensor whose "
                     "clock is coarse or starts again, pass --kind series."

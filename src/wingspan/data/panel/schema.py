@@ -25,13 +25,15 @@ from wingspan.arrays import Batch, Index, Inputs
 from wingspan.data.collection import Collection, collect_new
 from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.kinds import SERIES
+from wingspan.data.panel.clock import Clock
 from wingspan.data.panel.frequency import Frequency
 from wingspan.data.panel.panel import Panel, Windows
-from wingspan.data.panel.rows import Clock, History, PanelReader, pieces
+from wingspan.data.panel.rows import History, PanelReader, pieces
 from wingspan.data.schema import Learned, Schema
 from wingspan.data.series.temporal import Window
 from wingspan.data.table.cells import Table
 from wingspan.data.table.column import Column
+from wingspan.data.table.dates import DAY
 from wingspan.data.table.frames import is_series
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.read import read_chunks
@@ -200,7 +202,8 @@ class ForecastSchema(Schema):
                 lacking := [k for k in reader.keys_read if k not in table.columns]
             ):
                 raise DataError(f"{table.source} lacks {listing(lacking)}, which names the series.")
-            reader.add(table, notation, weight if weight in table.columns else None)
+            is_daily = is_future and self.frequency.are_dates and self.frequency.seconds >= DAY
+            reader.add(table, notation, weight if weight in table.columns else None, is_daily)
 
     def align(self, table: Table, by_position: bool, is_future: bool = False) -> Table:
         """Return the table under the training names. Of the future, only known columns count."""
@@ -223,7 +226,7 @@ class ForecastSchema(Schema):
 
     @property
     def _clocks(self) -> list[str]:
-        return list(filter(None, [self.clock.column, self.clock.time_of_day])) if self.clock else []
+        return self.clock.columns if self.clock else []
 
     def whole_table(self, data: object, request: Request) -> Table:
         return collect_new(self._framed(data), SERIES.name, request, self.table.expected).table

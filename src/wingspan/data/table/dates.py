@@ -47,6 +47,8 @@ _SPELLINGS = [
             _MONTH + r"[-/ ](?P<year>\d{4})",
             rf"(?P<year>\d{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}",
             r"(?P<year>\d{4})[- ]?q(?P<quarter>[1-4])",
+            r"q(?P<quarter>[1-4])[-/ ](?P<year>\d{4})",
+            r"(?P<year>\d{4})[- ]?w(?P<week>0[1-9]|[1-4]\d|5[0-3])",
         ]
     ),
     rf"^{_WEEKDAY}{_MONTH} +{_DAY} {_TIME} (?P<year>\d{{4}})$",
@@ -230,8 +232,15 @@ def _moments(fields: _Fields, order: str, is_given: bool, calendar: Calendar) ->
     valid &= (hour <= 24) & (minute < 60) & (second < 61)
     afternoon = np.where(fields.equals("half", "pm"), 12, 0)
     hour = np.where(fields.equals("half", ""), hour, hour % 12 + afternoon)
+    if "week" in fields:
+        first = week_starts(first, fields.number("week"))
     wall = (first + day - 1) * DAY + (hour * 60 + minute) * 60
     return np.where(valid, wall - _offsets(fields, wall, calendar) + second, np.nan)
+
+
+def week_starts(new_years: NDArray[np.int64], weeks: Floats) -> Floats:
+    """Return the Monday of each ISO week. It and each year's first day count days since 1970."""
+    return new_years + 3 - (new_years + 6) % 7 + 7 * (weeks - 1)
 
 
 def _years(fields: _Fields, name: str, calendar: Calendar) -> Floats:

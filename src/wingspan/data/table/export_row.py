@@ -21,16 +21,18 @@ def add_row(draft: Draft, schema: TableSchema) -> str:
             if len(unfit) < len(schema.columns)
             else "Export it to a .onnx file.",
         )
-    starts = {}
+    starts, blanks = {}, list[float]()  # Training may have had a level for a blank cell.
     for column in sorted(schema.columns, key=lambda column: schema.layout.index(column.name)):
         starts[column.name] = len(draft.inputs)
         names = [f"{column.name}[{i}]" for i in range(column.length)] or [column.name]
+        blanks += [column.code("") if column.type == "category" else np.nan] * len(names)
         draft.inputs += ({"name": name, "levels": column.levels} for name in names)
     draft.notes += _notes(schema)
 
     graph, width = draft.graph, len(draft.inputs)
     row = graph.input("row", np.float64, [1, width])
     if (counts := np.array([len(each["levels"]) for each in draft.inputs], np.float64)).any():
+        row = graph.op("Where", graph.op("IsNaN", row), np.array(blanks, np.float64), row)
         whole = graph.op("Clip", graph.op("Floor", row), 0.0, counts.max())
         is_level = graph.op("And", graph.op("Equal", row, whole), graph.op("Less", row, counts))
         row = graph.op("Where", graph.op("Or", is_level, counts == 0), row, np.nan)

@@ -17,7 +17,7 @@ static double position(const char *text, const char *const *levels, int32_t coun
         while (*a && *a == *b) a++, b++;
         if (*a == *b) return i;
     }
-    return (double)NAN;
+    return -1;
 }
 
 double {{ name }}_level(int32_t input, const char *text) {

@@ -6,7 +6,7 @@ int {{ name }}_predict(const double *row, {{ name }}_answer *answer);
 {% if it.levels %}
 
 /* Return the value that stands for a level of the input at a position. The text is UTF-8, spelt as
- * in training. Any other gives NAN, which the model reads as an unknown level. */
+ * in training. Any other gives -1, which is an unknown level, and NULL gives NAN. */
 double {{ name }}_level(int32_t input, const char *text);
 {% endif %}
 {% endblock %}

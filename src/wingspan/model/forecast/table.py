@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from wingspan.arrays import Floats, Index
 from wingspan.data.examples import Request
-from wingspan.data.panel.frequency import are_month_ends
+from wingspan.data.panel.frequency import find_anchor
 from wingspan.data.panel.rows import time_texts
 from wingspan.data.table.write import Chunk, rounded
 from wingspan.errors import DataError, OptionError, counted, listing, warn
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from wingspan.model.forecast.model import ForecastModel
 
 _CHUNK_ROWS = 100_000
+_FAR = 2  # A planned value is doubted at this many ranges from the middle of its history.
 _ENDS = ("prediction", "low", "high")
 
 
@@ -40,9 +41,8 @@ class ForecastTable:
                 f"want of any past value of {listing(self._schema.targets)}."
             )
         self._origins = panel.ends[panel.ends >= 0]
-        self._at_month_end = self._schema.frequency.unit == "month" and are_month_ends(
-            panel.times[:: 1 + len(panel) // 10_000]
-        )
+        is_monthly, some = self._schema.frequency.unit == "month", 1 + len(panel) // 10_000
+        self._anchor = find_anchor(panel.times[::some]) if is_monthly else None
         if self._schema.known:
             self._check_plans(future is not None)
 
@@ -52,8 +52,9 @@ class ForecastTable:
         rows = panel.find(panel.keys[origins, None] + 1 + np.arange(schema.horizon))
         is_blank = np.isnan(panel.values[:, schema.spans["known"].columns][rows]).any(axis=2)
         is_absent = rows < 0
-        # A calendar has holidays, so only a plan that stops short is refused.
+        # A calendar has holidays, so only a plan that stops short or lies elsewhere is refused.
         later = panel.keys[panel.bounds[1:] - 1][panel.series(origins)] - panel.keys[origins]
+        later[is_absent.all(axis=1)] = 0
         if (is_short := later < schema.horizon).any():
             first = int(is_short.argmax())
             [time] = time_texts(
@@ -71,10 +72,20 @@ class ForecastTable:
                 f"A value of {names} is missing for {counted(unknown, 'future period')}. Its "
                 "recent average is used there."
             )
+        values = panel.values[:, schema.spans["known"].columns]
+        past, plans = values[panel.is_observed], values[rows[~is_absent]]
+        for column, old, new in zip(schema.columns("known"), past.T, plans.T, strict=True):
+            low, high = np.fmin.reduce(old), np.fmax.reduce(old)
+            is_far = np.abs(new - (low + high) / 2) > _FAR * (high - low)
+            if column.type == "number" and low < high and is_far.any():
+                warn(
+                    f"{column.name!r} is planned at {new[is_far][0]:g}, far outside the {low:g} to "
+                    f"{high:g} of its history. Check its unit. Those forecasts are guesses."
+                )
 
     def _times(self, origins: Index) -> Floats:
         steps, times = np.arange(1, self._schema.horizon + 1), self._history.panel.times[origins]
-        return self._schema.frequency.after(times[:, None], steps, self._at_month_end)
+        return self._schema.frequency.after(times[:, None], steps, self._anchor)
 
     def chunks(self, as_text: bool) -> Iterator[Chunk]:
         """`as_text` writes dates as ISO text, and rounds the values as `predict` does."""

@@ -68,8 +68,8 @@ def choose_candidates(context: Context, may_be_empty: bool = False) -> list[Cand
     if asked != "auto":
         candidates = [replace(candidate, racing=Racing()) for candidate in candidates]
     elif problem.kind.form == "matrix":
-        others = screened(problem, candidates) + with_level_effects(problem, candidates)
-        candidates = _for_text(problem, candidates + others)
+        candidates = with_level_effects(problem, candidates) + screened(problem, candidates)
+        candidates = _for_text(problem, candidates)
     elif not alone:
         # Heads that each read one encoder come with their plan, and are the whole field.
         candidates = [each for each in candidates if each.encodings] or _for_features(candidates)

@@ -1,6 +1,6 @@
 """For columns of many levels, such as users and items: learners on the effects of those levels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,16 +8,22 @@ import numpy as np
 
 from wingspan.evaluation import structure, suspects
 from wingspan.evaluation.variables import Variable
+from wingspan.features.embeddings import EmbeddingView
 from wingspan.features.level_effects import LevelEffects
 from wingspan.workflow.candidates.base import Candidate, Pipeline, Setup
+from wingspan.workflow.candidates.encoded import Build
 from wingspan.workflow.problem import Problem
 
 _MANY_LEVELS, _MOST_COLUMNS, _LEAST_ROWS = 25, 12, 500
+_TREES = 2  # This is their complexity.
 _SHARE = 0.3  # The most of a fit's time that the effects may take.
 
 
 def with_level_effects(problem: Problem, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Copy each candidate that always stays, if the table has such columns."""
+    """Add a copy of each candidate that always stays, if the table has such columns.
+
+    Only trees still read an id as a number. Other learners would extrapolate from a new one.
+    """
     found, start = {}, 0
     for column in problem.schema.input_columns if len(problem.y) >= _LEAST_ROWS else ():
         each = Variable(column.name, column.type, problem.matrix[:, start])
@@ -25,21 +31,40 @@ def with_level_effects(problem: Problem, candidates: Sequence[Candidate]) -> lis
             found[each.name] = each, start, levels
         start += len(column.feature_types)
     if not found:
-        return []
+        return list(candidates)
     pair = [each.name for each in suspects.crossed([each for each, _, _ in found.values()])]
     names = sorted(found, key=lambda name: (name not in pair, -found[name][2]))[:_MOST_COLUMNS]
     is_crossed = len(names) > 1 and problem.task.outputs <= 2
     build = partial(_build, [found[name][1] for name in names], is_crossed)
-    return [
+    copies = [
         replace(
             each,
             name=f"{each.name}, level effects",
-            build=partial(build, each.build),
+            build=partial(build, each.complexity == _TREES, each.build),
             racing=replace(each.racing, turn=0 if pair else 3, stays=False, variants=None),
         )
         for each in candidates
         if each.racing.stays
     ]
+    ids = [found[name][1] for name in names if found[name][0].type == "number"]
+    has_others = len(ids) < len(problem.feature_types)
+    return copies + [
+        each if not ids or each.complexity == _TREES else _without(ids, each)
+        for each in candidates
+        if has_others or each.complexity == _TREES
+    ]
+
+
+def _without(ids: Sequence[int], candidate: Candidate) -> Candidate:
+    build = partial(_build_without, ids, candidate.build)
+    return replace(candidate, build=build, racing=replace(candidate.racing, variants=None))
+
+
+def _build_without(ids: Sequence[int], build: Build, setup: Setup) -> Pipeline:
+    others = np.setdiff1d(np.arange(len(setup.feature_types)), ids)
+    view = EmbeddingView(setup.feature_types, others, [], "whole", setup.task)
+    transformers, learner = build(replace(setup, feature_types=view.feature_types_out))
+    return Pipeline([view, *transformers], learner)
 
 
 def _levels(column: Variable) -> int:
@@ -52,13 +77,15 @@ def _levels(column: Variable) -> int:
 
 
 def _build(
-    columns: Sequence[int], is_crossed: bool, build: Callable[[Setup], Pipeline], setup: Setup
+    columns: Sequence[int], is_crossed: bool, keeps_ids: bool, build: Build, setup: Setup
 ) -> Pipeline:
     parts = np.zeros(len(setup.rows), np.intp)
     for number, (_, valid) in enumerate(setup.split(5), 1):
         parts[valid] = number
     seconds = _SHARE * setup.seconds
-    step = LevelEffects(setup.feature_types, setup.task, columns, is_crossed, parts, seconds)
+    step = LevelEffects(
+        setup.feature_types, setup.task, columns, is_crossed, parts, seconds, keeps_ids
+    )
     rest = replace(setup, feature_types=step.feature_types_out, seconds=setup.seconds - seconds)
     transformers, learner = build(rest)
     return Pipeline([step, *transformers], learner)

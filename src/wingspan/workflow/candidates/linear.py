@@ -146,7 +146,9 @@ def _portfolio(problem: Problem) -> list[Candidate]:
         ),
     ]:
         if 0 < fits * rows * (features * sets) ** 2 <= _MOST_WORK:
-            found.append(_candidate(name, recipe, Racing(turn)))
+            # The mean of the folds' fits evens out the chance in their random features.
+            is_bagged = name in ("fourier", "radial-basis") and rows < 2000
+            found.append(_candidate(name, recipe, Racing(turn, bagged=is_bagged)))
     if (
         task.class_names
         and problem.task.outputs * width**2 <= 2e6

@@ -11,13 +11,15 @@ from wingspan.arrays import Index
 from wingspan.data.collection import parts_of
 from wingspan.data.examples import Request
 from wingspan.data.kinds import SERIES
+from wingspan.data.panel.clock import refuse_periods_as_columns
 from wingspan.data.panel.infer import learn_history
 from wingspan.data.panel.rows import PIECE_ROWS, History, PanelReader
 from wingspan.data.panel.schema import ForecastSchema, as_frame, is_table_file
 from wingspan.data.roles import Roles
-from wingspan.data.table.cells import Table, concatenate
+from wingspan.data.table.cells import ReadOptions, Table, concatenate
 from wingspan.data.table.frames import is_series
 from wingspan.data.table.header import Expected
+from wingspan.data.table.notation import Notation
 from wingspan.data.table.read import read_chunks
 from wingspan.errors import DataError, OptionError, listing
 from wingspan.launch import place
@@ -63,6 +65,10 @@ def read_series(data: Any, options: Options) -> Series:
     if is_table_file(data):
         chunks = read_chunks(data, options.reading, Expected(options.target_names))
         first = concatenate(list(_first_rows(chunks)))
+    names = first.own_names if isinstance(first, Table) else getattr(first, "columns", ())
+    if len(options.target) < 6:  # Otherwise each such column is a series.
+        source = first.source if isinstance(first, Table) else "The data"
+        refuse_periods_as_columns(source, list(names), Notation(ReadOptions()))
     found, brief = read_brief(first, answers, replace(options, kind=SERIES.name, known=()))
     if found.items is not None:
         raise OptionError("--horizon needs a table with one row for each period, not windows.")
