@@ -8,6 +8,7 @@ import pytest
 
 from wingspan.data.examples import Request
 from wingspan.errors import DataError, OptionError
+from wingspan.evaluation.splits import make_folds
 
 RNG = np.random.default_rng(0)
 
@@ -190,3 +191,11 @@ def test_classes_that_are_called_like_sensors_are_recordings(pattern, learn, tmp
         (tmp_path / name).parent.mkdir(exist_ok=True)
         recording().assign(state=name[0]).to_csv(tmp_path / name, index=False)
     assert len(learn(tmp_path).x.starts) == 6
+
+
+def test_sessions_on_different_days_are_validated_whole_and_in_order(learn):
+    days = pd.concat(recording(origin=1.7e9 + 86400 * day).assign(day=day) for day in range(4))
+    folds = make_folds(learn(days, group="day").dependence, None, 5, 0)
+    assert [(len(train), len(valid)) for train, valid in folds] == [
+        (n, 600) for n in (1800, 1200, 600)
+    ]

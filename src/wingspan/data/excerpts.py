@@ -179,6 +179,11 @@ def _pieces(
             yield _Piece(file, first, min(first + length, free_to[i + 1]), row, start, end)
         else:
             yield from (_Piece(file, *ends, row, start, end) for ends in _tiles(start, end, length))
+        # A window that only grazes an event is background, or a stream would guess its class.
+        graze = (0.1 + 0.25 * (i * 0.618 % 1)) * min(length, end - start)
+        for first in (start + graze - length, end - graze) if has_background else ():
+            if free_from[i] <= first <= free_to[i + 1] - length:
+                yield _Piece(file, first, first + length)
     for start, end in zip(free_from.tolist(), free_to.tolist(), strict=True):
         if has_background and end - start >= length / 2:
             yield from (_Piece(file, *ends) for ends in _tiles(start, end, length))

@@ -52,6 +52,8 @@ class Dependence:
         if self.order is None:
             return self
         times = self.order.astype(np.float64) if self.groups is None else self.times
+        if self.groups is not None and times is not None and not gap:
+            times = _by_session(times, self.groups)
         return replace(self, times=times, gap=gap)
 
     def units(self) -> Index:
@@ -65,6 +67,15 @@ class Dependence:
         count = int(units.max()) + 1
         # Random bundles of independent units are independent too, and far cheaper to resample.
         return np.asarray(np.random.default_rng(0).permutation(count)[units] % _MAX_UNITS)
+
+
+def _by_session(times: NDArray[np.float64], groups: Index) -> NDArray[np.float64]:
+    """Date each row by its group's start, if groups follow one another, so they are scored whole."""
+    first, last = np.full((2, groups.max() + 1), [[np.inf], [-np.inf]])
+    np.minimum.at(first, groups, times)
+    np.maximum.at(last, groups, times)
+    order = np.argsort(first)
+    return first[groups] if (last[order][:-1] < first[order][1:]).all() else times
 
 
 def dense(values: np.ndarray) -> Index:

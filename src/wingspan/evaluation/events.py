@@ -126,7 +126,7 @@ def learn_patience(tracks: Sequence[Track], background: int | None, window: floa
     New recordings flicker even where these did not. So it is at least a third of the model's
     `window`, unless the events are too brief for that.
     """
-    events = np.array([event for track in tracks for event in track.events])
+    events = np.array([(a, b + track.grace, k) for track in tracks for a, b, k in track.events])
     lengths, labels = events[:, 1] - events[:, 0], events[:, 2].astype(np.intp)
     usual = np.full(tracks[0].proba.shape[1], np.nan)
     for label in set(labels.tolist()) - {background}:
