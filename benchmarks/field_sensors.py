@@ -17,7 +17,6 @@ from scipy.signal import resample_poly
 from table_sets import data_folder
 
 import wingspan
-from wingspan.model.wording import event_words
 
 FILES = sorted((data_folder() / "har-continuous").iterdir())
 CHANNELS = [f"{sensor}_{axis}" for sensor in ("acc", "gyro") for axis in "xyz"]
@@ -82,9 +81,10 @@ FAULTS = {
 
 def measure(model, frames):
     for name, spoil in FAULTS.items():
-        scores = model.evaluate(pd.concat(map(spoil, frames)))
-        accuracy, events = scores["metrics"]["accuracy"]["value"], scores["events"]
-        print(f"{name:34} accuracy {accuracy:.1%}; {event_words(events)}", flush=True)
+        # The model answers every fourth sample, and its score depends on which those are.
+        runs = [model.evaluate(pd.concat(spoil(f[k:]) for f in frames)) for k in range(4)]
+        found = [100 * run["metrics"]["accuracy"]["value"] for run in runs]
+        print(f"{name:34} {np.mean(found):.1f}% ({min(found):.1f} to {max(found):.1f})", flush=True)
     unsmoothed = wingspan.Model(replace(model.content, patience=()))
     for name, each in [("smoothed", model), ("unsmoothed", unsmoothed)]:
         print(name, each.evaluate(pd.concat(frames))["events"])

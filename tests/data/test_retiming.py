@@ -114,9 +114,12 @@ def test_a_clock_in_another_unit(form, schema, write):
 def test_training_data_of_mixed_rates_and_units(learn):
     parts = [recording(), recording()[RNG.random(600) > 0.1], recording(100), recording(25)]
     parts += [recording().assign(t=lambda f: 1000 * f.t)]
+    parts += [
+        recording().assign(t=lambda f: f.t + RNG.normal(0, 0.008, 600)).drop(range(9, 600, 25))
+    ]
     problem = learn(pd.concat(p.assign(take=i) for i, p in enumerate(parts)), sequence="take")
     assert problem.schema.sampling.period == pytest.approx(0.02)
-    assert np.diff([*problem.x.starts, len(problem.x.frames)]) == pytest.approx([600] * 5, abs=4)
+    assert np.diff([*problem.x.starts, len(problem.x.frames)]) == pytest.approx([600] * 6, abs=15)
     assert (problem.x.owners() >= 0).all()  # Frames that were filled in are learned from too.
 
 

@@ -70,7 +70,7 @@ class Dependence:
 
 
 def _by_session(times: NDArray[np.float64], groups: Index) -> NDArray[np.float64]:
-    """Date each row by its group's start, if groups follow one another, so they are scored whole."""
+    """Date each row by its group's start if groups follow one another, to keep them whole."""
     first, last = np.full((2, groups.max() + 1), [[np.inf], [-np.inf]])
     np.minimum.at(first, groups, times)
     np.maximum.at(last, groups, times)

@@ -72,11 +72,10 @@ class Sampling:
         middle = np.quantile(found, 0.5, method="lower")
         found /= [nearest_unit(step / middle) for step in found]
         usual = np.quantile(found, 0.75, method="lower")
-        alike = [
-            steps * step / each.step
-            for (steps, each), step in zip(rhythms, found, strict=True)
-            if abs(step / usual - 1) < 0.15
-        ]
+        near = [i for i, step in enumerate(found) if abs(step / usual - 1) < 0.15]
+        # Jitter hides lost samples, so any steady clocks give the truer rate.
+        near = [i for i in near if rhythms[i][1].is_steady] or near
+        alike = [rhythms[i][0] * found[i] / rhythms[i][1].step for i in near]
         rhythm = measure(steps := np.concatenate(alike))
         unbroken = steps[steps <= (gap := 1.5 * rhythm.longest)]
         return cls(rhythm.step, float(unbroken.std() / rhythm.step), gap)
