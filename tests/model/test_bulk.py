@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import wingspan
-from wingspan.model import bulk
+from wingspan.model import bulk, runner
 from wingspan.model import model as model_module
 from wingspan.runtime import open_session
 from wingspan.trees import ForestClassifier, ForestRegressor, TreesClassifier, TreesRegressor
@@ -39,9 +39,9 @@ def test_the_sums_are_those_of_the_runtime(learner, threads):
     learner.fit(x, np.digitize(y, [-0.5, 0.5]) if hasattr(learner, "predict_proba") else y)
     graph, new = learner.to_onnx().SerializeToString(), rows(9000, 1)[0]
     new[:4, 3], new[4:8, 1] = [-1, 90, 1e12, 0], [np.inf, -np.inf, np.nan, 0]
-    runner = bulk.BulkRunner(graph, 1000, threads)
-    assert len(runner._parts) == 1
-    np.testing.assert_array_equal(runner.run(new), open_session(graph, 1).run(None, {"x": new})[0])
+    many = bulk.BulkRunner(graph, 1000, threads)
+    assert len(many._parts) == 1
+    np.testing.assert_array_equal(many.run(new), open_session(graph, 1).run(None, {"x": new})[0])
 
 
 @pytest.mark.parametrize("name", ["v1-trees", "v2-ensemble"])
@@ -68,3 +68,17 @@ def test_trees_that_point_outside_themselves_never_reach_the_compiled_loop(name,
     assert bulk._Ensemble.of(node)
     next(each for each in node.attribute if each.name == name).ints[0] = value
     assert bulk._Ensemble.of(node) is None
+
+
+@pytest.mark.parametrize("name", ["rocket", "statistics", "tcn"])
+def test_a_long_recording_gets_the_answers_of_single_steps(name, monkeypatch):
+    if name == "tcn":
+        pytest.importorskip("torch")
+    moving = np.arange(1203) // 100 % 2
+    frame = pd.DataFrame({"a": np.random.default_rng(0).normal(0, 0.1 + moving), "y": moving})
+    model = wingspan.fit(frame, "y", kind="series", window=16, model=name, budget=1)
+    live = model.stream()
+    expected = [live.step([value])["proba"]["1"] for value in frame.a]
+    monkeypatch.setattr(runner, "_LONG", 0)
+    monkeypatch.setattr(runner, "_BLOCK_CELLS", 501)
+    np.testing.assert_allclose(model.predict_proba(frame)[:, 1], expected, atol=1e-4)

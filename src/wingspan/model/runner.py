@@ -1,14 +1,17 @@
 """Running a streaming program so that every frame has an answer."""
 
+import math
 from collections import deque
+from functools import partial
 
 import numpy as np
 
-from wingspan.arrays import Floats, Inputs
+from wingspan.arrays import Batch, Floats, Inputs
 from wingspan.data.series.timeline import Timeline
 from wingspan.streaming import Program, Streamer
 
-_BLOCK = 256
+_BLOCK_CELLS = 1_000_000
+_LONG = 100_000  # From this many frames, it pays to compile the program for whole chunks.
 
 
 class Runner:
@@ -31,6 +34,24 @@ class Runner:
             self._held = answer[0]
         return np.asarray(self._held)
 
+    def run(self, frames: Batch, start: int, stop: int) -> np.ndarray:
+        """Start afresh, and return what `push` would give for each frame of one recording."""
+        self.reset()
+        streamer, stride = self._streamer, self._streamer.plan.stride
+        answers, axis = (
+            [self.push(frames[start : start + 1][0])[None]],
+            streamer.program.ports[0].time_axis,
+        )
+        size = max(1, _BLOCK_CELLS // math.prod(frames.shape[1:]))
+        for at in range(start + 1, stop, size):
+            block = frames[at : min(at + size, stop)][:, None].astype(np.float32, copy=False)
+            if axis is None or stop - start < _LONG:  # Formats 1 and 2 do not record the axis.
+                due = np.array([each for each in streamer.steps(block) if each is not None])
+            else:
+                due = streamer.feed(np.moveaxis(block, 0, axis))
+            answers.append(due.reshape(-1, *answers[0].shape[1:]))
+        return np.concatenate(answers).repeat(stride, axis=0)[: stop - start]
+
 
 class RecordingRunner:
     """Runs whole recordings, on runners that are kept from one call to the next."""
@@ -46,11 +67,6 @@ class RecordingRunner:
         except IndexError:  # Every runner is busy in another thread, or this is the first call.
             runner = Runner(self._program)
 
-        def answers(start: int, stop: int) -> np.ndarray:
-            runner.reset()
-            blocks = (x.frames[i : min(i + _BLOCK, stop)] for i in range(start, stop, _BLOCK))
-            return np.array([runner.push(frame) for block in blocks for frame in block])
-
-        outputs = x.pool(answers, self._program.uncounted)
+        outputs = x.pool(partial(runner.run, x.frames), self._program.uncounted)
         self._idle.append(runner)
         return outputs
