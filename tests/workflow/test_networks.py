@@ -58,7 +58,6 @@ def backbone(monkeypatch):
     except DownloadError as error:
         pytest.skip(str(error))
     monkeypatch.setattr(net_transfer, "TO_FREEZE", TINY)
-    monkeypatch.setattr(net_transfer, "_SIDE_TO_BLEND", 999)
     return net_transfer
 
 
@@ -149,7 +148,8 @@ def test_a_network_short_of_time_goes_on_from_its_fold(monkeypatch):
     assert (fold_rows, nothing, all_rows, start) == (32, None, 40, fold_weights)
 
 
-def test_auto_learns_photographs_from_frozen_features(backbone, tmp_path):
+def test_auto_learns_photographs_from_frozen_features(backbone, monkeypatch, tmp_path):
+    monkeypatch.setattr(backbone, "_frozen_pair", lambda first: None)
     train = write_folders(tmp_path / "train", ["across", "down"], 6, side=32)
     test = write_folders(tmp_path / "test", ["across", "down"], 3, side=32, seed=1)
     model = wingspan.fit(train, jobs=1)
@@ -161,7 +161,6 @@ def test_auto_learns_photographs_from_frozen_features(backbone, tmp_path):
 def test_two_backbones_get_a_head_each(backbone, monkeypatch, tmp_path):
     small = "timm:mobilenetv3_small_100.lamb_in1k"
     monkeypatch.setattr(backbone, "TO_BLEND", small)
-    monkeypatch.setattr(backbone, "_SIDE_TO_BLEND", 196)
     model = wingspan.fit(write_folders(tmp_path / "a", ["across", "down"], 5, side=32), jobs=1)
     assert {TINY, small} <= {entry["model"] for entry in model.summary["leaderboard"]}
     assert model.inspect()["pretrained"].keys() == {

@@ -55,7 +55,7 @@ _PENALTIES = [1e4, 1e3, 100, 10, 1, 0.1]
 _EPOCHS = budgeted_epochs(1, is_pretrained=True)
 _LEAST_SIDE = 96  # Below this a backbone recognises little.
 _THUMBNAIL_SIDE = 112  # From here, frozen features of enlarged thumbnails beat fine-tuning.
-_SIDE_TO_BLEND = 196  # A second backbone is used if there is time for both at this side.
+_LEAST_SIDE_TO_BLEND, _SIDE_TO_BLEND = 140, 196  # Two backbones need time for such a side.
 _PASSES = 3  # Fine-tuning should have time for these. Beyond them, a longer side gains more.
 _TRAINING_COST = 3.2  # Training on an example takes as long as this many predictions.
 _TRACE_SECONDS = 5  # To export a backbone for the first time on a machine.
@@ -115,11 +115,10 @@ def for_photographs(context: Context) -> PixelPlan:
 
 def _frozen_pair(first: "_Backbone") -> PixelPlan | None:
     """Plan two backbones where there is time. The model keeps those that the blend has use for."""
-    context, others = first.context, first.reserve(0, 0) + _TRACE_SECONDS
-    if (
-        context.options.is_limited
-        or replace(first, others=others).side_to_freeze(0.5) < _SIDE_TO_BLEND
-    ):
+    context, first = first.context, replace(first, others=first.reserve(0, 0) + _TRACE_SECONDS)
+    # Enlarging an image further gains less than a second backbone does.
+    least = min(_SIDE_TO_BLEND, max(*context.problem.x.shape[1:3], _LEAST_SIDE_TO_BLEND))
+    if context.options.is_limited or first.side_to_freeze(0.5) < least:
         return None
     try:
         second = _Backbone.measure(context, TO_BLEND)
@@ -128,7 +127,7 @@ def _frozen_pair(first: "_Backbone") -> PixelPlan | None:
         return None
     heads, encodings, start = [], [], 0
     for backbone in (first, second):
-        [head], [encoding] = replace(backbone, others=others).frozen(0.5)
+        [head], [encoding] = backbone.frozen(0.5)
         context.budget.set_aside(backbone.reserve(backbone.side, 0))
         span = start, (start := start + backbone.features.n_features_out_)
         heads.append(reading(encoding, span, head))
@@ -190,7 +189,7 @@ class _Backbone:
     name: str
     features: PretrainedFeatures  # At its usual side.
     seconds: float  # For one example at that side.
-    others: float = 0  # The seconds for tracing and saving another backbone beside it.
+    others: float = 0  # The seconds for tracing and saving a backbone that follows it.
 
     @classmethod
     def measure(cls, context: Context, name: str) -> "_Backbone":
