@@ -111,3 +111,13 @@ def test_a_network_too_large_to_save_is_refused_before_training():
     x, y = np.random.default_rng(0).normal(size=(30, 20, 2)), np.arange(30) % 2
     with pytest.raises(wingspan.WingspanError, match=r"GiB.*smaller width"):
         wingspan.fit(x, y, model="gru", set={"width": 100_000}, jobs=1)
+
+
+@pytest.mark.parametrize("model", ["statistics", "tcn"])
+def test_a_class_of_one_recording_is_never_predicted_but_breaks_nothing(model):
+    y = np.array([0, 2] * 12 + [1])
+    x = np.random.default_rng(0).normal(size=(25, 20, 2)) + 3 * y[:, None, None]
+    settings = {"width": 8, "epochs": 15} if model == "tcn" else {}
+    fitted = wingspan.fit(x, y, model=model, set=settings, jobs=1)
+    assert fitted.predict(x[:24]).tolist() == y[:24].tolist()
+    assert fitted.stream().step(x[0, 0])["proba"]["1"] == pytest.approx(1e-4)

@@ -10,11 +10,14 @@ from wingspan.graph import Graph
 from wingspan.streaming.program import AGE, FRAMES, Answer, Buffer, Program, Read, Tensor
 
 
-def joined(programs: Sequence[Program], combine: Callable[[Graph, list[str]], str]) -> Program:
+def joined(
+    programs: Sequence[Program], combine: Callable[[Graph, list[str]], str], width: int = 0
+) -> Program:
     """Run the programs side by side. They take the same frames at one stride, for one stream.
 
     Each has one answer, a row, and `combine` adds to a graph the row of float64 that they make. A
     program with a shorter warm-up starts later, so that all give their first answers together.
+    `width` is the length of the combined row, if it differs from that of the answers.
     """
     first, graph = programs[0], Graph()
     stride, warmup = first.plan.stride, max(each.plan.warmup for each in programs)
@@ -37,7 +40,7 @@ def joined(programs: Sequence[Program], combine: Callable[[Graph, list[str]], st
             buffers.append(replace(buffer, source=source, opens=max(buffer.opens, 1) + wait))
         [answer] = program.answers
         answers.append(graph.cast(graph.op("Reshape", made[answer.source.name], [1, -1]), "f8"))
-    shape = first.answers[0].shape
+    shape = (1, width) if width else first.answers[0].shape
     graph.output("y", combine(graph, answers), np.float64, shape)
 
     plans = [each.plan for each in programs]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +10,11 @@ from wingspan.arrays import Batch, Floats, Index
 from wingspan.data.store import subset
 from wingspan.errors import OptionError, WingspanError, unknown
 from wingspan.graph import Graph
+from wingspan.streaming import Program
+from wingspan.streaming.joining import joined
 from wingspan.tasks import Task
 from wingspan.workflow.candidates.base import Candidate, Pipeline, Setup, StreamingLearner
 from wingspan.workflow.problem import Problem
-
-if TYPE_CHECKING:
-    from wingspan.streaming import Program
 
 # `fit` sets these itself, to keep to the split rule, the schema, the budget and its own options.
 _RESERVED = {"cv", "categorical", "max_seconds", "n_jobs", "random_state"}
@@ -29,7 +28,7 @@ class Export:
 
     probed: Floats  # The learner's own outputs for the problem's probe rows, to check the graph by.
     graph: bytes = b""
-    program: "Program | None" = None  # A temporal learner has this in place of the graph.
+    program: Program | None = None  # A temporal learner has this in place of the graph.
     pretrained: Mapping[str, str | None] = field(default_factory=dict)
     network: Mapping[str, Any] | None = None
     weights: bytes | None = None
@@ -60,6 +59,12 @@ class Fitted:
         export = Export(self.predict(problem.probe), pretrained=pretrained)
         if isinstance(learner, StreamingLearner):
             program = replace(learner.to_program(), uncounted=learner.uncounted)
+            if program.answers[0].shape[-1] < (task := problem.task).outputs:  # It missed a class.
+                program = joined(
+                    [program],
+                    lambda graph, y: task.add_learner_outputs(graph, learner, *y),
+                    task.outputs,
+                )
             return replace(export, program=program)
         graph, x = Graph(), candidate.input(problem)
         value = graph.input("x", x.dtype, ["batch", *x.shape[1:]])
