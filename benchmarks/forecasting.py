@@ -152,7 +152,10 @@ def autogluon_forecasts(train, history, name, budget):
             verbosity=1,
         )
         started = time.monotonic()
-        predictor.fit(train, time_limit=budget, hyperparameters=models)
+        # One window of a single series would be too little to choose by.
+        windows = {"num_val_windows": 30, "refit_every_n_windows": None}
+        windows = windows if train.num_items == 1 else {}
+        predictor.fit(train, time_limit=budget, hyperparameters=models, **windows)
         seconds = time.monotonic() - started
         print("  fitted:", predictor.model_names())
         found = predictor.predict(history).reset_index()
