@@ -123,6 +123,9 @@ def test_a_stream_marks_its_lines_and_goes_on():
     answers = [live.step(sample) for sample in np.vstack([values, 9.81 * values, values])]
     assert not any("drift" in answer for answer in answers[:640] + answers[-500:])
     assert all(answer["drift"] for answer in answers[780:1280])
+    for factors, is_drift in [([1e-5, 1], False), ([1, 1e-5], False), ([1e-5, 1e-5], True)]:
+        live = model.stream()
+        assert ("drift" in [live.step(each) for each in values[:200] * factors][-1]) == is_drift
     with pytest.raises(DriftError, match="from g to m/s²"):
         model.predict(frame[["up", "side"]] * 9.81)
 

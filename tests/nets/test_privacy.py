@@ -91,5 +91,10 @@ def test_a_download_sends_no_telemetry_and_leaves_the_hubs_settings(tmp_path):
 
 def test_the_default_backbones_allow_commercial_use():
     pytest.importorskip("timm")
-    for name in (net_transfer.TO_FREEZE, net_transfer.TO_TUNE, temporal._BACKBONE):
+    for name in (
+        net_transfer.TO_FREEZE,
+        net_transfer.TO_TUNE,
+        net_transfer.TO_BLEND,
+        temporal._BACKBONE,
+    ):
         assert pretrained.configuration(name).license == "apache-2.0"

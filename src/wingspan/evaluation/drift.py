@@ -73,14 +73,19 @@ class Limits:
         """Mark those `measurements` that lie far outside the training range."""
         return np.asarray((values < self._low) | (values > self._high))
 
-    def far(self, sample: np.ndarray, noun: str) -> list[Drift]:
-        """Find the inputs in which most rows are of another scale or far out of range."""
+    def far(self, sample: np.ndarray, noun: str, is_brief: bool = False) -> list[Drift]:
+        """Find the inputs in which most rows are of another scale or far out of range.
+
+        In a brief stretch of a stream, one axis of a sensor may well rest near zero.
+        """
         outside, sample = self.outside(sample).sum(axis=0)[self.features], sample[:, self.features]
         sizes = np.abs(sample)
         sized = (sizes > 0).sum(axis=0)
         is_out = (outside >= LEAST_FAR) & (2 * outside > (sizes >= 0).sum(axis=0))
         larger = (sizes > self._large).sum(axis=0) > _BEYOND * sized
         smaller = ((sizes < self._small) & (sizes > 0)).sum(axis=0) > _BEYOND * sized
+        if is_brief and smaller.sum() < min(2, len(smaller)):
+            smaller[:] = False
         found = []
         for i in np.flatnonzero(is_out | ((larger | smaller) & (sized >= _LEAST_SIZES))).tolist():
             each, column = self.inputs[i], sample[:, i].astype(np.float64)

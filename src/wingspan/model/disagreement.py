@@ -11,6 +11,7 @@ DISAGREES = "test-disagrees"
 
 _LEAST_ROWS = 20  # With fewer, a test score's own interval is too rough to compare.
 _LEAST_SHARE = 0.1  # The errors must differ by this share too, however sure the difference is.
+_LEAST_OF_GAIN = 0.01  # And by this share of the gain over the baseline, where errors are tiny.
 _MARGINS = 1.25  # A difference of this many joint 95% margins is chance one time in 70.
 
 
@@ -24,7 +25,8 @@ def disagreement(summary: Scores, test: Scores, findings: Sequence[Finding]) -> 
     own_end, new_end = ("high", "low") if rise > 0 else ("low", "high")
     margin = math.hypot(own[own_end] - own["value"], new[new_end] - new["value"])
     error = own["value"] if is_loss(metric) else 1 - own["value"]
-    if abs(rise) <= max(_MARGINS * margin, _LEAST_SHARE * error, 1e-9):
+    room = abs(summary["baseline"] - summary["score"]) if metric == summary["metric"] else 0
+    if abs(rise) <= max(_MARGINS * margin, _LEAST_SHARE * error, _LEAST_OF_GAIN * room, 1e-9):
         return []
     is_worse = (rise > 0) == is_loss(metric)
     message = (

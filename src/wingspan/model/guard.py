@@ -96,7 +96,7 @@ class LiveWatch:
             return
         sample = np.array(self._latest)
         self._latest, self._due = [], _LIVE_WINDOW
-        far = self._limits.far(sample, "recent sample")
+        far = self._limits.far(sample, "recent sample", is_brief=True)
         far = [each for each in far if each.kind == "far" and each.input.matters]
         self.columns = [each.input.name for each in far]
         if new := [each for each in far if each.input.name not in self._warned]:
