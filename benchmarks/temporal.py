@@ -3,7 +3,8 @@
 Each model is fitted by the command with only its budget and the columns' roles. The peers on the
 series are aeon's MiniRocket and MultiRocket-Hydra classifiers. aeon needs an older NumPy, so it
 gets an environment of its own, whose interpreter AEON_PYTHON names. Without that, the peers are
-left out, and so are the UCR sets, which come with aeon. A NAME such as ucr:rocket passes --model.
+left out, and so are the UCR sets, which come with aeon. MultiRocket-Hydra needs torch there too.
+A NAME such as ucr:rocket passes --model.
 """
 
 import json
@@ -118,7 +119,7 @@ def continuous(work, peer):
     fit(work, work / "train", work / "test", f"{roles} --budget 120")
     samples = pd.concat(map(pd.read_csv, files))
     samples.to_csv(work / "all.csv", index=False)
-    seconds, _ = run(*wingspan(f"stream {work}/m.wing {work}/all.csv"), one_core=True)
+    seconds, _ = run(*wingspan(f"stream {work}/m.wing {work}/all.csv"))
     print(f"  stream: {len(samples) / seconds:,.0f} samples a second, start-up included")
     if peer:  # On the same causal windows, at every 16th sample.
         sides = []
@@ -158,7 +159,7 @@ def weizmann(work, peer):
     clip = cross_validate(work, "weizmann-silhouettes", "action", "subject", 9)
     for minutes in MINUTES:
         count = loop(clip, work / "long.mp4", minutes * 60)
-        seconds, memory = run(*wingspan(f"stream {work}/m.wing {work}/long.mp4"), one_core=True)
+        seconds, memory = run(*wingspan(f"stream {work}/m.wing {work}/long.mp4"))
         print(f"  stream, {minutes} min: {count / seconds:,.0f} frames a second, {memory:.0f} MB")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from wingspan import pacing
-from wingspan.arrays import Index
+from wingspan.arrays import Floats, Index
 from wingspan.data.series.timeline import Timeline
 from wingspan.errors import OptionError
 from wingspan.evaluation.splits import Fold
@@ -94,14 +94,21 @@ class PooledLinear(TemporalLearner):
             self.readout_ = fit.run(list(described.swapaxes(0, 1)), list(emphases))
         return self
 
+    def predict(self, x: Timeline) -> Floats:
+        if x.has_clips:
+            return super().predict(x)
+        # An answer needs none before it, so only those that are asked for are computed.
+        ticks = x.last - (x.last - x.start_of(x.last)) % self.stride_
+        ends, where = np.unique(ticks, return_inverse=True)
+        present = self._present(x, ends) if len(self.fed_back) else 0
+        return np.asarray((self._answers_at(x, ends) + present)[where])
+
+    predict_proba = predict
+
     def answers(self, x: Timeline, start: int, stop: int) -> np.ndarray:
         ends = np.arange(start, stop, self.stride_)
-        scores = np.zeros((len(ends), self.readout_.weights.shape[1]))
-        unused = self.uncounted // self.stride_ if self.uncounted and x.has_clips else 0
-        for i in range(min(unused, len(ends) - 1), len(ends), self._block):
-            block = slice(i, i + self._block)
-            scores[block] = self.readout_.scores(self._rows(x, ends[block]))
-        return np.asarray(special.softmax(scores, axis=1)) if hasattr(self, "classes_") else scores
+        unused = min(self.uncounted // self.stride_, len(ends) - 1)
+        return np.pad(self._answers_at(x, ends[unused:]), [(unused, 0), (0, 0)])
 
     def to_program(self) -> Program:
         tick, readout = Tick(self.frame_shape_, self.window, self.stride_), self.readout_
@@ -134,6 +141,11 @@ class PooledLinear(TemporalLearner):
     def _block(self) -> int:
         features = self.features_
         return max(2, _BLOCK_CELLS // (len(features.spans) * features.emphases.shape[1]))
+
+    def _answers_at(self, x: Timeline, ends: Index) -> Floats:
+        blocks = (ends[i : i + self._block] for i in range(0, len(ends), self._block))
+        scores = np.vstack([self.readout_.scores(self._rows(x, block)) for block in blocks])
+        return np.asarray(special.softmax(scores, axis=1)) if hasattr(self, "classes_") else scores
 
     def _rows(self, x: Timeline, ends: Index) -> np.ndarray:
         return self.features_.pooled(x, ends).reshape(len(ends), -1)
@@ -186,4 +198,6 @@ class Motion(PooledLinear):
     encoder: MotionKernels
 
     def _features(self, x: Timeline) -> PooledFeatures:
+        if self.stride_ != 1:
+            raise OptionError("motion reads every frame, so its stride is 1.")
         return self.encoder
