@@ -111,6 +111,8 @@ def test_meaning_carries_over_to_new_words(saved):
     assert model.predict(["a rusty chainsaw", "a sleeping kitten"]).tolist() == ["tool", "animal"]
     assert model.infer("a torque wrench").value.tolist() == ["tool"]
     assert model.inspect()["pretrained"] == {ENGLISH: "apache-2.0"}
+    costs = {each["model"]: each["predict_seconds"] for each in model.summary["leaderboard"]}
+    assert costs["logistic, encoder"] > 1e-4  # No Transformer is quicker, and the head alone is.
     assert len(model.predict(".")) == len(model.predict("x" * 5000)) == 1
     assert 0.2 < model.predict_proba([""])[0, 0] < 0.8
     with pytest.raises(DataError, match="does not exist"):

@@ -2,9 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from time import monotonic
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -51,6 +52,7 @@ class ColumnFeatures(NamedTuple):
 
     encoder: ColumnEncoder
     features: Floats
+    seconds: float = 0  # The time that computing them took.
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Problem:
     inferred_split: InferredSplit | None = None
     clocks: Sequence[Suspect] = ()  # The orders of the rows along which an input may trend.
     detail: Literal["some", "all"] | None = None  # How much of the target lies in images' tiles.
+    encoding_seconds: Mapping[str, float] = field(default_factory=dict)  # By the encoder's name.
 
     @property
     def kind(self) -> Kind:
@@ -116,14 +119,15 @@ class Problem:
         """Run each encoder on all examples, and add its features to the matrix."""
         if not encodings:
             return self
-        parts = [self.matrix] if self.has_matrix else []
-        for _, name, encoder, _ in encodings:
+        parts, seconds = [self.matrix] if self.has_matrix else [], dict(self.encoding_seconds)
+        for title, name, encoder, _ in encodings:
+            started = monotonic()
             parts.append(
                 keep(f"{name} {encoder.key}", partial(encoder.transform, self.inputs[name]))
             )
-        return replace(
-            self, encodings=encodings, joined=np.hstack([p[:] for p in parts], dtype=float)
-        )
+            seconds[title] = monotonic() - started
+        joined = np.hstack([p[:] for p in parts], dtype=float)
+        return replace(self, encodings=encodings, joined=joined, encoding_seconds=seconds)
 
     def with_column_features(self, found: Sequence[ColumnFeatures]) -> Self:
         """Give a table's schema these encoders, and its matrix their features."""
@@ -132,7 +136,8 @@ class Problem:
         assert isinstance(self.schema, TableSchema)
         schema = replace(self.schema, encoders=[each.encoder for each in found])
         x = np.hstack([self.matrix, *(each.features for each in found)])
-        return replace(self, schema=schema, inputs={"x": x})
+        seconds = {**self.encoding_seconds, **{each.encoder.name: each.seconds for each in found}}
+        return replace(self, schema=schema, inputs={"x": x}, encoding_seconds=seconds)
 
     def keeping(self, names: Container[str]) -> Self:
         """Return the problem without its schema's encoders, except those with these names."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from time import monotonic
 
 import numpy as np
 import pyarrow as pa
@@ -68,6 +69,7 @@ def _encoded(context: Context, kind: str, columns: list[str], share: float) -> C
     encodings = file_encodings(replace(context, problem=own, test_rows=test_files), share)
     name = " and ".join(each.name for each in encodings)
     log.info(f"Encoding the {KINDS[kind].noun}s in {listing(columns)} with {name}.")
+    started = monotonic()
     values = np.hstack(
         [
             context.keep(f"{kind} {each.encoder.key}", partial(each.encoder.transform, x))
@@ -75,6 +77,7 @@ def _encoded(context: Context, kind: str, columns: list[str], share: float) -> C
         ],
         dtype=np.float64,
     )
+    seconds = monotonic() - started
     features = np.tile(fill := values.mean(axis=0), (len(distinct), 1))
     features[examples.table.rows] = values
     encoder = ColumnEncoder(
@@ -87,7 +90,9 @@ def _encoded(context: Context, kind: str, columns: list[str], share: float) -> C
         schema=asdict(schema),
         fill=fill.tolist(),
     )
-    return ColumnFeatures(encoder, features[index.reshape(cells.shape)].reshape(len(cells), -1))
+    return ColumnFeatures(
+        encoder, features[index.reshape(cells.shape)].reshape(len(cells), -1), seconds
+    )
 
 
 def file_encodings(context: Context, share: float) -> list[Encoding]:

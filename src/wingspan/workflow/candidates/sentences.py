@@ -1,6 +1,7 @@
 """A sentence encoder for a table's texts and many-worded categories, if the budget affords it."""
 
 import logging
+import time
 import timeit
 from dataclasses import replace
 from functools import partial
@@ -117,6 +118,7 @@ def _affordable(
         return found
     log.info(f"Encoding {listing(encoder.columns)} with {encoder.name}.")
     context.budget.set_aside(seconds * (growth - 1) + len(encoder.graph) / _BYTES_A_SECOND)
+    started = time.monotonic()
     features = [
         context.keep(f"{column} {encoder.name}", partial(encoder.of_texts, table.strings(column)))
         for column in encoder.columns
@@ -125,7 +127,7 @@ def _affordable(
     is_blank = np.transpose([encoder.are_blank(table.texts(column)) for column in encoder.columns])
     stacked[is_blank] = fill = stacked.mean(axis=(0, 1), where=~is_blank[..., None]).round(4)
     encoder = replace(encoder, fill=fill.tolist())
-    return [ColumnFeatures(encoder, stacked.reshape(rows, -1)), *found]
+    return [ColumnFeatures(encoder, stacked.reshape(rows, -1), time.monotonic() - started), *found]
 
 
 def _seconds(encoder: ColumnEncoder, texts: pa.Array, cores: int) -> float:

@@ -251,6 +251,10 @@ class _Board:
             for trial in contender.trials
             for result in trial.fits[: None if bags(trial.candidate) else 1]
         )
+        problem, candidates = self._runner.problem, [each.candidate for each in contender.trials]
+        read = {name for candidate in candidates for name in candidate.encoders}
+        read |= {e.name for e in problem.encodings if any(c.reads(e) for c in candidates)}
+        row_seconds += sum(problem.encoding_seconds.get(name, 0) for name in read) / len(problem.y)
         return {
             "model": contender.name,
             "score": value,
