@@ -89,6 +89,10 @@ def test_columns_that_only_describe_the_files_leave_a_model_of_images(shop, capl
     with caplog.at_level(logging.INFO):
         assert prepare(path, Options(["price"])).kind.name == "image"
     assert "'fold'" in caplog.text
+    sides = {"width": np.arange(40) % 7, "height": np.arange(40) % 9}
+    for technical, kind in [({"frames": np.arange(40) % 6}, "image"), ({}, "table")]:
+        table.assign(**sides, **technical).to_csv(sized := root / "new/sized.csv", index=False)
+        assert prepare(sized, Options(["price"])).kind.name == kind
     assert prepare(path, Options(["price"], type={"fold": "category"})).kind.name == "table"
     assert (
         prepare(root / "new/table.csv", Options(["price"], drop=["back", "size"])).kind.name

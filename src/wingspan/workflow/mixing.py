@@ -22,6 +22,13 @@ _BOOKKEEPING = re.compile(
     r"(?i)(k[ _]?)?fold|split|(sub|data[ _]?)?set|partition|usage|is[ _]?(train|valid|test)\w*"
     r"|licen[cs]e|url|(src|source|original)[ _]?\w*|take"
 )
+# These are read from the file itself. A bare `height` may be a patient's, unless it is beside one.
+_TECHNICAL = re.compile(
+    r"(?i)((n|num|number)[ _]?(of[ _]?)?)?(frames|channels)|frame[ _]?(count|rate)|fps|codec"
+    r"|(sampl(e|ing)|bit)[ _]?rate|resolution|(file|image|img|video|clip|audio)[ _]?"
+    r"(size|width|height|duration|length|format)"
+)
+_EXTENT = re.compile(r"(?i)width|height|(duration|length)([ _]?(s|ms|sec|seconds))?")
 
 
 def settled(found: Collection, brief: Brief) -> Collection:
@@ -59,10 +66,14 @@ def _is_mixed(found: Collection, others: list[str], brief: Brief) -> bool:
     table = found.table
     if len(found.linked) != 1 or any(is_blank(table, name).any() for name in found.linked):
         return True
+    patterns = [_BOOKKEEPING, _TECHNICAL]
+    if any(map(_TECHNICAL.fullmatch, others)):
+        patterns.append(_EXTENT)
     telling = [
         name
         for name in others
-        if name in brief.types or not (_BOOKKEEPING.fullmatch(name) or is_identifier_name(name))
+        if name in brief.types
+        or not (is_identifier_name(name) or any(each.fullmatch(name) for each in patterns))
     ]
     withheld = dict.fromkeys(table.columns.keys() - set(telling), "")
     try:
