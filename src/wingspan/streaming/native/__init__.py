@@ -5,6 +5,7 @@ computing them. Here the same graph is lowered, over views of the same memory, t
 to `kernels`. A graph with an operator that `lowering` lacks stays with ONNX Runtime.
 """
 
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
@@ -30,6 +31,10 @@ _MISFITS = (
     ValueError,
 )
 
+# Each program's weights, and their packed forms. With a copy for each of hundreds of streams, every
+# step would fetch its weights from main memory.
+_IN_MEMORY: dict[int, tuple[dict[str, View], dict[Hashable, tuple[View, View]]]] = {}
+
 Play = Callable[[], object]
 """Runs a tape, which leaves its results in place. It raises IndexError for a bad index."""
 
@@ -39,12 +44,15 @@ class NativeCode:
 
     def __init__(self, program: Program, memory: Memory) -> None:
         self._program, self._memory = program, memory
-        self._derived: dict[Hashable, tuple[View, View]] = {}
-        self._weights: dict[str, View] = {}
+        self._weights, packed = _IN_MEMORY.get(id(program), ({}, {}))
+        self._derived = dict(packed)
         graph = onnx.load_from_string(program.graph).graph
         arrays = [(phase.inputs, phase.targets) for phase in memory.phases]
         self.ticks = self._tapes(graph, arrays, shared=True)
         """For each phase, a function that runs one tick; empty if the graph does not suit."""
+        if id(program) not in _IN_MEMORY:
+            _IN_MEMORY[id(program)] = self._weights, dict(self._derived)
+            weakref.finalize(program, _IN_MEMORY.pop, id(program), None)
 
     def chunk(self, ticks: int) -> tuple[list[Play], list[Array], list[Array]]:
         """The same for many ticks, with the arrays of their frames and age, and of the answers."""
@@ -83,7 +91,9 @@ class NativeCode:
         )
         try:
             weights = weights_of(graph)
-            if shared:
+            if shared and self._weights:
+                weights = {name: self._weights[SHARED + name] for name in weights}
+            elif shared:
                 self._weights = {SHARED + name: view for name, view in weights.items()}
             placed = dict(zip(targets, views[len(inputs) :], strict=True))
             Tracer(tape, weights | self._weights).trace(
