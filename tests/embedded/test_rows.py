@@ -129,7 +129,7 @@ def test_a_blank_category_and_many_levels_are_read_as_predict_reads_them(c, tmp_
     codes = rng.integers(40, size=(900, 2))
     frame = pd.DataFrame(codes, columns=["shop", "product"]).map("n{}".format)
     frame = frame.where(codes > 3).assign(y=np.sin(codes).prod(axis=1) + 2 * (codes[:, 0] <= 3))
-    model, new = fit(frame, "y", budget=2), frame[:60].replace("n7", "never seen")
+    model, new = fit(frame, "y", budget=100), frame[:60].replace("n7", "never seen")
     assert "level effects" in str([model.summary["model"], *model.summary["members"]])
     model.export(tmp_path / "m.c")
     found = c.run(tmp_path / "m.c", as_rows(model, new))["prediction"]

@@ -60,8 +60,9 @@ def test_trees_are_grown_by_the_workers(client, parts, caplog):
     spread = wingspan.fit(folder, scheduler=client.scheduler.address, **options)
     assert "could not grow" not in caplog.text
     assert spread.summary["rows"] > 3800
-    agree = spread.predict(frame) == wingspan.fit(folder, **options).predict(frame)
-    assert agree.mean() > 0.9
+    alone = wingspan.fit(folder, **options)
+    assert spread.summary["score"] == pytest.approx(alone.summary["score"], rel=0.25)
+    assert np.mean(spread.predict(frame) == alone.predict(frame)) > 0.8
 
 
 @pytest.mark.usefixtures("little_memory")

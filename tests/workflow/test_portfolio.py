@@ -56,10 +56,10 @@ def ratings(rows, seed):
 
 
 def test_crossed_ids_are_factorised_by_default():
-    model, new = wingspan.fit(ratings(3000, 1), "rating", budget=4), ratings(1000, 2)
+    model, new = wingspan.fit(ratings(3000, 1), "rating", budget=6), ratings(1000, 2)
     error = np.std(model.predict(new) - new.rating)
     assert error < 0.45  # The noise is 0.3, and the best sum of two effects leaves 1.3.
-    assert model.summary["score"] == pytest.approx(error, rel=0.2)
+    assert 0.9 * error < model.summary["score"] < 1.5 * error  # A fold has fewer rows to factorise.
     strangers = new[:5].assign(user_id=10**16)
     assert np.abs(model.predict(strangers, allow_drift=True)).max() < 5
     assert "groups" not in [finding["code"] for finding in model.summary["findings"]]
