@@ -51,7 +51,14 @@ def test_hours_run_on_across_a_change_of_the_clock(quick):
     local = frame.assign(at=frame["at"].dt.tz_localize(None))  # One hour of October comes twice.
     model = quick(local, "load", time="at", horizon=4, model="naive")
     assert model.summary["period"] == "hour"
-    assert len(model.predict(local[:400])) == 400
+    assert model.summary["rows"] == len(local) - 4
+    seasonal = quick(frame, "load", time="at", horizon=4, model="ets")
+    for part in (slice(400), slice(-400, None)):
+        steady = seasonal.predict(frame[part])
+        np.testing.assert_allclose(seasonal.predict(local[part]), steady, rtol=1e-6)
+        live = seasonal.stream()
+        streamed = [live.step(row)["prediction"] for row in local[part][:250].to_dict("records")]
+        np.testing.assert_allclose(streamed, steady[:250], rtol=1e-4)
 
 
 def test_missing_periods_keep_the_season_in_step(quick):

@@ -20,7 +20,7 @@ from wingspan.data.table.column import canonical
 from wingspan.data.table.dates import DAY
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.schema import TableSchema
-from wingspan.data.table.zones import HOUR, clock_change
+from wingspan.data.table.zones import HOUR, clock_change, steady_times
 from wingspan.errors import DataError, listing, warn
 
 PIECE_ROWS = 1_000_000
@@ -72,6 +72,7 @@ class PanelReader:
         self._labels: dict[str, list[pa.Array]] = {}
         self._parts: dict[str, list[np.ndarray]] = {}
         self._unknown: dict[str, list[str]] = {}
+        self._is_local = bool(clock and clock.written != "number")  # These are dates with no zone.
         self._source, self._latest_source, self._time_type, self.count = "", "", None, 0
 
     @property
@@ -100,6 +101,7 @@ class PanelReader:
             if self.count and (offsets is None) == ("offsets" in self._parts):
                 raise DataError(f"{table.source}: only some of the times have a time zone.")
             parts |= {} if offsets is None else {"offsets": offsets}
+            self._is_local &= offsets is None
         if weight:
             parts["weights"] = Roles(weight=weight).written_weights(table, notation)
         self._keep(parts)
@@ -110,6 +112,7 @@ class PanelReader:
         numbers = self._series(Table(history.source, history.labels, np.arange(panel.count)))
         weights = np.ones(len(panel)) if panel.weights is None else panel.weights
         parts = {"series": numbers.repeat(np.diff(panel.bounds)), "weights": weights}
+        self._is_local &= panel.offsets is None
         offsets = np.zeros(len(panel)) if panel.offsets is None else panel.offsets
         self._keep(parts | {"values": panel.values, "times": panel.times, "offsets": offsets})
         return numbers
@@ -144,6 +147,11 @@ class PanelReader:
         for name, levels in self._unknown.items():
             warn(f"Column {name!r} has values that training did not see: {listing(levels, 3)}.")
         parts = {name: np.concatenate(self._parts.pop(name)) for name in list(self._parts)}
+        if (
+            self._is_local
+            and (shifts := _changes_of_clock(parts["times"], parts["series"])) is not None
+        ):
+            parts["offsets"] = shifts
         order = _order(parts)
         if order is not None:
             for name in parts:
@@ -163,7 +171,8 @@ class PanelReader:
             keys, places = keys[is_kept], kept if places is None else kept[places]
             parts = {name: part[is_kept] for name, part in parts.items()}
         arrays = parts["times"], parts["values"], len(self._columns.targets)
-        panel = Panel(keys, *arrays, parts.get("offsets"), parts.get("weights"))
+        offsets = None if self._is_local else parts.get("offsets")
+        panel = Panel(keys, *arrays, offsets, parts.get("weights"))
         return History(panel, labels, self._source, self._time_type, places), frequency
 
     def _frequency(self, parts: Mapping[str, np.ndarray], known: Frequency | None) -> Frequency:
@@ -220,19 +229,17 @@ class PanelReader:
         frequency: Frequency,
         labels: Mapping[str, pa.Array],
     ) -> np.ndarray:
-        """Merge two rows of one period that do not disagree, or whose hour came twice."""
-        values, times = parts["values"], parts["times"]
+        """Merge two rows of one period that do not disagree."""
+        values = parts["values"]
         clashes = repeats[(np.abs(values[repeats] - values[repeats + 1]) > 0).any(axis=1)]
-        may_change = frequency.are_dates and frequency.seconds <= HOUR
-        for row in clashes.tolist():
-            if not (may_change and clock_change(int(times[row] // HOUR)) < 0):
-                source = self._latest_source if np.isnan(values[row + 1, 0]) else self._source
-                raise DataError(
-                    f"{source or self._source} has two different rows "
-                    f"{self._where(parts, row, frequency, labels)}. Name the column that tells "
-                    "its series apart with --sequence, or combine such rows. For a sensor whose "
-                    "clock is coarse or starts again, pass --kind series."
-                )
+        for row in clashes[:1].tolist():
+            source = self._latest_source if np.isnan(values[row + 1, 0]) else self._source
+            raise DataError(
+                f"{source or self._source} has two different rows "
+                f"{self._where(parts, row, frequency, labels)}. Name the column that tells its "
+                "series apart with --sequence, or combine such rows. For a sensor whose clock is "
+                "coarse or starts again, pass --kind series."
+            )
         for row in repeats.tolist():
             values[row + 1] = np.where(np.isnan(values[row + 1]), values[row], values[row + 1])
         is_kept = np.ones(len(values), bool)
@@ -249,6 +256,25 @@ class PanelReader:
         name = _series_name(labels, int(parts["series"][row]))
         [time] = time_texts(parts["times"][row : row + 1], frequency)
         return f"for {time}" + (f" in the series {name!r}" if name else "")
+
+
+def _changes_of_clock(times: Floats, series: np.ndarray) -> Floats | None:
+    """Return how far local times are ahead of a clock that never changes, if some series shows."""
+    if not (times[:PIECE_ROWS] % DAY).any():
+        return None
+    rows = np.argsort(series, kind="stable")
+    steps = np.diff(times[rows])
+    odd = np.flatnonzero(((steps <= 0) | (steps > HOUR)) & (steps >= -HOUR) & (steps <= 2.5 * HOUR))
+    near = times[rows[odd + 1], None] // HOUR - np.arange(2)
+    changes = [hour for hour in np.unique(near).tolist() if clock_change(int(hour))]
+    found = np.unique(series[rows[odd[np.isin(near, changes).any(axis=1)]]])
+    if not len(found):
+        return None
+    shifts = np.zeros(len(times))
+    for start, stop in np.searchsorted(series[rows], np.add.outer(found, [0, 1])):
+        own = rows[start:stop]
+        shifts[own] = times[own] - steady_times(times[own])
+    return shifts
 
 
 def _order(parts: Mapping[str, np.ndarray]) -> Index | None:

@@ -13,7 +13,7 @@ from wingspan.data.collection import Collection, collect_new
 from wingspan.data.examples import Brief, Examples, Request
 from wingspan.data.schema import Learned, Preview
 from wingspan.data.series.labelling import labelled
-from wingspan.data.series.layout import Layout, lay_out, steady_step
+from wingspan.data.series.layout import Layout, lay_out
 from wingspan.data.series.retiming import FrameMaker, Retimed, Retimer, RowKeeper, retimed
 from wingspan.data.series.sampling import BLOCK, Sampling, split_unit
 from wingspan.data.series.sensors import naming_column, spread
@@ -26,6 +26,7 @@ from wingspan.data.table.notation import Notation
 from wingspan.data.table.numbers import find_missing
 from wingspan.data.table.schema import TableSchema
 from wingspan.data.table.time_of_day import read_time_of_day
+from wingspan.data.table.zones import steady_step
 from wingspan.errors import DataError, counted, listing, warn
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from wingspan.arrays import Floats
 
@@ -57,3 +58,52 @@ def clock_change(hour: int) -> int:
         if before != after:
             return 1 if before > after else -1
     return 0
+
+
+def steady_times(times: Floats) -> Floats:
+    """Take out of local times the hours by which their clock was put forward or back."""
+    ordered = np.sort(times)
+    steps = np.diff(ordered)
+    if not steps.any() or (usual := np.median(steps[steps > 0])) > HOUR:
+        return times
+    steady = times.copy()
+    after_jumps = ordered[1:][(steps > HOUR) & (steps <= HOUR + 1.5 * usual)]
+    for hour in (after_jumps // HOUR - 1).astype(int).tolist():
+        if clock_change(hour) > 0:
+            steady[times >= (hour + 1) * HOUR] -= HOUR
+
+    rows = np.arange(len(times))[:: -1 if np.median(np.diff(times)) < 0 else 1]
+    hours = times[rows] // HOUR
+    falls = np.diff(times[rows]) < -HOUR / 2
+    repeats = ordered[1:][steps == 0] if np.mean(steps == 0) < 0.3 else ordered[:0]
+    for hour in np.unique(np.append(hours[1:][falls], repeats // HOUR)).astype(int).tolist():
+        if clock_change(hour) < 0 and (again := _second_pass(times[rows[hours == hour]])).any():
+            steady[rows[hours == hour][again]] += HOUR
+            steady[times >= (hour + 1) * HOUR] += HOUR
+    return steady
+
+
+def _second_pass(times: Floats) -> NDArray[np.bool_]:
+    """Say which rows of an hour come from its second time round."""
+    steps = np.diff(times, prepend=-np.inf)
+    if (steps < 0).any():
+        return np.asarray(np.cumsum(steps < -np.ptp(times) / 2) > 0)
+    # Rows that were sorted by their local time alternate between the two.
+    return np.asarray(steps == 0) if 2 * np.sum(steps == 0) == len(times) else steps < 0
+
+
+def steady_step(earlier: float, later: float, longest: float) -> float:
+    """Return the time between two neighbouring local times, without any change of the clock.
+
+    The change is taken out only if that leaves a step above 0 and up to `longest`.
+    """
+    step, hour = later - earlier, int(later // HOUR)
+    if 0 < step + HOUR <= longest and step <= 0 and clock_change(hour) < 0:
+        return step + HOUR
+    if (
+        0 < step - HOUR <= min(longest, 1.5 * HOUR)
+        and step > longest
+        and clock_change(hour - 1) > 0
+    ):
+        return step - HOUR
+    return step

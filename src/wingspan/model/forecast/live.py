@@ -15,6 +15,7 @@ from wingspan.data.table.cells import ReadOptions, Table
 from wingspan.data.table.frames import frame_table
 from wingspan.data.table.live_rows import arriving_rows, leniently
 from wingspan.data.table.notation import Notation
+from wingspan.data.table.zones import HOUR, steady_step
 from wingspan.errors import OptionError, listing, warn
 from wingspan.model.live import Answer, Answers, Live, as_sample, seconds
 
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 _MOST_CELLS = 50_000_000  # The windows of all the series that are followed at once.
 _CHECKED_GAPS = 8
 
-Row = tuple[object, Floats, float | None, float, object]  # Series, values, time, offset, its text.
+# A row's series, its values, its time, any offset from UTC, and the time as it was written.
+Row = tuple[object, Floats, float | None, float | None, object]
 
 
 @dataclass
@@ -103,8 +105,8 @@ class LiveForecast(Live):
             return [(key, row, None, 0, None) for key, row in zip(series, values, strict=True)]
         times, offsets = clock.read(table, notation)
         shown = table.texts(clock.column) if schema.frequency.are_dates else times.tolist()
-        offsets = 0 * times if offsets is None else offsets
-        return list(zip(series, values, times.tolist(), offsets.tolist(), shown, strict=True))
+        ahead = [None] * len(times) if offsets is None else offsets.tolist()
+        return list(zip(series, values, times.tolist(), ahead, shown, strict=True))
 
     def _answers(self, rows: list[Row], source: str) -> Iterator[Answer]:
         started, schema, kept = perf_counter(), self._schema, []
@@ -131,7 +133,7 @@ class LiveForecast(Live):
         yield from map(self._answer, outputs, texts)
 
     def _push(
-        self, key: object, values: Floats, time: float | None, offset: float, source: str
+        self, key: object, values: Floats, time: float | None, offset: float | None, source: str
     ) -> _LiveSeriesState:
         """Move a series' window on to a new row. The earlier window is left as it was."""
         schema, frequency = self._schema, self._schema.frequency
@@ -151,8 +153,12 @@ class LiveForecast(Live):
             series.times.append(time)
             if len(series.times) > _CHECKED_GAPS:
                 frequency.check(np.array(series.times), np.diff(series.times), source)
+        is_local, offset = offset is None, offset or 0
         count = np.nan if np.isnan(time) else float(frequency.count(np.array([time]), offset)[0])
         gap = np.nan_to_num(count - series.count, nan=1)
+        is_hourly = frequency.are_dates and frequency.seconds <= HOUR and not frequency.slots
+        if is_hourly and is_local and not np.isnan(series.time):
+            gap = steady_step(series.time, time, 1.5 * frequency.seconds) / frequency.seconds
         if gap < 0:
             self._warn("Time goes backwards, which starts a series afresh. Are the rows in order?")
         steps = schema.window if gap < 0 else min(int(whole_periods(np.array(gap))), schema.window)

@@ -49,6 +49,7 @@ class Series:
     history: History  # It may hold only a sample of the series.
     count: int  # The number of all series, and of all their rows.
     rows: int
+    origins: int  # The rows that have a whole horizon after them.
     test: tuple[History, Index] | None  # The test data, with its origins.
 
 
@@ -77,8 +78,9 @@ def read_series(data: Any, options: Options) -> Series:
     roles = replace(brief.roles, time=schema.clock.column if schema.clock else None)
     task = _task(schema, history, options)
     count, rows = history.panel.count * len(schema.targets), len(history.panel)
+    origins = int(np.maximum(np.diff(history.panel.bounds) - schema.horizon, 0).sum())
     test = None if options.test is None else _test(schema, history, roles, options)
-    return Series(schema, task, roles, _sample(history, options.seed), count, rows, test)
+    return Series(schema, task, roles, _sample(history, options.seed), count, rows, origins, test)
 
 
 def _check(options: Options) -> None:

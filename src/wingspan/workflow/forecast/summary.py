@@ -45,7 +45,9 @@ def announce(series: Series, backtests: Backtests, findings: list[Finding]) -> N
 def _split_rule(series: Series, backtests: Backtests) -> str:
     back = ", ".join(f"{cutoff:,}" for cutoff in backtests.cutoffs)
     end = "the end" if backtests.is_aligned else "the end of each series"
-    return f"in time, by backtests that begin {back} {series.schema.frequency.noun}s before {end}"
+    clock, noun = series.schema.clock, series.schema.frequency.noun
+    order = repr(clock.column) if clock else "the rows"
+    return f"in the order of {order}, by backtests that begin {back} {noun}s before {end}"
 
 
 def check_series(series: Series) -> list[Finding]:
@@ -95,7 +97,7 @@ def summarise(
             "rows": scores["rows"],
         },
         **scores,
-        "rows": series.rows,
+        "rows": series.origins,
         "series": series.count,
         "horizon": schema.horizon,
         "period": schema.frequency.noun,
