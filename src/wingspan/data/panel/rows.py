@@ -234,11 +234,16 @@ class PanelReader:
         clashes = repeats[(np.abs(values[repeats] - values[repeats + 1]) > 0).any(axis=1)]
         for row in clashes[:1].tolist():
             source = self._latest_source if np.isnan(values[row + 1, 0]) else self._source
+            remedy = (
+                "Name the column that tells its series apart with --sequence, or combine such "
+                "rows. For a sensor whose clock is coarse or starts again, pass --kind series."
+            )
+            is_hourly = self._is_local and frequency.seconds <= HOUR
+            if is_hourly and clock_change(int(parts["times"][row] // HOUR)) < 0:
+                remedy = "That hour comes twice, so keep the rows in order or write their offsets."
             raise DataError(
                 f"{source or self._source} has two different rows "
-                f"{self._where(parts, row, frequency, labels)}. Name the column that tells its "
-                "series apart with --sequence, or combine such rows. For a sensor whose clock is "
-                "coarse or starts again, pass --kind series."
+                f"{self._where(parts, row, frequency, labels)}. {remedy}"
             )
         for row in repeats.tolist():
             values[row + 1] = np.where(np.isnan(values[row + 1]), values[row], values[row + 1])
