@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _VIDEO_PIECE, _SOUND_PIECES = 2.0, (0.5, 2.0)  # The seconds of one example.
 
 
-class _Track:
+class _DecodedSound:
     """A file's sound, decoded once into a temporary file."""
 
     def __init__(self, path: Path) -> None:
@@ -95,7 +95,7 @@ class Excerpt:
         return self.reel.between(self.start, self.end)
 
 
-class _Piece(NamedTuple):
+class _Excerpt(NamedTuple):
     file: int
     start: float
     end: float
@@ -120,8 +120,8 @@ def cut_by_labels(
     if len(found.table) > 1 and not intervals.file:
         raise DataError(f"{source} needs a column `file`, since there are several files.")
     failures: dict[int, Exception] = {}
-    opener = _Track if found.kind == AUDIO.name else _Reel
-    media: list[_Track | _Reel] = list(attempt_each(opener, found.items, failures))
+    opener = _DecodedSound if found.kind == AUDIO.name else _Reel
+    media: list[_DecodedSound | _Reel] = list(attempt_each(opener, found.items, failures))
     found = without_unreadable(found, failures, options)
     members = intervals.of_recordings([[each.path.as_posix()] for each in media], {})
     intervals.tell_of_unused(members)
@@ -135,7 +135,7 @@ def cut_by_labels(
     covered = min(1, round(lengths.sum() / sum(each.seconds for each in media), 3))
     tell_of_rest(covered, background := intervals.background(unlabelled, covered))
     usual = float(np.clip(math.ceil(2 * np.median(lengths)) / 2, *_SOUND_PIECES))
-    length = intervals.piece or (usual if opener is _Track else _VIDEO_PIECE)
+    length = intervals.piece or (usual if opener is _DecodedSound else _VIDEO_PIECE)
     pieces = [
         piece
         for i, (each, own) in enumerate(zip(media, stretches, strict=True))
@@ -146,7 +146,7 @@ def cut_by_labels(
     return replace(found, table=table, items=items, labels=[target], linked={}, listing="")
 
 
-def _within(intervals: Intervals, medium: _Track | _Reel, rows: Index) -> Stretches:
+def _within(intervals: Intervals, medium: _DecodedSound | _Reel, rows: Index) -> Stretches:
     """Return a file's intervals in seconds, as far as they lie within it."""
     second = medium.rate if intervals.are_counts else intervals.second or 1
     starts, ends = intervals.starts[rows] / second, intervals.ends[rows] / second
@@ -165,7 +165,7 @@ def _within(intervals: Intervals, medium: _Track | _Reel, rows: Index) -> Stretc
 
 def _pieces(
     file: int, own: Stretches, seconds: float, length: float, has_background: bool
-) -> Iterator[_Piece]:
+) -> Iterator[_Excerpt]:
     """Yield the pieces of one file.
 
     Pieces have one length wherever there is room, so that their length says nothing of their class.
@@ -176,17 +176,19 @@ def _pieces(
         if has_background and (spare := length - (end - start)) > 0:
             share = i * 0.618 % 1  # The golden ratio spreads the events' places evenly.
             first = max(free_from[i], min(start - share * spare, free_to[i + 1] - length))
-            yield _Piece(file, first, min(first + length, free_to[i + 1]), row, start, end)
+            yield _Excerpt(file, first, min(first + length, free_to[i + 1]), row, start, end)
         else:
-            yield from (_Piece(file, *ends, row, start, end) for ends in _tiles(start, end, length))
+            yield from (
+                _Excerpt(file, *ends, row, start, end) for ends in _tiles(start, end, length)
+            )
         # A window that only grazes an event is background, or a stream would guess its class.
         graze = (0.1 + 0.25 * (i * 0.618 % 1)) * min(length, end - start)
         for first in (start + graze - length, end - graze) if has_background else ():
             if free_from[i] <= first <= free_to[i + 1] - length:
-                yield _Piece(file, first, first + length)
+                yield _Excerpt(file, first, first + length)
     for start, end in zip(free_from.tolist(), free_to.tolist(), strict=True):
         if has_background and end - start >= length / 2:
-            yield from (_Piece(file, *ends) for ends in _tiles(start, end, length))
+            yield from (_Excerpt(file, *ends) for ends in _tiles(start, end, length))
 
 
 def _tiles(start: float, end: float, length: float) -> list[tuple[float, float]]:
@@ -196,7 +198,7 @@ def _tiles(start: float, end: float, length: float) -> list[tuple[float, float]]
 
 
 def _table(
-    found: "Collection", intervals: Intervals, pieces: list[_Piece], target: str, background: str
+    found: "Collection", intervals: Intervals, pieces: list[_Excerpt], target: str, background: str
 ) -> Table:
     """Describe each piece by its file's columns, and by those that all its file's labels share."""
     file, starts, ends, rows, since, until = map(np.array, zip(*pieces, strict=True))

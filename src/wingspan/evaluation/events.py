@@ -29,7 +29,7 @@ class Event(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Track:
+class AnsweredStretch:
     """The answers for an unbroken stretch of a recording, and what truly happened in it."""
 
     times: Floats  # Of the answers, in seconds or in frames.
@@ -90,7 +90,9 @@ class Tally:
         )
 
 
-def tally(tracks: Sequence[Track], patience: Sequence[float], background: int | None) -> Tally:
+def tally(
+    tracks: Sequence[AnsweredStretch], patience: Sequence[float], background: int | None
+) -> Tally:
     """Smooth each track's answers, and compare the segments with its events."""
     total, delays = Tally(), list[float]()
     for track in tracks:
@@ -120,7 +122,9 @@ def tally(tracks: Sequence[Track], patience: Sequence[float], background: int | 
     return total
 
 
-def learn_patience(tracks: Sequence[Track], background: int | None, window: float) -> list[float]:
+def learn_patience(
+    tracks: Sequence[AnsweredStretch], background: int | None, window: float
+) -> list[float]:
     """Return each class's patience, which grows as the square root of its events' usual length.
 
     New recordings flicker even where these did not. So it is at least a third of the model's
@@ -144,7 +148,7 @@ def learn_patience(tracks: Sequence[Track], background: int | None, window: floa
     return options[int(np.argmax(merits >= merits.max() - _NEARLY))]
 
 
-def sample_tracks(x: Timeline, proba: Floats, truth: Index) -> Iterator[Track]:
+def sample_tracks(x: Timeline, proba: Floats, truth: Index) -> Iterator[AnsweredStretch]:
     """Yield the tracks of a timeline's examples. Their times count frames."""
     order = np.lexsort((truth < 0, x.last))
     frames, kept = np.unique(x.last[order], return_index=True)
@@ -154,4 +158,4 @@ def sample_tracks(x: Timeline, proba: Floats, truth: Index) -> Iterator[Track]:
         times, labels = frames[own].astype(np.float64), truth[own]
         runs = pairwise([*np.flatnonzero(np.diff(labels, prepend=-2)).tolist(), len(times)])
         events = [Event(times[a], times[b - 1] + 0.5, labels[a]) for a, b in runs if labels[a] >= 0]
-        yield Track(times, proba[own], labels, events)
+        yield AnsweredStretch(times, proba[own], labels, events)

@@ -64,7 +64,7 @@ def factorise(
             doubt += noise * shrinkage.sum() / len(y)
         if rank and found.sweeps >= 2:
             residuals += products
-            pair = pair or _Pair(codes, levels, residuals, rank)
+            pair = pair or _CrossedFactors(codes, levels, residuals, rank)
             doubt += pair.update(residuals, noise)
             found.factors = pair.means
             residuals -= (products := found.products(codes))
@@ -74,7 +74,7 @@ def factorise(
     return found
 
 
-class _Pair:
+class _CrossedFactors:
     """The means and second moments of the factors of two crossed columns."""
 
     def __init__(

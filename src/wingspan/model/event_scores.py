@@ -12,7 +12,7 @@ from wingspan.data.series.schema import SeriesSchema
 from wingspan.data.series.timeline import Timeline
 from wingspan.data.sound.schema import SoundSchema
 from wingspan.data.table.cells import PATH, SINCE, UNTIL, Table
-from wingspan.evaluation.events import Event, EventScores, Track, sample_tracks, tally
+from wingspan.evaluation.events import AnsweredStretch, Event, EventScores, sample_tracks, tally
 from wingspan.model.content import Content
 from wingspan.model.live import Live
 from wingspan.model.segmenting import evidence, smoothing_of
@@ -37,7 +37,7 @@ def window_of(content: Content) -> float:
     return schema.window / schema.rate if isinstance(schema, VideoSchema) else schema.window
 
 
-def scores_of(content: Content, tracks: list[Track]) -> EventScores:
+def scores_of(content: Content, tracks: list[AnsweredStretch]) -> EventScores:
     schema, seconds = content.schema, 1.0
     if isinstance(schema, SeriesSchema):
         sampling = schema.sampling
@@ -73,7 +73,7 @@ def events_by_file(table: Table, y: Labels) -> Iterator[tuple[str, Index, list[E
 
 def _streamed(
     content: Content, table: Table, y: Labels, stream: Callable[[], Live]
-) -> Iterator[Track]:
+) -> Iterator[AnsweredStretch]:
     # An event is heard or seen for as long as it stays in the window.
     background, grace = background_of(content), window_of(content)
     for path, _, events in events_by_file(table, y):
@@ -82,4 +82,4 @@ def _streamed(
         times, truth = found[:, 0], np.full(len(found), -1 if background is None else background)
         for start, end, label in events:
             truth[slice(*np.searchsorted(times, [start, end]))] = label
-        yield Track(times, evidence(content, found[:, 1:]), truth, events, grace)
+        yield AnsweredStretch(times, evidence(content, found[:, 1:]), truth, events, grace)

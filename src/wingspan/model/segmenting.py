@@ -27,7 +27,7 @@ def evidence(content: Content, proba: Floats) -> Floats:
     return np.asarray(np.arange(proba.shape[1]) == np.c_[content.task.decide(proba)], np.float64)
 
 
-class _Run:
+class _OpenSegment:
     """The open segment of one recording."""
 
     def __init__(self, content: Content) -> None:
@@ -68,7 +68,7 @@ class _Run:
 
 def segments(live: "Live", answers: Iterable["Answer"]) -> Iterator["Answer"]:
     """Yield each segment once it has ended. Interleaved recordings each have their own."""
-    runs: dict[tuple[str, ...], _Run] = {}
+    runs: dict[tuple[str, ...], _OpenSegment] = {}
     restarts, latest, streak, are_mixed = live.restarts, None, 0, False
 
     def named(key: tuple[str, ...], found: Iterator["Answer"]) -> Iterator["Answer"]:
@@ -83,7 +83,7 @@ def segments(live: "Live", answers: Iterable["Answer"]) -> Iterator["Answer"]:
                 yield from named(ended, runs.pop(ended).finish())
         restarts, latest, streak = live.restarts, key, streak + 1 if key == latest else 1
         if key not in runs:
-            runs[key] = _Run(live.content)
+            runs[key] = _OpenSegment(live.content)
         # Of answers that were made earlier, each sample is taken to have been one frame.
         span = live.span if live.span is None or answer["index"] == live.count - 1 else 1
         yield from named(key, runs[key].add(answer, span))

@@ -33,7 +33,7 @@ class Readout:
         return np.asarray((features - self.centre) @ self.weights + self.offsets)
 
 
-class _Reduced(NamedTuple):
+class _InBasis(NamedTuple):
     """The rows to learn from, and those to be judged on, in the coordinates of a basis."""
 
     basis: np.ndarray
@@ -41,12 +41,12 @@ class _Reduced(NamedTuple):
     plain: Floats
 
 
-class _Choice(NamedTuple):
+class _TunedReadout(NamedTuple):
     """A penalty and a design, with their held-out loss and the calibration of their scores."""
 
     loss: float
     alpha: float
-    design: _Reduced
+    design: _InBasis
     slope: float = 1
     offsets: np.ndarray | float = 0
 
@@ -77,7 +77,7 @@ class ReadoutFit:
             scale = emphasis / (spread + _LEAST_SPREAD)
             basis = _basis(plain, (scale / (np.linalg.norm(scale * spread) or 1)).astype("f4"))
             reduced = [(version @ basis).astype(np.float64) for version in versions]
-            designs += [_Reduced(basis, each, reduced[0]) for each in reversed(reduced)]
+            designs += [_InBasis(basis, each, reduced[0]) for each in reversed(reduced)]
 
         with pacing.time_share(0.7):
             _, alpha, design, slope, offsets = self._choose(designs)
@@ -101,11 +101,11 @@ class ReadoutFit:
         solved[:, model.classes_] = found * [-0.5, 0.5] if len(model.classes_) == 2 else found
         return solved
 
-    def _choose(self, designs: Sequence[_Reduced]) -> _Choice:
+    def _choose(self, designs: Sequence[_InBasis]) -> _TunedReadout:
         """Try each design with the usual penalty, and then change that for as long as it helps."""
         best = self._validate(_PENALTY, designs[0])
 
-        def improves(alpha: float, design: _Reduced) -> bool:
+        def improves(alpha: float, design: _InBasis) -> bool:
             nonlocal best
             tried = best if pacing.is_out_of_time() else self._validate(alpha, design)
             best = tried if tried.loss < (1 - _CLEAR_GAIN) * best.loss else best
@@ -119,7 +119,7 @@ class ReadoutFit:
                 break
         return best
 
-    def _validate(self, alpha: float, design: _Reduced) -> _Choice:
+    def _validate(self, alpha: float, design: _InBasis) -> _TunedReadout:
         """Score on the folds. If time ends them early, the loss is infinite."""
         y, held_out, is_whole = self.y, list[tuple[Floats, Index]](), True
         for train, valid in self.folds:
@@ -131,14 +131,14 @@ class ReadoutFit:
                 solved = self._solve(alpha, design.taught, train)
                 held_out.append((design.plain[valid] @ solved[:-1] + solved[-1], valid))
         if not held_out:
-            return _Choice(np.inf, alpha, design)
+            return _TunedReadout(np.inf, alpha, design)
         scores, rows = map(np.concatenate, zip(*held_out, strict=True))
         if y.ndim > 1:
             errors = (scores - y[rows]) / np.where(np.ptp(y, axis=0), y.std(axis=0), 1)
-            losses, choice = np.square(errors).mean(axis=1), _Choice(np.inf, alpha, design)
+            losses, choice = np.square(errors).mean(axis=1), _TunedReadout(np.inf, alpha, design)
         else:
             slope, offsets = calibrate(held_out, y, self.weights)
-            choice = _Choice(np.inf, alpha, design, slope, offsets)
+            choice = _TunedReadout(np.inf, alpha, design, slope, offsets)
             logs = special.log_softmax(slope * scores + offsets, axis=1)
             losses = -logs[np.arange(len(rows)), y[rows]]
         return choice._replace(loss=float(self.weights[rows] @ losses)) if is_whole else choice

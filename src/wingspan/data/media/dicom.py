@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wingspan.data.media.dicom_files import Slice, describe, parallel, parsing, series_of
+from wingspan.data.media.dicom_files import DicomSlice, describe, parallel, parsing, series_of
 from wingspan.data.media.picture import Header, Picture, check_voxels
 from wingspan.errors import warn
 
@@ -15,10 +15,10 @@ _SAME_PLACE = 0.005  # Slices that are closer than this, in millimetres, have on
 _UNEVEN = 0.05  # Positions are rounded, so steps may differ by this share and still be even.
 
 
-class _Stack(NamedTuple):
+class _OrderedSlices(NamedTuple):
     """The slices of a volume in order, and how to turn them to RAS."""
 
-    slices: list[list[Slice]]  # At each position, there is one for each time point or echo.
+    slices: list[list[DicomSlice]]  # At each position, there is one for each time point or echo.
     places: np.ndarray  # For each plane of the volume, its fractional index among those positions.
     axes: np.ndarray  # For the slices, rows and columns: the axis that each becomes, and its sign.
     spacing: tuple[float, ...] | None
@@ -67,8 +67,8 @@ def read_dicom(item: Path, dims: int) -> Picture:
     return Picture(apply_orientation(values, stack.axes), spacing=header.spacing)
 
 
-def _slices(paths: Sequence[Path]) -> list[Slice]:
-    slices: list[Slice] = []
+def _slices(paths: Sequence[Path]) -> list[DicomSlice]:
+    slices: list[DicomSlice] = []
     for path in paths:
         try:
             slices += describe(path).slices
@@ -81,7 +81,7 @@ def _slices(paths: Sequence[Path]) -> list[Slice]:
     return slices
 
 
-def _stack(item: Path) -> _Stack:
+def _stack(item: Path) -> _OrderedSlices:
     from nibabel.orientations import io_orientation
 
     every = _slices(series_of(item))
@@ -111,7 +111,7 @@ def _stack(item: Path) -> _Stack:
         axes = io_orientation(np.diag([-1, -1, 1, 1]) @ affine)  # DICOM's axes are LPS.
     has_step = first.thickness or not is_numbered
     spacing = (step, *first.spacing) if first.spacing and has_step else None
-    return _Stack(stacked, places, axes, spacing)
+    return _OrderedSlices(stacked, places, axes, spacing)
 
 
 def _evenly(depths: np.ndarray) -> tuple[np.ndarray, float]:
@@ -125,7 +125,7 @@ def _evenly(depths: np.ndarray) -> tuple[np.ndarray, float]:
     return np.interp(planes, depths, indices).round(3), float(step)
 
 
-def _rescaled(where: Slice, pixels: np.ndarray) -> np.ndarray:
+def _rescaled(where: DicomSlice, pixels: np.ndarray) -> np.ndarray:
     slope, intercept = where.rescale
     return pixels if where.is_bytes else pixels.astype(np.float32) * slope + intercept
 

@@ -27,7 +27,7 @@ Vector = tuple[float, ...]
 
 
 @dataclass(frozen=True)
-class Slice:
+class DicomSlice:
     """One frame of a file, and where it lies in the patient's LPS coordinates, in millimetres."""
 
     path: Path
@@ -56,7 +56,7 @@ class Slice:
 class DicomFile:
     patient: str
     series: str
-    slices: Sequence[Slice]  # A report, a plan or an index has none.
+    slices: Sequence[DicomSlice]  # A report, a plan or an index has none.
 
 
 def is_dicom(path: Path) -> bool:
@@ -115,7 +115,7 @@ def series_among(paths: Iterable[Path]) -> list[list[Path]]:
 
 def is_stack(series: Sequence[Path]) -> bool:
     """Say whether files are parallel slices at several positions, and so make a volume."""
-    slices: list[Slice] = []
+    slices: list[DicomSlice] = []
     for path in series:
         with suppress(OSError, ValueError):
             slices += describe(path).slices
@@ -137,7 +137,7 @@ def are_volumes(series: Sequence[Sequence[Path]], root: Path) -> bool:
     return 2 * len(stacks) > len(series) or 2 * sum(map(len, stacks)) > sum(map(len, series))
 
 
-def parallel(slices: Sequence[Slice]) -> list[Slice]:
+def parallel(slices: Sequence[DicomSlice]) -> list[DicomSlice]:
     """Return the slices of the commonest orientation and size."""
     if not slices:
         return []
@@ -214,7 +214,7 @@ def _class_name(header: Any) -> str:
     return str(getattr(header.file_meta.get("MediaStorageSOPClassUID"), "name", ""))
 
 
-def _slice(path: Path, header: Any, frame: int) -> Slice:
+def _slice(path: Path, header: Any, frame: int) -> DicomSlice:
     def numbers(name: str, count: int = 1, group: str = "") -> Vector | None:
         """An enhanced file has its values in groups, for each frame or shared by all."""
         own = header.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]
@@ -245,7 +245,7 @@ def _slice(path: Path, header: Any, frame: int) -> Slice:
     is_palette = header.get("PhotometricInterpretation") == "PALETTE COLOR"
     is_plain = (slope or 1, intercept) == (1, 0) and "ModalityLUTSequence" not in header
     is_bytes = header.BitsAllocated <= 8 and not header.get("PixelRepresentation") and is_plain
-    return Slice(
+    return DicomSlice(
         path,
         frame,
         int((numbers("InstanceNumber") or (0,))[0]),

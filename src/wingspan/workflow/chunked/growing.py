@@ -74,7 +74,7 @@ class Growing(OnAllRows):
         if whole.rows / stride <= len(sample):
             return
         taken, regrowth = (
-            _Rows(fitted.problem.task, fit, stride, steps),
+            _GrowingRows(fitted.problem.task, fit, stride, steps),
             replace(whole, rows=whole.rows // stride),
         )
         if not (options.scheduler and self._grow_on_cluster(options.scheduler, regrowth, taken)):
@@ -85,7 +85,7 @@ class Growing(OnAllRows):
             regrowth.grow(y, weights / weights.mean(), blocks, deadline)
         self._rows = regrowth.rows
 
-    def _grow_on_cluster(self, address: str, regrowth: Regrowth, taken: "_Rows") -> bool:
+    def _grow_on_cluster(self, address: str, regrowth: Regrowth, taken: "_GrowingRows") -> bool:
         assert self._counts is not None
         pieces = zip(self._reader.source.pieces, self._counts[:, taken.fit], strict=True)
         readers = [partial(taken.read, self._reader, piece) for piece, rows in pieces if rows]
@@ -103,7 +103,7 @@ def _count(fits: int, store: Store, piece: range) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _GrowingRows:
     """The training rows of one fit, as its learner takes them."""
 
     task: Task

@@ -9,7 +9,7 @@ import numpy as np
 from wingspan.arrays import Floats, Index
 from wingspan.data.series.timeline import Timeline
 from wingspan.data.table.cells import END
-from wingspan.evaluation.events import Track, learn_patience, sample_tracks
+from wingspan.evaluation.events import AnsweredStretch, learn_patience, sample_tracks
 from wingspan.model import Model
 from wingspan.model.event_scores import background_of, events_by_file, scores_of, window_of
 from wingspan.model.segmenting import evidence
@@ -39,7 +39,7 @@ def add_smoothing(model: Model, scheduler: Scheduler, outcome: Outcome) -> dict[
     ends = np.asarray(table.columns[END])
     for _, rows, events in events_by_file(table, y):
         own = rows[np.argsort(ends[rows])]
-        tracks.append(Track(ends[own], proba[own], y[own], events, window))
+        tracks.append(AnsweredStretch(ends[own], proba[own], y[own], events, window))
     if any(track.events for track in tracks):
         model.content = replace(content, patience=learn_patience(tracks, background, window))
     # Pieces of sound or video are too few and too neat to show a stream's false alarms.
@@ -48,7 +48,7 @@ def add_smoothing(model: Model, scheduler: Scheduler, outcome: Outcome) -> dict[
 
 def _sample_tracks(
     model: Model, scheduler: Scheduler, outcome: Outcome, proba: Floats
-) -> Iterator[Track]:
+) -> Iterator[AnsweredStretch]:
     """Yield the held-out stretches, with answers for their unlabelled samples too."""
     problem, done, frames = scheduler.runner.problem, 0, 0
     x = problem.x
