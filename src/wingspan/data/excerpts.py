@@ -95,7 +95,7 @@ class Excerpt:
         return self.reel.between(self.start, self.end)
 
 
-class _Excerpt(NamedTuple):
+class _Cutting(NamedTuple):
     file: int
     start: float
     end: float
@@ -165,7 +165,7 @@ def _within(intervals: Intervals, medium: _DecodedSound | _Reel, rows: Index) ->
 
 def _pieces(
     file: int, own: Stretches, seconds: float, length: float, has_background: bool
-) -> Iterator[_Excerpt]:
+) -> Iterator[_Cutting]:
     """Yield the pieces of one file.
 
     Pieces have one length wherever there is room, so that their length says nothing of their class.
@@ -176,19 +176,19 @@ def _pieces(
         if has_background and (spare := length - (end - start)) > 0:
             share = i * 0.618 % 1  # The golden ratio spreads the events' places evenly.
             first = max(free_from[i], min(start - share * spare, free_to[i + 1] - length))
-            yield _Excerpt(file, first, min(first + length, free_to[i + 1]), row, start, end)
+            yield _Cutting(file, first, min(first + length, free_to[i + 1]), row, start, end)
         else:
             yield from (
-                _Excerpt(file, *ends, row, start, end) for ends in _tiles(start, end, length)
+                _Cutting(file, *ends, row, start, end) for ends in _tiles(start, end, length)
             )
         # A window that only grazes an event is background, or a stream would guess its class.
         graze = (0.1 + 0.25 * (i * 0.618 % 1)) * min(length, end - start)
         for first in (start + graze - length, end - graze) if has_background else ():
             if free_from[i] <= first <= free_to[i + 1] - length:
-                yield _Excerpt(file, first, first + length)
+                yield _Cutting(file, first, first + length)
     for start, end in zip(free_from.tolist(), free_to.tolist(), strict=True):
         if has_background and end - start >= length / 2:
-            yield from (_Excerpt(file, *ends) for ends in _tiles(start, end, length))
+            yield from (_Cutting(file, *ends) for ends in _tiles(start, end, length))
 
 
 def _tiles(start: float, end: float, length: float) -> list[tuple[float, float]]:
@@ -198,7 +198,7 @@ def _tiles(start: float, end: float, length: float) -> list[tuple[float, float]]
 
 
 def _table(
-    found: "Collection", intervals: Intervals, pieces: list[_Excerpt], target: str, background: str
+    found: "Collection", intervals: Intervals, pieces: list[_Cutting], target: str, background: str
 ) -> Table:
     """Describe each piece by its file's columns, and by those that all its file's labels share."""
     file, starts, ends, rows, since, until = map(np.array, zip(*pieces, strict=True))
