@@ -5,7 +5,9 @@ Within `together()`, all ranks must make the same fits in the same order.
 """
 
 import atexit
+import gc
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -54,6 +56,16 @@ class SingleProcess:
         return joined(network.scores_in_time(x, rows))
 
 
+def _leave() -> None:
+    """End gloo's threads while Python still runs.
+
+    They need its lock to free the last message's tensors, and abort the process if it is ending.
+    """
+    time.sleep(0.2)
+    gc.collect()  # A network that was wrapped for training may still hold the group.
+    distributed.destroy_process_group()
+
+
 class RankGroup(SingleProcess):
     """The processes that `torchrun` started train together."""
 
@@ -63,7 +75,7 @@ class RankGroup(SingleProcess):
                 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
             backend = "cpu:gloo,cuda:nccl" if is_cuda else "gloo"
             distributed.init_process_group(backend, timeout=_WAIT)
-            atexit.register(distributed.destroy_process_group)
+            atexit.register(_leave)
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
 
     @contextmanager
