@@ -62,7 +62,7 @@ def test_trees_are_grown_by_the_workers(client, parts, caplog):
     assert spread.summary["rows"] > 3800
     alone = wingspan.fit(folder, **options)
     assert spread.summary["score"] == pytest.approx(alone.summary["score"], rel=0.25)
-    assert np.mean(spread.predict(frame) == alone.predict(frame)) > 0.8
+    assert np.mean(spread.predict(frame) == alone.predict(frame)) > 0.92  # The files are sorted.
 
 
 @pytest.mark.usefixtures("little_memory")

@@ -20,6 +20,7 @@ from wingspan.trees.boosting import Boosted, WeightedRows, in_new_thread
 from wingspan.trees.estimators import TreesClassifier, TreesRegressor
 
 _MOST_LEAVES, _BINS, _BATCH_CELLS = 255, 255, 1_000_000
+_TYPICAL_CELLS = 100_000
 _MORE_ROUNDS, _MOST_ROUNDS = 1.3, 1000
 
 
@@ -57,7 +58,8 @@ class Regrowth:
         from dask.delayed import delayed
         from lightgbm import DaskLGBMRegressor
 
-        read = delayed(partial(_coded, self.learner), nout=3)
+        typical = self.sample[:: 1 + self.sample.size // _TYPICAL_CELLS]
+        read = delayed(partial(_coded, self.learner, typical), nout=3)
         xs, ys, weights = zip(*(read(delayed(piece)()) for piece in pieces), strict=True)
 
         def joined(parts: Sequence[Any], *width: int) -> Any:
@@ -123,9 +125,21 @@ def _labels(
     return learner._targets(y).astype(np.float32, order="F"), w
 
 
-def _coded(learner: TreesClassifier | TreesRegressor, rows: WeightedRows) -> WeightedRows:
+def _coded(
+    learner: TreesClassifier | TreesRegressor, typical: Floats, rows: WeightedRows
+) -> WeightedRows:
+    """Add rows from all over the table to a piece, without weight.
+
+    Each column's bins come from one worker's rows, and in a sorted table those lack most values.
+    """
     x, y, weights = rows
-    return learner._rescaled(x), *_labels(learner, y, np.asarray(weights))
+    added = np.linspace(0, len(typical) - 1, 1 + len(x) // 4).astype(np.intp)
+    targets, weights = _labels(learner, y, np.asarray(weights))
+    return (
+        learner._rescaled(np.vstack([x, typical[added]])),
+        np.pad(targets, [(0, len(added)), (0, 0)]),
+        np.pad(weights, (0, len(added))),
+    )
 
 
 class _Batches:
