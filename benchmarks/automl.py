@@ -1,6 +1,6 @@
 """Test loss of one system on public tables: python benchmarks/automl.py SYSTEM [SET...]
 
-A SET is a table's name, or `developed`, `small` or `unseen`. Each peer needs its own environment,
+A SET is a table's name, or `developed`, `small`, `mixed` or `unseen`. Each peer needs its own environment,
 whose interpreter is given as --python. With FLAML's XGBoost, AutoGluon's XGBoost model fails.
 
     python -m venv flaml && flaml/bin/pip install "flaml[automl]" pyarrow
@@ -23,12 +23,12 @@ import numpy as np
 import pandas as pd
 from command import run
 from sklearn.metrics import log_loss, root_mean_squared_error
-from table_sets import SMALL, TABLES, UNSEEN
+from table_sets import MIXED, SMALL, TABLES, UNSEEN
 
 import wingspan
 
 DATES = {"dteday": "%m/%d/%y", "Date/Time": "%d %m %Y %H:%M"}
-GROUPS = {"developed": TABLES, "small": SMALL, "unseen": UNSEEN}
+GROUPS = {"developed": TABLES, "small": SMALL, "mixed": MIXED, "unseen": UNSEEN}
 
 
 def loss(table, truth, predicted):

@@ -89,10 +89,15 @@ SMALL = _packaged(
     contraceptive="contraceptive.dat",
     segment="segment.dat",
 )
-# These were picked by name, and nothing was run on them until the defaults were settled.
-UNSEEN = _packaged(
+MIXED = _packaged(
     regression="autoMPG6 real_estate_valuation treasury ccpp",
     binary="australian kc1",
     yeast="yeast.data.txt",
     satimage="sat.trn.txt",
+)
+# These were picked by name, and nothing was run on them until the defaults were settled.
+UNSEEN = _packaged(
+    regression="baseball plastic winequality_red puma32h",
+    binary="pc1 ada",
+    **{"vowel": "vowel.dat", "page-blocks": "page-blocks.dat"},
 )
