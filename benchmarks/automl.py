@@ -1,7 +1,8 @@
 """Test loss of one system on public tables: python benchmarks/automl.py SYSTEM [SET...]
 
-A SET is a table's name, or `developed`, `small`, `mixed` or `unseen`. Each peer needs its own environment,
-whose interpreter is given as --python. With FLAML's XGBoost, AutoGluon's XGBoost model fails.
+A SET is a table's name, or `developed`, `small`, `mixed` or `unseen`. Each peer needs its own
+environment, whose interpreter is given as --python. With FLAML's XGBoost, AutoGluon's XGBoost model
+fails.
 
     python -m venv flaml && flaml/bin/pip install "flaml[automl]" pyarrow
     python -m venv gluon

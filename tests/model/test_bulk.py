@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 import wingspan
-from wingspan.model import bulk, runner
-from wingspan.model import model as model_module
+from wingspan.model import bulk, graph_runner, runner
 from wingspan.runtime import open_session
 from wingspan.trees import ForestClassifier, ForestRegressor, TreesClassifier, TreesRegressor
 
@@ -50,9 +49,9 @@ def test_saved_models_give_the_same_answers_in_bulk(name, monkeypatch):
     few = pd.read_csv(path if path.exists() else SAVED / "table/new.csv")
     model = wingspan.load(SAVED / f"{name}.wing")
     many, expected = few.iloc[np.arange(3000) % len(few)], model.infer(few, allow_drift=True)
-    monkeypatch.setattr(model_module, "_BULK_WORK", 0)
+    monkeypatch.setattr(graph_runner, "_BULK_WORK", 0)
     found = model.infer(many, allow_drift=True)
-    assert vars(model)["_bulk"]._parts
+    assert vars(model._run.__self__)["_bulk"]._parts
     for part in ("proba", "low"):
         if getattr(expected, part) is not None:
             np.testing.assert_allclose(getattr(found, part)[: len(few)], getattr(expected, part))

@@ -4,6 +4,8 @@ No group is on both sides of a split, and no training row is as late as a valida
 Within those bounds, classes are spread evenly.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
@@ -40,6 +42,14 @@ def growing_folds(dependence: Dependence) -> list[Fold]:
         if train.any():
             folds.append((np.flatnonzero(train), np.flatnonzero(valid)))
     return folds
+
+
+def parts_of(folds: Sequence[Fold], rows: int) -> Index:
+    """Number each row by the fold that validates on it. Any other rows form a last part."""
+    parts = np.full(rows, len(folds))
+    for number, (_, valid) in enumerate(folds):
+        parts[valid] = number
+    return parts
 
 
 def _partition(groups: Index, strata: Index, count: int, rng: np.random.Generator) -> Index:

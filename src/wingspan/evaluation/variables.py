@@ -1,6 +1,7 @@
 """A table's columns as the checks see them: one number for each row."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from wingspan.arrays import Floats
 from wingspan.data.table.cells import Table
+from wingspan.data.table.column import Column
 from wingspan.data.table.notation import Notation
 from wingspan.data.table.numbers import MISSING, find_missing
 from wingspan.data.table.schema import TableSchema
@@ -31,15 +33,22 @@ class Variable:
 
 
 def features(schema: TableSchema, x: Floats) -> list[Variable]:
-    """Return a model's input columns, in the table's order. A date is its first part."""
-    found, start = {}, 0
-    for column in schema.columns:
+    """Return a model's input columns, in the table's order. A file is one of its features."""
+    found = {
+        each.name: replace(each, type="number") if each.type == "file" else each
+        for _, each in placed(schema.columns, x)
+    }
+    return [found[name] for name in schema.layout if name in found]
+
+
+def placed(columns: Sequence[Column], x: Floats) -> Iterator[tuple[int, Variable]]:
+    """Yield each column's first feature in the matrix `x`, with its position there."""
+    start = 0
+    for column in columns:
         levels = column.levels[: 4 * len(MISSING)] if column.type == "category" else ()
         blanks = sum(level.lower() in MISSING for level in levels)
-        kind = "number" if column.type == "file" else column.type
-        found[column.name] = Variable(column.name, kind, x[:, start], blanks)
+        yield start, Variable(column.name, column.type, x[:, start], blanks)
         start += len(column.feature_types)
-    return [found[name] for name in schema.layout if name in found]
 
 
 def unused(table: Table, names: list[str], notation: Notation) -> list[Variable]:

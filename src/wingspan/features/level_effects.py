@@ -12,9 +12,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from wingspan.arrays import Floats, Index, Labels
 from wingspan.features.factorisation import Factorisation, factorise
 from wingspan.graph import Graph
+from wingspan.privacy import FEWEST_ROWS
 from wingspan.tasks import Task
 
-_FEWEST_ROWS = 3  # The effect of a level with fewer would give away their targets.
 _MOST_TARGETS, _RANK = 8, 10
 
 
@@ -66,6 +66,7 @@ class LevelEffects(TransformerMixin, BaseEstimator):
 
     def fit_transform(self, X: Floats, y: Labels) -> Floats:
         features, values = self.fit(X, y).transform(X), X[:, self.columns]
+        targets = self._standardised(y)
         for own in self.parts == np.unique(self.parts)[:, None]:
             if own.all():
                 break
@@ -73,7 +74,7 @@ class LevelEffects(TransformerMixin, BaseEstimator):
             codes, widths = _codes(values[~own], levels), list(map(len, levels))
             fits = [
                 factorise(codes, widths, target, _RANK * self.crossed, math.inf, whole.sweeps)
-                for target, whole in zip(self._standardised(y)[~own].T, self.fits_, strict=True)
+                for target, whole in zip(targets[~own].T, self.fits_, strict=True)
             ]
             features[own, len(self._kept) :] = _features(_codes(values[own], levels), sizes, fits)
         return features
@@ -123,8 +124,8 @@ def _levels(values: Floats) -> tuple[list[Floats], list[Floats]]:
     levels, sizes = [], []
     for column in values.T:
         found, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-        levels.append(found[counts >= _FEWEST_ROWS])
-        sizes.append(np.log(np.append(counts[counts >= _FEWEST_ROWS], 1) / len(column)))
+        levels.append(found[counts >= FEWEST_ROWS])
+        sizes.append(np.log(np.append(counts[counts >= FEWEST_ROWS], 1) / len(column)))
     return levels, sizes
 
 

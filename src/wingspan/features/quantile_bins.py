@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 from wingspan.arrays import Floats
 from wingspan.graph import Graph
+from wingspan.privacy import FEWEST_ROWS
 
 _SAMPLE = 20_000
-_LEAST_ROWS = 3
 
 
 def cut_points(values: np.ndarray, pieces: int) -> np.ndarray:
@@ -20,10 +20,10 @@ def cut_points(values: np.ndarray, pieces: int) -> np.ndarray:
     The ends are saved in a model, so each is a value that several rows share, or a mean of several.
     """
     distinct, counts = np.unique(values, return_counts=True)
-    is_rare = counts < _LEAST_ROWS
+    is_rare = counts < FEWEST_ROWS
     rare = distinct[is_rare].repeat(counts[is_rare])
-    means = rare[: len(rare) - len(rare) % _LEAST_ROWS].reshape(-1, _LEAST_ROWS).mean(axis=1)
-    values = np.append(distinct[~is_rare].repeat(counts[~is_rare]), means.repeat(_LEAST_ROWS))
+    means = rare[: len(rare) - len(rare) % FEWEST_ROWS].reshape(-1, FEWEST_ROWS).mean(axis=1)
+    values = np.append(distinct[~is_rare].repeat(counts[~is_rare]), means.repeat(FEWEST_ROWS))
     distinct = np.unique(values)
     if len(distinct) <= pieces + 1:
         return distinct

@@ -12,6 +12,7 @@ from sklearn.linear_model import ridge_regression
 
 from wingspan.arrays import Floats, Index
 from wingspan.data.table.text import text_spans
+from wingspan.evaluation.splits import Fold, parts_of
 from wingspan.features.tfidf import TfIdf, add_dense, placing
 from wingspan.graph import Graph
 from wingspan.tasks import Task
@@ -44,7 +45,7 @@ class TextScores(TransformerMixin, BaseEstimator):
         self,
         feature_types: Sequence[str],
         task: Task,
-        folds: Sequence[tuple[Index, Index]] = (),
+        folds: Sequence[Fold] = (),
         flags: int = 24,
     ) -> None:
         self.feature_types = feature_types
@@ -118,10 +119,7 @@ class TextScores(TransformerMixin, BaseEstimator):
     def _parts(self, slots: Floats) -> Index:
         if not self.folds:
             return np.asarray(np.unique(np.nansum(slots**2, axis=1), return_inverse=True)[1] % 5)
-        part = np.full(len(slots), len(self.folds))
-        for number, (_, valid) in enumerate(self.folds):
-            part[valid] = number
-        return part
+        return parts_of(self.folds, len(slots))
 
 
 def _ridge(vectors: Any, targets: Floats) -> Floats:

@@ -13,31 +13,25 @@ from numpy.typing import NDArray
 from wingspan import files
 from wingspan.arrays import Floats, Inputs
 from wingspan.data.examples import Data, Request
-from wingspan.data.kinds import AUDIO
 from wingspan.data.outputs import check_output
-from wingspan.data.series.schema import SeriesSchema
 from wingspan.data.table.cells import ReadingKeywords, ReadOptions, Table
 from wingspan.errors import DataError, ModelFileError, OptionError, collected_warnings
 from wingspan.evaluation.drift import Limits
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.model import content as wing
+from wingspan.model.graph_runner import GraphRunner
 from wingspan.model.guard import BatchWatch
 from wingspan.model.live import Live
+from wingspan.model.live_kinds import start_live_run
 from wingspan.model.output import write_predictions
-from wingspan.runtime import GRAPH_ERRORS, available_cores, open_session
+from wingspan.runtime import GRAPH_ERRORS
 from wingspan.tasks import Prediction
 from wingspan.tasks.forecast import Forecast
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from wingspan.model.bulk import BulkRunner
-    from wingspan.streaming import Program
-
 _MOST_OUTPUTS = 500_000  # The outputs that are computed and decoded at once.
-# Batches of this many rows go to `BulkRunner`, once their rows times the graph's bytes reach the
-# work that takes ONNX Runtime about as long as starting it does.
-_BULK_ROWS, _BULK_WORK = 2000, 5e10
 _CANNOT_FORECAST = (
     "This model does not forecast every step ahead. Use `predict`, or fit one that does with "
     "--horizon and without --kind."
@@ -73,10 +67,7 @@ class Model:
 
             self._run = RecordingRunner(content.program).run
         else:
-            self._session = open_session(content.graph, threads or 0)
-            self._names = [each.name for each in self._session.get_inputs()]
-            self._run, self._batch_rows = self._run_graph, content.schema.batch_rows
-            self._work = 0
+            self._run = GraphRunner(content, threads).run
 
     def __repr__(self) -> str:
         summary = self.summary
@@ -93,10 +84,8 @@ class Model:
         return summary_html(self.summary)
 
     def __reduce__(self) -> tuple[type["Model"], tuple[wing.Content, int | None]]:
-        return type(self), (
-            self.content,
-            self._threads,
-        )  # A session cannot be sent to another process.
+        # A session cannot be sent to another process.
+        return type(self), (self.content, self._threads)
 
     @property
     def task(self) -> str:
@@ -271,18 +260,7 @@ class Model:
 
     def stream(self) -> Live:
         """Start a fresh live run of a model of sensor recordings, video or sound."""
-        if self.content.schema.kind == AUDIO.name:
-            from wingspan.model.live_sound import LiveSound
-
-            return LiveSound(self.content, self._run)
-        self._program()
-        if isinstance(self.content.schema, SeriesSchema):
-            from wingspan.model.live_series import LiveSeries
-
-            return LiveSeries(self.content)
-        from wingspan.model.live_video import LiveVideo
-
-        return LiveVideo(self.content)
+        return start_live_run(self.content, self._run)
 
     def export(
         self,
@@ -299,38 +277,16 @@ class Model:
         C, `int8` stores the weights as bytes, and `test` is labelled data on which to measure what
         that costs. It is read as in `evaluate`.
         """
-        request = Request(ReadOptions.of(reading), scoring=True, relabel=relabel or {})
-        if test is None and (request.relabel or request.options != ReadOptions()):
-            raise OptionError("The options for reading data apply only with --test.")
-        if test is not None and not int8:
-            raise OptionError(
-                "--test measures what --int8 costs. To score a model, use `evaluate`."
-            )
-        if files.is_c_source(path):
-            return self._export_c(path, int8, test, request)
-        if int8:
-            raise OptionError("--int8 applies only to C. Name a file that ends in .c.")
-        from wingspan.model.export import whole_graph
+        from wingspan.model.export.writing import write_export
 
-        graph, draft = whole_graph(self.content)
-        beside = {Path(path).with_suffix(end): data for end, data in draft.files.items()}
-        for place, data in {**beside, Path(path): graph}.items():
-            with files.atomic_write(place) as stream:
-                stream.write(data)
-        return list(dict.fromkeys(draft.notes))
+        request = Request(ReadOptions.of(reading), scoring=True, relabel=relabel or {})
+        return write_export(self, path, int8, test, request)
 
     def export_streaming(self, path: files.StrPath) -> None:
         """Write the step as a plain ONNX graph with its state as inputs and outputs."""
-        if files.is_c_source(path):
-            raise OptionError("The C of a model that streams is a step. Leave out --streaming.")
-        from wingspan.model.export import sound_step_graph, streaming_graph
+        from wingspan.model.export.writing import write_step
 
-        if self.content.schema.kind == AUDIO.name:
-            graph = sound_step_graph(self.content)
-        else:
-            graph = streaming_graph(self.content, self._program())
-        with files.atomic_write(path) as stream:
-            stream.write(graph)
+        write_step(self.content, path)
 
     def run(self, inputs: Inputs) -> Floats:
         """Return the calibrated outputs for inputs that the schema has already encoded."""
@@ -339,57 +295,6 @@ class Model:
     def raw_outputs(self, inputs: Inputs) -> Floats:
         """Return what the graph itself gives for such inputs."""
         return self._run(inputs)
-
-    def _export_c(
-        self, path: files.StrPath, int8: bool, test: Data | None, request: Request
-    ) -> list[str]:
-        from wingspan.embedded.library import header_for
-        from wingspan.model.export import c_source
-        from wingspan.model.scoring import read_answers
-
-        for output in (path, header_for(path)):
-            check_output(output, test, option="The output")
-        content = c_source.rounded_to_int8(self.content) if int8 else self.content
-        library = c_source.library_of(content)
-        if int8:
-            runs = () if test is None else (self.run, Model(content, self._threads).run)
-            answers = [read_answers(content, test, request, run) for run in runs]
-            library.notes.append(c_source.cost_of_int8(library, content, answers))
-        return library.write(path)
-
-    def _run_graph(self, inputs: Inputs) -> Floats:
-        rows, size = len(inputs["x"]), self._batch_rows
-        outputs = np.empty((rows, self.content.task.width))
-        try:
-            if rows >= _BULK_ROWS and self._names == ["x"] and len(inputs["x"].shape) == 2:
-                self._work += rows * len(self.content.graph)
-                if self._work >= _BULK_WORK and self._bulk:
-                    return self._bulk.run(np.asarray(inputs["x"])).reshape(outputs.shape)
-            for start in range(0, rows, size):
-                batch = {name: inputs[name][start : start + size] for name in self._names}
-                [found] = self._session.run(["y"], batch)
-                outputs[start : start + size] = found.reshape(
-                    min(size, rows - start), outputs.shape[1]
-                )
-        except GRAPH_ERRORS as error:
-            raise ModelFileError(f"The model's graph is damaged ({error}). Refit it.") from error
-        return outputs
-
-    @cached_property
-    def _bulk(self) -> "BulkRunner | None":
-        if b"TreeEnsemble" not in self.content.graph:
-            return None
-        from wingspan.model.bulk import BulkRunner
-
-        return BulkRunner(self.content.graph, self._batch_rows, self._threads or available_cores())
-
-    def _program(self) -> "Program":
-        if self.content.program is None:
-            raise OptionError(
-                f"Only models of sensor recordings, video or sound stream, and this one is for "
-                f"{self.content.schema.kind} data. Use `predict`."
-            )
-        return self.content.program
 
     @cached_property
     def limits(self) -> Limits | None:

@@ -11,7 +11,7 @@ from wingspan.data.series.timeline import Timeline
 from wingspan.streaming import Program, Streamer
 
 _BLOCK_CELLS = 1_000_000
-_LONG = 100_000  # From this many frames, it pays to compile the program for whole chunks.
+_LONG = 100_000  # From this many frames in all, it pays to compile the program for whole chunks.
 
 
 class Runner:
@@ -20,6 +20,7 @@ class Runner:
     def __init__(self, program: Program) -> None:
         self._streamer = Streamer(program)
         self._held: np.ndarray | None = None
+        self._frames = 0  # Those of all recordings so far.
 
     def reset(self) -> None:
         self._held = None
@@ -42,10 +43,11 @@ class Runner:
             [self.push(frames[start : start + 1][0])[None]],
             streamer.program.ports[0].time_axis,
         )
+        self._frames += stop - start
         size = max(1, _BLOCK_CELLS // math.prod(frames.shape[1:]))
         for at in range(start + 1, stop, size):
             block = frames[at : min(at + size, stop)][:, None].astype(np.float32, copy=False)
-            if axis is None or stop - start < _LONG:  # Formats 1 and 2 do not record the axis.
+            if axis is None or self._frames < _LONG:  # Formats 1 and 2 do not record the axis.
                 due = np.array([each for each in streamer.steps(block) if each is not None])
             else:
                 due = streamer.feed(np.moveaxis(block, 0, axis))

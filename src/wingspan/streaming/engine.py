@@ -12,9 +12,6 @@ from wingspan.streaming.program import Array, Program
 
 # The chunk graph copies every buffer and computes its sizes, which fewer ticks do not repay.
 _LEAST_TICKS = 4
-# A chunk may always have this many ticks, and as many as the window has. That bounds its memory.
-_MOST_TICKS = 64
-_MOST_OPERATIONS = 2**29
 
 
 class Engine:
@@ -31,10 +28,7 @@ class Engine:
         self.young = True
         """Whether some stream's age may still matter. Otherwise the ages are not kept up."""
         self._opens = min(map(program.opens, program.answers))
-        cheap = _MOST_OPERATIONS // max(plan.operations_after, 1)
-        self._most_ticks = max(plan.window // plan.stride, _MOST_TICKS, min(cheap, 4 * _MOST_TICKS))
-        if any(answer.lane and not answer.run for answer in program.answers):
-            self._most_ticks = _MOST_TICKS  # Each of these answers has a window of its own.
+        self._most_ticks = program.most_ticks
         # A trial tick, so that a program that cannot run fails here and not in mid-stream.
         self._ticks[0]()
         self.restart(np.ones(program.streams, bool), -self.lead)

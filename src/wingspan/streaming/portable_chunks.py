@@ -5,7 +5,7 @@ state as in `portable`. The outputs are `y0`, `y1`, ..., as `feed` gives them, a
 state. Ticks run one by one until the stream is steady, and all further ones together.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -27,10 +27,43 @@ def portable_chunk_graph(program: Program) -> onnx.ModelProto:
         raise OptionError(
             "This streamer's file does not record its time axes. Convert the module again."
         )
-    graph, stride = Graph(), program.plan.stride
-    op = graph.op
+    graph = Graph()
     frames = [_frames(graph, port, index) for index, port in enumerate(program.ports)]
-    state = declare_state(graph, program)
+
+    def add_answer(name: str, stack: str, answer: Answer, age: str) -> None:
+        stride, limit = program.plan.stride, program.plan.limit
+        first = _ticks_before(graph, age, program.opens(answer), stride)
+        stop = _ticks_before(graph, age, limit + 1, stride) if limit else _END
+        _add_answer(graph, name, graph.op("Slice", stack, first, stop), answer)
+
+    return _completed(graph, program, frames, add_answer)
+
+
+def tick_stack_graph(program: Program) -> onnx.ModelProto:
+    """Return such a graph with time on the first axis, and an answer for every tick.
+
+    The answers of the ticks before the warm-up has ended mean nothing.
+    """
+    graph = Graph()
+    frames = [
+        graph.input(numbered("chunk", index), port.dtype, [None, *port.shape])
+        for index, port in enumerate(program.ports)
+    ]
+
+    def add_answer(name: str, stack: str, answer: Answer, _: str) -> None:
+        graph.output(name, stack, answer.source.dtype, [None, *answer.shape])
+
+    return _completed(graph, program, frames, add_answer)
+
+
+def _completed(
+    graph: Graph,
+    program: Program,
+    frames: list[str],
+    add_answer: Callable[[str, str, Answer, str], None],
+) -> onnx.ModelProto:
+    """Add the state and the ticks. `add_answer` gets each stack, and the age before its first."""
+    op, stride, state = graph.op, program.plan.stride, declare_state(graph, program)
     seen = op("Add", "seen", op("Shape", frames[0], end=1))
     waiting = op("Mod", op("Add", "seen", [-program.plan.warmup % stride]), [stride])
     following = [seen]
@@ -57,13 +90,7 @@ def portable_chunk_graph(program: Program) -> onnx.ModelProto:
         results = _together(graph, program, work, results[: len(program.answers)], state)
 
     for index, answer in enumerate(program.answers):
-        first = _ticks_before(graph, age, program.opens(answer), stride)
-        stop = (
-            _ticks_before(graph, age, program.plan.limit + 1, stride)
-            if program.plan.limit
-            else _END
-        )
-        _add_answer(graph, f"y{index}", op("Slice", results[index], first, stop), answer)
+        add_answer(f"y{index}", results[index], answer, age)
     following += results[len(program.answers) :]
     for value, (name, (dtype, shape)) in zip(following, state.items(), strict=True):
         graph.output(f"next_{name}", value, dtype, shape)

@@ -26,6 +26,7 @@ from wingspan.streaming.plan import Count, Plan, Positive
 FORMAT_VERSION = 2
 FRAMES, AGE, SHARED = "frames", "age", "step/"
 _GRAPH, _CHUNK_GRAPH = "step.onnx", "chunk.onnx"
+_CHUNK_TICKS, _CHUNK_OPERATIONS = 64, 2**29
 
 Array = NDArray[Any]
 Shape = Annotated[tuple[Count, ...], msgspec.Meta(max_length=32)]
@@ -178,6 +179,14 @@ class Program:
     def ports(self) -> tuple[Port, ...]:
         """`inputs`, or for a program that does not describe them, the one that `frame` implies."""
         return self.inputs or (Port("", self.frame.shape, self.frame.dtype),)
+
+    @property
+    def most_ticks(self) -> int:
+        """The most ticks that one run of the chunk graph is given, which bounds its memory."""
+        if any(answer.lane and not answer.run for answer in self.answers):
+            return _CHUNK_TICKS  # Each of these answers has a window of its own.
+        cheap = min(_CHUNK_OPERATIONS // max(self.plan.operations_after, 1), 4 * _CHUNK_TICKS)
+        return max(self.plan.window // self.plan.stride, _CHUNK_TICKS, cheap)
 
     def opens(self, answer: Answer) -> int:
         """The age from which an answer means something."""

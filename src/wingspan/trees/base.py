@@ -12,7 +12,6 @@ from wingspan.features.categories import coded
 from wingspan.graph import Graph
 from wingspan.process_state import kept_warning_filters
 
-FEWEST_ROWS = 3  # A leaf or a bin of fewer rows would give away their values.
 _ACCEPTED = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
 
 

@@ -75,7 +75,7 @@ class Regrowth:
                 model.fit(
                     joined(xs, self.sample.shape[1]),
                     joined([each[:, target] for each in ys]),
-                    sample_weight=joined(weights),
+                    sample_weight=self._scaled(joined(weights)),
                     categorical_feature=self.learner._categorical,
                 )
             found.append(Boosted(model.booster_, model.booster_.current_iteration(), [], []))
@@ -92,6 +92,7 @@ class Regrowth:
         rows = _Batches(map(learner._rescaled, blocks), len(y), self.sample.shape[1])
         bins = lightgbm.Dataset(learner._rescaled(self.sample), **options)
         targets, weights = _labels(learner, y, weights)
+        weights = self._scaled(weights)
         dataset = lightgbm.Dataset(rows, targets[:, 0], bins, weights, **options).construct()
         found: list[Boosted] = []
         for target in targets.T[: len(learner.boosted_)]:
@@ -99,6 +100,10 @@ class Regrowth:
             until = boosting.share_of(deadline, 1 / (len(learner.boosted_) - len(found)))
             found.append(boosting.boost(booster, self.rounds, until))
         return found
+
+    def _scaled(self, weights: Any) -> Any:
+        """Give weights a mean of one, since the penalties and the least leaf are in their unit."""
+        return weights * (self.rows / weights.sum())
 
     def _params(self) -> dict[str, Any]:
         learner, times = self.learner, max(self.rows / len(self.sample), 1)

@@ -19,9 +19,10 @@ from wingspan.errors import OptionError
 from wingspan.features.categories import categories, coded
 from wingspan.graph import Graph
 from wingspan.pacing import check_graph_size, has_passed
+from wingspan.privacy import FEWEST_ROWS
 from wingspan.process_state import kept_warning_filters
 from wingspan.trees import base, boosting
-from wingspan.trees.base import FEWEST_ROWS, TreeClassification, TreeModel, TreeRegression
+from wingspan.trees.base import TreeClassification, TreeModel, TreeRegression
 from wingspan.trees.boosting import Boosted, Folds, WeightedRows, in_new_thread
 from wingspan.trees.ensemble import LEAF_BYTES, add_ensemble, from_lightgbm
 

@@ -15,9 +15,10 @@ from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
 from wingspan.graph import Graph
 from wingspan.pacing import check_graph_size, has_passed, is_stopped
+from wingspan.privacy import FEWEST_ROWS
 from wingspan.process_state import kept_warning_filters
 from wingspan.trees import base
-from wingspan.trees.base import FEWEST_ROWS, TreeClassification, TreeModel, TreeRegression
+from wingspan.trees.base import TreeClassification, TreeModel, TreeRegression
 from wingspan.trees.ensemble import LEAF_BYTES, add_ensemble, from_scikit_learn
 
 # One tree cannot be interrupted. These bound its rows, and its rows times the columns tried.

@@ -99,12 +99,11 @@ class VideoSchema(TemporalSchema):
         resized = add_resized(graph, graph.op("Reshape", frames, each), self.shape, "uint8")
         return graph.op("Reshape", resized, [-1, _SPREAD, *self.shape])
 
-    def add_frame(self, graph: "Graph") -> str:
-        """Add an input for one frame and resize it. One frame at a time bounds the memory."""
+    def add_frames(self, graph: "Graph") -> str:
         from wingspan.data.media.export import add_resized
 
-        frame = graph.op("Unsqueeze", graph.input("frame", np.uint8, [None, None, 3]), [0])
-        return graph.cast(add_resized(graph, frame, self.shape, "uint8"), np.float32)
+        frames = graph.input("frames", np.uint8, [None, None, None, 3])
+        return graph.cast(add_resized(graph, frames, self.shape, "uint8"), np.float32)
 
     def preview(self, x: Batch, row: int) -> Preview:
         assert isinstance(x, Timeline)

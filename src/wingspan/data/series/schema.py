@@ -114,8 +114,8 @@ class SeriesSchema(TemporalSchema):
 
         return {"x": add_samples(draft, self)}
 
-    def add_frame(self, graph: "Graph") -> str:
-        return graph.op("Unsqueeze", graph.input("frame", np.float32, [None]), [0])
+    def add_frames(self, graph: "Graph") -> str:
+        return graph.input("frames", np.float32, [None, None])
 
     def describe(self) -> list[tuple[str, str]]:
         use = f"{counted(len(self.fill), 'channel')}, a window of {counted(self.window, 'sample')}"

@@ -41,5 +41,5 @@ class TemporalSchema(Schema):
         """What one frame holds, for the metadata of an exported step."""
 
     @abstractmethod
-    def add_frame(self, graph: "Graph") -> str:
-        """Add an input for one frame of an exported `x`, and return it as the model takes it."""
+    def add_frames(self, graph: "Graph") -> str:
+        """Add an input for some frames of an exported `x`, and return them as the model's."""

@@ -9,10 +9,7 @@ import onnx
 from wingspan.data.draft import Draft
 from wingspan.evaluation.findings import is_doubtful
 from wingspan.model.content import Content
-from wingspan.model.export.recordings import add_recording, streaming_graph
-from wingspan.model.export.sounds import sound_step_graph
-
-__all__ = ["sound_step_graph", "streaming_graph", "whole_graph"]
+from wingspan.model.export.recordings import add_recording
 
 
 def whole_graph(content: Content) -> tuple[bytes, Draft]:

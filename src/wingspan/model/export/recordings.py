@@ -1,6 +1,7 @@
 """Temporal models for other runtimes: a whole recording at once, or one step of a stream."""
 
 import json
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,12 +15,17 @@ from wingspan.graph import Graph, add_prefix
 from wingspan.model.content import Content
 from wingspan.streaming import Program
 from wingspan.streaming.portable import portable_graph
+from wingspan.streaming.portable_chunks import tick_stack_graph
+
+_BLOCK_CELLS = 16_384  # Sensors go through in blocks of ticks, and video one tick at a time.
 
 
-def streaming_graph(content: Content, program: Program) -> bytes:
+def streaming_graph(content: Content) -> bytes:
     """Return the portable step, whose metadata says what the caller must do around it."""
-    schema, task, graph = content.schema, content.task, portable_graph(program)
+    schema, task, program = content.schema, content.task, content.program
     assert isinstance(schema, TemporalSchema)
+    assert program is not None
+    graph = portable_graph(program)
     facts = {
         "frame": schema.frame_description,
         "input": schema.describe()[0][1],
@@ -49,26 +55,42 @@ def add_recording(draft: Draft, schema: Schema, program: Program, inputs: Mappin
 
 
 def _add_scan(graph: Graph, program: Program, frames: str, schema: TemporalSchema) -> str:
-    """Add an answer for each frame, as `Runner` gives them."""
-    step, body, plan = portable_graph(program), Graph(), program.plan
+    """Add an answer for each frame, as `Runner` gives them, by a scan over blocks of frames."""
+    step, body, plan = tick_stack_graph(program), Graph(), program.plan
     zeros, state = [], []
     for item in step.graph.input[1:]:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(item.type.tensor_type.elem_type)
         shape = [side.dim_value for side in item.type.tensor_type.shape.dim]
         zeros.append(graph.op("ConstantOfShape", shape, value=np.zeros(1, dtype)))
         state.append((body.input(item.name, dtype, shape), dtype, shape))
-    frame = schema.add_frame(body)
-    _, answer, *following = body.inline(step, frame, *(name for name, _, _ in state))
+    block = body.op("Unsqueeze", schema.add_frames(body), [1])
+    stack, *following = body.inline(step, block, *(name for name, _, _ in state))
     for value, (name, dtype, shape) in zip(following, state, strict=True):
         body.output(f"next_{name}", value, dtype, shape)
-    body.output(
-        "answer", body.cast(body.op("Squeeze", answer, [0]), np.float64), np.float64, [None]
-    )
+    stack = body.cast(body.op("Squeeze", stack, [1]), np.float64)
+    body.output("answers", stack, np.float64, [None, None])
     inner = body.model().graph
     add_prefix(inner, "step/")
 
-    fed = graph.op("Gather", frames, graph.op("Max", graph.positions(frames, 1 - plan.warmup), 0))
-    *_, answers = graph.multi_op("Scan", len(zeros) + 1, *zeros, fed, body=inner, num_scan_inputs=1)
-    places = graph.positions(frames)
-    held = graph.op("Sub", places, graph.op("Mod", places, plan.stride))
-    return graph.op("Gather", answers, graph.op("Add", held, plan.warmup - 1))
+    fed = graph.op("Gather", frames, _add_blocks(graph, program, frames))
+    *_, stacks = graph.multi_op("Scan", len(zeros) + 1, *zeros, fed, body=inner, num_scan_inputs=1)
+    ticks = graph.op("Div", graph.positions(frames), plan.stride)
+    ticks = graph.op("Add", ticks, (plan.warmup - 1) // plan.stride)
+    return graph.op("Gather", graph.op("Flatten", stacks, axis=2), ticks)
+
+
+def _add_blocks(graph: Graph, program: Program, frames: str) -> str:
+    """Add the frames' positions in blocks of equal length, with the first and last repeated."""
+    op, plan = graph.op, program.plan
+
+    def divided_up(count: str, by: str | int) -> str:
+        return op("Add", op("Div", op("Sub", count, 1), by), 1)
+
+    cells = plan.stride * math.prod(program.frame.shape)
+    last = op("Sub", op("Squeeze", op("Shape", frames, end=1)), 1)
+    ticks = divided_up(op("Add", last, plan.warmup), plan.stride)
+    blocks = divided_up(ticks, min(program.most_ticks, 1 + _BLOCK_CELLS // cells))
+    length = op("Mul", divided_up(ticks, blocks), plan.stride)
+    starts = op("Sub", op("Mul", op("Range", 0, blocks, 1), length), plan.warmup - 1)
+    places = op("Add", op("Unsqueeze", starts, [1]), op("Range", 0, length, 1))
+    return op("Min", op("Max", places, 0), last)

@@ -90,11 +90,10 @@ class NativeCode:
             [View(x, base) for base, x in enumerate(bases, 1)],
         )
         try:
-            weights = weights_of(graph)
-            if shared and self._weights:
-                weights = {name: self._weights[SHARED + name] for name in weights}
-            elif shared:
-                self._weights = {SHARED + name: view for name, view in weights.items()}
+            if shared and not self._weights:
+                self._weights = {SHARED + name: view for name, view in weights_of(graph).items()}
+            own = {name.removeprefix(SHARED): view for name, view in self._weights.items()}
+            weights = own if shared else weights_of(graph)
             placed = dict(zip(targets, views[len(inputs) :], strict=True))
             Tracer(tape, weights | self._weights).trace(
                 graph, dict(zip(inputs, views, strict=False)), placed
@@ -103,9 +102,9 @@ class NativeCode:
             return []
         numbers, plays = np.array([*tape.numbers, 0], np.int64), list[Play]()
         for given, filled in arrays:
-            own = [*given.values(), *filled.values()]
-            addresses = np.array([0, *(array.ctypes.data for array in own)], np.int64)
-            held = (tape.held, numbers, addresses, own)
+            bound = [*given.values(), *filled.values()]
+            addresses = np.array([0, *(array.ctypes.data for array in bound)], np.int64)
+            held = (tape.held, numbers, addresses, bound)
             plays.append(partial(_play, driver(), numbers.ctypes.data, addresses.ctypes.data, held))
         return plays
 

@@ -1,7 +1,7 @@
 """What a candidate is: a recipe for a learner, and how the search should spend time on it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Settings = Mapping[str, Any]  # Parameters of a learner, by name.
+Build = Callable[["Setup"], "Pipeline"]
 
 TOLERANCE = 2e-3  # Networks compute in single precision, and ONNX Runtime sums in another order.
 
@@ -41,6 +42,11 @@ class Transformer(Protocol):
     def fit_transform(self, X: Batch, y: Labels, /) -> Batch: ...
     def transform(self, X: Batch, /) -> Batch: ...
     def to_onnx(self) -> onnx.ModelProto: ...
+
+
+class TypedTransformer(Transformer, Protocol):
+    @property
+    def feature_types_out(self) -> list[str]: ...
 
 
 class Learner(Protocol):
@@ -169,6 +175,12 @@ class Setup:
         return self.split(5)[: 5 if len(self.rows) < 500 else 3 if len(self.rows) < 5_000 else 1]
 
 
+def behind(step: TypedTransformer, build: Build, setup: Setup) -> Pipeline:
+    """Build a pipeline for the features that `step` gives, and put that step first."""
+    transformers, learner = build(replace(setup, feature_types=step.feature_types_out))
+    return Pipeline([step, *transformers], learner)
+
+
 def _nothing(_: object) -> Settings:
     return {}
 
@@ -212,7 +224,7 @@ class Candidate:
     """The functions of a cheap candidate must be importable, so that it can be sent to a worker."""
 
     name: str
-    build: Callable[[Setup], Pipeline]
+    build: Build
     form: Form = "matrix"  # What it reads: the problem's matrix, or else its input `x`.
     refit: Refit | None = Refit()  # With None, the first fold's learner is the model.
     timing: TimeShare = TimeShare()

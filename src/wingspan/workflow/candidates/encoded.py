@@ -14,16 +14,16 @@ import numpy as np
 from wingspan.features.embeddings import EmbeddingView, Shape
 from wingspan.workflow.candidates.base import (
     TOLERANCE,
+    Build,
     Candidate,
     Context,
     Family,
     Pipeline,
     Setup,
     TimeShare,
+    behind,
 )
 from wingspan.workflow.candidates.sentences import FINE_TUNED
-
-Build = Callable[[Setup], Pipeline]
 
 # The learners that take hundreds of correlated features well. The others get a summary of them.
 _SHAPES: dict[str, Shape] = {
@@ -86,9 +86,7 @@ def _build(
     own = np.flatnonzero(~np.isin(types, left_out))
     spans = [span for each, _, span in setup.problem.schema.encoded() if each.name in encoders]
     folds = setup.split(5) if spans and is_summary else ()
-    view = EmbeddingView(types, own, spans, shape, setup.task, folds)
-    transformers, learner = build(replace(setup, feature_types=view.feature_types_out))
-    return Pipeline([view, *transformers], learner)
+    return behind(EmbeddingView(types, own, spans, shape, setup.task, folds), build, setup)
 
 
 def _fine_tuned(context: Context, name: str) -> Candidate:

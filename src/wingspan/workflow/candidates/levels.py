@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from wingspan.evaluation import structure, suspects
-from wingspan.evaluation.variables import Variable
+from wingspan.evaluation.splits import parts_of
+from wingspan.evaluation.variables import Variable, placed
 from wingspan.features.embeddings import EmbeddingView
 from wingspan.features.level_effects import LevelEffects
-from wingspan.workflow.candidates.base import Candidate, Pipeline, Setup
-from wingspan.workflow.candidates.encoded import Build
+from wingspan.privacy import FEWEST_ROWS
+from wingspan.workflow.candidates.base import Build, Candidate, Pipeline, Setup, behind
 from wingspan.workflow.problem import Problem
 
 _MANY_LEVELS, _MOST_COLUMNS, _LEAST_ROWS = 25, 12, 500
@@ -24,12 +25,12 @@ def with_level_effects(problem: Problem, candidates: Sequence[Candidate]) -> lis
 
     Only trees still read an id as a number. Other learners would extrapolate from a new one.
     """
-    found, start = {}, 0
-    for column in problem.schema.input_columns if len(problem.y) >= _LEAST_ROWS else ():
-        each = Variable(column.name, column.type, problem.matrix[:, start])
-        if (levels := _levels(each)) >= _MANY_LEVELS:
-            found[each.name] = each, start, levels
-        start += len(column.feature_types)
+    columns = problem.schema.input_columns if len(problem.y) >= _LEAST_ROWS else ()
+    found = {
+        each.name: (each, start, levels)
+        for start, each in placed(columns, problem.matrix)
+        if (levels := _levels(each)) >= _MANY_LEVELS
+    }
     if not found:
         return list(candidates)
     pair = [each.name for each in suspects.crossed([each for each, _, _ in found.values()])]
@@ -62,9 +63,7 @@ def _without(ids: Sequence[int], candidate: Candidate) -> Candidate:
 
 def _build_without(ids: Sequence[int], build: Build, setup: Setup) -> Pipeline:
     others = np.setdiff1d(np.arange(len(setup.feature_types)), ids)
-    view = EmbeddingView(setup.feature_types, others, [], "whole", setup.task)
-    transformers, learner = build(replace(setup, feature_types=view.feature_types_out))
-    return Pipeline([view, *transformers], learner)
+    return behind(EmbeddingView(setup.feature_types, others, [], "whole", setup.task), build, setup)
 
 
 def _levels(column: Variable) -> int:
@@ -73,19 +72,14 @@ def _levels(column: Variable) -> int:
     if column.type != "category" and not (column.type == "number" and is_name):
         return 0
     values, counts = np.unique(column.values[~np.isnan(column.values)], return_counts=True)
-    return 0 if (values % 1).any() else int((counts >= 3).sum())
+    return 0 if (values % 1).any() else int((counts >= FEWEST_ROWS).sum())
 
 
 def _build(
     columns: Sequence[int], is_crossed: bool, keeps_ids: bool, build: Build, setup: Setup
 ) -> Pipeline:
-    parts = np.zeros(len(setup.rows), np.intp)
-    for number, (_, valid) in enumerate(setup.split(5), 1):
-        parts[valid] = number
-    seconds = _SHARE * setup.seconds
+    parts, seconds = parts_of(setup.split(5), len(setup.rows)), _SHARE * setup.seconds
     step = LevelEffects(
         setup.feature_types, setup.task, columns, is_crossed, parts, seconds, keeps_ids
     )
-    rest = replace(setup, feature_types=step.feature_types_out, seconds=setup.seconds - seconds)
-    transformers, learner = build(rest)
-    return Pipeline([step, *transformers], learner)
+    return behind(step, build, replace(setup, seconds=setup.seconds - seconds))

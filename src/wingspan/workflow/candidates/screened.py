@@ -1,11 +1,11 @@
 """For very wide tables: learners on only the numbers that follow the target most closely."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from wingspan.features.screening import Screen
-from wingspan.workflow.candidates.base import Candidate, Pipeline, Setup
+from wingspan.workflow.candidates.base import Build, Candidate, Pipeline, Setup, behind
 from wingspan.workflow.problem import Problem
 
 _WIDE = 300
@@ -27,7 +27,5 @@ def screened(problem: Problem, candidates: Sequence[Candidate]) -> list[Candidat
     ]
 
 
-def _build(build: Callable[[Setup], Pipeline], setup: Setup) -> Pipeline:
-    screen = Screen(setup.feature_types, setup.task)
-    transformers, learner = build(replace(setup, feature_types=screen.feature_types_out))
-    return Pipeline([screen, *transformers], learner)
+def _build(build: Build, setup: Setup) -> Pipeline:
+    return behind(Screen(setup.feature_types, setup.task), build, setup)

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
@@ -31,13 +31,15 @@ _SAMPLE_SECONDS = 30.0
 
 
 class Growing(OnAllRows):
-    _counts: np.ndarray | None = None  # The rows of each piece, for each fold and the final fit.
     _rows, _lack = 0, ""  # How many rows the last fit learned from, and what held it back.
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        """The rows of each piece, for each fold and for the final fit."""
+        return np.array(list(self._pass(partial(_count, len(self._scheduler.runner.folds) + 1))))
 
     def _run(self, job: Job) -> Result:
         runner, fit = self._scheduler.runner, -1 if job.fold is None else job.fold
-        if self._counts is None:
-            self._counts = np.array(list(self._pass(partial(_count, len(runner.folds) + 1))))
         counts = self._counts.sum(axis=0)
         is_one_enough = (
             counts[0] >= _NEARLY_ALL * counts[-1] and runner.problem.dependence.times is None
@@ -59,7 +61,6 @@ class Growing(OnAllRows):
         """Learn from every row, or from every so many where memory or time is short."""
         (steps, learner), options = fitted.pipeline, self._scheduler.runner.options
         assert isinstance(learner, TreesClassifier | TreesRegressor)
-        assert self._counts is not None
         x = transformed(fitted.problem.matrix[sample], steps)
         whole = Regrowth(learner, x, int(self._counts[:, fit].sum()))
         needs = {
@@ -82,11 +83,10 @@ class Growing(OnAllRows):
             y, weights = map(np.concatenate, zip(*labels, strict=True))
             pieces = self._reader.source.pieces
             blocks = (x for piece in pieces for x, _, _ in taken.blocks(self._passes.shared, piece))
-            regrowth.grow(y, weights / weights.mean(), blocks, deadline)
+            regrowth.grow(y, weights, blocks, deadline)
         self._rows = regrowth.rows
 
     def _grow_on_cluster(self, address: str, regrowth: Regrowth, taken: "_GrowingRows") -> bool:
-        assert self._counts is not None
         pieces = zip(self._reader.source.pieces, self._counts[:, taken.fit], strict=True)
         readers = [partial(taken.read, self._reader, piece) for piece, rows in pieces if rows]
         try:
