@@ -92,7 +92,7 @@ class ForecastModel(Model):
             "to check them against. Run `wingspan evaluate` on recent history instead."
         )
 
-    def _program(self) -> NoReturn:
+    def export_streaming(self, path: files.StrPath) -> NoReturn:
         raise OptionError(
             "This model forecasts from a whole window, so it has no streaming step. Export it "
             "whole, or fit with --kind series for a model of one step that streams."
