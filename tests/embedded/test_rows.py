@@ -65,6 +65,7 @@ def dense(make_shop):
         ("city", {"model": "forest", "set": {"n_estimators": 9}}),
         ("spend", {"model": "trees", "set": {"n_estimators": 11}}),
         (["spend", "price"], {"model": "additive"}),
+        ("bought", {"model": "dense", "set": {"width": 8, "waves": 4, "epochs": 5}}),
     ],
 )
 def test_c_answers_as_predict_does(target, options, make_shop, new, c, tmp_path):

@@ -1,5 +1,8 @@
+import lightgbm
 import numpy as np
 import pytest
+from sklearn.datasets import make_classification
+from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import check_estimator
 
 from wingspan.runtime import open_session
@@ -67,3 +70,23 @@ def test_scikit_learn_checks(learner):
             "check_sample_weight_equivalence_on_dense_data": "Bins and subsamples count rows."
         },
     )
+
+
+def test_stopping_by_the_softened_loss_beats_lightgbms_own_early_stopping():
+    clusters = {"n_informative": 8, "n_redundant": 0, "n_classes": 3, "n_clusters_per_class": 4}
+    x, y = make_classification(9000, 8, class_sep=1.5, flip_y=0.02, random_state=0, **clusters)
+    train, valid, new = np.split(np.arange(9000), [2000, 3000])
+    ours = TreesClassifier(learning_rate=0.15, num_leaves=20, n_jobs=1)
+    ours.fit(x[train], y[train], watch=[(x[valid], y[valid], None)])
+    theirs = lightgbm.train(
+        ours.params_,
+        lightgbm.Dataset(x[train], y[train]),
+        3000,
+        [lightgbm.Dataset(x[valid], y[valid])],
+        callbacks=[lightgbm.early_stopping(20, verbose=False)],
+    )
+    proba = ours.predict_proba(x[new])
+    assert ours.softening_ < 0.9
+    assert log_loss(y[new], proba) < 0.98 * log_loss(y[new], theirs.predict(x[new]))
+    [got] = open_session(ours.to_onnx().SerializeToString()).run(None, {"x": x[new]})
+    np.testing.assert_allclose(got, proba, atol=1e-12)

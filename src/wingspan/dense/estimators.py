@@ -19,6 +19,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from wingspan.dense.layers import FlatAdamW, Layers, Singles
+from wingspan.dense.periodic import Waves
+from wingspan.evaluation.softening import Softened, soften
 from wingspan.features.categories import add_indicators, categories, validate_with_indicators
 from wingspan.graph import Graph
 from wingspan.pacing import Pace, check_graph_size
@@ -30,7 +32,6 @@ Watched = Sequence[tuple[Input, ArrayLike, ArrayLike | None]]  # Inputs, targets
 _LIMIT = 3.0  # Inputs are squashed towards this bound, so that an outlier cannot steer the fit.
 _CHECKS = 20  # The watched rows are scored this often in a whole run.
 _ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
-_PATIENCE = 4  # Training stops after this many checks without a gain.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -40,21 +41,27 @@ class _Dense(BaseEstimator):
     Parameters
     ----------
     width, depth, dropout : These shape the hidden layers.
+    waves : The number of cosines in a periodic embedding of each column that has several values.
     epochs, max_seconds : Training ends at whichever comes first, with its schedule complete.
+    patience : Training stops after this many of its 20 checks without a gain, and the best weights
+        are kept. With None, it runs to its end and keeps the last.
     batch_size, learning_rate, weight_decay : These are AdamW's.
     quantile : For regression, the quantile to predict in place of the mean, by the pinball loss.
     cv : A list of folds. The first one's validation rows are held out to stop by.
 
     `fit` also takes `watch`, a list of (X, y, weights or None) to stop by in place of `cv`. The
-    weights that are judged and kept are a running average. `history_` holds their losses.
+    weights that are judged and kept are a running average. `history_` holds their losses. A
+    classifier is judged, and kept, with its scores softened as far as lowers the log loss.
     """
 
     early_stopping = True
     width: int = 192
     depth: int = 3
     dropout: float = 0.0
+    waves: int = 0
     epochs: int = 40
     max_seconds: float | None = None
+    patience: int | None = 4
     batch_size: int = 128
     learning_rate: float = 4e-3
     weight_decay: float = 0.05
@@ -90,7 +97,7 @@ class _Dense(BaseEstimator):
         deadline = time.monotonic() + (self.max_seconds or math.inf)
         with kept_warning_filters():
             X = self._problem(X, y)
-        counts = self.width, self.depth + 1, self.epochs, self.batch_size
+        counts = self.width, self.depth + 1, self.waves + 1, self.epochs, self.batch_size
         if min(counts) < 1 or not (0 <= self.dropout < 1 and self.learning_rate > 0):
             raise ValueError("Sizes and the learning rate must be above 0, and dropout below 1.")
         sizes = [np.shape(X)[1], *[self.width] * self.depth, self.n_outputs_]
@@ -110,15 +117,19 @@ class _Dense(BaseEstimator):
         best: list[tuple[float, int, Layers]] = []
         self.history_: list[dict[str, float]] = []
         for check, (epoch, layers) in enumerate(self._descend(*data, sizes, deadline)):
-            losses = [self._loss(layers, *part) for part in parts]
+            judged = [self._judged(layers, *part) for part in parts]
+            whole = Softened(*np.mean(judged, axis=0).tolist()) if parts else Softened(-check)
             self.history_.append({"epoch": epoch, "loss": self._loss(layers, *sample)})
-            self.history_[-1] |= {"validation_loss": float(np.mean(losses))} if parts else {}
-            now = [(loss, check, layers) for loss in [float(np.mean(losses or -check)), *losses]]
+            self.history_[-1] |= {"validation_loss": whole.loss} if parts else {}
+            now = [(loss, check, layers.softened(factor)) for loss, factor in [whole, *judged]]
+            if self.patience is None or not best:
+                best = now
+                continue
             best = [
-                new if new[0] < old[0] and check - old[1] <= _PATIENCE else old
-                for old, new in zip(best or now, now, strict=True)
+                new if new[0] < old[0] and check - old[1] <= self.patience else old
+                for old, new in zip(best, now, strict=True)
             ]
-            if all(check - gained >= _PATIENCE for _, gained, _ in best):
+            if all(check - gained >= self.patience for _, gained, _ in best):
                 break
         self.layers_, *self.layers_by_part_ = (layers for _, _, layers in best)
         if not np.isfinite(self.layers_.flat).all():
@@ -130,10 +141,8 @@ class _Dense(BaseEstimator):
     ) -> Iterator[tuple[float, Layers]]:
         """Train, and yield the epoch and the averaged weights at even stages."""
         rng = np.random.default_rng(self.random_state)
-        layers = Layers(sizes)
-        for matrix, gain in zip(layers.matrices, [*[1] * self.depth, 0.1], strict=True):
-            matrix[:-1] = rng.normal(0, gain / math.sqrt(len(matrix)), matrix[:-1].shape)
-        layers.matrices[0][-1] = -x.mean(axis=0) @ layers.matrices[0][:-1]
+        layers = Layers(sizes, waves=Waves.draw(x, self.waves, rng) if self.waves else None)
+        layers.initialise(rng, x.mean(axis=0))
         gradient, average = layers.copy(), layers.copy()
         optimiser, kept = FlatAdamW(layers.flat, self.weight_decay), 1 - self.dropout
         batches, weights = -(-len(x) // self.batch_size), weights / weights.mean()
@@ -161,7 +170,11 @@ class _Dense(BaseEstimator):
 
     def _loss(self, layers: Layers, *rows: np.ndarray) -> float:
         x, goals, weights = rows
-        return float(np.average(self._errors(layers.forward(x)[-1], goals)[0], weights=weights))
+        return float(np.average(self._errors(layers.scores(x), goals)[0], weights=weights))
+
+    def _judged(self, layers: Layers, *rows: np.ndarray) -> Softened:
+        """Return the loss that decides when to stop."""
+        return Softened(self._loss(layers, *rows))
 
     def _checked(self, X: Input) -> Input:
         with kept_warning_filters():
@@ -171,7 +184,7 @@ class _Dense(BaseEstimator):
         check_is_fitted(self)
         X = self._checked(X)
         # In double precision, a row's answer does not depend on its batch.
-        return self.layers_.forward(_inputs(X).astype(np.float64))[-1]
+        return self.layers_.scores(_inputs(X).astype(np.float64))
 
     def to_onnx(self) -> onnx.ModelProto:
         """Return a graph from float64 `x` (batch, features) to `y`: probabilities, or targets."""
@@ -217,6 +230,10 @@ class DenseClassifier(ClassifierMixin, _Dense):
     def predict(self, X: Input) -> np.ndarray:
         chosen = self._scores(X).argmax(axis=1)
         return np.asarray(self.classes_[chosen])
+
+    def _judged(self, layers: Layers, *rows: np.ndarray) -> Softened:
+        x, goals, weights = rows
+        return soften(layers.scores(x), goals, weights)
 
     def _decode_graph(self, graph: Graph, scores: str) -> str:
         return graph.op("Softmax", scores, axis=1)

@@ -1,21 +1,23 @@
 """Growing LightGBM's trees round by round, until validation stops improving or time runs out."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from threading import Event, Thread
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from wingspan.errors import WingspanError
+from wingspan.evaluation.softening import Softened, soften
 from wingspan.pacing import has_passed, stopped_by
 from wingspan.process_state import loading_openmp
 
 if TYPE_CHECKING:
-    from lightgbm import Booster
+    from lightgbm import Booster, Dataset
 
 T = TypeVar("T")
 WeightedRows = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # Inputs, targets and weights.
@@ -23,6 +25,7 @@ Folds = Sequence[tuple[WeightedRows, Sequence[WeightedRows]]]  # Validation rows
 Params = Mapping[str, Any]
 
 _LEAST_GAIN = 1e-4  # A round that lowers the loss by less than this share of it is no gain.
+_SPACING = 1.04  # The loss is measured each time that the rounds have grown by this factor.
 
 
 def require_lightgbm() -> None:
@@ -71,36 +74,42 @@ def are_rounds_too_slow(seconds_each: float, classes: int, seconds: float) -> bo
     return classes > 10 and seconds_each > (2 if classes > 200 else max(2, seconds))
 
 
+class Stop(NamedTuple):
+    """Say how many rounds are used, and by what factor their sum is softened."""
+
+    rounds: int
+    softening: float = 1
+
+
 @dataclass
 class _ValidationCurve:
-    """Record a validation loss by round, up to where it stopped improving."""
+    """Follow a validation loss, up to where it stopped improving."""
 
     patience: int
-    losses: list[float] = field(default_factory=list)
-    gained: int = 0  # The last round that brought a gain.
+    best: Stop
+    has_ended: bool = False
+    _least: float = math.inf
+    _margin: float = 0
+    _gained: tuple[int, float] = (0, math.inf)  # The last round that brought a gain, and its loss.
 
-    @property
-    def has_ended(self) -> bool:
-        return len(self.losses) - self.gained > self.patience
-
-    @property
-    def best(self) -> int:
-        return int(np.argmin(self.losses)) + 1
-
-    def add(self, loss: float) -> None:
-        if not self.has_ended:
-            self.losses.append(loss)
-            if loss < self.losses[self.gained] - _LEAST_GAIN * abs(self.losses[0]):
-                self.gained = len(self.losses) - 1
+    def add(self, rounds: int, loss: float, softening: float) -> None:
+        if self.has_ended:
+            return
+        self._margin = self._margin or _LEAST_GAIN * abs(loss)
+        if loss < self._least:
+            self._least, self.best = loss, Stop(rounds, softening)
+        if loss < self._gained[1] - self._margin:
+            self._gained = rounds, loss
+        self.has_ended = rounds - self._gained[0] >= self.patience
 
 
 class Boosted(NamedTuple):
     """Hold the trees for one target, and how early stopping judged them."""
 
     booster: "Booster"  # It may hold more rounds than are used.
-    rounds: int  # The number with the least loss over all validation rows.
-    rounds_by_part: list[int]  # The number that each part of those rows would have chosen alone.
-    history: list[dict[str, float]]
+    stop: Stop  # The one with the least loss over all validation rows.
+    stops_by_part: Sequence[Stop] = ()  # What each part of those rows would have chosen alone.
+    history: Sequence[dict[str, float]] = ()
 
 
 def grow(params: Params, rows: WeightedRows, rounds: int, deadline: float) -> Boosted:
@@ -116,7 +125,7 @@ def boost(booster: "Booster", rounds: int, deadline: float) -> Boosted:
     for _ in range(rounds):
         if booster.update() or has_passed(deadline):
             break
-    return Boosted(_detached(booster, rounds), booster.current_iteration(), [], [])
+    return Boosted(_detached(booster, rounds), Stop(booster.current_iteration()))
 
 
 def stop_early(params: Params, folds: Folds, rounds: int, deadline: float) -> Boosted:
@@ -124,23 +133,45 @@ def stop_early(params: Params, folds: Folds, rounds: int, deadline: float) -> Bo
     boosters = [new_booster(params, *folds[0])]
     boosters += [new_booster(params, *fold) for fold in folds[1:] if not has_passed(deadline)]
     patience = int(np.clip(2 / params["learning_rate"], 10, 200))
-    whole, *curves = (_ValidationCurve(patience) for _ in range(1 + len(folds[0][1])))
+    whole, *curves = (_ValidationCurve(patience, Stop(1)) for _ in range(1 + len(folds[0][1])))
     history: list[dict[str, float]] = []
-    for done in range(1, rounds + 1):
-        for booster in boosters:
-            if booster is boosters[0] or not has_passed(deadline):
-                booster.update()
-        losses = np.mean([[part[2] for part in each.eval_valid()] for each in boosters], axis=0)
-        for curve, loss in zip([whole, *curves], [losses.mean(), *losses], strict=True):
-            curve.add(float(loss))
+    done, has_classes = 0, params["objective"] in ("binary", "multiclass")
+    while done < rounds and not all(curve.has_ended for curve in [whole, *curves]):
+        due = min(math.ceil(_SPACING * done) + (not done), done + patience // 3, rounds)
+        while done < due:
+            for booster in boosters:
+                if booster is boosters[0] or not has_passed(deadline):
+                    booster.update()
+            done += 1
+            if has_passed(deadline):
+                due = rounds = done
+        parts = np.mean([_validate(each, has_classes) for each in boosters], axis=0)
+        for curve, judged in zip([whole, *curves], [parts.mean(axis=0), *parts], strict=True):
+            curve.add(done, *judged.tolist())
         if not history or done > 1.15 * history[-1]["round"]:
             own = float(np.mean([booster.eval_train()[0][2] for booster in boosters]))
-            history.append({"round": done, "loss": own, "validation_loss": losses.mean()})
-        if all(curve.has_ended for curve in [whole, *curves]) or has_passed(deadline):
-            break
+            history.append({"round": done, "loss": own, "validation_loss": parts[:, 0].mean()})
     by_part = [curve.best for curve in curves]
-    kept = _detached(boosters[0], max(whole.best, *by_part))
-    return Boosted(kept, min(whole.best, kept.current_iteration()), by_part, history)
+    kept = _detached(boosters[0], max(whole.best, *by_part).rounds)
+    stop = whole.best._replace(rounds=min(whole.best.rounds, kept.current_iteration()))
+    return Boosted(kept, stop, by_part, history)
+
+
+def _validate(booster: "Booster", has_classes: bool) -> list[Softened]:
+    """Return the loss on each part of the validation rows."""
+    if not has_classes:
+        return [Softened(part[2]) for part in booster.eval_valid()]
+    found = []
+
+    def measure(proba: np.ndarray, rows: "Dataset") -> list[Any]:
+        proba = proba if proba.ndim == 2 else np.column_stack([1 - proba, proba])
+        classes, weights = np.asarray(rows.get_label(), np.intp), rows.get_weight()
+        scores = np.log(proba.clip(1e-16))
+        found.append(soften(scores, classes, None if weights is None else np.asarray(weights)))
+        return []
+
+    booster.eval_valid(measure)
+    return found
 
 
 def new_booster(

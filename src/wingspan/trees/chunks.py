@@ -16,7 +16,7 @@ from sklearn.base import is_classifier
 from wingspan.arrays import Floats, Labels
 from wingspan.process_state import kept_warning_filters
 from wingspan.trees import boosting
-from wingspan.trees.boosting import Boosted, WeightedRows, in_new_thread
+from wingspan.trees.boosting import Boosted, Stop, WeightedRows, in_new_thread
 from wingspan.trees.estimators import TreesClassifier, TreesRegressor
 
 _MOST_LEAVES, _BINS, _BATCH_CELLS = 255, 255, 1_000_000
@@ -78,7 +78,7 @@ class Regrowth:
                     sample_weight=self._scaled(joined(weights)),
                     categorical_feature=self.learner._categorical,
                 )
-            found.append(Boosted(model.booster_, model.booster_.current_iteration(), [], []))
+            found.append(Boosted(model.booster_, Stop(model.booster_.current_iteration())))
         self._keep(found)
 
     def _grow(
@@ -117,7 +117,10 @@ class Regrowth:
         }
 
     def _keep(self, found: list[Boosted]) -> None:
-        self.learner.boosted_, self.learner.n_estimators_ = found, max(b.rounds for b in found)
+        """Overconfidence fades as the rows grow, so less of the sample's softening is kept."""
+        softening = self.learner.softening_ ** min(len(self.sample) / self.rows, 1)
+        self.learner.boosted_ = [Boosted(b.booster, Stop(b.stop.rounds, softening)) for b in found]
+        self.learner.n_estimators_ = max(each.stop.rounds for each in found)
 
 
 def _labels(

@@ -23,7 +23,7 @@ from wingspan.privacy import FEWEST_ROWS
 from wingspan.process_state import kept_warning_filters
 from wingspan.trees import base, boosting
 from wingspan.trees.base import TreeClassification, TreeModel, TreeRegression
-from wingspan.trees.boosting import Boosted, Folds, WeightedRows, in_new_thread
+from wingspan.trees.boosting import Boosted, Folds, Stop, WeightedRows, in_new_thread
 from wingspan.trees.ensemble import LEAF_BYTES, add_ensemble, from_lightgbm
 
 Split = tuple[np.ndarray, np.ndarray]  # Training rows and validation rows.
@@ -51,6 +51,8 @@ class _Trees(TreeModel):
     loss : For regression, `poisson` suits counts, and `binary` targets that are all 0 or 1.
     categorical : The positions of the columns that hold category codes from 0.
     early_stopping : Whether to choose the rounds on the folds of `cv`.
+    softening : A factor on a classifier's scores, for a fit without early stopping. Early stopping
+        finds its own, `softening_`, and judges each round by the log loss after it.
     cv : A scikit-learn splitter or a list of folds. By default, a fifth of the rows or groups.
     refit : Whether to grow the chosen rounds again on all rows, or keep the first fold's trees.
     max_seconds : No round starts after this long. A round has a tree for each class and cannot be
@@ -75,6 +77,7 @@ class _Trees(TreeModel):
     loss: Literal["squared", "poisson", "binary"] = "squared"
     categorical: Sequence[int] = ()
     early_stopping: bool = True
+    softening: float = 1.0
     cv: int | BaseCrossValidator | Iterable[Split] | None = None
     refit: bool = True
     max_seconds: float | None = None
@@ -113,9 +116,13 @@ class _Trees(TreeModel):
             deadline, refit = start + seconds * (i + 1) / targets.shape[1], self.refit and not parts
             boost = partial(self._boost, _take(data, i), folds, deadline, refit)
             self.boosted_.append(in_new_thread(boost))
-        self.n_estimators_ = max(each.rounds for each in self.boosted_)
+        self.n_estimators_ = max(each.stop.rounds for each in self.boosted_)
         self.history_ = self.boosted_[0].history
         return self
+
+    @property
+    def softening_(self) -> float:
+        return self.boosted_[0].stop.softening
 
     def stopped_by(self, part: int) -> Self:
         """Return the model that one part of `watch` would have chosen alone.
@@ -123,22 +130,24 @@ class _Trees(TreeModel):
         It has learned nothing from the other parts, so it can be scored on them.
         """
         model = copy.copy(self)
-        model.boosted_ = [each._replace(rounds=each.rounds_by_part[part]) for each in self.boosted_]
+        model.boosted_ = [each._replace(stop=each.stops_by_part[part]) for each in self.boosted_]
         return model
 
     def _boost(self, rows: WeightedRows, folds: Folds, deadline: float, refit: bool) -> Boosted:
         params = self.params_ | {"categorical_column": self._categorical}
         if not folds:
-            return boosting.grow(params, rows, self._rounds, deadline)
+            grown = boosting.grow(params, rows, self._rounds, deadline)
+            return grown._replace(stop=Stop(grown.stop.rounds, self.softening))
         share = len(folds) / (len(folds) + _REFIT_COST) if refit else 1
         judged = boosting.stop_early(
             params, folds, self._rounds, boosting.share_of(deadline, share)
         )
         if not refit or has_passed(deadline):
             return judged
-        grown = boosting.grow(params, rows, judged.rounds, deadline)
-        is_cut_short = 2 * grown.rounds < judged.rounds
-        return judged if is_cut_short else grown._replace(history=judged.history)
+        grown = boosting.grow(params, rows, judged.stop.rounds, deadline)
+        is_cut_short = 2 * grown.stop.rounds < judged.stop.rounds
+        stop = grown.stop._replace(softening=judged.stop.softening)
+        return judged if is_cut_short else Boosted(grown.booster, stop, history=judged.history)
 
     def _most_rounds(self, X: np.ndarray, targets: int) -> int:
         """Return the limit on the rounds, or refuse a model that would be too slow or too large."""
@@ -228,15 +237,16 @@ class _Trees(TreeModel):
         x = self._rescaled(self._checked(X))
         x, threads = np.where(np.isnan(x), self.fill_, x), self.params_["num_threads"]
         calls = (
-            partial(booster.predict, x, 0, rounds, raw_score=True, num_threads=threads)
-            for booster, rounds, _, _ in self.boosted_
+            partial(booster.predict, x, 0, stop.rounds, raw_score=True, num_threads=threads)
+            for booster, stop, _, _ in self.boosted_
         )
         scores = np.column_stack([np.asarray(in_new_thread(call)) for call in calls])
         return np.pad(scores, [(0, 0), (0, self._width - scores.shape[1])])
 
     def _score_graph(self, graph: Graph, x: str) -> str:
         each = self.trees_per_round_
-        texts = (in_new_thread(partial(b.booster.model_to_string, b.rounds)) for b in self.boosted_)
+        calls = (partial(b.booster.model_to_string, b.stop.rounds) for b in self.boosted_)
+        texts = map(in_new_thread, calls)
         trees = (from_lightgbm(text, i * each, each, self.fill_) for i, text in enumerate(texts))
         x = x if (self.unit_ == 1).all() else graph.op("Div", x, self.unit_)
         return add_ensemble(graph, x, trees, self._width)
@@ -251,7 +261,7 @@ class TreesClassifier(TreeClassification, _Trees):
     __doc__ = _Trees.__doc__
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        raw = self._scores(X)
+        raw = self._scores(X) * self.softening_
         return np.asarray(softmax(raw, axis=1) if raw.shape[1] > 1 else expit(raw * [-1, 1]))
 
     def _objective(self) -> dict[str, Any]:
@@ -259,10 +269,8 @@ class TreesClassifier(TreeClassification, _Trees):
         return several if self.n_outputs_ > 2 else {"objective": "binary"}
 
     def _output_graph(self, graph: Graph, x: str) -> str:
-        raw = self._score_graph(graph, x)
-        if self.n_outputs_ == 2:
-            raw = graph.op("Mul", raw, np.array([0.0, 1.0]))
-        return graph.op("Softmax", raw, axis=1)
+        factors = float(self.softening_) * np.array([0.0, 1.0] if self.n_outputs_ == 2 else 1.0)
+        return graph.op("Softmax", graph.op("Mul", self._score_graph(graph, x), factors), axis=1)
 
 
 class TreesRegressor(TreeRegression, _Trees):

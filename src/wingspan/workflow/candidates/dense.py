@@ -24,7 +24,11 @@ _MOST_CELLS = 30_000_000  # The largest design matrix that it is given.
 _STEP_ROWS = 200_000  # The rows that a run sees in all, unless that is too few or too many passes.
 
 _PLAIN = {"width": 192, "depth": 3, "dropout": 0.1, "learning_rate": 0.015}
-_BINNED = {"width": 128, "depth": 2, "weight_decay": 0.2, "learning_rate": 0.015}
+_BINNED = {"width": 128, "depth": 2, "weight_decay": 0.2, "learning_rate": 0.015, "patience": 20}
+# These run to their end. Each then scores worse by itself, but adds more to a blend.
+_FULL = {"width": 128, "depth": 3, "weight_decay": 0.1, "learning_rate": 0.02, "patience": None}
+_PERIODIC = {**_PLAIN, "width": 128, "waves": 16, "patience": None}
+_MOST_PERIODIC = 100  # The most numbers that get a periodic embedding.
 
 
 def plan(context: Context) -> list[Candidate]:
@@ -35,13 +39,19 @@ def plan(context: Context) -> list[Candidate]:
     plain = _candidate("dense", _PLAIN, 0, 1, width, turn=4)
     if asked == "dense":
         return [plain]
-    # Ramps let it follow sharp turns in a number, as trees do.
-    pieces = int(min(32, max(8, len(problem.y) // 200), 2000 // max(numbers, 1)))
-    length = 3 if len(problem.y) < 2000 else 1
-    binned = _candidate("dense, binned", _BINNED, pieces, length, width + numbers * pieces, turn=5)
     if len(problem.y) < 200:
         return []
-    return [plain, binned] if pieces >= 4 and numbers else [plain]
+    has_columns = problem.kind.form == "matrix" and "text" not in problem.feature_types
+    is_usual = has_columns and problem.task.loss in ("log", "squared")
+    found = [_candidate("dense", _FULL, 0, 1, width, turn=4) if is_usual else plain]
+    # Ramps and waves let it follow sharp turns in a number, as trees do.
+    pieces = int(min(32, max(8, len(problem.y) // 200), 2000 // max(numbers, 1)))
+    if pieces >= 4 and numbers:
+        length, widened = 3 if len(problem.y) < 2000 else 1, width + numbers * pieces
+        found.append(_candidate("dense, binned", _BINNED, pieces, length, widened, turn=5))
+    if is_usual and 0 < numbers <= _MOST_PERIODIC:
+        found.append(_candidate("dense, periodic", _PERIODIC, 0, 1, width, turn=5))
+    return found
 
 
 def _candidate(
