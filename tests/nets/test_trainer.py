@@ -42,6 +42,14 @@ def test_squared_error_has_the_least_squares_optimum_and_its_noise_precision(blo
     np.testing.assert_allclose(ours.noise_precision_, 1 / variance, rtol=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(30,), (8, 8)])
+def test_intervals_cover_new_rows_where_the_network_could_learn_its_own_by_heart(shape):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(1150, *shape)), rng.normal(size=1150)
+    low, high = NetRegressor().fit(x[:150], y[:150]).predict_interval(x[150:], coverage=0.9)
+    assert 0.75 < np.mean((low < y[150:]) & (y[150:] < high)) < 0.99
+
+
 def test_intervals_cover_new_rows():
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, (4000, 1))

@@ -41,6 +41,7 @@ MaybeArray = ArrayLike | None
 Encoded = tuple[np.ndarray, np.ndarray]  # These are labels as numbers, and their weights.
 
 _ROWS_TO_STOP_EARLY = 200  # With fewer, a held-out part costs much and says little.
+_ROWS_FOR_NOISE = 50  # Errors on the training rows would make a regressor's intervals too narrow.
 
 
 @dataclass(eq=False, repr=False)
@@ -68,7 +69,7 @@ class NetEstimator(BaseEstimator):
     weight_decay : a number, or a mapping from layer names to numbers.
     augment : an `Augment`, a mapping of its settings, any function of a batch, or None.
     early_stopping : whether to hold out rows and keep the weights that did best on them. By
-        default, where `cv` is given and for tables of 200 rows or more.
+        default, where `cv` is given, for tables from 200 rows, and for named regressors from 50.
     cv : a splitter or a list of folds, of which the first is used.
     patience : the epochs without improvement after which training stops.
     restarts : train this many times from different seeds, and keep the best.
@@ -186,7 +187,7 @@ class NetEstimator(BaseEstimator):
             builder = NetworkBuilder(x, given, seed)
             labels = self._encode(y, sample_weight, builder.per_step)
             check_consistent_length(range(len(x)), labels[0])
-            fold = self._split(labels, groups, builder.is_table, rng)
+            fold = self._split(labels, groups, builder, rng)
             data = self._training_data(x, labels, fold)
             builder.prepare(data, self._labels(), rng)
             network, run = self._train(builder, data, given, start)
@@ -242,15 +243,18 @@ class NetEstimator(BaseEstimator):
         return replace(data, x=x, labels=WeightedLabels.of(y, weights, rows), valid=rows)
 
     def _split(
-        self, labels: Encoded, groups: MaybeArray, is_table: bool, rng: np.random.Generator
+        self, labels: Encoded, groups: MaybeArray, builder: NetworkBuilder, rng: np.random.Generator
     ) -> Fold:
         """Choose the rows to train on and to stop by. Rows without weight are in neither."""
         y, weights = labels
         rows, has_weight = np.arange(len(y)), weights.reshape(len(y), -1).sum(axis=1) > 0
         strata = y if is_classifier(self) and y.ndim == 1 else None
-        stops = self.early_stopping
+        stops, count = self.early_stopping, has_weight.sum()
         if stops is None:
-            stops = self.cv is not None or (is_table and has_weight.sum() >= _ROWS_TO_STOP_EARLY)
+            gives_intervals = builder.blueprint is not None and not is_classifier(self)
+            can_part = count >= _ROWS_FOR_NOISE and (groups is None or len(np.unique(groups)) > 1)
+            stops = self.cv is not None or (builder.is_table and count >= _ROWS_TO_STOP_EARLY)
+            stops = stops or (gives_intervals and can_part)
         if not stops:
             return rows[has_weight], rows[:0]
         if groups is not None and (self.cv is None or isinstance(self.cv, int)):

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from wingspan.errors import DataError, OptionError
-from wingspan.nets import pretrained
+from wingspan.nets import defaults, pretrained
 from wingspan.nets.blueprint import SHAPING, Blueprint, ClassNames, Weights, check_size
 from wingspan.nets.inputs import RowReader, choose_layout
 from wingspan.nets.isolation import Randomness
@@ -108,7 +108,10 @@ class NetworkBuilder:
         shaping = {key: self._settings[key] for key in SHAPING if self._settings[key] is not None}
         if self._start is None:
             name = name if name != "auto" else "mlp" if len(shape) == 1 else "cnn"
-            return Blueprint.draw(name, shape, shaping)
+            is_table = name == "mlp" and len(shape) == 1
+            return Blueprint.draw(
+                name, shape, defaults.TABLE_SHAPE | shaping if is_table else shaping
+            )
         saved = self._start.blueprint
         if saved is None:
             raise OptionError("These weights are for a module of your own. Pass that module too.")

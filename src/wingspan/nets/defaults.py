@@ -11,6 +11,8 @@ from wingspan.nets.blueprint import Blueprint
 
 # These optimisers shrink the weights directly. The others would add a penalty, and get none.
 WEIGHT_DECAYS = {"adamw": 0.05, "muon": 0.1}
+# A short run at a high rate needs no dropout, and gets as far as a long one of a wider network.
+TABLE_SHAPE = {"width": 128, "dropout": 0.0}
 
 
 class TrainingDefaults(NamedTuple):
@@ -20,6 +22,8 @@ class TrainingDefaults(NamedTuple):
     body_rate: float = 1
     augment: Augment | None = None
     augment_until: float = 1  # Augmentation ends after this share of training.
+    rate: float | None = None  # These two replace those of `optimizer`, where it is the one used.
+    weight_decay: float | None = None
 
 
 def for_network(
@@ -28,7 +32,7 @@ def for_network(
     """Choose how to train a named network, or without a blueprint, the user's own module."""
     batch = max(16, 2 ** round(math.log2(rows / 40)))
     if blueprint is None:
-        return TrainingDefaults(table_epochs(rows), min(batch, 128))
+        return TrainingDefaults(ample_epochs(rows), min(batch, 128))
     if blueprint.is_pretrained:
         # Larger Transformers forget what they knew at rates that suit the others.
         normed = any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())
@@ -37,7 +41,10 @@ def for_network(
         return TrainingDefaults(epochs, min(batch, 32), "adamw", body_rate, Augment(shift=0.1))
     body_rate = 0.3 if is_trained else 1
     if len(blueprint.shape) == 1:
-        return TrainingDefaults(table_epochs(rows), min(batch, 256), "adamw", body_rate)
+        epochs, batch = int(np.clip(2500 / math.sqrt(rows), 8, 40)), min(max(2 * batch, 32), 256)
+        widest = np.max(blueprint.settings.get("width", 256), initial=TABLE_SHAPE["width"])
+        rate = float(0.015 * TABLE_SHAPE["width"] / widest)
+        return TrainingDefaults(epochs, batch, "adamw", body_rate, rate=rate, weight_decay=0.15)
     optimizer = "adamw" if blueprint.architecture == "mlp" else "muon"
     epochs = int(np.clip(200_000 / rows, 3, 30))
     plain = TrainingDefaults(epochs, min(batch, 128), optimizer, body_rate)
@@ -49,8 +56,8 @@ def for_network(
     return plain._replace(augment=Augment(shift=0.04), augment_until=0.8)
 
 
-def table_epochs(rows: int) -> int:
-    """Choose a table's epochs. More rows need fewer passes."""
+def ample_epochs(rows: int) -> int:
+    """Choose epochs for a module that is not ours, or to use a budget. More rows need fewer."""
     return int(np.clip(6000 / math.sqrt(rows), 8, 100))
 
 

@@ -103,11 +103,14 @@ def make_plan(
     if "class_weight" not in settings:  # A regression's target may be a position, size or angle.
         default = default._replace(augment=None)
     optimizer, schedule = given.get("optimizer", default.optimizer), given["schedule"]
-    decay = given.get("weight_decay", defaults.WEIGHT_DECAYS.get(optimizer, 0.0))
+    if optimizer != default.optimizer:
+        default = default._replace(rate=None, weight_decay=None)
+    decay = default.weight_decay or defaults.WEIGHT_DECAYS.get(optimizer, 0.0)
+    decay = given.get("weight_decay", decay)
     decays = decay if isinstance(decay, Mapping) else {"": decay}
     body_rate, rate = given.get("body_rate", default.body_rate), given.get("learning_rate")
     if rate in (None, "find"):
-        rate = OPTIMISERS[optimizer][1] if isinstance(optimizer, str) else 1e-3
+        rate = default.rate or (OPTIMISERS[optimizer][1] if isinstance(optimizer, str) else 1e-3)
     batch_size, augment = given.get("batch_size", default.batch_size), given.get("augment")
     epochs = given.get("epochs", math.inf if "max_seconds" in given else default.epochs)
     if isinstance(augment, Mapping):

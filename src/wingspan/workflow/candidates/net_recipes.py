@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from wingspan.nets import NetClassifier, NetRegressor
-from wingspan.nets.defaults import budgeted_epochs, table_epochs
+from wingspan.nets.defaults import ample_epochs, budgeted_epochs
 from wingspan.nets.isolation import choose_device
 from wingspan.workflow.candidates.base import (
     TOLERANCE,
@@ -37,7 +37,7 @@ def _build_mlp(setup: Setup) -> Pipeline:
     net.set_params(
         categorical=[i for i, kind in enumerate(feature_types) if kind == "category"],
         early_stopping=net.cv is not None and len(setup.rows) >= 50,
-        epochs=table_epochs(len(setup.rows)),
+        epochs=ample_epochs(len(setup.rows)),
     )
     return Pipeline(steps, net)
 
