@@ -161,6 +161,7 @@ PROBLEMS = {
     "adult": (problems.adult, logistic),
     "adult-sparse": (problems.sparse_adult, logistic),
     "adult-unscaled": (partial(problems.adult, scaled=False), logistic),
+    "occupation": (partial(problems.adult, target=6), logistic),
     "letter": (problems.letter, logistic),
     "fashion": (problems.fashion, logistic),
     "path": (problems.sparse_adult, penalty_path),

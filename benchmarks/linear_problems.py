@@ -39,10 +39,12 @@ def _data(name):
     return Path(os.environ["WINGSPAN_DATA"]) / name
 
 
-def adult(scaled=True, convert=np.ascontiguousarray):
+def adult(scaled=True, convert=np.ascontiguousarray, target=14):
+    """Column 14 is the income, and 6 is one of 15 occupations."""
     parts = [pd.read_csv(_data(f"adult/{part}.csv.gz"), header=None) for part in ("train", "test")]
     frame = pd.concat(parts, ignore_index=True)
-    y = frame.pop(14).str.contains(">").to_numpy(int)
+    frame[14] = frame[14].str.rstrip(".")
+    y = pd.factorize(frame.pop(target), sort=True)[0]
     if scaled:
         numbers = frame.select_dtypes("number")
         frame[numbers.columns] = (numbers - numbers.mean()) / numbers.std()

@@ -12,6 +12,7 @@ from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from threadpoolctl import threadpool_limits
 
 from wingspan.linear import LogisticClassifier, _newton, _preconditioners
+from wingspan.linear._design import as_design, thinned
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -301,3 +302,15 @@ def test_a_first_step_that_separates_wide_data_is_taken_back():
     found, ones = LogisticClassifier(0.01).fit(x, y), np.ones(150)
     best = LogisticRegression(C=100, tol=1e-10, max_iter=2000).fit(x, y)
     assert objective(found, x, y, ones, 0.01) < 1.01 * objective(best, x, y, ones, 0.01)
+
+
+@pytest.mark.parametrize(("offset", "form"), [(0, "SparseDesign"), (1e9, "DenseDesign")])
+def test_a_softmax_on_one_hot_columns_reaches_the_minimum(offset, form):
+    rng = np.random.default_rng(0)
+    hot = np.eye(25)[rng.integers(25, size=(10_000, 2))].reshape(10_000, -1)
+    x = np.column_stack([hot, rng.normal(size=10_000)])
+    y = (x @ rng.normal(size=(51, 5)) + rng.gumbel(size=(10_000, 5))).argmax(axis=1)
+    x[:, -1] += offset
+    assert type(thinned(as_design(x))).__name__ == form
+    model, weight = LogisticClassifier().fit(x, y), np.ones(len(y))
+    assert objective(model, x, y, weight, 1) == pytest.approx(minimum(x, y, weight, 1), rel=2e-6)

@@ -20,6 +20,7 @@ from wingspan.pacing import checkpoint
 
 _BLOCK_CELLS = 2**16  # Half a megabyte, which stays in a core's own cache.
 _RARE = 0.01  # A column that differs from its usual value in fewer rows than this is rare.
+_CELLS_TO_THIN, _THIN, _FAR_FROM_ZERO = 500_000, 0.18, 100
 
 
 def blocks(start: int, stop: int, width: int, at_least: int = 128) -> Iterator[slice]:
@@ -320,6 +321,22 @@ class SparseDesign(DesignMatrix):
 
 def as_design(x: Matrix) -> DesignMatrix:
     return DenseDesign(x) if isinstance(x, np.ndarray) else SparseDesign(x)
+
+
+def thinned(design: DesignMatrix) -> DesignMatrix:
+    """Make sparse a large matrix that is mostly zeros, as one with one-hot columns is.
+
+    Sparse columns are not centred, so a matrix with one that lies far from zero stays as it is.
+    """
+    if not isinstance(design, DenseDesign) or design.x.size < _CELLS_TO_THIN:
+        return design
+    probe = design._probe(127)
+    if np.count_nonzero(probe) > _THIN * probe.size or not np.isfinite(probe).all():
+        return design
+    if (np.abs(probe).min(axis=0) > _FAR_FROM_ZERO * np.ptp(probe, axis=0)).any():
+        return design
+    runs = blocks(0, design.n_rows, design.n_features // 16)
+    return SparseDesign(sparse.vstack([sparse.csr_array(design.x[rows]) for rows in runs]))
 
 
 class TrainingSet(NamedTuple):

@@ -14,6 +14,7 @@ from wingspan.features.categories import indicator_names
 from wingspan.graph import Graph
 from wingspan.linear import _check, _inference, _lasso, _newton, _textbook
 from wingspan.linear._classifier import LinearClassifier
+from wingspan.linear._design import TrainingSet, thinned
 from wingspan.linear._losses import LabelledDesign, leads, make_loss
 from wingspan.linear._multiclass import contests, lead_graph
 from wingspan.linear._newton import Solution
@@ -84,6 +85,11 @@ class LogisticClassifier(LinearClassifier):
         if self.l1_ratio and self.standard_errors:
             raise OptionError("standard_errors need l1_ratio=0: an L1 penalty has no curvature.")
         return _check.candidates("alpha", self.alpha)
+
+    def _fit(self, data: TrainingSet) -> None:
+        """With many classes, each cell is used often enough to repay leaving the zeros out."""
+        is_softmax = self._n_outputs > 4 and self.multi_class == "joint" and self.solver == "auto"
+        super()._fit(data._replace(design=thinned(data.design)) if is_softmax else data)
 
     def _solve(self, task: LabelledDesign, alphas: Sequence[float]) -> Iterator[Solution]:
         loss, limits = make_loss(task), (self.tol, self.max_iter)
