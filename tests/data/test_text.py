@@ -2,6 +2,7 @@ import unicodedata
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
@@ -170,3 +171,14 @@ def test_text_scores_find_a_signal_and_invent_none():
             :, 2
         ]
         assert abs(roc_auc_score(found.y, score) - 0.5) < 0.06
+
+
+def test_ascii_is_cut_into_the_same_words_as_beside_other_scripts():
+    texts = [f"{chr(a)}{chr(b)}x{chr(a)}" for a in range(128) for b in range(128)]
+    alone, mixed = (pa.array(each, pa.large_string()) for each in (texts, [*texts, "é"]))
+    (rows, ngrams, _), (all_rows, all_ngrams, _) = (
+        text._ngrams(alone, True),
+        text._ngrams(mixed, True),
+    )
+    assert rows.tolist() == all_rows[all_rows < len(texts)].tolist()
+    assert ngrams == all_ngrams.filter(all_rows < len(texts))

@@ -284,7 +284,7 @@ def test_a_whole_recording_with_blanks(name, export):
     model = wingspan.fit(frame, "state", model=name, **options)
     session, facts = export(model)
     frame.loc[[0, 1, 30, 31], "a"] = np.nan
-    for new in (frame[:100], frame[:1]):
+    for new in (frame[:100], frame[:1], pd.concat([frame[:151]] * 13)):  # The last is 3 blocks.
         assert_agrees(model, session.run(None, feed(facts["inputs"], new)), new)
 
 

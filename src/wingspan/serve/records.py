@@ -1,6 +1,7 @@
 """Checking the records of a request before a model reads them."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from wingspan.data.schema import Schema
@@ -23,27 +24,31 @@ def checked_records(
     if schema.is_text(""):
         name = schema.input_columns[0].name
         records = [{name: each} if isinstance(each, str | None) else each for each in records]
-    characters, names = 0, set[str]()
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise RefusalError(422, f"{what} is a list of objects, and its item {number} is none.")
-        names.update(record)
-        for name, value in record.items():
-            if isinstance(value, str):
-                characters += len(value)
-                if not value.isascii() and SURROGATE.search(value):
-                    raise RefusalError(
-                        422, f"In record {number}, {shorten(name)!r} is not valid Unicode."
-                    )
-            elif isinstance(value, list | dict) and not _may_nest(schema, name, value):
-                raise RefusalError(
-                    422, f"In record {number}, {shorten(name)!r} holds more than a single value."
-                )
-    check_limit(characters, limits.characters, "characters of text")
+    names, values = set(chain(*records)), list(chain(*map(dict.values, records)))
+    types = set(map(type, values))
+    text = "".join([value for value in values if type(value) is str]) if str in types else ""
+    if types & {list, dict} or (not text.isascii() and SURROGATE.search(text)):
+        _check_values(records, schema)
+    check_limit(len(text), limits.characters, "characters of text")
     check_limit(len(names) * len(records), _CELLS_A_ROW * limits.rows, "cells")
-    if any(len(record) < len(names) for record in records):
+    if len(values) < len(names) * len(records):
         _check_alike(records, names, schema)
     return records
+
+
+def _check_values(records: list[dict[str, Any]], schema: Schema) -> None:
+    for number, record in enumerate(records, 1):
+        for name, value in record.items():
+            if isinstance(value, str) and SURROGATE.search(value):
+                fault = "is not valid Unicode"
+            elif isinstance(value, list | dict) and not _may_nest(schema, name, value):
+                fault = "holds more than a single value"
+            else:
+                continue
+            raise RefusalError(422, f"In record {number}, {shorten(name)!r} {fault}.")
 
 
 def _check_alike(records: list[dict[str, Any]], names: set[str], schema: Schema) -> None:

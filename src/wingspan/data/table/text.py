@@ -28,6 +28,9 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 _ALONE = rf"\pS!?{_UNSPACED}"
 _BETWEEN = r"\pZ\pP\pC"
 WORD = rf"[{_ALONE}]\pM*|[^{_ALONE}{_BETWEEN}]+"  # In RE2's syntax.
+# Each matches a word, as its group, or else a character between words. Arrow compiles a pattern at
+# every call, and the first takes milliseconds. On ASCII, the second does the same.
+_CUT, _CUT_ASCII = f"({WORD})|[{_BETWEEN}]", r"([$+<=>^`|~!?]|[[:alnum:]]+)|[^[:alnum:]]"
 
 _MOST_CELLS = 32_000_000  # This bounds one column's slots, over all training rows.
 _MOST_WORDS = 60  # Texts that are longer on average have words enough, and get no fragments.
@@ -128,7 +131,8 @@ def _ngrams(texts: pa.Array, with_fragments: bool) -> tuple[Index, pa.Array, Ind
     # The pattern is slow, so it sees each run between spaces only once.
     runs = pc.ascii_split_whitespace(texts)
     distinct = pc.dictionary_encode(runs.flatten())
-    spaced = pc.replace_substring_regex(distinct.dictionary, f"({WORD})|[{_BETWEEN}]", r"\1 ")
+    cut = _CUT if pc.string_is_ascii(distinct.dictionary).false_count else _CUT_ASCII
+    spaced = pc.replace_substring_regex(distinct.dictionary, cut, r"\1 ")
     pieces = pc.ascii_split_whitespace(spaced).take(distinct.indices)
     written = pieces.flatten()
     is_word = pc.not_equal(written, "")
