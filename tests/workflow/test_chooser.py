@@ -16,12 +16,15 @@ from wingspan.evaluation.splits import make_folds
 from wingspan.tasks import Classification
 from wingspan.trees import ForestClassifier, TreesClassifier
 from wingspan.workflow.candidates import choose_candidates
-from wingspan.workflow.candidates.base import Context
+from wingspan.workflow.candidates.base import Candidate, Context
 from wingspan.workflow.options import Options
 from wingspan.workflow.problem import prepare
 from wingspan.workflow.search.fold_runner import FoldRunner
 from wingspan.workflow.search.jobs import Job
+from wingspan.workflow.search.training import Fitted
+from wingspan.workflow.search.trials import Trial
 from wingspan.workflow.select.ensemble import OutOfFold
+from wingspan.workflow.select.leaderboard import Contender, _Board
 
 BINARY = Classification(["y"], ["no", "yes"], positive=1)
 
@@ -100,9 +103,46 @@ def test_the_interval_holds_on_new_rows_and_cores_change_nothing():
     assert low < log_loss(y, one.predict_proba(x)) < high < summary["baseline"]
     assert summary["score"] >= summary["leaderboard"][0]["score"] - 1e-3
     assert {"logistic", "trees", "forest", "dense"} <= {e["model"] for e in summary["leaderboard"]}
-    assert any(entry["dropped"] and entry["folds"] < 5 for entry in summary["leaderboard"])
+    assert any(entry["dropped"] for entry in summary["leaderboard"])
+    assert {entry["folds"] for entry in summary["leaderboard"]} == {5}  # There was time for all.
     assert codes(one) == []
     assert one.content.graph == two.content.graph
+
+
+@pytest.mark.parametrize(("excess", "winner"), [(0.004, "ensemble"), (0.5, "single")])
+def test_a_single_candidate_must_beat_the_ensemble_beyond_noise(excess, winner):
+    rng = np.random.default_rng(0)
+    y, errors = rng.normal(size=300), rng.normal(size=(2, 300, 1))
+    errors *= np.array([1, 1 + excess])[:, None, None] / np.sqrt(np.mean(errors**2, 1))[:, None]
+    runner, trials = seen(y, [y]).runner, [Trial(Candidate(name, print)) for name in "ab"]
+    rows = np.concatenate([valid for _, valid in runner.folds])
+    field = [
+        Contender(name, members, 5, y[rows, None] + error)
+        for name, members, error in zip(
+            ["single", "ensemble"], [trials[:1], trials], errors, strict=True
+        )
+    ]
+    board = _Board(runner, 5, "rmse")
+    assert board.order(field) == field
+    assert board.with_ensemble_first(field)[0].name == winner
+
+
+def test_trees_of_all_rows_count_as_much_as_those_of_the_folds(monkeypatch):
+    fitted, export = [], Fitted.export
+    monkeypatch.setattr(Fitted, "export", lambda self: fitted.append(self) or export(self))
+    x = np.random.default_rng(0).normal(size=(150, 2))
+    monkeypatch.setattr(
+        "wingspan.workflow.fitting.choose_candidates",
+        lambda context: [c for c in choose_candidates(context) if c.racing.stays],
+    )
+    model = fit((x, 5.0 * (x > 0).all(axis=1) + x[:, 0] + 100))
+    *folds, final = (each.apply(x)[:, 0] for each in fitted if each.candidate.name == "trees")
+    assert len(folds) == 5
+    raw = model.raw_outputs({"x": x})[:, 0]
+    # The linear member and the constant take up the last three weights.
+    weights = np.linalg.lstsq(np.column_stack([final, *folds, x, np.ones(150)]), raw)[0]
+    expected = model.summary["members"]["trees"] * np.array([0.5, 0.1, 0.1, 0.1, 0.1, 0.1])
+    np.testing.assert_allclose(weights[:6], expected, atol=1e-6)
 
 
 def test_the_simplest_model_is_picked_if_it_is_as_good():

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import wingspan
@@ -56,7 +57,9 @@ def test_chunks_are_summed_by_the_workers(client, parts):
 @pytest.mark.usefixtures("little_memory")
 def test_trees_are_grown_by_the_workers(client, parts, caplog):
     frame, folder = parts("parquet")
-    options = {"target": "size", "model": "trees", "drop": ["spend", "bought"]}
+    for path in folder.iterdir():  # Weights count only in relation to each other.
+        pd.read_parquet(path).assign(w=1e-6).to_parquet(path)
+    options = {"target": "size", "model": "trees", "drop": ["spend", "bought"], "weight": "w"}
     spread = wingspan.fit(folder, scheduler=client.scheduler.address, **options)
     assert "could not grow" not in caplog.text
     assert spread.summary["rows"] > 3800

@@ -12,6 +12,13 @@ from wingspan.features import fourier
 from wingspan.features.level_effects import LevelEffects
 from wingspan.runtime import open_session
 from wingspan.tasks.regression import Regression
+from wingspan.workflow.candidates import choose_candidates
+from wingspan.workflow.candidates.base import Context
+from wingspan.workflow.dataset import outer_folds
+from wingspan.workflow.options import Options
+from wingspan.workflow.problem import prepare
+from wingspan.workflow.search.fold_runner import FoldRunner
+from wingspan.workflow.search.jobs import Job
 
 TASK = Regression(columns=["y"], units=[""])
 
@@ -85,3 +92,25 @@ def test_the_graph_finds_each_level_and_holds_no_rare_one(levels):
     new = np.vstack([x, [[-99, 1e300], [5, -20]]])
     np.testing.assert_allclose(open_session(graph).run(None, {"x": new})[0], step.transform(new))
     assert np.float64(12345).tobytes() not in graph
+
+
+def test_a_reading_that_recurs_gets_an_effect_of_its_own():
+    rng = np.random.default_rng(0)
+    readings, effects = rng.normal(size=(2, 400))
+    day, x = rng.integers(400, size=4000), rng.normal(size=4000)
+    frame, options = (
+        pd.DataFrame({"pressure": readings[day], "x": x}),
+        Options(target=["y"], split="random"),
+    )
+
+    def losses(y):
+        problem = prepare(frame.assign(y=y), options)
+        runner = FoldRunner(problem, options, outer_folds(problem, 0))
+        found = choose_candidates(Context(problem, options, None, 0, None))
+        trees = [each for each in found if each.name in ("trees", "trees, value effects")]
+        results = (runner.perform(Job(each, 0, 100)) for each in trees)
+        return [np.std(each.predicted[:, 0] - y[runner.folds[0][1]]) for each in results]
+
+    plain, with_effects = losses(effects[day] + x)
+    assert with_effects < 0.4 < 0.6 < plain
+    assert len(losses(np.sin(readings[day]) + x)) == 1

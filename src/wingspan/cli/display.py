@@ -71,6 +71,8 @@ def _choice(result: Result) -> Iterator[str]:
     if len(members := result.get("members", {})) > 1:
         total, heaviest = sum(members.values()) or 1, sorted(members, key=members.get, reverse=True)
         yield f"It blends {'; '.join(f'{members[n] / total:.0%} {n}' for n in heaviest)}."
+    if words := wording.close_call_words(result):
+        yield words
     if limits := result.get("limits"):
         yield wording.limits_words(limits)
     if simpler := result.get("simpler"):

@@ -27,8 +27,9 @@ def losses(scorer: Scorer, predictions: Predictions, metric: str) -> Floats:
 def corrected(
     scorer: Scorer, contender: Callable[[int], Predictions], resampled: Floats
 ) -> dict[str, Statistic]:
-    """Compute every metric of the best contender. `resampled` holds the `losses` of each."""
+    """Compute every metric of the first contender. `resampled` holds the `losses` of each."""
     picks = np.nan_to_num(resampled, nan=np.inf).argmin(axis=0)
+    picks[0] = 0
     unseen = replace(scorer, bootstrap=scorer.bootstrap.left_out())
     picked = {int(i): unseen.statistics(*contender(int(i))) for i in np.unique(picks)}
     statistics = {}

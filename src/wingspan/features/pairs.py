@@ -32,8 +32,8 @@ def measurements(X: Floats, feature_types: Sequence[str]) -> list[int]:
 class Pairs(TransformerMixin, BaseEstimator):
     """Appends the pairs that a small forest splits on most.
 
-    `feature_types` is the schema's. A ratio is given
-    as a / (|a| + |b|), which orders positive rows as a / b does and is bounded.
+    `feature_types` is the schema's. A ratio is given as a / (|a| + |b|), which orders positive rows
+    as a / b does and is bounded.
     """
 
     def __init__(self, feature_types: Sequence[str], task: Task, random_state: int = 0) -> None:
@@ -88,3 +88,17 @@ class Pairs(TransformerMixin, BaseEstimator):
             y = ((y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0), y.std(axis=0), 1)).squeeze()
         forest = kind(trees, max_features=0.3, min_samples_leaf=5, random_state=self.random_state)
         return forest.fit(pd.DataFrame(X).rank().to_numpy(), y).feature_importances_
+
+
+class PaddedPairs(Pairs):
+    """Always appends the same number of columns, which a later step needs to know ahead."""
+
+    @property
+    def feature_types_out(self) -> list[str]:
+        return [*self.feature_types, *["number"] * _MOST_PAIRS]
+
+    def fit(self, X: Floats, y: np.ndarray) -> Self:
+        super().fit(X, y)
+        zeros = np.tile([0, 0, _DIFFERENCE], (_MOST_PAIRS - len(self.pairs_), 1))
+        self.pairs_ = np.vstack([self.pairs_, zeros])
+        return self

@@ -80,6 +80,17 @@ def score(value: float, metric: str) -> str:
     return percent(value) if metric in _SHARES else figure(value)
 
 
+def close_call_words(summary: Scores) -> str:
+    """Say why an ensemble was kept although a single candidate scored better, if one did."""
+    (first, *others), sign = summary["leaderboard"], 1 if is_loss(summary["metric"]) else -1
+    rivals = [each for each in others if not each.get("dropped")]
+    if len(summary.get("members", ())) < 2 or not rivals:
+        return ""
+    if rivals[0]["folds"] != first["folds"] or sign * rivals[0]["score"] >= sign * first["score"]:
+        return ""
+    return f"The ensemble is kept, since the lead of {rivals[0]['model']} is within noise."
+
+
 def limits_words(limits: Scores) -> str:
     """Say what a model that was fitted under limits was measured to take."""
     size, latency = in_bytes(limits["size"]), in_seconds(limits["latency"])

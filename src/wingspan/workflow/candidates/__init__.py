@@ -10,7 +10,7 @@ from wingspan.features.text_scores import MOST_SCORES
 from wingspan.workflow.candidates import media, sentences
 from wingspan.workflow.candidates.base import Candidate, Context, Family, Racing
 from wingspan.workflow.candidates.encoded import with_encoders
-from wingspan.workflow.candidates.levels import with_level_effects
+from wingspan.workflow.candidates.levels import value_effects, with_level_effects
 from wingspan.workflow.candidates.networks import is_transfer
 from wingspan.workflow.candidates.screened import screened
 from wingspan.workflow.problem import Problem
@@ -68,8 +68,8 @@ def choose_candidates(context: Context, may_be_empty: bool = False) -> list[Cand
     if asked != "auto":
         candidates = [replace(candidate, racing=Racing()) for candidate in candidates]
     elif problem.kind.form == "matrix":
-        candidates = with_level_effects(problem, candidates) + screened(problem, candidates)
-        candidates = _for_text(problem, candidates)
+        copies = screened(problem, candidates) + value_effects(problem, candidates)
+        candidates = _for_text(problem, with_level_effects(problem, candidates) + copies)
     elif not alone:
         # Heads that each read one encoder come with their plan, and are the whole field.
         candidates = [each for each in candidates if each.encodings] or _for_features(candidates)

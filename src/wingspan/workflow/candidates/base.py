@@ -16,6 +16,7 @@ from wingspan.data.table.text import text_spans
 from wingspan.errors import WingspanError
 from wingspan.evaluation.splits import Fold, make_folds
 from wingspan.features.encoder import Encoding
+from wingspan.features.pairs import measurements
 from wingspan.features.quantile_bins import QuantileBins
 from wingspan.features.text_scores import TextScores
 from wingspan.launch import place
@@ -194,6 +195,7 @@ class Refit:
     warm: Callable[..., Settings] | None = None  # From the first fold's learner to more settings.
     cost: float = 1.2  # How many times as long as one fold it takes.
     growth: float = 1  # How many times as large as one fold's its learner is.
+    joins_bag: bool = False  # Whether, on a small table, it is averaged with the folds' learners.
 
 
 @dataclass(frozen=True)
@@ -293,6 +295,12 @@ def mismatch(name: str, gap: float) -> WingspanError:
         f"The ONNX form of {name} differs from the fitted learner by {gap:.2g}, "
         "so it cannot be saved. Please report this, and choose another --model."
     )
+
+
+def has_pairs(problem: Problem) -> bool:
+    """Say whether sums, differences and ratios of two columns are worth trying."""
+    is_telling = len(problem.y) >= 200 and problem.task.outputs <= 30
+    return is_telling and len(measurements(problem.matrix, problem.schema.feature_types)) >= 2
 
 
 def dense_width(problem: Problem, levels: int) -> int:

@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from wingspan.arrays import Floats
 from wingspan.evaluation import structure, suspects
 from wingspan.evaluation.splits import parts_of
-from wingspan.evaluation.variables import Variable, placed
+from wingspan.evaluation.variables import Variable, neighbours, placed, ranks
 from wingspan.features.embeddings import EmbeddingView
 from wingspan.features.level_effects import LevelEffects
 from wingspan.privacy import FEWEST_ROWS
@@ -16,6 +17,7 @@ from wingspan.workflow.candidates.base import Build, Candidate, Pipeline, Setup,
 from wingspan.workflow.problem import Problem
 
 _MANY_LEVELS, _MOST_COLUMNS, _LEAST_ROWS = 25, 12, 500
+_MANY_VALUES, _STANDARD_ERRORS, _ROWS_TO_JUDGE, _COLUMNS_TO_JUDGE = 100, 4, 20_000, 200
 _TREES = 2  # This is their complexity.
 _SHARE = 0.3  # The most of a fit's time that the effects may take.
 
@@ -54,6 +56,45 @@ def with_level_effects(problem: Problem, candidates: Sequence[Candidate]) -> lis
         for each in candidates
         if has_others or each.complexity == _TREES
     ]
+
+
+def value_effects(problem: Problem, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Copy the default trees, with an effect for each value of the measurements that need one.
+
+    Rows with just the same reading or price often share a day or a product that no column names.
+    """
+    if len(problem.y) < _LEAST_ROWS or problem.task.outputs > 2:
+        return []
+    rows = np.random.default_rng(0).permutation(len(problem.y))[:_ROWS_TO_JUDGE]
+    target = ranks(problem.task.as_numbers(problem.y[rows], 1))[:, 0]
+    columns = list(placed(problem.schema.input_columns, problem.matrix))[:_COLUMNS_TO_JUDGE]
+    found = [
+        start
+        for start, each in columns
+        if each.type == "number" and _are_ties_alike(each.values[rows], target)
+        if not _levels(each)
+    ]
+    return [
+        replace(
+            each,
+            name=f"{each.name}, value effects",
+            build=partial(_build, found[:_MOST_COLUMNS], False, True, each.build),
+            racing=replace(each.racing, stays=False, variants=None),
+        )
+        for each in candidates
+        if found and each.racing.stays and each.complexity == _TREES
+    ]
+
+
+def _are_ties_alike(values: Floats, target: Floats) -> bool:
+    """Say whether rows of one value are closer in the target than those of adjacent values."""
+    before, after = neighbours(values)
+    gaps, is_tie = np.abs(target[before] - target[after]), values[before] == values[after]
+    ties, steps = gaps[is_tie], gaps[~is_tie]
+    if len(steps) < _MANY_VALUES or len(ties) < len(steps):
+        return False
+    error = np.sqrt(steps.var() / len(steps) + ties.var() / len(ties))
+    return bool(steps.mean() - ties.mean() > _STANDARD_ERRORS * error)
 
 
 def _without(ids: Sequence[int], candidate: Candidate) -> Candidate:

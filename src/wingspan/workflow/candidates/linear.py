@@ -11,6 +11,7 @@ from wingspan import linear
 from wingspan.errors import OptionError
 from wingspan.features.design import Design
 from wingspan.features.fourier import RandomFourier
+from wingspan.features.pairs import PaddedPairs
 from wingspan.tasks import Task
 from wingspan.workflow.candidates.base import (
     Candidate,
@@ -22,6 +23,7 @@ from wingspan.workflow.candidates.base import (
     Settings,
     Setup,
     dense_width,
+    has_pairs,
 )
 from wingspan.workflow.problem import Problem
 
@@ -48,6 +50,7 @@ class _Recipe:
     tuned: str = "alpha"
     levels: int = 500  # The most levels of each category that get a column.
     bins: Settings | None = None  # Settings of `QuantileBins`, if numbers pass through it.
+    pairs: bool = False  # Whether it also reads sums, differences and ratios of two numbers.
     waves: int = 0  # The number of random Fourier features, if it learns from those.
 
     @property
@@ -132,6 +135,12 @@ def _portfolio(problem: Problem) -> list[Candidate]:
     for name, recipe, turn, features in [
         ("additive", recipes["additive"], 7, width + 12 * numbers if numbers else 0),
         (
+            "additive, pairs",
+            replace(recipes["additive"], pairs=True),
+            7,
+            width + 12 * (numbers + 20) if has_pairs(problem) else 0,
+        ),
+        (
             "fourier",
             smooth,
             3,
@@ -169,7 +178,7 @@ def _candidate(name: str, recipe: _Recipe, racing: Racing) -> Candidate:
         partial(_build, recipe),
         refit=refit,
         racing=racing,
-        complexity=int(name in _CURVED),
+        complexity=int(name.partition(",")[0] in _CURVED),
         paced=False,
     )
 
@@ -189,6 +198,9 @@ def _build(recipe: _Recipe, setup: Setup) -> Pipeline:
     steps, feature_types = (
         setup.text_steps() if recipe.is_dense else ([], list(setup.feature_types))
     )
+    if recipe.pairs:
+        steps.append(pairs := PaddedPairs(feature_types, setup.task, setup.seed))
+        feature_types = pairs.feature_types_out
     if recipe.bins is not None:
         steps.append(bins := setup.quantile_bins(feature_types, **recipe.bins))
         feature_types = bins.feature_types_out

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from wingspan.errors import WingspanError
-from wingspan.features.pairs import Pairs, measurements
+from wingspan.features.pairs import Pairs
 from wingspan.trees import (
     ForestClassifier,
     ForestRegressor,
@@ -28,6 +28,7 @@ from wingspan.workflow.candidates.base import (
     Setup,
     Transformer,
     dense_width,
+    has_pairs,
 )
 from wingspan.workflow.candidates.smaller import fewer_rounds, sparser_forest
 from wingspan.workflow.problem import Problem
@@ -61,7 +62,7 @@ def plan(context: Context) -> list[Candidate]:
             _boosted(f"trees, {name}", settings, Racing(6 + 2 * i, after="trees"))
             for i, (name, settings) in enumerate(_other_settings(problem).items())
         ]
-    if _has_pairs(problem):
+    if has_pairs(problem):
         portfolio.append(_boosted("trees, pairs", {_PAIRS: True}, Racing(4)))
         portfolio.append(_forest("forest, pairs", {_PAIRS: True}, Racing(5, after="forest")))
     if problem.task.quantile:  # A forest gives means.
@@ -98,11 +99,6 @@ def _other_settings(problem: Problem) -> dict[str, dict[str, Any]]:
     return {"log link": {"log_link": True}, **others} if is_amount else others
 
 
-def _has_pairs(problem: Problem) -> bool:
-    is_telling = len(problem.y) >= 1000 and problem.task.outputs <= 30
-    return is_telling and len(measurements(problem.matrix, problem.schema.feature_types)) >= 2
-
-
 def _forest(name: str, settings: Settings, racing: Racing) -> Candidate:
     """It leans on the nearest rows, so one forest of all rows beats the mean of the folds'."""
     build, refit = (
@@ -125,7 +121,7 @@ def _boosted(name: str, settings: Settings, racing: Racing) -> Candidate:
     return Candidate(
         name,
         partial(_build, settings),
-        refit=Refit(_chosen, _carry_rounds, growth=1.2),
+        refit=Refit(_chosen, _carry_rounds, growth=1.2, joins_bag=True),
         racing=replace(racing, bagged=True, variants=variants),
         complexity=2,
         watches=True,
@@ -206,7 +202,7 @@ def _carry_forest(chosen: Sequence[Settings]) -> dict[str, Any]:
 
 def _chosen(trees: TreesClassifier | TreesRegressor) -> dict[str, Any]:
     kept = {name: trees.params_[name] for name in ("learning_rate", "num_leaves")}
-    return kept | {"rounds": trees.n_estimators_}
+    return kept | {"rounds": trees.n_estimators_, "softening": trees.softening_}
 
 
 def _carry_rounds(chosen: Sequence[Settings]) -> dict[str, Any]:
@@ -214,6 +210,7 @@ def _carry_rounds(chosen: Sequence[Settings]) -> dict[str, Any]:
     return {
         "early_stopping": False,
         "n_estimators": round(1.15 * rounds),  # More rows support more rounds.
+        "softening": float(np.mean([each["softening"] for each in chosen])),
         "learning_rate": chosen[0]["learning_rate"],
         "num_leaves": chosen[0]["num_leaves"],
     }

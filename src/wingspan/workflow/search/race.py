@@ -23,6 +23,7 @@ _LONGEST_FIT, _SLOW = 0.12, 0.06
 _MOST_KEPT = 7
 _WAVES = 4  # The most rounds of tuning.
 _ROWS_TO_TUNE = 1000  # With fewer, the differences between settings are noise.
+_ROWS_TO_RECONSIDER = range(200, _ROWS_TO_TUNE)
 _GAIN = 3e-3  # A round must lower the loss by this share to earn another.
 
 
@@ -48,6 +49,7 @@ class Race:
         self.screen(trials, (1 - _SCREENING) * self._left)
         self._judge(trials)
         self._complete()
+        self._reconsider(trials)
         loss = math.inf
         for _ in range(_WAVES if self._rows >= _ROWS_TO_TUNE else 0):
             kept = list(self._weights)
@@ -137,13 +139,25 @@ class Race:
             trial and not trial.fits and self._scheduler.is_running(trial) and self._slots < 4
         )
 
-    def _judge(self, new: Sequence[Trial]) -> None:
+    def _reconsider(self, trials: Sequence[Trial]) -> None:
+        """On a small table, two folds say little. Judge the losers on all, if time allows."""
+        losers = [trial for trial in trials if trial.is_dropped and trial.fits]
+        seconds = self._folds * sum(trial.fit_seconds for trial in losers) / self._slots
+        if self._rows not in _ROWS_TO_RECONSIDER or 2 * seconds > self._left:
+            return
+        self._scheduler.drive(lambda: self._next(dict.fromkeys(losers, 0)))
+        finished = [trial for trial in losers if trial.depth >= self._folds]
+        for trial in finished:
+            trial.is_dropped = False
+        self._judge(finished, self._folds)
+
+    def _judge(self, new: Sequence[Trial], folds: int | None = None) -> None:
         """Keep those that the ensemble wants, or that are within noise of the best."""
         field = [trial for trial in [*self._weights, *new] if trial.depth and trial.fits]
         if not field:
             return
         seen = OutOfFold.of(
-            self._scheduler.runner, field, min(self._glance, *(t.depth for t in field))
+            self._scheduler.runner, field, min(folds or self._glance, *(t.depth for t in field))
         )
         shares, behind = seen.learn().shares, seen.errors_behind_best()
         order = np.lexsort((behind, -shares))

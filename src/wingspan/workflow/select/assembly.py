@@ -29,6 +29,8 @@ from wingspan.workflow.select.leaderboard import Contender, Outcome
 
 log = logging.getLogger(__name__)
 
+_ROWS_TO_JOIN = 2000  # With more, the fifth of the rows that each fold lacks matters little.
+
 
 def finish(
     scheduler: Scheduler, outcome: Outcome, content: Content, may_spread: bool = True
@@ -134,10 +136,18 @@ def _needs_refit(scheduler: Scheduler, trial: Trial) -> bool:
     candidate, budget = trial.candidate, scheduler.budget
     if scheduler.result(Job(candidate, None, 0).key):
         return True
-    if not candidate.refit or scheduler.runner.bags(candidate) or budget.stop.is_set():
+    is_bag = scheduler.runner.bags(candidate) and not _joins_bag(scheduler, trial)
+    if not candidate.refit or is_bag or budget.stop.is_set():
         return not trial.fits
     is_alone = len(scheduler.trials) == 1 or not candidate.is_cheap
     return is_alone or trial.refit_seconds < max(budget.left, 0) + 1
+
+
+def _joins_bag(scheduler: Scheduler, trial: Trial) -> bool:
+    """Whether its final fit is averaged with the folds' learners, and counts as much as they do."""
+    runner, refit = scheduler.runner, trial.candidate.refit
+    is_small_search = len(runner.problem.y) < _ROWS_TO_JOIN and len(scheduler.trials) > 1
+    return bool(refit and refit.joins_bag and runner.bags(trial.candidate) and is_small_search)
 
 
 def _run_refits(scheduler: Scheduler, due: Sequence[Trial]) -> dict[Trial, Job]:
@@ -180,7 +190,8 @@ def _exports(scheduler: Scheduler, trial: Trial, refit: Job | None) -> list[Expo
     if refit and (final := scheduler.result(refit.key)):
         if final.rows < len(scheduler.runner.problem.y):
             log.warning(f"The budget let {trial.name} learn from only {final.rows:,} of the rows.")
-        jobs = [refit]
+        folds = trial.fitted_folds if _joins_bag(scheduler, trial) else []
+        jobs = [*(scheduler.fold_job(trial, fold) for fold in folds), refit]
     else:
         # The first fold is the most telling, and in time order it learned from the latest rows.
         folds = trial.fitted_folds[: None if scheduler.runner.bags(trial.candidate) else 1]
@@ -197,8 +208,8 @@ def _blend(problem: Problem, winner: Contender, members: Sequence[Sequence[Expor
     if winner.blend is None and len(exports) == 1:
         return exports[0]
     blend = winner.blend or Blend(np.ones(1), problem.constant(slice(None)), problem.task)
-    counts = list(map(len, members))
-    blend = replace(blend, weights=np.repeat(blend.weights / counts, counts))
+    shares = map(_shares, winner.trials, map(len, members))
+    blend = replace(blend, weights=np.concatenate(list(map(np.multiply, blend.weights, shares))))
     if exports[0].program:
         return _streaming_blend(winner, blend, exports)
     graph, inputs, outputs = Graph(), dict[str, str](), list[str]()
@@ -211,6 +222,14 @@ def _blend(problem: Problem, winner: Contender, members: Sequence[Sequence[Expor
     probed = blend.apply(np.array([export.probed for export in exports]))
     whole = exports[0] if len(exports) == 1 else Export(probed)  # One network keeps its weights.
     return replace(whole, probed=probed, graph=graph.model().SerializeToString())
+
+
+def _shares(trial: Trial, graphs: int) -> Floats:
+    """Weigh a member's graphs. One that follows those of all its folds is its final fit."""
+    folds = len(trial.fits)
+    if graphs > folds > 0:
+        return np.append(np.full(folds, 0.5 / folds), 0.5)
+    return np.full(graphs, 1 / graphs)
 
 
 def _streaming_blend(winner: Contender, blend: Blend, exports: Sequence[Export]) -> Export:

@@ -102,6 +102,7 @@ def _ranked(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome
             "Choose another --metric."
         )
 
+    field = board.with_ensemble_first(field)
     simpler = board.simpler(field)
     if simpler and runner.options.simplest:
         field, simpler = [each for each in field if each.complexity <= simpler.complexity], None
@@ -224,6 +225,19 @@ class _Board:
     def order(self, field: Sequence[Contender]) -> list[Contender]:
         """Sort with the best first. A tie goes to the simpler."""
         return sorted(field, key=lambda each: (self._loss(each)[0], each.complexity))
+
+    def with_ensemble_first(self, field: list[Contender]) -> list[Contender]:
+        """Let a raced candidate win only if it is ahead of the race's ensemble beyond noise.
+
+        The best of many owes its lead partly to luck, while the ensemble's score is cross-fitted.
+        """
+        blends = (c for c in field if len(c.trials) > 1 and raced(c.trials) == list(c.trials))
+        best, blend = field[0], next(blends, None)
+        if blend is None or len(best.trials) > 1 or not best.trials[0].candidate.is_cheap:
+            return field
+        if not self.defines(blend) or self.is_ahead(best, blend):
+            return field
+        return [blend, *(each for each in field if each is not blend)]
 
     def defines(self, contender: Contender) -> bool:
         """Whether the metric has a value here. Few rows may all have the same answer."""
