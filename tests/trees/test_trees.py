@@ -90,3 +90,13 @@ def test_stopping_by_the_softened_loss_beats_lightgbms_own_early_stopping():
     assert log_loss(y[new], proba) < 0.98 * log_loss(y[new], theirs.predict(x[new]))
     [got] = open_session(ours.to_onnx().SerializeToString()).run(None, {"x": x[new]})
     np.testing.assert_allclose(got, proba, atol=1e-12)
+
+
+def test_rare_classes_do_not_make_a_high_rate_overshoot():
+    rare = {"n_classes": 5, "weights": [0.9, 0.06, 0.02, 0.015, 0.005], "flip_y": 0.005}
+    x, y = make_classification(8000, 10, n_informative=6, class_sep=2.5, random_state=2, **rare)
+    losses = []
+    for rate in (0.05, 0.5):
+        trees = TreesClassifier(learning_rate=rate, n_jobs=1).fit(x[:4000], y[:4000])
+        losses.append(log_loss(y[4000:], trees.predict_proba(x[4000:])))
+    assert losses[1] < 1.15 * losses[0]

@@ -266,7 +266,8 @@ class TreesClassifier(TreeClassification, _Trees):
 
     def _objective(self) -> dict[str, Any]:
         several = {"objective": "multiclass", "num_class": self.n_outputs_}
-        return several if self.n_outputs_ > 2 else {"objective": "binary"}
+        # A leaf of a rare class has almost no curvature, so a whole Newton step would overshoot.
+        return {"max_delta_step": 2} | (several if self.n_outputs_ > 2 else {"objective": "binary"})
 
     def _output_graph(self, graph: Graph, x: str) -> str:
         factors = float(self.softening_) * np.array([0.0, 1.0] if self.n_outputs_ == 2 else 1.0)
