@@ -93,6 +93,7 @@ _WIDE = {"text", "embedding"}  # The types of feature that come by the hundred.
 _MANY_CLASSES = 100
 _MOST_SCALES = 400  # The most columns for which length scales are learned.
 _MOST_WORK = 1e10  # Rows times the square of the weights, for a feature map to be worth trying.
+_LITTLE_WORK = 1e8  # A feature map with less is tried early, since it takes next to no time.
 
 
 def plan(context: Context) -> list[Candidate]:
@@ -130,7 +131,7 @@ def _portfolio(problem: Problem) -> list[Candidate]:
     sets = problem.task.pick(problem.task.outputs - 1, 1)  # The sets of weights in one fit.
     centres = int(np.clip(rows // 4, 50, 400))
     radial = replace(recipes["radial-basis"], settings={"basis": "radial", "n_centres": centres})
-    smooth = recipes["fourier"]
+    smooth, has_columns = recipes["fourier"], problem.kind.form == "matrix"
     smooth = replace(smooth, waves=smooth.waves if rows <= 3000 else min(smooth.waves, 768))
     for name, recipe, turn, features in [
         ("additive", recipes["additive"], 7, width + 12 * numbers if numbers else 0),
@@ -143,7 +144,7 @@ def _portfolio(problem: Problem) -> list[Candidate]:
         (
             "fourier",
             smooth,
-            3,
+            6 if rows >= 2000 and has_columns else 3,
             int(smooth.waves / sets**0.5) if numbers and width <= _MOST_SCALES else 0,
         ),
         ("radial-basis", replace(radial, bins={}), 9, centres),
@@ -157,7 +158,9 @@ def _portfolio(problem: Problem) -> list[Candidate]:
         if 0 < fits * rows * (features * sets) ** 2 <= _MOST_WORK:
             # The mean of the folds' fits evens out the chance in their random features.
             is_bagged = name in ("fourier", "radial-basis") and rows < 2000
-            found.append(_candidate(name, recipe, Racing(turn, bagged=is_bagged)))
+            is_quick = fits * rows * features**2 * sets <= _LITTLE_WORK and has_columns
+            racing = Racing(min(turn, 3) if is_quick else turn, bagged=is_bagged)
+            found.append(_candidate(name, recipe, racing))
     if (
         task.class_names
         and problem.task.outputs * width**2 <= 2e6

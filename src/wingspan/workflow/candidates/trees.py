@@ -63,7 +63,7 @@ def plan(context: Context) -> list[Candidate]:
             for i, (name, settings) in enumerate(_other_settings(problem).items())
         ]
     if has_pairs(problem):
-        portfolio.append(_boosted("trees, pairs", {_PAIRS: True}, Racing(4)))
+        portfolio.append(_boosted("trees, pairs", {_PAIRS: True}, Racing(5)))
         portfolio.append(_forest("forest, pairs", {_PAIRS: True}, Racing(5, after="forest")))
     if problem.task.quantile:  # A forest gives means.
         portfolio = [each for each in portfolio if each.watches]

@@ -16,7 +16,7 @@ from wingspan.workflow.search.scheduler import Scheduler
 from wingspan.workflow.search.trials import Trial
 from wingspan.workflow.select.ensemble import OutOfFold
 
-_SCREENING = 0.5  # No new candidate starts after this share of the time.
+_SCREENING = 0.5  # No new candidate starts after this share of the time that is left.
 _RANKING_SECONDS, _OUTPUTS_A_SECOND, _BYTES_A_SECOND = 0.8, 6e6, 14e6  # To finish a model.
 # As shares of the time of all slots together: the most that one fit gets, and a slow fit.
 _LONGEST_FIT, _SLOW = 0.12, 0.06
@@ -49,6 +49,9 @@ class Race:
         self.screen(trials, (1 - _SCREENING) * self._left)
         self._judge(trials)
         self._complete()
+        if all(trial.depth >= self._folds for trial in self._weights) and self._left > 0:
+            untried = [trial for trial in trials if self._scheduler.is_new(trial, 0)]
+            self._try_out(untried, (1 - _SCREENING) * self._left)
         self._reconsider(trials)
         loss = math.inf
         for _ in range(_WAVES if self._rows >= _ROWS_TO_TUNE else 0):
@@ -62,14 +65,19 @@ class Race:
             leaders = self._leaders() if loss < (1 - _GAIN) * before else []
             if not (variants := self._variants(leaders)):
                 return
-            self.screen(variants, 1.2 * max(t.seconds for t in leaders) / self._slots)
-            self._judge(variants)
-            self._complete()
-            # One that ran out of time would narrow every score to its folds.
-            for trial in variants:
-                if trial.depth < self._folds:
-                    self._scheduler.drop(trial)
-                    self._weights.pop(trial, None)
+            self._try_out(variants, 1.2 * max(t.seconds for t in leaders) / self._slots)
+
+    def _try_out(self, trials: Sequence[Trial], until_left: float) -> None:
+        """Race latecomers. One that runs out of time would narrow every score, and is dropped."""
+        if not (trials and self._weights):
+            return
+        self.screen(trials, until_left)
+        self._judge(trials)
+        self._complete()
+        for trial in trials:
+            if trial.depth < self._folds:
+                self._scheduler.drop(trial)
+                self._weights.pop(trial, None)
 
     @property
     def _left(self) -> float:

@@ -91,7 +91,7 @@ def _ranked(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome
     field = _without_lucky(runner, field, boards)
     while True:
         board = boards[min(each.depth for each in field)]
-        field = board.order(field)
+        field = board.with_ensemble_first(board.order(field))
         deeper = [each for each in field if each.depth > board.depth]
         if not deeper or (field[0].depth == board.depth and board.defines(field[0])):
             break
@@ -102,7 +102,6 @@ def _ranked(runner: FoldRunner, trials: Sequence[Trial], metric: str) -> Outcome
             "Choose another --metric."
         )
 
-    field = board.with_ensemble_first(field)
     simpler = board.simpler(field)
     if simpler and runner.options.simplest:
         field, simpler = [each for each in field if each.complexity <= simpler.complexity], None
