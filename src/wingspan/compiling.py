@@ -7,6 +7,7 @@ loops that it calls, because Numba's cache does not notice a change to a callee 
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,25 +18,32 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba.core import cgutils, event
 from numba.extending import intrinsic
 
-from wingspan.pacing import restart_least_work
+from wingspan.pacing import discount
 
 F = TypeVar("F", bound=Callable[..., Any])
 _lock = threading.RLock()
 
 
 class _CompilerListener(event.Listener):
-    """Keep compilation from using up a short time limit, and from spanning a fork.
+    """Keep compilation from using up a time limit, and from spanning a fork.
 
     A child that was forked while another thread compiled would wait for Numba's lock for ever.
     """
 
+    def __init__(self) -> None:
+        self._starts: list[float] = []  # Of the nested compilations of the thread with the lock.
+
     def on_start(self, _: event.Event) -> None:
         _lock.acquire()
+        self._starts.append(time.monotonic())
 
     def on_end(self, _: event.Event) -> None:
-        with suppress(RuntimeError):  # That compilation began before this module was imported.
+        # A compilation may have begun before this module was imported.
+        with suppress(IndexError, RuntimeError):
+            start = self._starts.pop()
+            if not self._starts:
+                discount(time.monotonic() - start)
             _lock.release()
-        restart_least_work()
 
 
 event.register("numba:compiler_lock", _CompilerListener())

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from threading import Event
+from types import SimpleNamespace
 from typing import TypeVar
 
 from wingspan.errors import OptionError
@@ -32,18 +33,18 @@ class _InterruptedError(Exception):
 class _TimeLimit:
     deadline: float
     share: float  # Its share of the least work, and of the grace after a stop.
-    outer: "_TimeLimit | None"
     began: float
     stop_seen: float = math.inf
 
     def is_spent(self) -> bool:
-        now = time.monotonic()
+        now = _now()
         if is_stopped():
             self.stop_seen = min(self.stop_seen, now)
         end = max(self.deadline, self.began + self.share * _LEAST_WORK_SECONDS)
         return now >= min(end, self.stop_seen + self.share * _STOP_GRACE_SECONDS)
 
 
+_waits = SimpleNamespace(seconds=0.0)
 _stops: ContextVar[tuple[Event, ...]] = ContextVar("stops", default=())
 _limit: ContextVar[_TimeLimit | None] = ContextVar("limit", default=None)
 _is_interruptible: ContextVar[bool] = ContextVar("is_interruptible", default=False)
@@ -65,8 +66,8 @@ def stopped_by(stop: Event) -> AbstractContextManager[None]:
 
 def time_limit(seconds: float | None, share: float = 1) -> AbstractContextManager[None]:
     """Give the fits within this block and thread a deadline. An earlier outer one still holds."""
-    now, seconds = time.monotonic(), min(math.inf if seconds is None else seconds, _left())
-    return _setting(_limit, _TimeLimit(now + seconds, share, _limit.get(), now))
+    now, seconds = _now(), min(math.inf if seconds is None else seconds, _left())
+    return _setting(_limit, _TimeLimit(now + seconds, share, now))
 
 
 def time_share(share: float) -> AbstractContextManager[None]:
@@ -79,16 +80,23 @@ def without_time_limit() -> AbstractContextManager[None]:
     return _setting(_limit, None)
 
 
-def restart_least_work() -> None:
-    """Allow the limits in force their least work afresh, after a wait such as for a compiler."""
-    limit = _limit.get()
-    while limit is not None:
-        limit.began, limit = time.monotonic(), limit.outer
+def discount(seconds: float) -> None:
+    """Count a wait of the whole process, such as for a compiler, against no time limit."""
+    _waits.seconds += seconds
+
+
+def discounted() -> float:
+    """Return the seconds of all such waits so far, to be taken off a clock."""
+    return float(_waits.seconds)
+
+
+def _now() -> float:
+    return time.monotonic() - discounted()
 
 
 def _left() -> float:
     limit = _limit.get()
-    return math.inf if limit is None else limit.deadline - time.monotonic()
+    return math.inf if limit is None else limit.deadline - _now()
 
 
 def seconds_left() -> float:

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+from numba.core import event
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 
@@ -133,3 +134,12 @@ def test_a_graph_over_two_gibibytes_is_refused_before_training(kind):
 def test_too_many_pairs_of_classes_are_refused():
     with pytest.raises(OptionError, match="ovr"):
         MarginClassifier(multi_class="ovo").fit(*blobs(600, 1200))
+
+
+def test_compiling_uses_up_no_time_limit():
+    with pacing.time_limit(0.3):
+        before = pacing.discounted()
+        with event.trigger_event("numba:compiler_lock"), event.trigger_event("numba:compiler_lock"):
+            time.sleep(0.6)
+        assert 0 < pacing.seconds_left() <= 0.3
+        assert 0.6 <= pacing.discounted() - before < 1.2  # The inner one is not counted again.

@@ -34,7 +34,10 @@ def _likely_cause(problem: Problem, outcome: Outcome, options: Options) -> str:
         return f"Only {counted(others, noun)} lie outside the commonest class. Add more of those."
     if split["by"] == "group" and groups is not None and groups.max() + 1 < _FEW_UNITS:
         count = counted(int(groups.max()) + 1, "group")
-        return f"With {count}, only a strong effect could show. Add data from more groups."
+        longer = (
+            ", or raise --budget" if outcome.winner.trials[0].candidate.timing.is_network else ""
+        )
+        return f"With {count}, only a strong effect could show. Add data from more groups{longer}."
     if problem.schema.baseline_rule != "constant":
         return (
             "The series may change at random, and then no forecast can do better. Add inputs that "

@@ -20,12 +20,16 @@ class Budget:
         self.stop = threading.Event()
         self._deadline, self._lock = started + seconds, threading.Lock()
         self._pauses, self._paused_at, self._is_abrupt = 0, 0.0, False
-        self.reserved = 0.0
+        self.reserved = self._paused_for = 0.0
+
+    @property
+    def now(self) -> float:
+        """The time on a clock that stands still during pauses."""
+        return (self._paused_at if self._pauses else time.monotonic()) - self._paused_for
 
     @property
     def left(self) -> float:
-        now = self._paused_at if self._pauses else time.monotonic()
-        return -math.inf if self.stop.is_set() else self._deadline - now - self.reserved
+        return -math.inf if self.stop.is_set() else self._deadline - self.now - self.reserved
 
     def set_aside(self, seconds: float) -> None:
         """Keep some time out of the search's reach, for the work that follows it."""
@@ -39,7 +43,7 @@ class Budget:
         """Begin a pause with 1, and end it with -1. Pauses may overlap."""
         with self._lock:
             now = time.monotonic()
-            self._deadline += now - self._paused_at if self._pauses else 0
+            self._paused_for += now - self._paused_at if self._pauses else 0
             self._paused_at, self._pauses = now, self._pauses + change
 
     @contextmanager

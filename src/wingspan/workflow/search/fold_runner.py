@@ -63,13 +63,13 @@ class FoldRunner:
         return fitted, (given if len(setup.rows) == len(train) else setup.rows, valid), halves
 
     def perform(self, job: Job) -> Result:
-        start, candidate = perf_counter(), job.candidate
+        start, candidate = _now(), job.candidate
         fitted, (train, valid), halves = self.train(job)
         if fitted is None:
             return Result(self.problem.baseline(train, valid), len(train), 0)
-        before, learner = perf_counter(), fitted.pipeline.learner
+        before, learner = _now(), fitted.pipeline.learner
         predicted = _predict(fitted, valid, halves)
-        row_seconds = (perf_counter() - before) / max(len(valid), 1)
+        row_seconds = max(_now() - before, _TICK) / max(len(valid), 1)
         if not np.isfinite(predicted).all():
             raise WingspanError(f"{candidate.name} gave predictions that are not finite.")
         return Result(
@@ -81,7 +81,7 @@ class FoldRunner:
             history=getattr(learner, "history_", ()),
             export=fitted.export() if job.exports else None,
             pipeline=None if job.exports else fitted.pipeline,
-            seconds=max(perf_counter() - start, _TICK),
+            seconds=max(_now() - start, _TICK),
         )
 
     def _rows(self, job: Job) -> Fold:
@@ -110,21 +110,26 @@ class FoldRunner:
         if len(setup.rows) < 3 * _PILOT_ROWS:
             return setup
         end, order = (
-            perf_counter() + setup.seconds,
+            _now() + setup.seconds,
             np.random.default_rng(0).permutation(setup.rows),
         )
         for _ in range(2):  # The first pilot fit may be slowed by loading code.
-            start = perf_counter()
+            start = _now()
             self.fit(
                 job, replace(setup, rows=np.sort(order[:_PILOT_ROWS]), seconds=setup.seconds / 4)
             )
-            now = perf_counter()
+            now = _now()
             count = int(_PILOT_ROWS * max(1, (end - now) / max(now - start, _TICK)))
             if count >= len(order):
                 break
         return replace(
             setup, rows=np.sort(order[:count]), seconds=max(end - now, setup.seconds / 2)
         )
+
+
+def _now() -> float:
+    """A fit that waited for the compiler is no guide to the time of the next."""
+    return perf_counter() - pacing.discounted()
 
 
 def _predict(fitted: Fitted, valid: Index, halves: Sequence[Index]) -> Floats:

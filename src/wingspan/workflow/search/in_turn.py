@@ -1,7 +1,6 @@
 """Cross-validating a few costly candidates in turn, each within its share of the budget."""
 
 import logging
-import time
 from collections.abc import Sequence
 
 from wingspan.workflow.search.jobs import Job
@@ -33,7 +32,7 @@ def in_turn(scheduler: Scheduler, trials: Sequence[Trial]) -> None:
                 log.warning(f"The budget left no time for {trial.name}.")
             continue
         share = candidate.timing.share / sum(each.candidate.timing.share for each in trials[i:])
-        end = time.monotonic() + (max(left, 1) + trial.seconds) * share - trial.seconds
+        end = scheduler.budget.now + (max(left, 1) + trial.seconds) * share - trial.seconds
         if prepare(scheduler, trial):
             _cross_validate(scheduler, trial, end)
 
@@ -58,7 +57,7 @@ def _cross_validate(scheduler: Scheduler, trial: Trial, end: float) -> None:
     candidate, workers = trial.candidate, scheduler.workers
     folds = range(min(candidate.timing.folds, len(scheduler.runner.folds)))
     width = min(workers.slots, len(folds)) if candidate.is_cheap else 1
-    limit = candidate.timing.fold_share * max(end - time.monotonic() + trial.seconds, 1)
+    limit = candidate.timing.fold_share * max(end - scheduler.budget.now + trial.seconds, 1)
 
     def pick() -> Job | None:
         fold = next((fold for fold in folds if scheduler.is_new(trial, fold)), None)
@@ -68,7 +67,7 @@ def _cross_validate(scheduler: Scheduler, trial: Trial, end: float) -> None:
             scheduler.drop(trial)
             return None
         # Fewer folds only widen the interval, while a fit cut short makes a worse model.
-        left = min(end - time.monotonic(), scheduler.budget.left)
+        left = min(end - scheduler.budget.now, scheduler.budget.left)
         if trial.fits and trial.fit_seconds + trial.refit_seconds > left:
             return None
         return Job(candidate, fold, limit, workers.cores // width)
