@@ -74,6 +74,12 @@ def test_a_graph_over_two_gibibytes_is_refused_before_training():
         DenseRegressor(width=20_000).fit([[0], [1]], [0, 1])
 
 
+def test_by_default_it_is_not_overconfident_on_noise():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 700, 10)), rng.integers(2, size=(2, 700))
+    assert log_loss(y[1], DenseClassifier().fit(x[0], y[0]).predict_proba(x[1])) < 1.15 * np.log(2)
+
+
 def test_waves_let_it_follow_a_ripple_and_its_graph_agrees():
     x, new = np.random.default_rng(0).normal(size=(2, 1000, 6))
     y, truth = (np.sin(6 * v[:, 0]) + np.sin(5 * v[:, 1]) for v in (x, new))
@@ -87,7 +93,7 @@ def test_waves_let_it_follow_a_ripple_and_its_graph_agrees():
 def test_a_network_that_has_learned_noise_by_heart_is_softened():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(3, 300, 10)), rng.integers(2, size=(3, 300))
-    network = DenseClassifier(width=32, batch_size=16, learning_rate=0.02, patience=None)
+    network = DenseClassifier(width=32, batch_size=16, learning_rate=0.02, patience=None, cv=[])
     raw = log_loss(y[2], network.fit(x[0], y[0]).predict_proba(x[2]))
     network.fit(x[0], y[0], watch=[(x[1], y[1], None)])
     assert network.score(x[0], y[0]) > 0.95

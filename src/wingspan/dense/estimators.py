@@ -31,6 +31,7 @@ Watched = Sequence[tuple[Input, ArrayLike, ArrayLike | None]]  # Inputs, targets
 
 _LIMIT = 3.0  # Inputs are squashed towards this bound, so that an outlier cannot steer the fit.
 _CHECKS = 20  # The watched rows are scored this often in a whole run.
+_ROWS_TO_HOLD_OUT = 100
 _ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
 
 
@@ -47,11 +48,12 @@ class _Dense(BaseEstimator):
         are kept. With None, it runs to its end and keeps the last.
     batch_size, learning_rate, weight_decay : These are AdamW's.
     quantile : For regression, the quantile to predict in place of the mean, by the pinball loss.
-    cv : A list of folds. The first one's validation rows are held out to stop by.
+    cv : A list of folds. The first one's validation rows are held out to stop by. By default a
+        seventh of the rows are, from 100 rows. With an empty list, none are.
 
     `fit` also takes `watch`, a list of (X, y, weights or None) to stop by in place of `cv`. The
     weights that are judged and kept are a running average. `history_` holds their losses. A
-    classifier is judged, and kept, with its scores softened as far as lowers the log loss.
+    classifier is judged on those rows, and kept, with its scores softened to the least log loss.
     """
 
     early_stopping = True
@@ -98,8 +100,10 @@ class _Dense(BaseEstimator):
         with kept_warning_filters():
             X = self._problem(X, y)
         counts = self.width, self.depth + 1, self.waves + 1, self.epochs, self.batch_size
-        if min(counts) < 1 or not (0 <= self.dropout < 1 and self.learning_rate > 0):
-            raise ValueError("Sizes and the learning rate must be above 0, and dropout below 1.")
+        if not all(each >= 1 and each % 1 == 0 for each in [*counts, self.patience or 1]):
+            raise ValueError("Sizes, epochs and patience must be whole numbers above 0.")
+        if not (0 <= self.dropout < 1 and self.learning_rate > 0):
+            raise ValueError("The learning rate must be above 0, and dropout from 0 to below 1.")
         sizes = [np.shape(X)[1], *[self.width] * self.depth, self.n_outputs_]
         size = sum(4.0 * inputs * outputs for inputs, outputs in itertools.pairwise(sizes))
         check_graph_size(size, "Lower width or depth.")
@@ -109,8 +113,8 @@ class _Dense(BaseEstimator):
             (x := _inputs(given), self._goals(each), _weights(weights, len(x)))
             for given, each, weights in [(X, y, sample_weight), *watch]
         )
-        if not parts and self.cv:
-            data, *parts = (tuple(each[rows] for each in data) for rows in self.cv[0])
+        if not parts and (fold := self._fold(data[2])):
+            data, *parts = (tuple(each[rows] for each in data) for rows in fold)
         sample = tuple(each[:: 1 + len(each) // 1000] for each in data)
 
         # For all watched rows, and then for each part: the least loss, its check, its weights.
@@ -135,6 +139,13 @@ class _Dense(BaseEstimator):
         if not np.isfinite(self.layers_.flat).all():
             raise ValueError("Training diverged. Lower the learning rate.")
         return self
+
+    def _fold(self, weights: Singles) -> Sequence[np.ndarray]:
+        """Return the rows to train on and to stop by, or nothing if none are held out."""
+        if self.cv is not None:
+            return self.cv[0] if self.cv else ()
+        rows = np.random.default_rng(self.random_state).permutation(np.flatnonzero(weights))
+        return np.split(rows, [len(rows) * 6 // 7]) if len(rows) >= _ROWS_TO_HOLD_OUT else ()
 
     def _descend(
         self, x: Singles, goals: np.ndarray, weights: Singles, sizes: list[int], deadline: float

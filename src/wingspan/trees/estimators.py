@@ -93,6 +93,8 @@ class _Trees(TreeModel):
         watch: Sequence[WeightedRows] = (),
     ) -> Self:
         start, (x, targets) = time.monotonic(), self._encode(X, y)
+        if not 0 < self.softening <= 1:
+            raise ValueError("softening must be above 0 and at most 1.")
         weights = None if sample_weight is None else base.row_weights(sample_weight, len(x))
         self._categorical = sorted({*self.categorical, *categories(self)})
         self.trees_per_round_: int = self._objective().get("num_class", 1)
