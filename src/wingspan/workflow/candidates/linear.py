@@ -144,7 +144,7 @@ def _portfolio(problem: Problem) -> list[Candidate]:
         (
             "fourier",
             smooth,
-            6 if rows >= 2000 and has_columns else 3,
+            6 if rows >= 2000 and has_columns and task.class_names else 3,
             int(smooth.waves / sets**0.5) if numbers and width <= _MOST_SCALES else 0,
         ),
         ("radial-basis", replace(radial, bins={}), 9, centres),

@@ -150,8 +150,8 @@ class Race:
     def _reconsider(self, trials: Sequence[Trial]) -> None:
         """On a small table, two folds say little. Judge the losers on all, if time allows."""
         losers = [trial for trial in trials if trial.is_dropped and trial.fits]
-        seconds = self._folds * sum(trial.fit_seconds for trial in losers) / self._slots
-        if self._rows not in _ROWS_TO_RECONSIDER or 2 * seconds > self._left:
+        seconds = sum(t.seconds / len(t.fits) * (self._folds - t.depth) for t in losers)
+        if self._rows not in _ROWS_TO_RECONSIDER or 1.3 * seconds > self._left * self._slots:
             return
         self._scheduler.drive(lambda: self._next(dict.fromkeys(losers, 0)))
         finished = [trial for trial in losers if trial.depth >= self._folds]

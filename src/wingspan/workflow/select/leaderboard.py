@@ -229,12 +229,14 @@ class _Board:
         """Let a raced candidate win only if it is ahead of the race's ensemble beyond noise.
 
         The best of many owes its lead partly to luck, while the ensemble's score is cross-fitted.
+        In time order there are too few folds to tell a lead from noise, so the score decides.
         """
         blends = (c for c in field if len(c.trials) > 1 and raced(c.trials) == list(c.trials))
         best, blend = field[0], next(blends, None)
         if blend is None or len(best.trials) > 1 or not best.trials[0].candidate.is_cheap:
             return field
-        if not self.defines(blend) or self.is_ahead(best, blend):
+        is_timed = self._runner.problem.dependence.times is not None
+        if is_timed or not self.defines(blend) or self.is_ahead(best, blend):
             return field
         return [blend, *(each for each in field if each is not blend)]
 
