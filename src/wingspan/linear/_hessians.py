@@ -1,5 +1,7 @@
 """Hessians of the losses, in standard coordinates, with one output's parameters after another's."""
 
+from itertools import combinations
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -12,6 +14,7 @@ from wingspan.linear._threads import total
 from wingspan.linear._types import Floats, Ints
 
 SKETCH_DRAWS = 6  # A sketched Hessian takes this many pairs of classes from each row.
+_SPARSE_ROW = 0.7  # Sparse products win where a row costs less than this share of a dense one.
 
 
 def hessian(loss: Loss, point: Point, rows: Ints, boost: Floats, dtype: DTypeLike) -> Floats:
@@ -25,6 +28,8 @@ def hessian(loss: Loss, point: Point, rows: Ints, boost: Floats, dtype: DTypeLik
         if isinstance(loss, PairwiseLoss):
             curvatures = loss.terms(point.params, taken)[2] * gain[:, None]
             return pairwise_hessian(design, taken, loss.labels[taken], curvatures, dtype)
+        if design.row_cost < _SPARSE_ROW * design.n_features:
+            return _sparse_softmax_hessian(design, point.params, taken, loss.weight[taken] * gain)
         return _softmax_hessian(design, point.params, taken, loss.weight[taken] * gain, dtype)
 
     cost = gram_cost(design, len(rows)) * loss.outputs**2
@@ -103,6 +108,18 @@ def _softmax_hessian(
         matrix -= spread @ spread.T
     matrix *= unit
     return _with_diagonal_blocks(matrix.reshape(classes, width, classes, width))
+
+
+def _sparse_softmax_hessian(
+    design: DesignMatrix, params: Floats, rows: Ints, weight: Floats
+) -> Floats:
+    """Sum one Gram matrix for each pair of classes, which leaves the zeros of X out."""
+    width, classes = params.shape
+    grid, proba = np.zeros((classes, width, classes, width)), _probabilities(design, params, rows).T
+    for k, other in combinations(range(classes), 2):
+        block = design.gram(rows, weight * proba[k] * proba[other], np.float64)
+        grid[k, :, other] = grid[other, :, k] = -block
+    return _with_diagonal_blocks(grid)
 
 
 def _with_diagonal_blocks(grid: Floats) -> Floats:
