@@ -27,7 +27,8 @@ def checked_records(
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise RefusalError(422, f"{what} is a list of objects, and its item {number} is none.")
-    names, values = set(chain(*records)), list(chain(*map(dict.values, records)))
+    names = set(chain.from_iterable(records))
+    values = list(chain.from_iterable(map(dict.values, records)))
     types = set(map(type, values))
     text = "".join([value for value in values if type(value) is str]) if str in types else ""
     if types & {list, dict} or (not text.isascii() and SURROGATE.search(text)):
