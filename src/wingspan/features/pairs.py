@@ -1,6 +1,6 @@
 """Sums, differences and ratios of two columns, along which a tree can then cut."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any, Self
 
@@ -15,18 +15,18 @@ from wingspan.graph import Graph
 from wingspan.tasks import Task
 
 _ROWS, _CELLS = 4000, 1_000_000  # The pairs are chosen on no more than these.
-_MOST_COLUMNS, _MOST_PAIRS = 10, 20
+_MOST_COLUMNS, MOST_PAIRS = 10, 20
 _LEAST_VALUES = 25
 _SUM, _DIFFERENCE, _RATIO = 1, -1, 0  # The factor on the second column.
 
 
-def measurements(X: Floats, feature_types: Sequence[str]) -> list[int]:
-    """The columns that are numbers with many values."""
+def measurements(X: Floats, feature_types: Sequence[str]) -> Iterator[int]:
+    """Yield the columns that are numbers with many values."""
     few, numbers = (
         X[:: 1 + len(X) // _ROWS],
         np.flatnonzero(np.array(feature_types) == "number").tolist(),
     )
-    return [j for j in numbers if len(np.unique(few[:, j])) >= _LEAST_VALUES]
+    return (j for j in numbers if len(np.unique(few[:, j])) >= _LEAST_VALUES)
 
 
 class Pairs(TransformerMixin, BaseEstimator):
@@ -45,7 +45,7 @@ class Pairs(TransformerMixin, BaseEstimator):
         rows = np.random.default_rng(self.random_state).permutation(len(X))
         rows = rows[: min(_ROWS, max(200, _CELLS // X.shape[1]))]
         X, y = X[rows], y[rows]
-        columns = measurements(X, self.feature_types)
+        columns = list(measurements(X, self.feature_types))
         if len(columns) > _MOST_COLUMNS:
             used = self._use(X, y, 10)
             columns = sorted(columns, key=lambda j: -used[j])[:_MOST_COLUMNS]
@@ -57,9 +57,9 @@ class Pairs(TransformerMixin, BaseEstimator):
             if np.nanmin(X[:, [a, b]]) > 0:
                 pairs.append((a, b, _RATIO))
         self.pairs_ = np.array(pairs, np.int64).reshape(-1, 3)
-        if len(pairs) > _MOST_PAIRS:
+        if len(pairs) > MOST_PAIRS:
             used = self._use(self.transform(X), y, 20)[X.shape[1] :]
-            self.pairs_ = self.pairs_[np.argsort(-used, kind="stable")[:_MOST_PAIRS]]
+            self.pairs_ = self.pairs_[np.argsort(-used, kind="stable")[:MOST_PAIRS]]
         return self
 
     def transform(self, X: Floats) -> Floats:
@@ -95,10 +95,10 @@ class PaddedPairs(Pairs):
 
     @property
     def feature_types_out(self) -> list[str]:
-        return [*self.feature_types, *["number"] * _MOST_PAIRS]
+        return [*self.feature_types, *["number"] * MOST_PAIRS]
 
     def fit(self, X: Floats, y: np.ndarray) -> Self:
         super().fit(X, y)
-        zeros = np.tile([0, 0, _DIFFERENCE], (_MOST_PAIRS - len(self.pairs_), 1))
+        zeros = np.tile([0, 0, _DIFFERENCE], (MOST_PAIRS - len(self.pairs_), 1))
         self.pairs_ = np.vstack([self.pairs_, zeros])
         return self

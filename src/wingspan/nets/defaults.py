@@ -11,7 +11,7 @@ from wingspan.nets.blueprint import Blueprint
 
 # These optimisers shrink the weights directly. The others would add a penalty, and get none.
 WEIGHT_DECAYS = {"adamw": 0.05, "muon": 0.1}
-# A short run at a high rate needs no dropout, and gets as far as a long one of a wider network.
+# A short run at a high rate needs no dropout, and on most tables matches a longer, wider one.
 TABLE_SHAPE = {"width": 128, "dropout": 0.0}
 
 

@@ -33,9 +33,7 @@ class TextFile:
         self._stream, self._source = stream, source
 
     def __iter__(self) -> Iterator[str]:
-        for line in iter(partial(self._stream.readline, MAX_LINE + 1), ""):
-            check_length(line, self._source)
-            yield line.removeprefix(_BYTE_ORDER_MARK)
+        return iter(self._line, "")
 
     def peek(self) -> str:
         """Return the file's first character that is not a space, and go back to its start."""
@@ -46,7 +44,12 @@ class TextFile:
     def blocks(self, size: int) -> Iterator[str]:
         """Yield the rest of the file in blocks of at least `size` characters."""
         while text := self._stream.read(size):
-            yield text.replace(_BYTE_ORDER_MARK, "") + next(iter(self), "")
+            yield text.replace(_BYTE_ORDER_MARK, "") + self._line()
+
+    def _line(self) -> str:
+        line = self._stream.readline(MAX_LINE + 1)
+        check_length(line, self._source)
+        return line.removeprefix(_BYTE_ORDER_MARK)
 
 
 def check_length(line: str, source: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
@@ -299,8 +300,9 @@ def mismatch(name: str, gap: float) -> WingspanError:
 
 def has_pairs(problem: Problem) -> bool:
     """Say whether sums, differences and ratios of two columns are worth trying."""
-    is_telling = len(problem.y) >= 200 and problem.task.outputs <= 30
-    return is_telling and len(measurements(problem.matrix, problem.schema.feature_types)) >= 2
+    if len(problem.y) < 200 or problem.task.outputs > 30:
+        return False
+    return len(list(islice(measurements(problem.matrix, problem.schema.feature_types), 2))) == 2
 
 
 def dense_width(problem: Problem, levels: int) -> int:

@@ -67,7 +67,7 @@ def value_effects(problem: Problem, candidates: Sequence[Candidate]) -> list[Can
         return []
     rows = np.random.default_rng(0).permutation(len(problem.y))[:_ROWS_TO_JUDGE]
     target = ranks(problem.task.as_numbers(problem.y[rows], 1))[:, 0]
-    columns = list(placed(problem.schema.input_columns, problem.matrix))[:_COLUMNS_TO_JUDGE]
+    columns = placed(problem.schema.input_columns[:_COLUMNS_TO_JUDGE], problem.matrix)
     found = [
         start
         for start, each in columns

@@ -11,7 +11,7 @@ from wingspan import linear
 from wingspan.errors import OptionError
 from wingspan.features.design import Design
 from wingspan.features.fourier import RandomFourier
-from wingspan.features.pairs import PaddedPairs
+from wingspan.features.pairs import MOST_PAIRS, PaddedPairs
 from wingspan.tasks import Task
 from wingspan.workflow.candidates.base import (
     Candidate,
@@ -88,7 +88,7 @@ _RECIPES = {
         ),
     },
 }
-_CURVED = ("piecewise", "additive", "polynomial", "radial-basis", "fourier")
+_CURVED = ("piecewise", "additive", "additive, pairs", "polynomial", "radial-basis", "fourier")
 _WIDE = {"text", "embedding"}  # The types of feature that come by the hundred.
 _MANY_CLASSES = 100
 _MOST_SCALES = 400  # The most columns for which length scales are learned.
@@ -139,7 +139,7 @@ def _portfolio(problem: Problem) -> list[Candidate]:
             "additive, pairs",
             replace(recipes["additive"], pairs=True),
             7,
-            width + 12 * (numbers + 20) if has_pairs(problem) else 0,
+            width + 12 * (numbers + MOST_PAIRS) if has_pairs(problem) else 0,
         ),
         (
             "fourier",
@@ -181,7 +181,7 @@ def _candidate(name: str, recipe: _Recipe, racing: Racing) -> Candidate:
         partial(_build, recipe),
         refit=refit,
         racing=racing,
-        complexity=int(name.partition(",")[0] in _CURVED),
+        complexity=int(name in _CURVED),
         paced=False,
     )
 
